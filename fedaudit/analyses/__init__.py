@@ -1,0 +1,1 @@
+"""One method a module, its site half beside its coordinator half."""

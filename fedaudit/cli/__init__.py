@@ -1,0 +1,1 @@
+"""The commands. Heavy imports happen inside each one, so that help is quick."""

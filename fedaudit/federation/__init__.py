@@ -1,0 +1,1 @@
+"""Rounds between a coordinator and its nodes."""
