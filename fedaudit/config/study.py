@@ -1,0 +1,122 @@
+"""The study file: what a consortium has agreed to compute, and who takes part."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from fedaudit.config.base import LocalPath, Settings
+from fedaudit.errors import listing
+
+Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
+
+MAX_LEVELS = 10
+SITE = "site"
+"""The batch label. It is a column of the participants file, but not a variable that a study declares."""
+
+
+class Variable(Settings):
+    """Categorical when it has ``levels``, of which the first is the reference; otherwise continuous."""
+
+    levels: tuple[Label, ...] | None = Field(None, min_length=1, max_length=MAX_LEVELS)
+    range: tuple[float, float] | None = None
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if self.levels and self.range:
+            raise ValueError(
+                "give levels for a categorical variable or a range for a continuous one, not both"
+            )
+        if self.levels and len({level.casefold() for level in self.levels}) < len(self.levels):
+            raise ValueError("the levels must differ by more than their case")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("the range must be [lowest, highest]")
+        return self
+
+
+class Member(Settings):
+    """A node on the roster."""
+
+    sites: tuple[Label, ...] = Field(min_length=1)
+    key: str
+    """Its public key, as one line in OpenSSH format."""
+    at_coordinator: bool = False
+    """The coordinator's institution runs it, so it does not count towards hiding other nodes' sums."""
+
+
+class Coordinator(Settings):
+    """How ``fedaudit serve`` listens. This table is no part of what sites agree to."""
+
+    host: str = "0.0.0.0"
+    port: int = Field(9443, ge=1, le=65535)
+    certificate: LocalPath
+    key: LocalPath
+    timeout: float = Field(3600, gt=0)
+    """Seconds to wait for a node to join, or to answer."""
+
+
+class Study(Settings):
+    format_version: Literal[1] = 1
+    name: str = "fedaudit study"
+    synthetic: bool = False
+    """The data are generated, and every output says so."""
+    features: tuple[Label, ...] = Field(min_length=1)
+    analyses: tuple[str, ...] = ()
+    """Empty for all that the inputs allow."""
+    variables: dict[Label, Variable]
+    target: Label | None = None
+    """The biology that site is weighed against. A variable named diagnosis, unless another is given."""
+    covariates: tuple[Label, ...] = ("age", "sex")
+    components: int = Field(20, ge=1, le=200)
+    test_fraction: float = Field(0.3, ge=0, lt=1)
+    seed: int = Field(0, ge=0)
+    min_cell: int = Field(1, ge=1)
+    """Raises the ``min_cell`` of any site whose own is lower."""
+    nodes: dict[Label, Member] = Field(min_length=2)
+    coordinator: Coordinator | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_target(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(variables := data.get("variables"), dict):
+            return {"target": "diagnosis", **data} if "diagnosis" in variables else data
+        return data
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        problems = []
+        if reserved := {SITE, "participant_id", "split", "tr"} & set(self.variables):
+            problems.append(f"{listing(sorted(reserved))} cannot be declared as a variable")
+        for name in (*self.covariates, *filter(None, [self.target])):
+            if name not in self.variables:
+                problems.append(f"{name!r} is not among the variables ({listing(self.variables)})")
+        if self.target in self.variables and not self.variables[self.target].levels:
+            problems.append(f"the target {self.target!r} needs levels")
+        if self.target in self.covariates:
+            problems.append(
+                f"the target {self.target!r} cannot be a covariate: harmonizing with it would write each "
+                "test participant's label into their features"
+            )
+        for kind, names in (
+            ("site", self.sites),
+            ("feature set", self.features),
+            ("covariate", self.covariates),
+            ("key", [member.key for member in self.nodes.values()]),
+        ):
+            if twice := [name for name, count in Counter(n.casefold() for n in names).items() if count > 1]:
+                problems.append(f"the {kind} {listing(twice)} is listed twice")
+        if problems:
+            raise ValueError("; ".join(problems))
+        return self
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        return tuple(sorted(site for member in self.nodes.values() for site in member.sites))
+
+    def levels(self, variable: str | None) -> tuple[str, ...]:
+        """The levels of a variable; none if it is continuous, or if there is no variable."""
+        return (self.variables[variable].levels or ()) if variable else ()
+
+    def terms(self) -> dict[str, Any]:
+        """What every copy of the study must agree on."""
+        return self.model_dump(mode="json", exclude={"coordinator"})

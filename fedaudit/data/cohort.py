@@ -1,0 +1,88 @@
+"""A node's participants, complete in every variable and feature set, and split into parts."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedaudit.config.study import SITE, Study
+from fedaudit.data.feature_tables import FeatureSet
+from fedaudit.data.ids import canonical
+from fedaudit.data.participants import TEST, TRAIN, Participant
+from fedaudit.errors import listing
+
+PARTS = (TRAIN, TEST)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The participants of one site, in the order of their ids."""
+
+    site: str
+    ids: tuple[str, ...]
+    parts: NDArray[np.str_]
+    variables: Mapping[str, NDArray[Any]]
+    features: Mapping[str, FeatureSet]
+    left_out: int
+    notes: tuple[str, ...]
+    """For the site's operator. They name participants."""
+
+
+def assemble(
+    study: Study, site: str, people: Sequence[Participant], features: Mapping[str, FeatureSet]
+) -> Cohort:
+    """Join one site's people to their features by id. Someone who lacks anything is left out of everything."""
+    here = sorted((person for person in people if person.values[SITE] == site), key=lambda p: canonical(p.id))
+    held = {name: set(map(canonical, feature_set.ids)) for name, feature_set in features.items()}
+    kept, notes = [], []
+    for person in here:
+        lacking = [name for name, value in person.values.items() if value is None and name != "tr"]
+        lacking += [name for name in features if canonical(person.id) not in held[name]]
+        if lacking:
+            notes.append(f"Participant {person.id} is left out for lack of {listing(lacking)}.")
+        else:
+            kept.append(person)
+    ids = tuple(person.id for person in kept)
+    own = {name: feature_set.of(ids) for name, feature_set in features.items()}
+    for name, feature_set in own.items():
+        notes += [
+            f"Participants {listing(twins)} have identical {name} features. Is one a copy?"
+            for twins in _twins(feature_set)
+        ]
+    return Cohort(
+        site=site,
+        ids=ids,
+        parts=np.array(_split(study, kept), dtype=str),
+        variables={
+            name: np.array([person.values[name] for person in kept], dtype=str if variable.levels else float)
+            for name, variable in study.variables.items()
+        },
+        features=own,
+        left_out=len(here) - len(kept),
+        notes=tuple(notes),
+    )
+
+
+def _split(study: Study, people: Sequence[Participant]) -> list[str]:
+    """The file's own split, or one drawn within each level of the target from the seed and the ids alone."""
+    if all("split" in person.values for person in people):
+        return [str(person.values["split"]) for person in people]
+    strata = defaultdict(list)
+    for person in people:
+        strata[person.values[study.target] if study.target else None].append(person.id)
+    tested = set()
+    for ids in strata.values():
+        ids.sort(key=lambda id_: hashlib.sha256(f"{study.seed}:{canonical(id_)}".encode()).digest())
+        tested.update(ids[: int(study.test_fraction * len(ids) + 0.5)])
+    return [TEST if person.id in tested else TRAIN for person in people]
+
+
+def _twins(features: FeatureSet) -> list[list[str]]:
+    groups = defaultdict(list)
+    for participant, row in zip(features.ids, features.values, strict=True):
+        groups[hashlib.sha256(row.tobytes()).digest()].append(participant)
+    return [ids for ids in groups.values() if len(ids) > 1]

@@ -1,0 +1,70 @@
+"""Participant ids: the same person is ``sub-007`` in one file and ``7`` in another."""
+
+import glob
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedaudit.errors import InputError
+
+
+def canonical(participant: str) -> str:
+    """The id without ``sub-`` and without leading zeros."""
+    return re.sub(r"^(?:sub-)?(?:0+(?=\d))?", "", participant.strip(), flags=re.IGNORECASE)
+
+
+def positions(ids: Sequence[str], source: object) -> dict[str, int]:
+    """Map each canonical id to its place in ``ids``, refusing two that name one person."""
+    found: dict[str, int] = {}
+    for place, participant in enumerate(ids):
+        first = found.setdefault(canonical(participant), place)
+        if first != place:
+            twice = (
+                f"{participant} twice"
+                if ids[first] == participant
+                else f"both {ids[first]} and {participant}"
+            )
+            raise InputError(
+                f"{source} lists {twice}. Give each participant one row; "
+                "ids that differ only by 'sub-' or leading zeros count as the same."
+            )
+    return found
+
+
+def find_files(pattern: str, ids: Sequence[str], folder: Path = Path()) -> dict[str, list[Path]]:
+    """The files of each participant who has any, by a glob with ``{id}`` in it.
+
+    A relative pattern starts from ``folder``. The id in a path may differ from the listed one by ``sub-`` and
+    leading zeros. Where two ids fit one path (``a_1`` and ``a_1_2``), the longer one has it.
+    """
+    if "{id}" not in pattern:
+        raise InputError(f"The pattern {pattern!r} needs {{id}} where the participant's id stands.")
+    pattern = Path(pattern).expanduser().as_posix()
+    listed = {canonical(participant): participant for participant in ids}
+    anyone = "|".join(map(re.escape, sorted(listed, key=len, reverse=True)))
+    pieces = pattern.split("{id}")
+    expression = _as_regex(pieces[0])
+    for number, piece in enumerate(pieces[1:]):
+        # Beside a wildcard, 1 must not be found inside 21 or 12.
+        before = r"(?<![0-9A-Za-z])" if pieces[number].endswith("*") else ""
+        after = r"(?![0-9A-Za-z])" if piece.startswith("*") else ""
+        core = "(?P=id)" if number else f"(?P<id>{anyone})"
+        expression += rf"{before}(?:sub-)?(?:0+(?=\d))?{core}{after}{_as_regex(piece)}"
+    matcher = re.compile(expression)
+    files: dict[str, list[Path]] = {}
+    for name in sorted(glob.glob(re.sub(r"\*?\{id\}\*?", "*", pattern), root_dir=folder)):  # noqa: PTH207
+        if listed and (match := matcher.fullmatch(Path(name).as_posix())):
+            files.setdefault(listed[match["id"]], []).append(folder / name)
+    return files
+
+
+def _as_regex(piece: str) -> str:
+    def translate(token: str) -> str:
+        if token in ("*", "?"):
+            return "[^/]*?" if token == "*" else "[^/]"
+        if len(token) == 1:
+            return re.escape(token)
+        members = re.escape(token[1:-1]).replace(r"\-", "-")
+        return f"[^{members[1:]}]" if members.startswith("!") else f"[{members}]"
+
+    return "".join(map(translate, re.findall(r"\[.[^\]]*\]|.", piece)))

@@ -1,0 +1,101 @@
+"""The hand-made feature sets that region time series give: FNC and ALFF."""
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedaudit.data.feature_tables import FeatureSet
+from fedaudit.data.timeseries import Series, read_series
+from fedaudit.errors import InputError
+
+FNC, ALFF = "fnc", "alff"
+BAND = (0.01, 0.08)
+
+Floats = NDArray[np.float64]
+
+
+def flat_regions(series: Floats) -> NDArray[np.bool_]:
+    return np.ptp(series, axis=0) == 0
+
+
+def fnc(series: Floats) -> Floats:
+    """Pearson's r for each pair of regions, as the upper triangle. A flat region gives 0."""
+    centred = series - series.mean(axis=0)
+    unit = centred / np.where(flat_regions(series), np.inf, np.linalg.norm(centred, axis=0))
+    return (unit.T @ unit)[np.triu_indices(series.shape[1], 1)]
+
+
+def alff(series: Floats, tr: float) -> Floats:
+    """The mean over 0.01–0.08 Hz of the root of the power spectral density, which scan length does not scale."""
+    frames = len(series)
+    bins = np.arange(frames // 2 + 1)
+    frequencies = bins / (frames * tr)
+    # A bin that lies on an edge counts, whichever way its frequency was rounded.
+    inside = (frequencies >= BAND[0] - 1e-12) & (frequencies <= BAND[1] + 1e-12)
+    if not inside.any():
+        raise InputError(
+            f"{frames} frames at a TR of {tr:g} s hold no frequency from {BAND[0]} to {BAND[1]} Hz."
+        )
+    spectrum = np.fft.rfft(series - series.mean(axis=0), axis=0)[inside]
+    sides = np.where(2 * bins[inside] == frames, 1, 2)
+    return (np.abs(spectrum) * np.sqrt(sides * tr / frames)[:, None]).mean(axis=0)
+
+
+def column_names(feature_set: str, regions: Sequence[str]) -> tuple[str, ...]:
+    return tuple(map("~".join, combinations(regions, 2))) if feature_set == FNC else tuple(regions)
+
+
+class Regions:
+    """Holds every file of a node to the regions of the first, matching by name where files have names."""
+
+    def __init__(self) -> None:
+        self.names: tuple[str, ...] = ()
+        self._first = Path()
+        self._named = False
+
+    def align(self, series: Series, path: Path) -> Floats:
+        width = series.values.shape[1]
+        if not self.names:
+            self.names = series.regions or tuple(str(number + 1) for number in range(width))
+            self._first, self._named = path, bool(series.regions)
+            if len(set(self.names)) < width:
+                raise InputError(f"{path} gives two regions the same name.")
+        if width != len(self.names):
+            raise InputError(f"{path} has {width} regions, but {self._first} has {len(self.names)}.")
+        if not (series.regions and self._named) or series.regions == self.names:
+            return series.values
+        if absent := [name for name in self.names if name not in series.regions]:
+            raise InputError(f"{path} lacks the region {absent[0]}, which {self._first} has.")
+        return series.values[:, [series.regions.index(name) for name in self.names]]
+
+
+def series_features(
+    files: Mapping[str, Sequence[Path]], trs: Mapping[str, float | None], wanted: Collection[str]
+) -> tuple[dict[str, FeatureSet], list[str]]:
+    """FNC and ALFF of each participant, averaged over their runs, with notes for the operator."""
+    regions = Regions()
+    rows: dict[str, dict[str, Floats]] = {name: {} for name in wanted}
+    notes = []
+    for participant, paths in files.items():
+        runs = [regions.align(read_series(path), path) for path in paths]
+        if flat := int(np.any([flat_regions(run) for run in runs], axis=0).sum()):
+            notes.append(
+                f"Participant {participant} has no signal in {flat} of {len(regions.names)} regions."
+            )
+        if FNC in rows:
+            rows[FNC][participant] = np.mean([fnc(run) for run in runs], axis=0)
+        if ALFF in rows and (tr := trs[participant]):
+            try:
+                rows[ALFF][participant] = np.mean([alff(run, tr) for run in runs], axis=0)
+            except InputError as error:
+                raise InputError(f"Participant {participant} has no ALFF: {error}") from None
+    features = {}
+    for name, own in rows.items():
+        columns = column_names(name, regions.names)
+        features[name] = FeatureSet(
+            tuple(own), columns, np.array([*own.values()]).reshape(len(own), len(columns))
+        )
+    return features, notes
