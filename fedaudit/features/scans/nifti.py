@@ -84,7 +84,7 @@ class Bold:
         """Yield each frame after the first ``skip`` as a vector, in one pass over the file."""
         stored = self._image.dataobj
         size = self.grid.size * stored.dtype.itemsize
-        # Inflating is most of the work, and ISA-L does it two to three times as fast as zlib.
+        # Inflating is most of the work, and ISA-L does it faster than zlib.
         opener: Any = igzip.open if self.path.suffix.lower() == ".gz" else open
         with _reading(self.path), opener(self.path, "rb") as stream:
             stream.seek(stored.offset)
