@@ -13,6 +13,8 @@ class Policy(Settings):
 
     min_cell: int = Field(5, ge=2)
     """The fewest people that a release, or a difference of releases, may describe."""
+    min_count: int = Field(1, ge=1)
+    """Head counts by sex, diagnosis and the like are withheld when one of them is smaller."""
     max_components: int = Field(20, ge=1)
     """The most dimensions in a release that can be attributed to one site."""
     allow_full_width: bool = False

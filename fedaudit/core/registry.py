@@ -1,0 +1,113 @@
+"""The closed registry of statistics: all that a node will compute from its participants."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Generic, TypeVar, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedaudit.core.selection import Selection
+from fedaudit.core.views import Recipe, SiteData, View
+from fedaudit.core.wire import Array, Model
+
+
+class Release(StrEnum):
+    POOLED = "pooled"
+    """Leaves masked, and is seen only as a sum over the whole consortium."""
+    SITE = "site"
+    """Can be attributed to a site."""
+    COUNTS = "counts"
+    """Numbers of people, such as right and wrong predictions."""
+
+
+class Query(Model):
+    """The arguments of a statistic. The gate judges a query by its rows, its covariates and its views."""
+
+    rows: Selection
+    covariates: tuple[str, ...] = ()
+
+    def views(self) -> list[View]:
+        return [value for _, value in self if isinstance(value, Recipe)]
+
+
+class Rows:
+    """The selected participants of one site. A statistic sees nothing else, and no ids."""
+
+    def __init__(self, data: SiteData, query: Query, release: Release) -> None:
+        self._data, self._query, self._release = data, query, release
+        self._chosen = data.mask(query.rows)
+        self.site = data.cohort.site
+        self.n = int(self._chosen.sum())
+
+    def features(self, view: View) -> Array:
+        assert view in self._query.views(), "the gate has not judged this view"
+        return self._data.evaluate(view)[self._chosen]
+
+    def design(self) -> Array:
+        """The query's covariates, with a column for each level but the first of a categorical one."""
+        return self._data.design(self._query.covariates)[self._chosen]
+
+    def labels(self, variable: str) -> NDArray[np.str_]:
+        """Each person's level. Sums by label would get past the planned cells, so only counts may use it."""
+        assert self._release is Release.COUNTS, "select a level in the query instead"
+        return self._data.cohort.variables[variable][self._chosen]
+
+
+Q = TypeVar("Q", bound=Query)
+R = TypeVar("R", bound=Model)
+
+
+@dataclass(frozen=True)
+class Statistic(Generic[Q, R]):
+    name: str
+    release: Release
+    compute: Callable[[Rows, Q], R]
+    query: type[Q]
+    result: type[R]
+    description: str
+    """Its formula, and what it discloses."""
+    rows_per_dimension: int
+
+
+STATISTICS: dict[str, Statistic[Any, Any]] = {}
+
+
+def statistic(release: Release, *, rows_per_dimension: int = 0) -> Callable[[Callable[[Rows, Q], R]], Statistic[Q, R]]:
+    """Register a pure function of one site's rows. The shape of its result must not depend on those rows.
+
+    Parameters
+    ----------
+    release
+        The most revealing way in which it may leave. A ``POOLED`` statistic cannot be had from chosen sites.
+    rows_per_dimension
+        How many people a site needs for each dimension of the view before it releases this by itself.
+    """
+
+    def register(compute: Callable[[Rows, Q], R]) -> Statistic[Q, R]:
+        hints, name, description = get_type_hints(compute), compute.__name__, inspect.getdoc(compute)
+        if name in STATISTICS or not description:
+            raise TypeError(
+                f"The statistic {name} needs a name of its own, and a docstring that says what it discloses."
+            )
+        STATISTICS[name] = Statistic(
+            name, release, compute, hints["query"], hints["return"], description, rows_per_dimension
+        )
+        return STATISTICS[name]
+
+    return register
+
+
+@dataclass(frozen=True)
+class Request:
+    """A statistic, asked of some sites."""
+
+    statistic: Statistic[Any, Any]
+    query: Query
+    sites: tuple[str, ...]
+    separately: bool = False
+    """Each site's own result, unmasked, instead of their sum."""
+    bound: float | None = None
+    """No value at any site is larger than this. Knowing so shrinks a masked value from 32 bytes to 8."""

@@ -1,0 +1,129 @@
+"""Views: recipes that turn a feature set into the numbers a statistic sees.
+
+A view is a feature set followed by steps (harmonize, scale, project). It is named by the hash of its recipe,
+so each step is sent once, and a node can keep what it has worked out.
+"""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo
+
+from fedaudit.config.study import Study
+from fedaudit.core.selection import Selection
+from fedaudit.core.wire import Array, Model, encode
+from fedaudit.data.cohort import Cohort
+
+STEPS: dict[str, type["Step"]] = {}
+"""Every step that this installation will run. A message can only name one of these."""
+
+
+class Step(Model):
+    """A change to every row of a site. Subclassing registers it."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if STEPS.setdefault(cls.__name__, cls) is not cls:
+            raise TypeError(f"There are two steps named {cls.__name__}.")
+
+    def width(self, before: int) -> int:
+        return before
+
+    def fitted_on(self) -> Selection | None:
+        """The rows from which the step learns something at each site, if it does."""
+        return None
+
+    def apply(self, x: Array, site: "SiteData") -> Array:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    key: str
+    features: str = field(compare=False)
+    width: int = field(compare=False)
+    parent: "Recipe | None" = field(default=None, compare=False, repr=False)
+    step: Step | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def of(cls, features: str, width: int) -> "Recipe":
+        return cls(hashlib.sha256(features.encode()).hexdigest(), features, width)
+
+    def then(self, step: Step) -> "Recipe":
+        key = hashlib.sha256(f"{self.key} {type(step).__name__} ".encode() + encode(step)).hexdigest()
+        return Recipe(key, self.features, step.width(self.width), self, step)
+
+    def lineage(self) -> Iterator["Recipe"]:
+        """From the feature set to this view."""
+        if self.parent:
+            yield from self.parent.lineage()
+        yield self
+
+    @property
+    def narrowest(self) -> int:
+        """How many numbers about each person survive the recipe."""
+        return min(view.width for view in self.lineage())
+
+    def describe(self) -> str:
+        return " > ".join(type(view.step).__name__ if view.step else self.features for view in self.lineage())
+
+
+def _resolve(value: Any, info: ValidationInfo) -> Recipe:
+    view = value if info.context is None else info.context["views"].get(value)
+    if not isinstance(view, Recipe):
+        raise ValueError("unknown view")
+    return view
+
+
+View = Annotated[Recipe, PlainValidator(_resolve), PlainSerializer(lambda view: view.key)]
+
+
+class SiteData:
+    """One site's cohort, with the views that have been worked out for it."""
+
+    _CACHE_BYTES = 400_000_000
+
+    def __init__(self, cohort: Cohort, study: Study) -> None:
+        self.cohort = cohort
+        self.study = study
+        self._cache: OrderedDict[str, Array] = OrderedDict()
+
+    def column_order(self, features: str) -> list[int]:
+        """Views hold columns sorted by name, so that sites need not store them in the same order."""
+        columns = self.cohort.features[features].columns
+        return sorted(range(len(columns)), key=columns.__getitem__)
+
+    def evaluate(self, view: View) -> Array:
+        if view.key in self._cache:
+            self._cache.move_to_end(view.key)
+            return self._cache[view.key]
+        if view.parent and view.step:
+            x = view.step.apply(self.evaluate(view.parent), self)
+        else:
+            x = self.cohort.features[view.features].values.take(self.column_order(view.features), axis=1)
+        x.flags.writeable = False
+        self._cache[view.key] = x
+        while len(self._cache) > 1 and sum(kept.nbytes for kept in self._cache.values()) > self._CACHE_BYTES:
+            self._cache.popitem(last=False)
+        return x
+
+    def mask(self, rows: Selection) -> Any:
+        return rows.mask(self.cohort, self.study)
+
+    def design(self, covariates: Sequence[str]) -> Array:
+        """A column for each continuous covariate, and one for each level of a categorical one but its first."""
+        columns = [
+            self.cohort.variables[name] if level is None else self.cohort.variables[name] == level
+            for name, level in design_columns(self.study, covariates)
+        ]
+        return np.array(columns, dtype=float).reshape(len(columns), len(self.cohort.ids)).T
+
+
+def design_columns(study: Study, covariates: Sequence[str]) -> list[tuple[str, str | None]]:
+    return [
+        (name, level) for name in covariates for level in (study.levels(name)[1:] if study.levels(name) else [None])
+    ]

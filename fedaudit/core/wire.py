@@ -1,0 +1,106 @@
+"""Typed messages as bytes: a JSON header, then raw buffers. Decoding runs no code that the bytes name."""
+
+import math
+import struct
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
+
+PROTOCOL = 1
+"""Rises whenever a message, a statistic or a step changes its meaning."""
+
+_PREFIX = struct.Struct("<HI")
+
+
+class Malformed(ValueError):
+    """The bytes are not the message that was expected."""
+
+
+class OtherProtocol(Malformed):
+    def __init__(self, version: int) -> None:
+        super().__init__(f"protocol version {version}")
+        self.version = version
+
+
+class Model(BaseModel):
+    """Anything that travels."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def _put(data: bytes, info: SerializationInfo) -> tuple[int, int]:
+    assert info.context is not None
+    buffers, start = info.context["buffers"], info.context["size"]
+    buffers.append(data)
+    info.context["size"] += len(data)
+    return start, len(data)
+
+
+def _take(place: Any, info: ValidationInfo) -> bytes:
+    if info.context is None:
+        return bytes(place)
+    start, size = place
+    if not 0 <= start <= start + size <= len(info.context["body"]):
+        raise ValueError("a buffer lies outside the message")
+    return bytes(info.context["body"][start : start + size])
+
+
+def _put_array(array: NDArray[np.float64], info: SerializationInfo) -> tuple[Any, ...]:
+    return array.shape, _put(array.astype("<f8", copy=False).tobytes(), info)
+
+
+def _take_array(value: Any, info: ValidationInfo) -> NDArray[np.float64]:
+    if info.context is not None:
+        shape, place = value
+        value = np.frombuffer(_take(place, info), "<f8").reshape(shape)
+    array = np.asarray(value, dtype=np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError("an array is not finite")
+    return array
+
+
+Blob = Annotated[bytes, PlainValidator(_take), PlainSerializer(_put)]
+Array = Annotated[NDArray[np.float64], PlainValidator(_take_array), PlainSerializer(_put_array)]
+Layout = dict[str, tuple[int, ...]]
+"""The shape of each field of a model whose fields are all numbers or arrays."""
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def encode(message: BaseModel) -> bytes:
+    context: dict[str, Any] = {"buffers": [], "size": 0}
+    header = message.model_dump_json(context=context).encode()
+    return b"".join([_PREFIX.pack(PROTOCOL, len(header)), header, *context["buffers"]])
+
+
+def decode(kind: type[M], data: bytes, **context: Any) -> M:
+    if len(data) < _PREFIX.size:
+        raise Malformed("too short")
+    version, size = _PREFIX.unpack_from(data)
+    if version != PROTOCOL:
+        raise OtherProtocol(version)
+    end = _PREFIX.size + size
+    try:
+        return kind.model_validate_json(data[_PREFIX.size : end], context={"body": memoryview(data)[end:], **context})
+    except (ValueError, TypeError) as error:
+        raise Malformed(f"not a valid {kind.__name__}") from error
+
+
+def flatten(numbers: Model) -> tuple[Layout, NDArray[np.float64]]:
+    arrays = {name: np.asarray(value, dtype=np.float64) for name, value in numbers}
+    return {name: array.shape for name, array in arrays.items()}, np.concatenate([*arrays.values()], axis=None)
+
+
+def size_of(layout: Layout) -> int:
+    return sum(map(math.prod, layout.values()))
+
+
+def unflatten(kind: type[M], layout: Layout, values: NDArray[np.float64]) -> M:
+    fields, start = {}, 0
+    for name, shape in layout.items():
+        array = values[start : start + math.prod(shape)].reshape(shape)
+        fields[name] = array if shape else float(array)
+        start += array.size
+    return kind(**fields)

@@ -1,0 +1,207 @@
+"""The one exit from a node. Every public method here returns bytes that the ledger already lists."""
+
+import hashlib
+import json
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedaudit import __version__
+from fedaudit.config.site import Policy
+from fedaudit.config.study import Study
+from fedaudit.core.registry import Release, Request, Rows
+from fedaudit.core.views import SiteData
+from fedaudit.core.wire import Layout, encode, flatten
+from fedaudit.data.feature_tables import FeatureSet
+from fedaudit.privacy.census import count_heads
+from fedaudit.privacy.handshake import agreed_hellos, agreed_plan
+from fedaudit.privacy.keys import PrivateKey, sign
+from fedaudit.privacy.ledger import Disclosure, Ledger
+from fedaudit.privacy.masking import Masks
+from fedaudit.privacy.replies import (
+    AnyReply,
+    Census,
+    Failure,
+    FeatureDescription,
+    Hello,
+    Reason,
+    Received,
+    Segment,
+    Signed,
+    Slice,
+)
+from fedaudit.privacy.rings import Floats, ring_for
+
+SLICE_BYTES = 8_000_000
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    """Part of an answer, waiting for room in a slice."""
+
+    question: int
+    request: Request
+    release: Release
+    layout: Layout
+    people: dict[str, int]
+    start: int
+    values: list[Floats]
+    """One array for each site in ``people``."""
+
+    @property
+    def size(self) -> int:
+        return len(self.values[0]) * _bytes_each(self.request)
+
+
+def _bytes_each(request: Request) -> int:
+    return 8 if request.separately else ring_for(request).bytes_each
+
+
+class Gate:
+    def __init__(
+        self,
+        node: str,
+        study: Study,
+        policy: Policy,
+        sites: Mapping[str, SiteData],
+        key: PrivateKey,
+        ledger: Ledger,
+    ) -> None:
+        self._node, self._study, self._policy, self._sites = node, study, policy, sites
+        self._key, self._ledger = key, ledger
+        self._masks = Masks(node)
+        self._run, self._round = "", 0
+        self._waiting: deque[_Chunk] = deque()
+
+    def hello(self, run: str) -> bytes:
+        self._run, self._round = run, 1
+        features = next(iter(self._sites.values())).cohort.features
+        hello = Hello(
+            run=run,
+            version=__version__,
+            terms=self._study.terms(),
+            features={name: _describe(feature_set) for name, feature_set in features.items()},
+            policy=self._policy,
+            masking_key=self._masks.public,
+        )
+        return self._send_signed(hello, hello.model_dump(mode="json", exclude={"masking_key"}))
+
+    def census(self, hellos: Mapping[str, Signed], transcript: bytes) -> bytes:
+        """Head counts, once every node on the roster is known to run the same study."""
+        self._round += 1
+        self._hellos = agreed_hellos(hellos, self._study, self._run)
+        if self._hellos[self._node].masking_key != self._masks.public:
+            raise ValueError("The coordinator returned an earlier hello of this node.")
+        self._masks.agree({node: hello.masking_key for node, hello in self._hellos.items()})
+        self._counted_at = transcript
+        ceiling = max(self._study.min_cell, *(hello.policy.min_cell for hello in self._hellos.values()))
+        counts = {
+            site: count_heads(data.cohort, self._study, self._policy.min_count, ceiling)
+            for site, data in self._sites.items()
+        }
+        census = Census(transcript=transcript.hex(), sites=counts)
+        return self._send_signed(census, census.model_dump(mode="json"))
+
+    def adopt_plan(self, censuses: Mapping[str, Signed]) -> bytes:
+        self._round += 1
+        self.plan = agreed_plan(censuses, self._study, self._hellos, self._counted_at)
+        return self.received()
+
+    def answer(self, requests: Sequence[Request], transcript: bytes) -> bytes:
+        """The first slice of a round's answers. If the plan forbids any one of them, none is computed."""
+        self._round += 1
+        releases = [self.plan.judge(request) for request in requests]
+        self._masks.begin_round(transcript)
+        self._waiting = deque(
+            chunk
+            for question, (request, release) in enumerate(zip(requests, releases, strict=True))
+            for chunk in self._compute(question, request, release)
+        )
+        return self.next_slice()
+
+    def next_slice(self) -> bytes:
+        segments: list[Segment] = []
+        disclosures = []
+        room = SLICE_BYTES
+        while self._waiting and (self._waiting[0].size <= room or not segments):
+            chunk = self._waiting.popleft()
+            room -= chunk.size
+            segments.append(self._seal(chunk))
+            if chunk.start == 0:
+                disclosures.append(self._disclosure(chunk))
+        return self._send(Slice(segments=tuple(segments), more=bool(self._waiting)), "statistics", disclosures)
+
+    def received(self) -> bytes:
+        return self._send(Received(), "received")
+
+    def failure(self, reason: Reason) -> bytes:
+        self._waiting.clear()
+        return self._send(Failure(reason=reason), "failure", content={"reason": reason.value})
+
+    def _compute(self, question: int, request: Request, release: Release) -> Iterator[_Chunk]:
+        statistic = request.statistic
+        own = [site for site in request.sites if site in self._sites]
+        step = SLICE_BYTES // _bytes_each(request)
+        for sites in [[site] for site in own] if request.separately else filter(None, [own]):
+            rows = [Rows(self._sites[site], request.query, statistic.release) for site in sites]
+            layouts, values = zip(*(flatten(statistic.compute(r, request.query)) for r in rows), strict=True)
+            if any(layout != layouts[0] for layout in layouts):
+                raise TypeError(f"The shape of {statistic.name} depends on the site.")
+            if release is Release.COUNTS and not all(
+                np.isin(counts, np.arange(r.n + 1)).all() for r, counts in zip(rows, values, strict=True)
+            ):
+                raise TypeError(f"{statistic.name} is declared as counts of people, and is not.")
+            people = {r.site: r.n for r in rows}
+            for start in range(0, max(len(values[0]), 1), step):
+                pieces = [flat[start : start + step] for flat in values]
+                yield _Chunk(question, request, release, layouts[0], people, start, pieces)
+
+    def _peers(self, request: Request) -> set[str]:
+        return set() if request.separately else {self.plan.node_of[site] for site in request.sites} - {self._node}
+
+    def _seal(self, chunk: _Chunk) -> Segment:
+        site = next(iter(chunk.people)) if chunk.request.separately else None
+        if site is None:
+            ring = ring_for(chunk.request)
+            # Rounding site by site makes the total independent of how sites are spread over nodes.
+            first, *others = map(ring.embed, chunk.values)
+            data = self._masks.hide(sum(others, first), ring, self._peers(chunk.request), chunk.question, chunk.start)
+        else:
+            data = chunk.values[0].astype("<f8").tobytes()
+        return Segment(question=chunk.question, site=site, layout=chunk.layout, start=chunk.start, data=data)
+
+    def _disclosure(self, chunk: _Chunk) -> Disclosure:
+        query = chunk.request.query
+        return Disclosure(
+            statistic=chunk.request.statistic.name,
+            release=chunk.release,
+            views=[view.describe() for view in query.views()],
+            rows=query.rows.name,
+            people=chunk.people,
+            shapes=chunk.layout,
+            masked_with=len(self._peers(chunk.request)),
+        )
+
+    def _send_signed(self, message: Hello | Census, content: dict[str, object]) -> bytes:
+        data = encode(message)
+        signed = Signed(content=data, signature=sign(self._key, data))
+        return self._send(signed, type(message).__name__.lower(), content=content)
+
+    def _send(
+        self,
+        reply: AnyReply,
+        name: str,
+        disclosures: Sequence[Disclosure] = (),
+        content: dict[str, object] | None = None,
+    ) -> bytes:
+        data = encode(reply)
+        self._ledger.record(self._run, self._round, name, data, list(disclosures), content)
+        return data
+
+
+def _describe(features: FeatureSet) -> FeatureDescription:
+    # Only a hash of the names leaves: a table that lost its header would have a person's row in their place.
+    names = hashlib.sha256(json.dumps(sorted(features.columns)).encode()).hexdigest()[:16]
+    return FeatureDescription(width=len(features.columns), columns=names, fingerprint=features.fingerprint)

@@ -1,0 +1,69 @@
+"""A node's long-term key: it admits the node to the coordinator, and vouches for it to the other nodes."""
+
+import os
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from fedaudit.errors import InputError
+
+PrivateKey = ec.EllipticCurvePrivateKey
+PublicKey = ec.EllipticCurvePublicKey
+
+# The same key signs Flower's timestamps, which can never begin like this.
+_DOMAIN = b"fedaudit signed reply\0"
+_HOW = "Make one with: ssh-keygen -t ecdsa -b 384 -N '' -f node.key"
+
+
+def new_key() -> PrivateKey:
+    return ec.generate_private_key(ec.SECP384R1())
+
+
+def write_secret(path: Path, content: bytes) -> None:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+
+
+def save_key(key: PrivateKey, path: Path) -> None:
+    form = serialization.PrivateFormat.OpenSSH
+    write_secret(path, key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()))
+
+
+def load_key(path: Path) -> PrivateKey:
+    try:
+        key = serialization.load_ssh_private_key(path.read_bytes(), password=None)
+    except OSError as error:
+        raise InputError(f"Cannot read the key {path}: {error.strerror}. {_HOW}") from None
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, PrivateKey):
+        raise InputError(f"{path} is not an ECDSA private key in OpenSSH format without a passphrase. {_HOW}")
+    return key
+
+
+def public_line(key: PrivateKey) -> str:
+    return key.public_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+
+
+def parse_public(line: str, node: str) -> PublicKey:
+    try:
+        key = serialization.load_ssh_public_key(line.strip().encode())
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, PublicKey):
+        raise InputError(f"The roster's key for {node} is not an ECDSA public key in OpenSSH format. {_HOW}")
+    return key
+
+
+def sign(key: PrivateKey, content: bytes) -> bytes:
+    return key.sign(_DOMAIN + content, ec.ECDSA(hashes.SHA384()))
+
+
+def is_signed(key: PublicKey, content: bytes, signature: bytes) -> bool:
+    try:
+        key.verify(signature, _DOMAIN + content, ec.ECDSA(hashes.SHA384()))
+    except InvalidSignature:
+        return False
+    return True

@@ -1,0 +1,95 @@
+"""Fixed-point rings, in which masks cancel exactly and the order of a sum does not matter."""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedaudit.core.registry import Request
+
+Floats = NDArray[np.float64]
+Elements = NDArray[Any]
+"""Members of a ring. They are added and subtracted with NumPy's own operators."""
+
+
+class Overflow(ArithmeticError):
+    """A value is too large for its ring. It is never wrapped or clipped."""
+
+
+class Ring(Protocol):
+    bytes_each: int
+
+    def embed(self, values: Floats) -> Elements: ...
+    def read(self, total: Elements) -> Floats: ...
+    def to_bytes(self, elements: Elements) -> bytes: ...
+    def from_bytes(self, data: bytes) -> Elements: ...
+
+
+class BoundedRing:
+    """The integers modulo 2⁶⁴, scaled to hold ``terms`` values of at most ``bound``."""
+
+    bytes_each = 8
+
+    def __init__(self, bound: float, terms: int) -> None:
+        self._bound = bound
+        self._shift = 62 - math.ceil(math.log2(bound * terms))
+
+    def embed(self, values: Floats) -> Elements:
+        if not (np.abs(values) <= self._bound).all():
+            raise Overflow
+        return np.rint(np.ldexp(values, self._shift)).astype(np.int64).view(np.uint64)
+
+    def read(self, total: Elements) -> Floats:
+        return np.ldexp(total.view(np.int64).astype(np.float64), -self._shift)
+
+    def to_bytes(self, elements: Elements) -> bytes:
+        return elements.astype("<u8", copy=False).tobytes()
+
+    def from_bytes(self, data: bytes) -> Elements:
+        return np.frombuffer(data, "<u8")
+
+
+class WideRing:
+    """The integers modulo 2²⁵⁶, half of whose bits follow the point: for values whose size nobody knows yet.
+
+    An element is eight 32-bit digits, lowest first, each held in 64 bits so that carrying can wait.
+    """
+
+    bytes_each = 32
+    _WORTH = 2.0 ** (32 * np.arange(8) - 128)
+
+    def __init__(self, terms: int) -> None:
+        self._bound = 2.0**126 / terms
+
+    def embed(self, values: Floats) -> Elements:
+        rest = np.abs(values)
+        if not (rest <= self._bound).all():
+            raise Overflow
+        digits = np.empty((len(values), 8), np.int64)
+        for place in reversed(range(8)):
+            digit, rest = np.divmod(rest, self._WORTH[place])
+            digits[:, place] = np.copysign(digit, values)
+        return digits
+
+    def read(self, total: Elements) -> Floats:
+        sign = np.where(self._carried(total)[:, -1] >> 31, -1, 1)
+        return sign * (self._carried(total * sign[:, None]) * self._WORTH).sum(axis=1)
+
+    def to_bytes(self, elements: Elements) -> bytes:
+        return self._carried(elements).astype("<u4").tobytes()
+
+    def from_bytes(self, data: bytes) -> Elements:
+        return np.frombuffer(data, "<u4").astype(np.int64).reshape(-1, 8)
+
+    @staticmethod
+    def _carried(elements: Elements) -> Elements:
+        digits = elements.copy()
+        for place in range(7):
+            digits[:, place + 1] += digits[:, place] >> 32
+        return digits & 0xFFFFFFFF
+
+
+def ring_for(request: Request) -> Ring:
+    terms = len(request.sites)
+    return BoundedRing(request.bound, terms) if request.bound else WideRing(terms)
