@@ -1,0 +1,45 @@
+"""Putting one round's answers together from segments, as they arrive."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fedaudit.core.registry import Request
+from fedaudit.core.wire import Layout, Malformed, size_of, unflatten
+from fedaudit.privacy.replies import Segment
+from fedaudit.privacy.rings import Elements, ring_for
+
+
+class Answer:
+    """The running total of one request. Only when every node's share is in do the masks cancel."""
+
+    def __init__(self, request: Request, node_of: Mapping[str, str]) -> None:
+        self._request, self._ring = request, ring_for(request)
+        self._layout: Layout | None = None
+        self._received = {(node_of[site], site if request.separately else None): 0 for site in request.sites}
+        self._chunks: dict[str | None, dict[int, Elements]] = defaultdict(dict)
+
+    def add(self, node: str, segment: Segment) -> None:
+        self._layout = self._layout or segment.layout
+        if self._received.get((node, segment.site)) != segment.start or segment.layout != self._layout:
+            raise Malformed(f"a misplaced or misshapen answer to {self._request.statistic.name}")
+        values = self._ring.from_bytes(segment.data) if segment.site is None else np.frombuffer(segment.data, "<f8")
+        self._received[node, segment.site] += len(values)
+        chunks = self._chunks[segment.site]
+        if segment.start in chunks:
+            chunks[segment.start] += values
+        else:
+            chunks[segment.start] = values.copy()
+
+    def result(self) -> Any:
+        """The statistic's result type; or, if it was asked separately, one for each site."""
+        layout, kind = self._layout, self._request.statistic.result
+        if layout is None or any(count != size_of(layout) for count in self._received.values()):
+            raise Malformed(f"an incomplete answer to {self._request.statistic.name}")
+        joined = {site: np.concatenate([*chunks.values()]) for site, chunks in self._chunks.items()}
+        self._chunks.clear()
+        if self._request.separately:
+            return {site: unflatten(kind, layout, joined[site]) for site in self._request.sites}
+        return unflatten(kind, layout, self._ring.read(joined[None]))

@@ -1,0 +1,57 @@
+"""TLS certificates for a coordinator that has none from an institution."""
+
+import ipaddress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from fedaudit.privacy.keys import write_secret
+
+
+@dataclass(frozen=True)
+class Certificates:
+    ca: Path
+    certificate: Path
+    key: Path
+
+
+def issue(folder: Path, host: str, days: int = 365) -> Certificates:
+    """Write a new CA and its one certificate, for ``host``. The CA's own key is discarded."""
+    ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    ca_name = x509.Name.from_rfc4514_string("CN=fedaudit CA")
+    now = datetime.now(UTC)
+
+    def signed(name: x509.Name, subject: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType) -> bytes:
+        builder = x509.CertificateBuilder(
+            ca_name,
+            name,
+            subject.public_key(),
+            x509.random_serial_number(),
+            now - timedelta(1),
+            now + timedelta(days),
+        )
+        for extension in (
+            x509.SubjectKeyIdentifier.from_public_key(subject.public_key()),
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()),
+            *extensions,
+        ):
+            builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
+        return builder.sign(ca_key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+    address: x509.GeneralName
+    try:
+        address = x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        address = x509.DNSName(host)
+    only_signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
+    files = Certificates(folder / "ca.pem", folder / "server.pem", folder / "server.key")
+    files.ca.write_bytes(signed(ca_name, ca_key, x509.BasicConstraints(True, 0), only_signs_certificates))
+    name = x509.Name.from_rfc4514_string("CN=fedaudit coordinator")
+    files.certificate.write_bytes(signed(name, key, x509.SubjectAlternativeName([address])))
+    form = serialization.PrivateFormat.PKCS8
+    write_secret(files.key, key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()))
+    return files

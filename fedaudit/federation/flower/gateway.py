@@ -1,0 +1,113 @@
+"""The coordinator's one public port.
+
+The SuperLink's own port also serves Control and Runtime routes, with which anyone could register keys and start
+runs. The gateway passes on only the Fleet routes that our nodes use, and only for keys on the roster.
+"""
+
+import asyncio
+import ssl
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+import aiohttp
+from aiohttp import web
+
+from fedaudit.config.study import Coordinator
+from fedaudit.errors import InputError
+
+_ROUTES = (
+    "activate-node",
+    "deactivate-node",
+    "send-node-heartbeat",
+    "pull-messages",
+    "push-messages",
+    "pull-object",
+    "push-object",
+    "confirm-message-received",
+)
+_MOST_BYTES = 32_000_000
+_HOLD_SECONDS = 5
+
+
+class Gateway:
+    def __init__(self, upstream: int, upstream_tls: ssl.SSLContext, nodes: Mapping[str, str]) -> None:
+        """``nodes`` names the node for each public-key header."""
+        self._upstream, self._upstream_tls, self._nodes = upstream, upstream_tls, nodes
+        self._mail = {node: asyncio.Event() for node in nodes.values()}
+        self._loop = asyncio.new_event_loop()
+        self.activity = threading.Event()
+        """Set whenever a node has uploaded something, joined or left."""
+
+    def wake(self, nodes: Collection[str]) -> None:
+        """Let these nodes' waiting polls through: their messages are ready."""
+        for node in nodes:
+            self._loop.call_soon_threadsafe(self._mail[node].set)
+
+    @contextmanager
+    def listening(self, settings: Coordinator) -> Iterator[None]:
+        thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        thread.start()
+        try:
+            runner = asyncio.run_coroutine_threadsafe(self._start(settings), self._loop).result()
+            try:
+                yield
+            finally:
+                asyncio.run_coroutine_threadsafe(self._stop(runner), self._loop).result()
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            thread.join()
+            self._loop.close()
+
+    async def _start(self, settings: Coordinator) -> web.AppRunner:
+        app = web.Application(client_max_size=_MOST_BYTES)
+        app.router.add_post(f"/v1/fleet/{{route:{'|'.join(_ROUTES)}}}", self._forward)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, auto_decompress=False)
+        tls = server_tls(settings)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, settings.host, settings.port, ssl_context=tls).start()
+        except OSError as error:
+            raise InputError(f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}.") from None
+        # The SuperLink is one worker. More requests at once would only hold more bodies in its memory.
+        connector = aiohttp.TCPConnector(ssl=self._upstream_tls, limit=4, keepalive_timeout=2)
+        self._session = aiohttp.ClientSession(f"https://127.0.0.1:{self._upstream}", connector=connector)
+        return runner
+
+    async def _stop(self, runner: web.AppRunner) -> None:
+        await runner.cleanup()
+        await self._session.close()
+
+    async def _forward(self, request: web.Request) -> web.Response:
+        route, node = request.match_info["route"], self._nodes.get(request.headers.get("flwr-public-key", ""))
+        if node is None:
+            return web.Response(status=403)
+        body = await request.read()
+        if route == "pull-messages":
+            # The SuperLink has no long polling, and idle polls would take its time from the nodes that work.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._mail[node].wait(), _HOLD_SECONDS)
+        headers = {name: value for name, value in request.headers.items() if name.lower().startswith("flwr-")}
+        headers["content-type"] = headers["accept"] = "application/protobuf"
+        try:
+            async with self._session.post(f"/v1/fleet/{route}", data=body, headers=headers) as upstream:
+                content = await upstream.read()
+        except (aiohttp.ClientError, TimeoutError):
+            return web.Response(status=502)
+        if route == "pull-messages" and upstream.ok and content:
+            self._mail[node].clear()
+        elif route in ("push-object", "activate-node", "deactivate-node"):
+            self.activity.set()
+        return web.Response(status=upstream.status, body=content, content_type=upstream.content_type)
+
+
+def server_tls(settings: Coordinator) -> ssl.SSLContext:
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        tls.load_cert_chain(settings.certificate, settings.key, password="")
+    except OSError as error:
+        raise InputError(
+            f"Cannot use the certificate {settings.certificate} with the key {settings.key}: {error.strerror}. "
+            "Both must be PEM files, and the key must have no passphrase."
+        ) from None
+    return tls

@@ -1,0 +1,26 @@
+"""Telling the SuperLink that we are still here, also while a long computation runs."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import httpx
+
+from fedaudit.federation.flower.api import HEARTBEAT
+
+
+@contextmanager
+def beating(beat: Callable[[], None]) -> Iterator[None]:
+    stop = threading.Event()
+
+    def keep_beating() -> None:
+        while not stop.wait(HEARTBEAT * 0.4):
+            # The main thread meets the same failure, and can explain it.
+            with suppress(httpx.HTTPError, RuntimeError):
+                beat()
+
+    threading.Thread(target=keep_beating, daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()

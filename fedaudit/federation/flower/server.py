@@ -1,0 +1,134 @@
+"""The coordinator's transport: a SuperLink on loopback, behind the gateway."""
+
+import socket
+import ssl
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from fedaudit.config.study import Coordinator, Study
+from fedaudit.errors import FederationError, listing
+from fedaudit.federation.flower import api
+from fedaudit.federation.flower.certificates import issue
+from fedaudit.federation.flower.gateway import Gateway, server_tls
+from fedaudit.federation.flower.heartbeat import beating
+from fedaudit.privacy.keys import parse_public
+from fedaudit.processes import children, free_port
+
+_START_SECONDS = 180
+_FAREWELL_SECONDS = 3
+
+
+class OverFlower:
+    def __init__(self, run: api.Run, gateway: Gateway, timeout: float) -> None:
+        self._run, self._gateway, self._timeout = run, gateway, timeout
+
+    def await_nodes(self, nodes: Collection[str], waiting: Callable[[list[str]], None]) -> None:
+        """Return when all have joined. ``waiting`` is told who is missing whenever that changes."""
+        deadline = time.monotonic() + self._timeout
+        missing: list[str] = []
+        while absent := sorted(set(nodes) - self._run.online()):
+            if absent != missing:
+                waiting(missing := absent)
+            if time.monotonic() > deadline:
+                raise FederationError(f"{listing(absent, 50)} did not join within {self._timeout:g} seconds.")
+            self._pause()
+
+    def exchange(self, nodes: Collection[str], message: bytes) -> Iterator[tuple[str, bytes]]:
+        self._send(nodes, message)
+        silent, started = set(nodes), time.monotonic()
+        while silent:
+            lost = set() if self._pause() else silent - self._run.online()
+            for node, reply in self._run.replies():
+                if reply is None:
+                    lost.add(node)
+                else:
+                    silent.discard(node)
+                    yield node, reply
+            if lost := lost & silent:
+                raise FederationError(f"Lost the node {listing(sorted(lost))}. The round's sums stay masked.")
+            if silent and time.monotonic() > started + self._timeout:
+                raise FederationError(f"{listing(sorted(silent))} did not answer within {self._timeout:g} seconds.")
+
+    def farewell(self, message: bytes) -> None:
+        with suppress(httpx.HTTPError, api.Undelivered):
+            if online := self._run.online():
+                self._send(online, message)
+
+    def linger(self) -> None:
+        """Give the nodes a moment to read their last message and leave."""
+        deadline = time.monotonic() + _FAREWELL_SECONDS
+        with suppress(httpx.HTTPError):
+            while self._run.online() and time.monotonic() < deadline:
+                self._pause()
+
+    def _send(self, nodes: Collection[str], message: bytes) -> None:
+        self._run.send(nodes, message)
+        self._gateway.wake(nodes)
+
+    def _pause(self) -> bool:
+        """Wait until a node does something, and say whether one did."""
+        active = self._gateway.activity.wait(1)
+        time.sleep(0.05)  # a reply is three uploads, and others are close behind
+        self._gateway.activity.clear()
+        return active
+
+
+@contextmanager
+def serving(study: Study, settings: Coordinator) -> Iterator[OverFlower]:
+    keys = {node: parse_public(member.key, node) for node, member in study.nodes.items()}
+    server_tls(settings)  # so that a bad certificate is reported before anything starts
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedaudit-")))
+        files, port, log = issue(home, "127.0.0.1"), free_port(), home / "superlink.log"
+        arguments = [
+            *(
+                "--isolation",
+                "process",
+                "--enable-supernode-auth",
+                "--host",
+                "127.0.0.1",
+                "--port",
+                str(port),
+            ),
+            *(
+                "--ssl-ca-certfile",
+                str(files.ca),
+                "--ssl-certfile",
+                str(files.certificate),
+                "--ssl-keyfile",
+                str(files.key),
+            ),
+        ]
+        environment = {"FLWR_HOME": str(home), "FLWR_LOG_LEVEL": "ERROR"}
+        superlink = stack.enter_context(children()).start(f"{__package__}.superlink", arguments, log, environment)
+        _await_port(superlink, port, log)
+        tls = ssl.create_default_context(cafile=files.ca)
+        try:
+            run = stack.enter_context(closing(api.Run(port, tls, keys)))
+            stack.enter_context(beating(run.beat))
+            gateway = Gateway(port, tls, {api.key_header(key): node for node, key in keys.items()})
+            stack.enter_context(gateway.listening(settings))
+            transport = OverFlower(run, gateway, settings.timeout)
+            stack.callback(transport.linger)
+            yield transport
+        except (httpx.HTTPError, api.Undelivered) as error:
+            raise FederationError(f"The Flower SuperLink failed: {error!r}. {_last_words(log)}") from None
+
+
+def _await_port(superlink: "subprocess.Popen[bytes]", port: int, log: Path) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while superlink.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        time.sleep(0.1)
+    raise FederationError(f"The Flower SuperLink did not start. {_last_words(log)}")
+
+
+def _last_words(log: Path) -> str:
+    return "".join(log.read_text(encoding="utf-8", errors="replace").strip().splitlines()[-1:])

@@ -1,0 +1,85 @@
+"""Every kind of message that a coordinator can send. They hold names and numbers, never code."""
+
+import hashlib
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, RootModel
+
+from fedaudit.core.wire import Blob, Model
+from fedaudit.privacy.replies import Signed
+
+
+class Invite(Model):
+    kind: Literal["invite"] = "invite"
+    run: str = Field(pattern=r"^[0-9a-f]{32}$")
+
+
+class Introduce(Model):
+    kind: Literal["introduce"] = "introduce"
+    hellos: dict[str, Signed]
+
+
+class Announce(Model):
+    kind: Literal["announce"] = "announce"
+    censuses: dict[str, Signed]
+
+
+class Definition(Model):
+    """A view, as one more step after a view that the node already knows."""
+
+    parent: str
+    step: str
+    arguments: Blob
+
+
+class Question(Model):
+    statistic: str
+    query: Blob
+    sites: tuple[str, ...]
+    separately: bool
+    bound: PositiveFloat | None
+
+
+class Ask(Model):
+    kind: Literal["ask"] = "ask"
+    views: tuple[Definition, ...]
+    questions: tuple[Question, ...]
+
+
+class Finish(Model):
+    kind: Literal["finish"] = "finish"
+    views: tuple[Definition, ...]
+    harmonized: dict[str, tuple[str, ...]]
+    """For each harmonizer, the views that sites may keep as files."""
+    results: Blob
+
+
+class Abort(Model):
+    kind: Literal["abort"] = "abort"
+    reason: str
+
+
+class Piece(Model):
+    """Part of a message that is too large to send at once."""
+
+    kind: Literal["piece"] = "piece"
+    data: Blob
+    last: bool
+
+
+class More(Model):
+    """Asks for the next slice of a round's answers."""
+
+    kind: Literal["more"] = "more"
+
+
+AnyMessage = Invite | Introduce | Announce | Ask | Finish | Abort | Piece | More
+
+
+class Message(RootModel[Annotated[AnyMessage, Field(discriminator="kind")]]):
+    pass
+
+
+def extended(transcript: bytes, message: bytes) -> bytes:
+    """The hash of a run's messages, with one more."""
+    return hashlib.sha256(transcript + hashlib.sha256(message).digest()).digest()

@@ -1,0 +1,72 @@
+"""Child processes that do not outlive the process that started them."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_LIFELINE = "FEDAUDIT_LIFELINE"
+_GRACE = 10
+
+
+class Children:
+    def __init__(self) -> None:
+        self._started: list[subprocess.Popen[bytes]] = []
+
+    def start(
+        self, module: str, arguments: Sequence[str], log: Path, environment: Mapping[str, str]
+    ) -> "subprocess.Popen[bytes]":
+        """Run a module with this interpreter, which works whether or not its environment is activated."""
+        with log.open("wb") as output:
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, *arguments],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, **environment, _LIFELINE: "1", "PYTHONUTF8": "1"},
+                # Ctrl-C then reaches the parent alone, which stops the children in good order.
+                start_new_session=True,
+            )
+        self._started.append(child)
+        return child
+
+    def stop(self) -> None:
+        for child in self._started:
+            child.terminate()
+        deadline = time.monotonic() + _GRACE
+        for child in self._started:
+            with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+                child.wait(max(deadline - time.monotonic(), 0))
+            child.kill()
+            child.communicate()
+
+
+@contextmanager
+def children() -> Iterator[Children]:
+    group = Children()
+    try:
+        yield group
+    finally:
+        group.stop()
+
+
+def end_with_parent() -> None:
+    """In a child: stop when the pipe from the parent closes, as it does even if the parent is killed."""
+
+    def watch() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if os.environ.pop(_LIFELINE, None):
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
