@@ -1,0 +1,82 @@
+"""Scoring a classifier from counts of its predictions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedaudit.analyses.moments import OfView, Values
+from fedaudit.config.study import SITE
+from fedaudit.core.registry import Release, Rows, statistic
+from fedaudit.core.wire import Array
+
+_Z = 1.959963984540054
+
+
+class Predicting(OfView):
+    """The view has a score for each of ``classes``. ``labels`` are the classes and any others that occur."""
+
+    target: str
+    classes: tuple[str, ...]
+    labels: tuple[str, ...]
+
+
+@statistic(Release.COUNTS)
+def confusion(rows: Rows, query: Predicting) -> Values:
+    """How many people of each class are predicted as each class. Discloses those counts."""
+    truth = np.full(rows.n, rows.site) if query.target == SITE else rows.labels(query.target)
+    predicted = np.array(query.classes)[rows.features(query.view).argmax(axis=1)]
+    return Values(values=1.0 * np.equal.outer(query.labels, truth) @ np.equal.outer(predicted, query.labels))
+
+
+def wilson(right: Array, n: Array) -> tuple[Array, Array]:
+    """The 95 % Wilson interval of a proportion."""
+    centre = (right + _Z**2 / 2) / (n + _Z**2)
+    half = _Z * np.sqrt(right * (n - right) / n + _Z**2 / 4) / (n + _Z**2)
+    return np.maximum(centre - half, 0), np.minimum(centre + half, 1)
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Of a confusion matrix with a row for each true class. Classes without test rows do not count."""
+
+    counts: Array
+
+    @property
+    def support(self) -> Array:
+        return self.counts.sum(axis=1)
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.trace(self.counts) / self.counts.sum())
+
+    @property
+    def accuracy_interval(self) -> tuple[float, float]:
+        low, high = wilson(np.trace(self.counts), self.counts.sum())
+        return float(low), float(high)
+
+    @property
+    def recalls(self) -> Array:
+        return np.diag(self.counts)[self.support > 0] / self.support[self.support > 0]
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return float(np.sort(self.recalls).mean())
+
+    @property
+    def balanced_interval(self) -> tuple[float, float]:
+        """The classes' Wilson intervals, combined in quadrature (Zou and Donner's MOVER)."""
+        n, recalls = self.support[self.support > 0], self.recalls
+        low, high = (float(np.linalg.norm(end - recalls)) / len(n) for end in wilson(recalls * n, n))
+        return self.balanced_accuracy - low, self.balanced_accuracy + high
+
+    @property
+    def precision(self) -> float:
+        """Weighted by support, as is ``f1``. Recall weighted by support equals accuracy."""
+        return self._weighted(np.diag(self.counts) / np.maximum(self.counts.sum(axis=0), 1))
+
+    @property
+    def f1(self) -> float:
+        return self._weighted(2 * np.diag(self.counts) / np.maximum(self.counts.sum(axis=0) + self.support, 1))
+
+    def _weighted(self, values: Array) -> float:
+        return float(values @ self.support / self.support.sum())

@@ -1,0 +1,107 @@
+"""The permutation distribution of a between-group sum of squares, without permuting anything.
+
+Sums for each permutation would give the rows back. Instead, the distribution's mean and variance are known
+exactly from three traces (Kazi-Aoual et al. 1995), and its shape is taken from the leading eigenvalues.
+"""
+
+from asyncio import gather
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedaudit.analyses.krylov import NARROW, Krylov
+from fedaudit.analyses.moments import Centred, OfView, Values
+from fedaudit.analyses.pca import pooled_scatter
+from fedaudit.core.registry import Release, Rows, statistic
+from fedaudit.core.wire import Array
+from fedaudit.federation.federation import Federation, once
+
+DRAWS = 99_999
+_LEADING = 20
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Of the centred Gram matrix."""
+
+    n: int
+    trace: float
+    squares: float
+    """Σλ²: exact for narrow features, and partly estimated for wide ones."""
+    diagonal_squares: float
+    """Σ‖xᵢ‖⁴."""
+    leading: Array
+
+
+@statistic(Release.POOLED)
+def fourth_powers(rows: Rows, query: OfView) -> Values:
+    """Σ‖x‖⁴, one number. Discloses how heavy the consortium's tails are."""
+    return Values(values=np.square(np.square(rows.features(query.view)).sum(axis=1)).sum())
+
+
+@once
+async def spectrum(federation: Federation, data: Centred) -> Spectrum:
+    fourth, (leading, squares) = await gather(
+        federation.sum(fourth_powers, OfView(view=data.view, rows=data.rows)),
+        (_exact if data.view.width <= NARROW else _estimated)(federation, data),
+    )
+    return Spectrum(data.n, data.trace, squares, float(fourth.values), leading[: min(_LEADING, data.n - 1)])
+
+
+async def _exact(federation: Federation, data: Centred) -> tuple[Array, float]:
+    values = np.linalg.eigvalsh(await pooled_scatter(federation, data))[::-1].astype(np.float64)
+    return values, float(values @ values)
+
+
+async def _estimated(federation: Federation, data: Centred) -> tuple[Array, float]:
+    """Σλ² exactly within a small Krylov basis, and from random probes outside it."""
+    krylov = Krylov(federation, data, block=16)
+    for _ in range(2):
+        if not krylov.exhausted:
+            await krylov.extend()
+    leading = krylov.eigen(_LEADING)[0]
+    known = float(np.square(krylov.projected).sum() + 2 * np.square(krylov.coupling).sum())
+    if krylov.exhausted:
+        return leading, known
+
+    # With B the part of A outside the basis, tr B² / tr B is the mean of B's eigenvalues weighted by themselves.
+    probes = krylov.outside(krylov.signs())
+    once_ = krylov.outside(await krylov.times(probes))
+    first, second, third = (
+        np.vdot(probes, once_),
+        np.vdot(once_, once_),
+        np.vdot(once_, await krylov.times(once_)),
+    )
+    mean, trace = second / first, data.trace - np.trace(krylov.projected)
+    variance = max(third / first - mean**2, 0)
+    # The permutation variance rests on how far Σλ² exceeds its least possible value. In an almost flat spectrum
+    # the probes' error in the mean swamps that excess, while their variance measures it directly.
+    level = trace / max(min(data.n - 1, data.view.width) - len(krylov.projected), 1)
+    if variance < (0.3 * mean) ** 2 and abs(mean - level - variance / level) < 0.5 * np.sqrt(variance):
+        mean = level + variance / level
+    return leading, known + float(trace * mean)
+
+
+def p_value(gram: Spectrum, between: float, t: int, s: float, seed: int) -> float:
+    """P(SS_between ≥ ``between``) over all permutations, approximately.
+
+    ``t`` is the term's degrees of freedom, and ``s`` the sum of the squared diagonal of its centred hat matrix.
+    """
+    n, T, T2, S2 = gram.n, gram.trace, gram.squares, gram.diagonal_squares
+    mean = T * t / (n - 1)
+    variance = 2 * ((n - 1) * T2 - T**2) * ((n - 1) * t - t**2) / ((n - 1) ** 2 * (n + 1) * (n - 2)) + (
+        (n * (n + 1) * S2 - (n - 1) * (T**2 + 2 * T2)) * (n * (n + 1) * s - (n - 1) * (t**2 + 2 * t))
+    ) / ((n + 1) * n * (n - 1) * (n - 2) * (n - 3))
+    if variance <= (1e-7 * mean) ** 2:
+        return 1.0  # every permutation gives the same sum
+
+    # The other eigenvalues act as `count` equal ones with the same sum and sum of squares, and then zeros.
+    leading, others = gram.leading, n - 1 - len(gram.leading)
+    rest, rest_squares = max(T - leading.sum(), 0), T2 - leading @ leading
+    count = min(rest**2 / rest_squares, others) if rest_squares > 1e-12 * T2 else 0
+    values = np.append(leading, [rest / count if count else 0, 0])
+    freedom = t * np.append(np.ones(len(leading)), [count, others - count])
+    chi = np.random.default_rng(seed).standard_gamma(freedom / 2, (DRAWS, len(values)))
+    draws = chi @ values / chi.sum(axis=1)
+    draws = mean + (draws - draws.mean()) * np.sqrt(variance) / draws.std()
+    return (1 + int(np.sum(draws >= between))) / (1 + DRAWS)
