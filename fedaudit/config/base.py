@@ -19,9 +19,7 @@ class Settings(BaseModel):
     @classmethod
     def _name_the_choices(cls, data: Any) -> Any:
         if isinstance(data, dict) and (unknown := [key for key in data if key not in cls.model_fields]):
-            raise ValueError(
-                f"unknown key {', '.join(map(repr, unknown))}; the keys are {', '.join(cls.model_fields)}"
-            )
+            raise ValueError(f"unknown key {', '.join(map(repr, unknown))}; the keys are {', '.join(cls.model_fields)}")
         return data
 
 

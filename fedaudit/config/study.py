@@ -24,9 +24,7 @@ class Variable(Settings):
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
         if self.levels and self.range:
-            raise ValueError(
-                "give levels for a categorical variable or a range for a continuous one, not both"
-            )
+            raise ValueError("give levels for a categorical variable or a range for a continuous one, not both")
         if self.levels and len({level.casefold() for level in self.levels}) < len(self.levels):
             raise ValueError("the levels must differ by more than their case")
         if self.range and self.range[0] >= self.range[1]:

@@ -32,9 +32,7 @@ class Cohort:
     """For the site's operator. They name participants."""
 
 
-def assemble(
-    study: Study, site: str, people: Sequence[Participant], features: Mapping[str, FeatureSet]
-) -> Cohort:
+def assemble(study: Study, site: str, people: Sequence[Participant], features: Mapping[str, FeatureSet]) -> Cohort:
     """Join one site's people to their features by id. Someone who lacks anything is left out of everything."""
     here = sorted((person for person in people if person.values[SITE] == site), key=lambda p: canonical(p.id))
     held = {name: set(map(canonical, feature_set.ids)) for name, feature_set in features.items()}

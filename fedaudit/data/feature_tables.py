@@ -92,9 +92,7 @@ def _read_archive(path: Path) -> FeatureSet:
     except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {path} as an archive of ids, columns and values: {error}") from None
     if values.shape != (len(ids), len(columns)):
-        raise InputError(
-            f"{path} has {len(ids)} ids and {len(columns)} columns, but values of {values.shape}."
-        )
+        raise InputError(f"{path} has {len(ids)} ids and {len(columns)} columns, but values of {values.shape}.")
     return FeatureSet(ids, columns, values)
 
 
@@ -102,9 +100,7 @@ def write_features(features: FeatureSet, path: Path) -> None:
     """Write a table that ``read_features`` reads back to the last bit."""
     with replacing(path) as scratch:
         if path.suffix == ".npz":
-            np.savez(
-                scratch, ids=np.array(features.ids, str), columns=features.columns, values=features.values
-            )
+            np.savez(scratch, ids=np.array(features.ids, str), columns=features.columns, values=features.values)
             return
         with scratch.open("w", encoding="utf-8", newline="") as file:
             file.write("\t".join(map(_quoted, ("participant_id", *features.columns))) + "\n")

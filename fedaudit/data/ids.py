@@ -19,11 +19,7 @@ def positions(ids: Sequence[str], source: object) -> dict[str, int]:
     for place, participant in enumerate(ids):
         first = found.setdefault(canonical(participant), place)
         if first != place:
-            twice = (
-                f"{participant} twice"
-                if ids[first] == participant
-                else f"both {ids[first]} and {participant}"
-            )
+            twice = f"{participant} twice" if ids[first] == participant else f"both {ids[first]} and {participant}"
             raise InputError(
                 f"{source} lists {twice}. Give each participant one row; "
                 "ids that differ only by 'sub-' or leading zeros count as the same."

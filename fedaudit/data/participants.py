@@ -34,16 +34,12 @@ def level_key(text: str) -> str:
 def levels_in(cells: Iterable[str]) -> tuple[str, ...]:
     """The levels in a column, each in its commonest spelling."""
     spellings: dict[str, str] = {}
-    for text, _ in Counter(
-        sorted(" ".join(cell.split()) for cell in cells if not is_missing(cell))
-    ).most_common():
+    for text, _ in Counter(sorted(" ".join(cell.split()) for cell in cells if not is_missing(cell))).most_common():
         spellings.setdefault(level_key(text), text)
     return tuple(sorted(spellings.values()))
 
 
-def read_participants(
-    data: Data, variables: Mapping[str, Variable], sites: Sequence[str]
-) -> list[Participant]:
+def read_participants(data: Data, variables: Mapping[str, Variable], sites: Sequence[str]) -> list[Participant]:
     """Read and check the whole file. With one site in ``sites``, it needs no site column."""
     table = Table(data.participants, data.columns.get("participant_id"))
     levels = {name: variable.levels for name, variable in variables.items()}
@@ -53,12 +49,8 @@ def read_participants(
         ("codes", data.codes, [name for name in levels if levels[name]]),
     ):
         if unknown := [name for name in names if name not in known]:
-            raise InputError(
-                f"[data.{table_name}] names {listing(unknown)}; the choices are {listing(known, 30)}."
-            )
-    columns = {
-        name: place for name in levels if (place := table.column(data.columns.get(name, name))) is not None
-    }
+            raise InputError(f"[data.{table_name}] names {listing(unknown)}; the choices are {listing(known, 30)}.")
+    columns = {name: place for name in levels if (place := table.column(data.columns.get(name, name))) is not None}
     needed = [*variables, *data.columns.keys() & levels.keys(), *([SITE] if len(sites) > 1 else [])]
     if absent := {data.columns.get(name, name) for name in needed if name not in columns}:
         raise InputError(

@@ -43,9 +43,7 @@ def read_rows(path: Path) -> Iterator[Row]:
             lines = chain(head, file)
             delimiter = _delimiter(head)
             split = (
-                csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-                if delimiter
-                else map(str.split, lines)
+                csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if delimiter else map(str.split, lines)
             )
             for line, cells in enumerate(split, 1):
                 if any(map(str.strip, cells)):

@@ -36,9 +36,7 @@ def read_series(path: Path) -> Series:
     if last - first < 2:
         raise InputError(f"{path} has fewer than two columns of numbers. Each region needs a column.")
     if ragged := next((row for row in frames if len(row.cells) < last), None):
-        raise InputError(
-            f"{path}, line {ragged.line}: {len(ragged.cells)} cells where other lines have {last}."
-        )
+        raise InputError(f"{path}, line {ragged.line}: {len(ragged.cells)} cells where other lines have {last}.")
     if header and _filled(header) < last:
         raise InputError(f"{path} has {last} columns under a header of {_filled(header)}.")
 
@@ -80,8 +78,6 @@ def _is_header(cells: list[str], frame: list[str]) -> bool:
     if all(map(str.isdecimal, names)):
         numbers = list(map(int, names))
         rising = numbers == sorted(set(numbers))
-        consecutive = (
-            rising and bool(numbers) and numbers[0] <= 1 and numbers[-1] - numbers[0] == len(numbers) - 1
-        )
+        consecutive = rising and bool(numbers) and numbers[0] <= 1 and numbers[-1] - numbers[0] == len(numbers) - 1
         return consecutive or (rising and not all(cell.strip().lstrip("-").isdecimal() for cell in frame))
     return 2 * sum(map(_is_value, names)) < len(names)

@@ -36,9 +36,7 @@ def alff(series: Floats, tr: float) -> Floats:
     # A bin that lies on an edge counts, whichever way its frequency was rounded.
     inside = (frequencies >= BAND[0] - 1e-12) & (frequencies <= BAND[1] + 1e-12)
     if not inside.any():
-        raise InputError(
-            f"{frames} frames at a TR of {tr:g} s hold no frequency from {BAND[0]} to {BAND[1]} Hz."
-        )
+        raise InputError(f"{frames} frames at a TR of {tr:g} s hold no frequency from {BAND[0]} to {BAND[1]} Hz.")
     spectrum = np.fft.rfft(series - series.mean(axis=0), axis=0)[inside]
     sides = np.where(2 * bins[inside] == frames, 1, 2)
     return (np.abs(spectrum) * np.sqrt(sides * tr / frames)[:, None]).mean(axis=0)
@@ -82,9 +80,7 @@ def series_features(
     for participant, paths in files.items():
         runs = [regions.align(read_series(path), path) for path in paths]
         if flat := int(np.any([flat_regions(run) for run in runs], axis=0).sum()):
-            notes.append(
-                f"Participant {participant} has no signal in {flat} of {len(regions.names)} regions."
-            )
+            notes.append(f"Participant {participant} has no signal in {flat} of {len(regions.names)} regions.")
         if FNC in rows:
             rows[FNC][participant] = np.mean([fnc(run) for run in runs], axis=0)
         if ALFF in rows and (tr := trs[participant]):
@@ -95,7 +91,5 @@ def series_features(
     features = {}
     for name, own in rows.items():
         columns = column_names(name, regions.names)
-        features[name] = FeatureSet(
-            tuple(own), columns, np.array([*own.values()]).reshape(len(own), len(columns))
-        )
+        features[name] = FeatureSet(tuple(own), columns, np.array([*own.values()]).reshape(len(own), len(columns)))
     return features, notes

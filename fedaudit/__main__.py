@@ -1,0 +1,3 @@
+from fedaudit.cli import main
+
+main()

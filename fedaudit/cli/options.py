@@ -1,0 +1,19 @@
+"""Options and closing words that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from fedaudit.report.results import Results
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report, the tables and results.json.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace results that the folder already holds.")]
+InProcess = Annotated[bool, typer.Option("--in-process", help="Skip Flower: the same messages, in one process.")]
+
+
+def conclude(results: "Results", out: Path) -> None:
+    from fedaudit.report.verdict import summary
+
+    typer.echo(f"\n{summary(results)}\n\nReport: {out / 'report.html'}")

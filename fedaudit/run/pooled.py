@@ -1,0 +1,79 @@
+"""A pooled data set, and the study that it implies."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedaudit.config.base import read_toml
+from fedaudit.config.study import MAX_LEVELS, SITE
+from fedaudit.data.participants import level_key, levels_in
+from fedaudit.data.tables import Table
+from fedaudit.errors import InputError, listing
+from fedaudit.features.series import ALFF, FNC
+
+_MOST_NODES = 100
+
+
+@dataclass(frozen=True)
+class Pooled:
+    participants: Path
+    timeseries: str | None = None
+    features: Mapping[str, Path] = field(default_factory=dict)
+    study: Path | None = None
+    """A study file, in which anything that the data can tell may be left out."""
+    only: Sequence[str] = ()
+
+
+def completed_study(pooled: Pooled, say: Callable[[str], None]) -> dict[str, Any]:
+    """The user's study settings, with the rest read off the participants file."""
+    settings = read_toml(pooled.study) if pooled.study else {}
+    table = Table(pooled.participants)
+    rows = [row.cells for _, row in table]
+
+    def levels(name: str) -> tuple[str, ...]:
+        place = table.column(name)
+        if place is None:
+            raise InputError(f"{table.path} has no column {name}. Its columns are {listing(table.header, 30)}.")
+        if not (found := levels_in(cells[place] for cells in rows)):
+            raise InputError(f"{table.path} has no participant with a {name}.")
+        return found
+
+    if len(sites := levels(SITE)) < 2 or len(sites) > _MOST_NODES:
+        raise InputError(
+            f"A simulation takes 2 to {_MOST_NODES} sites. {table.path} has {len(sites)}: {listing(sites)}."
+        )
+    if not (pooled.timeseries or pooled.features):
+        raise InputError("There is nothing to audit. Give --timeseries PATTERN, or --features NAME=FILE.")
+    for key in ("variables", "nodes"):
+        tables = settings.setdefault(key, {})
+        if not isinstance(tables, dict) or not all(isinstance(inner, dict) for inner in tables.values()):
+            raise InputError(f"In {pooled.study}, {key} must be tables such as [{key}.NAME].")
+
+    variables = settings["variables"]
+    named = settings.get("covariates", ["age", "sex"])
+    if table.column("age") is not None or "age" in named:
+        variables.setdefault("age", {"range": [0, 120]})
+    if "sex" not in variables and (table.column("sex") is not None or "sex" in named):
+        if codes := [level for level in levels("sex") if level_key(level).isdecimal()]:
+            raise InputError(
+                f"{table.path} gives sex as numbers ({listing(codes)}), whose meaning can differ between sites. "
+                "Write F and M, or, if all sites code it alike, give a --study file with "
+                f"[variables.sex] levels = {codes}."
+            )
+        variables["sex"] = {"levels": ["F", "M", *(s for s in levels("sex") if level_key(s) in ("o", "other"))]}
+    target = str(settings.get("target", "diagnosis"))
+    if "target" in settings or table.column(target) is not None:
+        if target not in variables and len(levels(target)) > MAX_LEVELS:
+            raise InputError(f"{target} may have {MAX_LEVELS} levels, and {table.path} has {listing(levels(target))}.")
+        variables.setdefault(target, {"levels": levels(target)})
+    else:
+        say(f"{table.path} has no column diagnosis, so only site is audited.")
+
+    from_series = [FNC, ALFF] if pooled.timeseries else []
+    if from_series and table.column("tr") is None and "features" not in settings:
+        say(f"{table.path} has no column tr, so the time series give no {from_series.pop()}.")
+    settings.setdefault("features", list(dict.fromkeys([*from_series, *pooled.features])))
+    settings.setdefault("name", "simulated consortium")
+    settings["nodes"] = settings["nodes"] or {site: {"sites": [site]} for site in sites}
+    return settings | ({"analyses": pooled.only} if pooled.only else {})

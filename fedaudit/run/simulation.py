@@ -1,0 +1,91 @@
+"""A whole consortium on one machine: the real commands as processes, or the same nodes in this process."""
+
+import logging
+import re
+import tempfile
+import time
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from fedaudit.config.base import load
+from fedaudit.config.site import Site
+from fedaudit.errors import FedauditError, FederationError, InputError, PolicyError
+from fedaudit.federation.node import ABORTED
+from fedaudit.federation.transport import InProcess
+from fedaudit.processes import children
+from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_outputs
+from fedaudit.report.results import Results, read_results
+from fedaudit.run.coordinator import coordinate
+from fedaudit.run.pooled import Pooled
+from fedaudit.run.site import SiteNode
+from fedaudit.run.splitting import Consortium, split_by_site
+from fedaudit.terminal import ERROR, Terminal
+
+# Many processes share few cores. One thread also makes both transports round alike.
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+
+
+def simulate(
+    pooled: Pooled, out: Path, terminal: Terminal, *, in_process: bool = False, force: bool = False
+) -> Results:
+    with (
+        staged(out, ("sites", *COORDINATORS), force) as stage,
+        tempfile.TemporaryDirectory(prefix="fedaudit-") as scratch,
+    ):
+        consortium = split_by_site(pooled, Path(scratch), stage / "sites", terminal.say)
+        return (_in_process if in_process else _as_processes)(consortium, stage, terminal)
+
+
+def _in_process(consortium: Consortium, out: Path, terminal: Terminal) -> Results:
+    with threadpool_limits(1):
+        nodes = {}
+        for name, path in consortium.site_files.items():
+            terminal.status(f"{name} is reading its data")
+            try:
+                nodes[name] = SiteNode.open(load(Site, path)).node
+            except InputError as error:
+                raise InputError(f"At {name}: {error}") from None
+        transport = InProcess({name: node.handle for name, node in nodes.items()})
+        try:
+            return coordinate(consortium.study, transport, lambda results: write_outputs(results, out), terminal.round)
+        except FedauditError:
+            for name, node in nodes.items():
+                if node.error:
+                    raise type(node.error)(f"At {name}: {node.error}") from None
+            raise
+
+
+def _as_processes(consortium: Consortium, out: Path, terminal: Terminal) -> Results:
+    commands = {"the coordinator": ["serve", str(consortium.study_file), "--out", str(out)]}
+    commands |= {f"node {name}": ["node", str(path)] for name, path in consortium.site_files.items()}
+    logs = {name: consortium.study_file.with_name(f"{number}.log") for number, name in enumerate(commands)}
+    terminal.status(f"Starting a coordinator and {len(consortium.site_files)} nodes")
+    with children() as group:
+        running = {
+            name: group.start("fedaudit", command, logs[name], _ONE_THREAD) for name, command in commands.items()
+        }
+        with logs["the coordinator"].open(encoding="utf-8") as progress:
+            while True:
+                codes = {name: child.poll() for name, child in running.items()}
+                for line in progress.readlines():
+                    if line.startswith(("Round ", "Waiting ")):
+                        terminal.status(line.rstrip())
+                failures = [_failure(name, code, logs[name]) for name, code in codes.items() if code]
+                # Nodes that were merely told of a failure end before the process that can explain it.
+                if causes := [error for error in failures if ABORTED not in str(error)]:
+                    raise causes[-1]
+                if None not in codes.values():
+                    return read_results(out / RESULTS)
+                time.sleep(0.1)
+
+
+def _failure(name: str, code: int, log: Path) -> FedauditError:
+    """Whoever simulates holds every site's data, so a node's own message may be shown."""
+    output = log.read_text(encoding="utf-8", errors="replace")
+    logging.getLogger(__name__).debug("The output of %s:\n%s", name, output)
+    said = re.search(rf"^{ERROR}(.*)", output, re.DOTALL | re.MULTILINE)
+    if not said or code < 0 or code > 128:
+        return FederationError(f"Lost {name}: its process ended with status {code}. Nothing was written.")
+    kind = next((kind for kind in (InputError, FederationError, PolicyError) if kind.exit_code == code), FedauditError)
+    return kind(f"At {name.removeprefix('node ')}: {said[1].strip()}" if name.startswith("node ") else said[1].strip())

@@ -1,0 +1,85 @@
+"""A node, assembled: its data, its gate, and the files that it keeps."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedaudit.analyses.harmonizers import harmonizations
+from fedaudit.config.base import load
+from fedaudit.config.site import Policy, Site
+from fedaudit.config.study import Study
+from fedaudit.core.views import SiteData, View
+from fedaudit.core.wire import Malformed
+from fedaudit.data.cohort import Cohort
+from fedaudit.data.feature_tables import FeatureSet, write_features
+from fedaudit.errors import InputError, listing
+from fedaudit.federation.node import Node, Outcome
+from fedaudit.files import file_name, replacing
+from fedaudit.privacy.gate import Gate
+from fedaudit.privacy.keys import PrivateKey, load_key, parse_public
+from fedaudit.privacy.ledger import Ledger
+from fedaudit.report.pages import site_page
+from fedaudit.report.results import Results
+from fedaudit.run.loading import load_cohorts
+
+
+class SiteNode:
+    def __init__(
+        self,
+        name: str,
+        study: Study,
+        policy: Policy,
+        key: PrivateKey,
+        out: Path,
+        cohorts: Sequence[Cohort],
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.key, self.notes = key, list(notes)
+        self._name, self._study, self._out = name, study, out
+        self._sites = {cohort.site: SiteData(cohort, study) for cohort in cohorts}
+        self._ledger = Ledger(out / "ledger.jsonl")
+        self._gate = Gate(name, study, policy, self._sites, key, self._ledger)
+        self.node = Node(self._gate, self._sites, self._keep)
+        self.notes += [note for cohort in cohorts for note in _constant_features(cohort)]
+
+    @classmethod
+    def open(cls, site: Site) -> "SiteNode":
+        """Read and check everything that the site file names, before any connection is made."""
+        study, key = load(Study, site.study), load_key(site.key)
+        if site.name not in study.nodes:
+            raise InputError(f"{site.name!r} is not on the roster of {site.study}: {listing(study.nodes, 50)}.")
+        roster = {node: parse_public(member.key, node) for node, member in study.nodes.items()}
+        if roster[site.name] != key.public_key():
+            raise InputError(f"{site.key} is not the key that the roster of {site.study} lists for {site.name}.")
+        cohorts, notes = load_cohorts(study, site.data, study.nodes[site.name].sites)
+        return cls(site.name, study, site.policy, key, site.out, cohorts, notes)
+
+    def _keep(self, outcome: Outcome) -> None:
+        results = Results.model_validate_json(outcome.results)
+        if not set(outcome.harmonized) <= set(harmonizations(self._study)):
+            raise Malformed("a harmonizer that the study does not name")
+        for name, views in outcome.harmonized.items():
+            for view in views:
+                if features := self._harmonized(view):
+                    write_features(features, self._out / "harmonized" / file_name(f"{view.features}_{name}.tsv"))
+        ledger = [entry for entry in self._ledger.entries() if entry.run == results.provenance.run]
+        with replacing(self._out / "report.html") as scratch:
+            scratch.write_text(site_page(self._name, results, self.notes, ledger), encoding="utf-8")
+
+    def _harmonized(self, view: View) -> FeatureSet | None:
+        """Everyone at the sites that took part, with the columns in the order of the input."""
+        sites = [data for site, data in self._sites.items() if site in self._gate.plan.sites_for(view.features)]
+        if not sites:
+            return None
+        values = np.vstack([data.evaluate(view) for data in sites])[:, np.argsort(sites[0].column_order(view.features))]
+        ids = tuple(participant for data in sites for participant in data.cohort.ids)
+        return FeatureSet(ids, sites[0].cohort.features[view.features].columns, values)
+
+
+def _constant_features(cohort: Cohort) -> list[str]:
+    return [
+        f"At {cohort.site}, these features of {name} are constant: {listing(np.array(features.columns)[flat], 200)}."
+        for name, features in cohort.features.items()
+        if len(cohort.ids) > 1 and (flat := np.ptp(features.values, axis=0) == 0).any()
+    ]
