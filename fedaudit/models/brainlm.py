@@ -105,7 +105,7 @@ class BrainLM(RegionNetwork):
         self.fingerprint["token_order"] = order
 
     def forward(self, windows: Tensor) -> Tensor:
-        h = self._finish(self.layers[0], self._first_attention(windows))
+        h = self._finish(self.layers[0], self._first_attention(windows.float()))
         for layer in self.layers[1:]:
             # Only CLS is read at the end, so the last layer updates no other row.
             h = self._finish(layer, self._attention(layer, h, 1 if layer == self.layers[-1] else h.shape[1]))

@@ -39,15 +39,14 @@ class Network(ABC):
 
     @abstractmethod
     def forward(self, windows: Tensor) -> Tensor:
-        """Embed a batch of float32 windows, leaving them unchanged."""
+        """Embed a batch of windows of any floating-point type, leaving them unchanged."""
 
     def encode(self, windows: Array) -> Array:
         # TF32 would make the kind of hardware a site effect. Any other code may have switched it on.
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = False
         try:
-            with torch.inference_mode():
-                return self.forward(torch.from_numpy(windows).to(self.device).float()).cpu().numpy()
+            return self.forward(torch.from_numpy(windows).to(self.device)).cpu().numpy()
         except torch.OutOfMemoryError:
             raise MemoryError from None
 

@@ -1,6 +1,7 @@
 """What the BrainLM models share: transformer settings, and windows of region time series."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import ClassVar, Literal, Self
 
 import numpy as np
@@ -10,7 +11,11 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 from fedaudit.errors import InputError
 from fedaudit.models.encoder import Array, Input, Scan
 from fedaudit.models.network import Network
+from fedaudit.models.threads import one_thread
 from fedaudit.models.weights import Architecture, Slot, Tensors, digest, linear, norm
+
+# The operations of a model this narrow are too short to share between threads.
+_NARROW = 128
 
 
 class TransformerConfig(Architecture):
@@ -72,6 +77,10 @@ class RegionNetwork(Network):
             "coordinates": digest({"coordinates": self.coordinates}),
             "windows": f"{frames} frames, consecutive; a shorter scan in multiples of {step}",
         }
+
+    def encode(self, windows: Array) -> Array:
+        with one_thread() if self.width <= _NARROW else nullcontext():
+            return super().encode(windows)
 
     def windows(self, scan: Scan) -> Iterator[Array]:
         if tuple(scan.shape[1:]) != (len(self.coordinates),):

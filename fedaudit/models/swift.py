@@ -1,6 +1,8 @@
 """SwiFT: a Swin transformer over space and time. The embedding is the mean of its last stage's tokens."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import ClassVar, Literal, Self
 
 import torch
@@ -12,12 +14,14 @@ from fedaudit.errors import InputError
 from fedaudit.models.encoder import Array, Input, Scan
 from fedaudit.models.network import Network, attend
 from fedaudit.models.shifted_windows import Group, window_groups
+from fedaudit.models.threads import workers
 from fedaudit.models.volumes import CUBE, cube_windows
 from fedaudit.models.weights import Architecture, Slot, Tensors, linear, norm
 
 _PATCHES = "model.patch_embed.fc"
-# A CPU takes a block in pieces of this many tokens, whose activations stay in its cache.
-_CPU_TOKENS = 4096
+# A CPU takes a block in pieces: enough for several cores, and small enough to stay in a core's cache.
+_CPU_PIECES = 8
+_CPU_TOKENS = 2048
 
 XYZT = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
 
@@ -98,31 +102,37 @@ class SwiFT(Network):
         return cube_windows(scan, self.config.img_size[3])
 
     def forward(self, windows: Tensor) -> Tensor:
-        h = self._patches(windows)
-        for stage in range(self.last):
-            h = self._merge(stage, self._stage(stage, h))
-        return self._stage(self.last, h).flatten(1, -2).mean(dim=1)
+        if not windows.is_cpu:
+            return self._stages(self._patches(windows), map)
+        with workers() as pool:
+            frames = pool.map(self._patches, windows.split(1, dim=1))
+            return self._stages(torch.cat(list(frames), dim=1), pool.map)
 
     def _patches(self, windows: Tensor) -> Tensor:
         a, b, c, _ = self.config.patch_size
         # With a patch's x slices as channels this is a 2D convolution, and the input is never rearranged.
-        slabs = windows.reshape(-1, a, *windows.shape[3:])
+        slabs = windows.float().reshape(-1, a, *windows.shape[3:])
         kernel = self.tensors[f"{_PATCHES}.weight"].view(-1, a, b, c)
         h = functional.conv2d(slabs, kernel, self.tensors[f"{_PATCHES}.bias"], stride=(b, c))
-        return h.unflatten(0, (*windows.shape[:2], -1)).movedim(3, -1)
+        return h.unflatten(0, (*windows.shape[:2], -1)).movedim(3, -1).contiguous()
 
-    def _stage(self, stage: int, h: Tensor) -> Tensor:
+    def _stages(self, h: Tensor, each: Callable[..., Iterator[None]]) -> Tensor:
         frames = h.shape[1]
-        # One spare row receives the results for padding.
-        rows = h.new_zeros(len(h), h.shape[1:-1].numel() + 1, h.shape[-1])
-        h = rows[:, :-1].view(h.shape).copy_(h)
-        for table in ("pos_embed", "time_embed"):
-            h += self.tensors[f"model.pos_embeds.{stage}.{table}"].transpose(1, -1)[:, :frames].contiguous()
-        for index in range(self.config.depths[stage]):
-            block = f"model.layers.{stage}.blocks.{index}"
-            for group in self._groups(stage, frames, shifted=index % 2 == 1):
-                self._block(block, self.config.num_heads[stage], rows, group)
-        return h
+        for stage, depth in enumerate(self.config.depths):
+            place, time = (
+                self.tensors[f"model.pos_embeds.{stage}.{table}"].transpose(1, -1).contiguous()
+                for table in ("pos_embed", "time_embed")
+            )
+            # One spare row receives the results for padding.
+            rows = h.new_zeros(len(h), h.shape[1:-1].numel() + 1, h.shape[-1])
+            h = torch.add(h, place, out=rows[:, :-1].view(h.shape)).add_(time[:, :frames])
+            for index in range(depth):
+                block = f"model.layers.{stage}.blocks.{index}"
+                update = partial(self._block, block, self.config.num_heads[stage], rows)
+                list(each(update, self._groups(stage, frames, shifted=index % 2 == 1)))
+            if stage < self.last:
+                h = self._merge(stage, h)
+        return h.flatten(1, -2).mean(dim=1)
 
     def _block(self, block: str, heads: int, rows: Tensor, group: Group) -> None:
         """Update a group's rows in place. Gathering them stands in for padding, rolling and partitioning."""
@@ -141,7 +151,9 @@ class SwiFT(Network):
             *space, time = config.window_size if stage else config.first_window_size
             if stage == self.last and config.last_layer_full_MSA:
                 space, time, shifted = list(grid), config.window_size[3], False
-            most = _CPU_TOKENS if self.device.type == "cpu" else None
+            tokens = frames * math.prod(grid)
+            piece = min(_CPU_TOKENS, max(_CPU_TOKENS // _CPU_PIECES, tokens // _CPU_PIECES))
+            most = piece if self.device.type == "cpu" else None
             self.groups[key] = list(
                 window_groups((frames, *grid), (time, *space), shifted, most, self.device)
             )

@@ -60,7 +60,7 @@ class ViTMAE(RegionNetwork):
         self.kernel = self.tensors[f"{_PATCHES}.weight"].sum(dim=1, keepdim=True)
 
     def forward(self, windows: Tensor) -> Tensor:
-        picture = windows.mT[:, None, self.back_to_front] / _DIVISOR
+        picture = windows.float().mT[:, None, self.back_to_front] / _DIVISOR
         rows, columns = self.size[0] - picture.shape[2], self.size[1] - picture.shape[3]
         margins = (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)
         picture = functional.pad(picture, margins, value=_MARGIN)

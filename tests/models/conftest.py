@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def coordinates(rng):
+    return 40 * rng.standard_normal((12, 3))
