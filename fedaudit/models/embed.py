@@ -69,9 +69,7 @@ class _Batch:
             del self.windows[:count], self.targets[:count]
 
 
-def embed_scans(
-    encoder: Encoder, scans: Iterable[tuple[Key, Scan]]
-) -> Iterator[tuple[Key, Array | InputError]]:
+def embed_scans(encoder: Encoder, scans: Iterable[tuple[Key, Scan]]) -> Iterator[tuple[Key, Array | InputError]]:
     """Embed runs lazily and in order. A batch that does not fit in memory is halved from then on.
 
     Parameters

@@ -60,9 +60,7 @@ def load_encoder(
         "control": ", ".join(model.controls) or "none",
         "code_version": __version__,
     }
-    return _Labelled(
-        encoder.input, encoder.width, encoder.batch_size, fingerprint, encoder.windows, encoder.encode
-    )
+    return _Labelled(encoder.input, encoder.width, encoder.batch_size, fingerprint, encoder.windows, encoder.encode)
 
 
 def _plugin(local: LocalModel) -> Callable[..., Encoder]:

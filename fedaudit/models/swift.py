@@ -154,9 +154,7 @@ class SwiFT(Network):
             tokens = frames * math.prod(grid)
             piece = min(_CPU_TOKENS, max(_CPU_TOKENS // _CPU_PIECES, tokens // _CPU_PIECES))
             most = piece if self.device.type == "cpu" else None
-            self.groups[key] = list(
-                window_groups((frames, *grid), (time, *space), shifted, most, self.device)
-            )
+            self.groups[key] = list(window_groups((frames, *grid), (time, *space), shifted, most, self.device))
         return self.groups[key]
 
     def _merge(self, stage: int, h: Tensor) -> Tensor:

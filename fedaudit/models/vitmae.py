@@ -43,9 +43,7 @@ class ViTMAEConfig(TransformerConfig):
 
 
 class ViTMAE(RegionNetwork):
-    def __init__(
-        self, config: ViTMAEConfig, tensors: Tensors, device: torch.device, coordinates: Array
-    ) -> None:
+    def __init__(self, config: ViTMAEConfig, tensors: Tensors, device: torch.device, coordinates: Array) -> None:
         rows, columns = self.size = config.image_size
         if len(coordinates) > rows:
             raise InputError(
