@@ -27,8 +27,8 @@ class PolicyError(FedauditError):
     exit_code = 4
 
 
-def listing(items: Iterable[object], most: int = 8) -> str:
+def listing(items: Iterable[object], most: int = 8, between: str = ", ") -> str:
     """Join the first few items for a message, and count the others."""
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    return between.join(names[:most]) + rest

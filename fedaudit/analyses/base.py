@@ -45,7 +45,7 @@ async def side_by_side(federation: Federation, jobs: Mapping[str, Awaitable[Sequ
         try:
             return await jobs[name]
         except (Withheld, Degenerate) as reason:
-            federation.notes.add(f"{name} is left out: {reason}.")
+            federation.omissions[str(reason)].append(name)
             return []
 
     return [finding for findings in await gather(*map(attempt, jobs)) for finding in findings]

@@ -100,8 +100,8 @@ async def _between(federation: Federation, data: Centred, term: str) -> tuple[fl
     """SS_between, and the size of each group."""
     if term == SITE:
         total = await federation.sum(between_sites, OfView(view=data.view, rows=data.rows))
-        return float(total.values), list(federation.sizes(data.view, data.rows).values())
-    levels = federation.levels(data.view, data.rows)
+        return float(total.values), list(federation.sizes(data.rows).values())
+    levels = federation.levels(data.rows)
     groups = await gather(
         *(federation.sum(sums, OfView(view=data.view, rows=data.rows.where(level))) for level in levels)
     )
@@ -109,5 +109,5 @@ async def _between(federation: Federation, data: Centred, term: str) -> tuple[fl
 
 
 def _refusal(federation: Federation, view: View, rows: Selection) -> str | None:
-    groups = [rows, *map(rows.where, federation.levels(view, rows))]
+    groups = [rows, *map(rows.where, federation.levels(rows))]
     return next(filter(None, (federation.refusal(sums, OfView(view=view, rows=group)) for group in groups)), None)

@@ -82,8 +82,8 @@ async def _estimated(federation: Federation, data: Centred) -> tuple[Array, floa
     return leading, known + float(trace * mean)
 
 
-def p_value(gram: Spectrum, between: float, t: int, s: float, seed: int) -> float:
-    """P(SS_between ≥ ``between``) over all permutations, approximately.
+def permutation_moments(gram: Spectrum, t: int, s: float) -> tuple[float, float]:
+    """The exact mean and variance of SS_between over all permutations.
 
     ``t`` is the term's degrees of freedom, and ``s`` the sum of the squared diagonal of its centred hat matrix.
     """
@@ -92,13 +92,19 @@ def p_value(gram: Spectrum, between: float, t: int, s: float, seed: int) -> floa
     variance = 2 * ((n - 1) * T2 - T**2) * ((n - 1) * t - t**2) / ((n - 1) ** 2 * (n + 1) * (n - 2)) + (
         (n * (n + 1) * S2 - (n - 1) * (T**2 + 2 * T2)) * (n * (n + 1) * s - (n - 1) * (t**2 + 2 * t))
     ) / ((n + 1) * n * (n - 1) * (n - 2) * (n - 3))
+    return mean, variance
+
+
+def p_value(gram: Spectrum, between: float, t: int, s: float, seed: int) -> float:
+    """P(SS_between ≥ ``between``) over all permutations, approximately."""
+    mean, variance = permutation_moments(gram, t, s)
     if variance <= (1e-7 * mean) ** 2:
         return 1.0  # every permutation gives the same sum
 
     # The other eigenvalues act as `count` equal ones with the same sum and sum of squares, and then zeros.
-    leading, others = gram.leading, n - 1 - len(gram.leading)
-    rest, rest_squares = max(T - leading.sum(), 0), T2 - leading @ leading
-    count = min(rest**2 / rest_squares, others) if rest_squares > 1e-12 * T2 else 0
+    leading, others = gram.leading, gram.n - 1 - len(gram.leading)
+    rest, rest_squares = max(gram.trace - leading.sum(), 0), gram.squares - leading @ leading
+    count = min(rest**2 / rest_squares, others) if rest_squares > 1e-12 * gram.squares else 0
     values = np.append(leading, [rest / count if count else 0, 0])
     freedom = t * np.append(np.ones(len(leading)), [count, others - count])
     chi = np.random.default_rng(seed).standard_gamma(freedom / 2, (DRAWS, len(values)))

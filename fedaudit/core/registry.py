@@ -43,7 +43,8 @@ class Rows:
         self.n = int(self._chosen.sum())
 
     def features(self, view: View) -> Array:
-        assert view in self._query.views(), "the gate has not judged this view"
+        if view not in self._query.views():
+            raise TypeError("The gate has not judged this view. Make it a field of the query.")
         return self._data.evaluate(view)[self._chosen]
 
     def design(self) -> Array:
@@ -52,7 +53,8 @@ class Rows:
 
     def labels(self, variable: str) -> NDArray[np.str_]:
         """Each person's level. Sums by label would get past the planned cells, so only counts may use it."""
-        assert self._release is Release.COUNTS, "select a level in the query instead"
+        if self._release is not Release.COUNTS:
+            raise TypeError("Select a level in the query instead.")
         return self._data.cohort.variables[variable][self._chosen]
 
 

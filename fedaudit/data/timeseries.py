@@ -22,12 +22,14 @@ class Series:
 
 def read_series(path: Path) -> Series:
     rows = list(read_rows(path))
+    if rows and rows[0].cells[0] == "#":  # NumPy's way of marking a header
+        rows[0] = Row(rows[0].line, rows[0].cells[1:])
     if len(rows) < _MIN_FRAMES:
         raise InputError(f"{path} has {len(rows)} rows, which is too few for a time series.")
     middle = rows[len(rows) // 2].cells
     # Athena and AFNI put the file name and the frame's label in front.
     first = next((place for place, cell in enumerate(middle) if _is_value(cell)), len(middle))
-    start = next(place for place, row in enumerate(rows) if not _is_title(row, len(middle)))
+    start = next((place for place, row in enumerate(rows) if not _is_title(row, len(middle))), 0)
     header = rows[start].cells if _is_header(rows[start].cells[first:], middle[first:]) else None
     if header and not header[0].strip():
         first = max(first, 1)  # the row numbers of a data frame
@@ -68,8 +70,8 @@ def _is_value(cell: str) -> bool:
 
 
 def _is_title(row: Row, width: int) -> bool:
-    is_short = len(row.cells) < width - 1 or _filled(row.cells) == 1
-    return is_short and not _is_value(row.cells[0])
+    fits = 1 < _filled(row.cells) <= width <= len(row.cells) + 1
+    return not fits and not _is_value(row.cells[0])
 
 
 def _is_header(cells: list[str], frame: list[str]) -> bool:

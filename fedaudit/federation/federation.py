@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import selectors
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -10,9 +11,9 @@ from fedaudit.core.registry import Q, R, Request, Statistic
 from fedaudit.core.selection import Selection
 from fedaudit.core.views import Recipe, View
 from fedaudit.federation.rounds import Rounds
-from fedaudit.privacy.plan import Withheld
+from fedaudit.privacy.rules import UNKNOWNS_PER_SUM, Withheld, judge
 
-__all__ = ["Federation", "Withheld", "once"]
+__all__ = ["UNKNOWNS_PER_SUM", "Federation", "Withheld", "once"]
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -28,18 +29,19 @@ class Federation:
         self.study = rounds.study
         self.notes: set[str] = set()
         """What a reader of the results must be told: who sat out, and what was set aside."""
+        self.omissions: dict[str, list[str]] = defaultdict(list)
+        """For each reason, what was not computed."""
 
     def view(self, features: str) -> View:
         return Recipe.of(features, self._plan.widths[features])
 
-    def sizes(self, view: View, rows: Selection) -> dict[str, int]:
+    def sizes(self, rows: Selection) -> dict[str, int]:
         """The sites that hold such rows, and how many. With a level selected, a site may hold more."""
-        sizes = {site: self._plan.floor(site, rows) for site in self._plan.sites_for(view.features)}
-        return {site: n for site, n in sizes.items() if n}
+        return self._plan.sizes(rows)
 
-    def levels(self, view: View, rows: Selection) -> list[str]:
+    def levels(self, rows: Selection) -> list[str]:
         """The levels of the target that occur among such rows."""
-        return [level for level in self.study.levels(self.study.target) if self.sizes(view, rows.where(level))]
+        return [level for level in self.study.levels(self.study.target) if self.sizes(rows.where(level))]
 
     async def sum(
         self,
@@ -53,14 +55,14 @@ class Federation:
 
         For a large result give a ``bound`` that no value exceeds at any site, and it travels at a quarter the size.
         """
-        holders = tuple(site for site in self._plan.holders(query) if sites is None or site in sites)
+        holders = tuple(site for site in self.sizes(query.rows) if sites is None or site in sites)
         return await self._request(Request(statistic, query, holders, bound=bound))
 
     async def each(self, statistic: Statistic[Q, R], query: Q, *, sites: Sequence[str] | None = None) -> dict[str, R]:
         """Each site's own statistic. Sites that may not release it are absent."""
         allowed = tuple(
             site
-            for site in self._plan.holders(query)
+            for site in self.sizes(query.rows)
             if (sites is None or site in sites) and not self.refusal(statistic, query, site)
         )
         return await self._request(Request(statistic, query, allowed, separately=True)) if allowed else {}
@@ -68,14 +70,14 @@ class Federation:
     def refusal(self, statistic: Statistic[Q, R], query: Q, site: str | None = None) -> str | None:
         """Why the sum, or one site's own statistic, would be withheld. It asks nobody."""
         try:
-            sites = (site,) if site else self._plan.holders(query)
-            self._plan.judge(Request(statistic, query, sites, separately=bool(site)))
+            sites = (site,) if site else tuple(self.sizes(query.rows))
+            judge(self._plan, Request(statistic, query, sites, separately=bool(site)))
         except Withheld as reason:
             return str(reason)
         return None
 
     def _request(self, request: Request) -> asyncio.Future[Any]:
-        self._plan.judge(request)
+        judge(self._plan, request)
         future = asyncio.get_running_loop().create_future()
         self._pending.append((request, future))
         return future

@@ -99,7 +99,7 @@ class Node:
                 kept = {name: [self._views[key] for key in keys] for name, keys in message.harmonized.items()}
                 self._keep(Outcome(message.results, kept))
                 self.done = True
-                return self._gate.received()
+                return self._gate.farewell()
 
     def _define(self, definitions: Iterable[messages.Definition]) -> None:
         for definition in definitions:

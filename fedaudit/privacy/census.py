@@ -1,29 +1,58 @@
 """Head counts: the first thing a site tells about its participants, and the basis of the plan."""
 
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
 from fedaudit.config.study import Study
 from fedaudit.data.cohort import PARTS, Cohort
 from fedaudit.privacy.replies import HeadCount
 
 
 def count_heads(cohort: Cohort, study: Study, min_count: int, ceiling: int) -> HeadCount:
-    """Count by part and by level. ``ceiling`` is the largest ``min_cell`` that any site plans with."""
-    totals: dict[str, tuple[int, ...] | None] = {}
-    floors = {}
-    for name in filter(study.levels, study.variables):
-        counts = {
-            part: tuple(
-                int((cohort.variables[name][cohort.parts == part] == level).sum()) for level in study.levels(name)
-            )
-            for part in PARTS
-        }
-        total = tuple(map(sum, zip(*counts.values(), strict=True)))
-        totals[name] = None if any(0 < count < min_count for count in total) else total
-        if any(0 < count < min_count for row in counts.values() for count in row):
-            # The large counts are cut off too, or subtracting them from the totals would give the small one back.
-            counts = {
-                part: tuple(min(count, 1 if count < min_count else ceiling) for count in row)
-                for part, row in counts.items()
-            }
-        floors[name] = counts
-    sizes = {part: int((cohort.parts == part).sum()) for part in PARTS}
-    return HeadCount(sizes=sizes, left_out=cohort.left_out, totals=totals, floors=floors)
+    """``ceiling`` is the largest ``min_cell`` that any site plans with."""
+    indicators = {
+        name: np.equal.outer(study.levels(name), cohort.variables[name]).astype(int)
+        for name in filter(study.levels, study.variables)
+    }
+    target = indicators[study.target] if study.target else np.ones((1, len(cohort.ids)), int)
+    in_part = {part: target * (cohort.parts == part) for part in PARTS}
+
+    def floors(counts: list[NDArray[Any]], most: float) -> dict[str, Any]:
+        table = np.array(counts)
+        if _is_small(table, min_count).any():
+            # Large counts are cut off too, or subtracting them from the totals would give the small one back.
+            table, most = np.where(_is_small(table, min_count), 1, table), max(ceiling, min_count)
+        return dict(zip(PARTS, np.minimum(table, most).astype(int).tolist(), strict=True))
+
+    totals = {name: own.sum(axis=1) for name, own in indicators.items()}
+    return HeadCount(
+        sizes={part: rows.sum() for part, rows in in_part.items()},
+        left_out=cohort.left_out,
+        totals={name: None if _is_small(total, min_count).any() else total.tolist() for name, total in totals.items()},
+        levels=floors([rows.sum(axis=1) for rows in in_part.values()], np.inf),
+        crossed={
+            name: floors([rows @ own.T for rows in in_part.values()], ceiling)
+            for name, own in indicators.items()
+            if name != study.target
+        },
+    )
+
+
+def _is_small(counts: NDArray[Any], min_count: int) -> NDArray[np.bool_]:
+    return (counts > 0) & (counts < min_count)
+
+
+def fits(count: HeadCount, study: Study) -> bool:
+    """Whether another node's head count has the shape that the study gives it."""
+    sizes = {name: len(study.levels(name)) for name in filter(study.levels, study.variables)}
+    rows = sizes[study.target] if study.target else 1
+    crossed = {name: dict.fromkeys(PARTS, [size] * rows) for name, size in sizes.items() if name != study.target}
+    return (
+        set(count.sizes) == set(PARTS)
+        and {name: len(total) if total else sizes.get(name) for name, total in count.totals.items()} == sizes
+        and {part: len(row) for part, row in count.levels.items()} == dict.fromkeys(PARTS, rows)
+        and {n: {part: [*map(len, table)] for part, table in own.items()} for n, own in count.crossed.items()}
+        == crossed
+    )

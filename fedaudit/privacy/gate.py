@@ -33,6 +33,7 @@ from fedaudit.privacy.replies import (
     Slice,
 )
 from fedaudit.privacy.rings import Floats, ring_for
+from fedaudit.privacy.rules import judge
 
 SLICE_BYTES = 8_000_000
 
@@ -112,7 +113,7 @@ class Gate:
     def answer(self, requests: Sequence[Request], transcript: bytes) -> bytes:
         """The first slice of a round's answers. If the plan forbids any one of them, none is computed."""
         self._round += 1
-        releases = [self.plan.judge(request) for request in requests]
+        releases = [judge(self.plan, request) for request in requests]
         self._masks.begin_round(transcript)
         self._waiting = deque(
             chunk
@@ -135,6 +136,10 @@ class Gate:
 
     def received(self) -> bytes:
         return self._send(Received(), "received")
+
+    def farewell(self) -> bytes:
+        self._round += 1
+        return self.received()
 
     def failure(self, reason: Reason) -> bytes:
         self._waiting.clear()

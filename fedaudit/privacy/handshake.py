@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from fedaudit.config.study import Study
 from fedaudit.core.wire import Model, decode
-from fedaudit.data.cohort import PARTS
 from fedaudit.errors import FederationError, listing
+from fedaudit.privacy.census import fits
 from fedaudit.privacy.keys import is_signed, parse_public
 from fedaudit.privacy.plan import Plan
 from fedaudit.privacy.replies import Census, HeadCount, Hello, Signed
@@ -71,14 +71,11 @@ def _local_facts(hello: Hello) -> Iterator[tuple[str, str]]:
 
 def agreed_plan(signed: Mapping[str, Signed], study: Study, hellos: Mapping[str, Hello], transcript: bytes) -> Plan:
     counts: dict[str, HeadCount] = {}
-    shape = {name: dict.fromkeys(PARTS, len(study.levels(name))) for name in filter(study.levels, study.variables)}
     for node, census in _opened(Census, signed, study).items():
         if census.transcript != transcript.hex() or set(census.sites) != set(study.nodes[node].sites):
             raise FederationError(f"The head counts from {node} belong to another handshake or to other sites.")
-        for count in census.sites.values():
-            got = {name: {part: len(row) for part, row in rows.items()} for name, rows in count.floors.items()}
-            if got != shape or set(count.sizes) != set(PARTS) or set(count.totals) != set(shape):
-                raise FederationError(f"The head counts from {node} do not fit the study's variables.")
+        if not all(fits(count, study) for count in census.sites.values()):
+            raise FederationError(f"The head counts from {node} do not fit the study's variables.")
         counts |= census.sites
     features = next(iter(hellos.values())).features
     policies = {node: hello.policy for node, hello in hellos.items()}

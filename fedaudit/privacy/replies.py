@@ -34,8 +34,10 @@ class HeadCount(Model):
     left_out: NonNegativeInt
     totals: dict[str, tuple[NonNegativeInt, ...] | None]
     """People at each level of each categorical variable. None if one of the counts is under ``min_count``."""
-    floors: dict[str, dict[str, tuple[NonNegativeInt, ...]]]
-    """The same within each part, for planning cells. Where one is under ``min_count``, all are lower bounds."""
+    levels: dict[str, tuple[NonNegativeInt, ...]]
+    """For each part, people at each level of the target. Like ``crossed`` it is for planning, and a lower bound."""
+    crossed: dict[str, dict[str, tuple[tuple[NonNegativeInt, ...], ...]]]
+    """For each other categorical variable and each part, people by level of the target and by its own level."""
 
 
 class Census(Model):

@@ -30,6 +30,10 @@ def coordinate(
         federation = Federation(rounds)
         federation.notes.update(_attendance(rounds.plan))
         findings, views = federation.run(_audit(federation))
+        federation.notes.update(
+            f"Not computed, because {reason}: {listing(sorted(names), 4, '; ')}."
+            for reason, names in federation.omissions.items()
+        )
         if not findings:
             raise PolicyError("\n  ".join(["Nothing could be computed:", *sorted(federation.notes)]))
         results = _results(rounds, findings, sorted(federation.notes))
@@ -45,12 +49,6 @@ def _attendance(plan: Plan) -> list[str]:
     notes = [f"{site} sits out: {reason}." for site, reason in plan.sitting_out.items()]
     if len(plan.members) < 2:
         raise PolicyError("\n  ".join(["Fewer than two sites can take part:", *notes]))
-    for features in plan.study.features:
-        if absent := [site for site in plan.members if site not in plan.sites_for(features)]:
-            notes.append(
-                f"For {features}, which has more columns than the consortium has people, the sites whose policy "
-                f"does not set allow_wide sit out: {listing(absent, len(absent))}."
-            )
     if left_out := sum(count.left_out for count in plan.counts.values()):
         notes.append(f"Participants left out for lack of a study variable or a feature set: {left_out}.")
     return notes

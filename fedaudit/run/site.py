@@ -69,7 +69,7 @@ class SiteNode:
 
     def _harmonized(self, view: View) -> FeatureSet | None:
         """Everyone at the sites that took part, with the columns in the order of the input."""
-        sites = [data for site, data in self._sites.items() if site in self._gate.plan.sites_for(view.features)]
+        sites = [data for site, data in self._sites.items() if site in self._gate.plan.members]
         if not sites:
             return None
         values = np.vstack([data.evaluate(view) for data in sites])[:, np.argsort(sites[0].column_order(view.features))]

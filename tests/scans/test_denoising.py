@@ -51,9 +51,7 @@ def centred(signals):
 
 def by_nilearn(signals, run, strategy, **options):
     confounds, steady = load_confounds_strategy(str(run.bold), strategy, **options)
-    return clean(
-        signals, confounds=confounds, sample_mask=steady, detrend=False, standardize=None, filter=False
-    )
+    return clean(signals, confounds=confounds, sample_mask=steady, detrend=False, standardize=None, filter=False)
 
 
 @pytest.mark.parametrize("dummies", [0, 1, 2])
@@ -81,9 +79,7 @@ def test_real_confounds(shared, atlas, make_run, data, tmp_path):
         shutil.copy(source, (tmp_path / TABLE).with_suffix(ending))
     table = pd.read_csv(tmp_path / TABLE, sep="\t")
     run = make_run(data, name=BOLD.removesuffix(".gz"), confounds=tmp_path / TABLE)
-    assert read_run(run, atlas, AS_IS).quality.mean_fd == pytest.approx(
-        table["framewise_displacement"].mean()
-    )
+    assert read_run(run, atlas, AS_IS).quality.mean_fd == pytest.approx(table["framewise_displacement"].mean())
     with pytest.raises(UnusableScan, match="removing 30 confounds from 30 frames"):
         read_run(run, atlas, SIMPLE)
 

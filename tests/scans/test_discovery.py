@@ -60,9 +60,7 @@ def test_xcp_d(folder, shared):
     with pytest.raises(InputError, match=r'task = "imagery" or "rest"\n.*"denoised" or "denoisedSmoothed"'):
         find(folder)
     runs = find(folder, task="imagery", desc="denoised")["1"]
-    assert [run.confounds.name for run in runs] == [
-        f"sub-01_task-imagery_run-0{n}_motion.tsv" for n in (1, 2)
-    ]
+    assert [run.confounds.name for run in runs] == [f"sub-01_task-imagery_run-0{n}_motion.tsv" for n in (1, 2)]
     (rest,) = find(folder, task="rest", desc="denoised")["1"]
     assert (rest.denoised, rest.space) == (True, SPACE)
 
@@ -114,8 +112,7 @@ def test_a_pattern_starts_beside_the_site_file(folder):
         f'pattern = "{{id}}/*/*.nii"\nmask = "{{id}}/*/mask.nii"\nspace = "{SPACE}"\ntr = 2\ndenoised = true'
     )
     assert find_runs(load(Scans, folder / "site.toml"), ["7"])["7"] == [
-        Run(folder / f"007/{day}/rest.nii", SPACE, folder / f"007/{day}/mask.nii", tr=2, denoised=True)
-        for day in "ab"
+        Run(folder / f"007/{day}/rest.nii", SPACE, folder / f"007/{day}/mask.nii", tr=2, denoised=True) for day in "ab"
     ]
 
 

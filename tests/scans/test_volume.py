@@ -21,9 +21,7 @@ def test_equals_nilearn_with_the_mask_applied_last(name, atlas, make_run, rng):
     grid = GRIDS[name]
     run = make_run(noise(rng, grid, 2), grid, "bold.nii", mask=ball(grid, 60))
     volume = read_run(run, atlas, AS_IS, volume=True).volume
-    expected = np.moveaxis(on_standard_grid(run.bold, "linear"), -1, 0) * on_standard_grid(
-        run.mask, "nearest"
-    )
+    expected = np.moveaxis(on_standard_grid(run.bold, "linear"), -1, 0) * on_standard_grid(run.mask, "nearest")
     assert (volume.shape, volume[:].dtype) == ((2, 91, 109, 91), np.float32)
     np.testing.assert_allclose(volume[:], expected, rtol=1e-5, atol=0)
     assert volume.values.size == np.count_nonzero(expected)

@@ -50,8 +50,7 @@ async def by_class(federation: Federation, target: str, statistic: Statistic[V, 
     if target == SITE:
         return await federation.each(statistic, query)
     queries = {
-        level: query.model_copy(update={"rows": query.rows.where(level)})
-        for level in federation.levels(query.view, query.rows)
+        level: query.model_copy(update={"rows": query.rows.where(level)}) for level in federation.levels(query.rows)
     }
     allowed = {level: own for level, own in queries.items() if not federation.refusal(statistic, own)}
     return dict(zip(allowed, await gather(*(federation.sum(statistic, own) for own in allowed.values())), strict=True))
@@ -61,9 +60,9 @@ async def by_class(federation: Federation, target: str, statistic: Statistic[V, 
 async def class_moments(federation: Federation, problem: Problem) -> Classes:
     query = OfView(view=problem.view, rows=problem.rows)
     if problem.target == SITE:
-        refusals = [federation.refusal(sums, query, site) for site in federation.sizes(query.view, query.rows)]
+        refusals = [federation.refusal(sums, query, site) for site in federation.sizes(query.rows)]
     else:
-        levels = federation.levels(query.view, query.rows)
+        levels = federation.levels(query.rows)
         refusals = [federation.refusal(sums, OfView(view=query.view, rows=query.rows.where(one))) for one in levels]
     if reason := next(filter(None, refusals), None):
         raise Withheld(reason)

@@ -80,7 +80,7 @@ async def classifiers(federation: Federation) -> list[Finding]:
 
 
 async def _in_one_space(federation: Federation, features: str, name: str) -> list[Finding]:
-    if not federation.sizes(federation.view(features), TEST_ROWS):
+    if not federation.sizes(TEST_ROWS):
         raise Degenerate("there are no test rows")
     components = await pca(federation, await harmonized(federation, features, name), TRAINING_ROWS)
     jobs = {

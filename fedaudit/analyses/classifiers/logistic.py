@@ -9,7 +9,6 @@ from asyncio import gather
 import numpy as np
 
 from fedaudit.analyses.classifiers.classes import Classes, Problem, class_covariances, class_moments
-from fedaudit.analyses.classifiers.discriminants import linear_discriminant
 from fedaudit.analyses.moments import Linear, OfView
 from fedaudit.core.registry import Release, Rows, statistic
 from fedaudit.core.views import View
@@ -43,7 +42,11 @@ def _softmax(scores: Array) -> tuple[Array, Array]:
 
 @statistic(Release.POOLED)
 def softmax_sums(rows: Rows, query: AtWeights) -> Softmax:
-    """Σ log Σ exp(Wx), and its gradient Σ pxᵀ. It uses no labels, and discloses means weighted by predicted class."""
+    """Σ log Σ exp(Wx), and its gradient Σ pxᵀ.
+
+    With the class means it discloses means weighted by each person's error, in which the few worst-classified
+    people can weigh heavily.
+    """
     x = _with_ones(rows.features(query.view))
     normalizers, p = _softmax(x @ query.weights.T)
     return Softmax(normalizers=normalizers.sum(), gradient=p.T @ x)
@@ -58,7 +61,29 @@ class _StandIns:
         roots = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT
         self._x = _with_ones(np.vstack(classes.means[:, None] + np.vstack([draws, -draws]) @ roots))
         self._share = np.repeat(classes.n / each, each)[:, None]
-        self._penalty = penalty
+        self._penalty, self._class_sums = penalty, classes.n[:, None] * _with_ones(classes.means)
+
+    def penalized(self, weights: Array, total: Softmax) -> tuple[float, Array]:
+        """The loss and its gradient. The labels enter through the class sums, which are known already."""
+        loss = total.normalizers - np.vdot(weights, self._class_sums) + np.vdot(weights, self._penalty * weights) / 2
+        return float(loss), total.gradient - self._class_sums + self._penalty * weights
+
+    def optimum(self) -> Array:
+        """By damped Newton steps."""
+
+        def objective(weights: Array) -> tuple[float, Array]:
+            normalizers, p = _softmax(self._x @ weights.T)
+            total = Softmax(normalizers=np.vdot(self._share, normalizers), gradient=(self._share * p).T @ self._x)
+            return self.penalized(weights, total)
+
+        weights = np.zeros_like(self._class_sums)
+        for _ in range(12):
+            gradient = objective(weights)[1]
+            step = _direction(gradient, self.inverse_hessian(weights), [])
+            if -np.vdot(gradient, step) < 0.1:
+                break
+            weights = min((weights + length * step for length in (0.1, 0.4, 1, 2)), key=lambda w: objective(w)[0])
+        return weights
 
     def inverse_hessian(self, weights: Array) -> Array:
         x, (_, p) = self._x, _softmax(self._x @ weights.T)
@@ -93,17 +118,15 @@ async def logistic(federation: Federation, problem: Problem) -> View:
     )
     # With two classes scikit-learn fits one weight vector, the difference of our two, which doubles the penalty.
     penalty = np.append(np.full(problem.view.width, 2.0 if len(classes.n) == 2 else 1.0), 0)
-    class_sums = classes.n[:, None] * _with_ones(classes.means)
     stand_ins = _StandIns(classes, covariances, penalty, federation.study.seed)
 
     async def objective(weights: Array) -> tuple[float, Array]:
         total = await federation.sum(softmax_sums, AtWeights(view=problem.view, rows=problem.rows, weights=weights))
-        loss = total.normalizers - np.vdot(weights, class_sums) + np.vdot(weights, penalty * weights) / 2
-        return float(loss), total.gradient - class_sums + penalty * weights
+        return stand_ins.penalized(weights, total)
 
-    start = linear_discriminant(classes)
-    weights = np.column_stack([start.weights.T, start.offset])
-    weights -= weights.mean(axis=0)
+    # Not the LDA solution: where classes separate well it is so sure of itself that one misclassified person
+    # makes up the whole gradient. The penalized optimum spreads the gradient over many.
+    weights = stand_ins.optimum()
     loss, gradient = await objective(weights)
     history: list[tuple[Array, Array]] = []
     reach = 1.0

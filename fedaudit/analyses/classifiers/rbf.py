@@ -6,7 +6,7 @@ from fedaudit.analyses.classifiers.classes import Problem, class_moments
 from fedaudit.analyses.moments import Linear
 from fedaudit.core.views import SiteData, Step, View
 from fedaudit.core.wire import Array
-from fedaudit.federation.federation import Federation
+from fedaudit.federation.federation import UNKNOWNS_PER_SUM, Federation
 
 _LANDMARKS = 128
 _RIDGES = (0.1, 0.2, 0.5, 1, 2, 5, 10)
@@ -30,13 +30,17 @@ class Kernel(Step):
 
 
 async def rbf(federation: Federation, problem: Problem) -> View:
-    """Ridge regression of class indicators on a Nyström map, whose landmarks are drawn and belong to nobody."""
+    """Ridge regression of class indicators on a Nyström map, whose landmarks are drawn and belong to nobody.
+
+    It decides by Fisher's rule in the fitted space. The largest fitted indicator would mask small classes.
+    """
     inputs, width = await class_moments(federation, problem), problem.view.width
     n = inputs.n.sum()
     centre = inputs.n @ inputs.means / n
     variances = np.diag(inputs.scatter) / n - centre**2
-    smallest = min(federation.sizes(problem.view, problem.rows).values())
-    count = max(1, min(_LANDMARKS, round(n) // 3, smallest * width))
+    # Class sums of the map may be attributable to a site, so its size follows the smallest class or site.
+    smallest = min(round(inputs.n.min()), *federation.sizes(problem.rows).values())
+    count = max(1, min(_LANDMARKS, round(n) // 3, smallest * width // UNKNOWNS_PER_SUM))
     draws = np.random.default_rng(federation.study.seed).normal(size=(count, width))
     kernel = Kernel(landmarks=centre + draws * np.sqrt(variances), gamma=1 / variances.sum())
 
@@ -45,22 +49,24 @@ async def rbf(federation: Federation, problem: Problem) -> View:
     values, vectors = np.linalg.eigh(kernel.of(kernel.landmarks))
     whitening = vectors[:, values > 1e-9 * values[-1]] / np.sqrt(values[values > 1e-9 * values[-1]])
     mean = classes.n @ classes.means / n
-    gram = whitening.T @ (classes.scatter - n * np.outer(mean, mean)) @ whitening
-    targets = whitening.T @ ((classes.means - mean).T * classes.n)
-    weights = whitening @ _ridge(gram, targets, classes.n)
-    return mapped.then(Linear(weights=weights, offset=classes.n / n - mean @ weights))
+    means = (classes.means - mean) @ whitening
+    within = n * whitening.T @ classes.within @ whitening
+    penalty = _penalty(within + means.T * classes.n @ means, means.T * classes.n, classes.n)
+    weights = n * np.linalg.solve(within + penalty * np.eye(len(within)), means.T)
+    offset = classes.log_priors - (means * weights.T).sum(axis=1) / 2
+    return mapped.then(Linear(weights=whitening @ weights, offset=offset - mean @ whitening @ weights))
 
 
-def _ridge(gram: Array, targets: Array, sizes: Array) -> Array:
-    """With the penalty that generalized cross-validation prefers, which needs these moments and no further round.
+def _penalty(gram: Array, targets: Array, sizes: Array) -> float:
+    """The ridge that generalized cross-validation prefers, which needs these moments and no further round.
 
     One fixed penalty cannot serve both: site wants a small one, and a weak diagnosis signal overfits with it.
     """
     values, vectors = np.linalg.eigh(gram)
-    rotated, n = vectors.T @ targets, sizes.sum()
+    strength, n = np.square(vectors.T @ targets).sum(axis=1), sizes.sum()
 
     def error(penalty: float) -> float:
-        explained = np.square(rotated).sum(axis=1) @ ((values + 2 * penalty) / (values + penalty) ** 2)
+        explained = strength @ ((values + 2 * penalty) / (values + penalty) ** 2)
         return (n - sizes @ sizes / n - explained) / (n - 1 - np.sum(values / (values + penalty))) ** 2
 
-    return vectors @ (rotated / (values + min(_RIDGES, key=error))[:, None])
+    return min(_RIDGES, key=error)

@@ -76,6 +76,4 @@ def remove_confounds(signals: NDArray[np.floating], regressors: NDArray[np.float
         block = signals[:, start : start + _COLUMNS_AT_ONCE]
         # Measured from its first frame a flat column is all zeros, so rounding cannot give it a signal.
         origin = block[0].astype(np.float64)
-        block[:] = origin + clean(
-            block - origin, confounds=regressors, detrend=False, standardize=None, filter=False
-        )
+        block[:] = origin + clean(block - origin, confounds=regressors, detrend=False, standardize=None, filter=False)

@@ -52,9 +52,7 @@ class Grid:
         result[rows] = mask[self._number(np.floor(position + 0.5).astype(np.intp))]
         return result
 
-    def _locate(
-        self, target: "Grid", voxels: NDArray[np.intp]
-    ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    def _locate(self, target: "Grid", voxels: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         """Which of these voxels of ``target`` lie on this grid, and their fractional indices in it."""
         same = target.affine == self.affine
         mapping = np.eye(4) if same else linalg.inv(self.affine) @ np.array(target.affine)

@@ -65,8 +65,7 @@ def read_run(
     if length < (needed := max(frames or 0, _FEWEST_FRAMES)):
         raise UnusableScan(
             run.bold,
-            f"too short: {max(length, 0)} frames after {preprocessing.dummy_frames} dummies, "
-            f"where {needed} are needed",
+            f"too short: {max(length, 0)} frames after {preprocessing.dummy_frames} dummies, where {needed} are needed",
         )
     tr = run.tr or bold.tr()
     mean_fd = _check_motion(run, bold, preprocessing)

@@ -196,9 +196,7 @@ class Fleet:
 class Run:
     """The coordinator's run on its own SuperLink."""
 
-    def __init__(
-        self, port: int, tls: ssl.SSLContext, keys: Mapping[str, PublicKey], bundle: bytes | None = None
-    ) -> None:
+    def __init__(self, port: int, tls: ssl.SSLContext, keys: Mapping[str, PublicKey]) -> None:
         url = f"https://127.0.0.1:{port}"
         with ControlHttpClient(url, verify=tls) as control, RuntimeHttpClient(url, verify=tls) as executor:
             _own_http(control, tls, through_proxy=False)
@@ -207,7 +205,7 @@ class Run:
                 node: control.RegisterNode(control_pb2.RegisterNodeRequest(public_key=public_key_to_bytes(key))).node_id
                 for node, key in keys.items()
             }
-            control.StartRun(control_pb2.StartRunRequest(fab=fab_pb2.Fab(content=bundle or _empty_bundle())))
+            control.StartRun(control_pb2.StartRunRequest(fab=fab_pb2.Fab(content=_empty_bundle())))
             token = executor.AcquireTask(runtime_pb2.AcquireTaskRequest(supported_task_types=["flwr-serverapp"])).token
         self._client = RuntimeHttpClient(url, interceptors=[RuntimeTokenHttpInterceptor(token=token)], verify=tls)
         _own_http(self._client, tls, through_proxy=False)

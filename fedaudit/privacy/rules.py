@@ -1,0 +1,142 @@
+"""The rules of release. Each gate enforces them, and the coordinator consults them so as not to ask in vain."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from fedaudit.core.registry import Query, Release, Request
+from fedaudit.core.selection import ALL_ROWS, Selection
+from fedaudit.data.cohort import PARTS
+from fedaudit.errors import PolicyError, listing
+from fedaudit.privacy.cells import Grain
+from fedaudit.privacy.plan import Plan
+
+UNKNOWNS_PER_SUM = 3
+"""A non-linear map of n people in k dimensions may have n × k / 3 sums. With n × k, they can be solved for the rows."""
+
+
+class Withheld(PolicyError):
+    """The plan does not allow a release. The text rests on announced head counts alone."""
+
+
+def judge(plan: Plan, request: Request) -> Release:
+    """The class in which a request's answer would be seen. Raises ``Withheld`` if it may not be."""
+    query, declared, study = request.query, request.statistic.release, plan.study
+    if query.rows.level not in (None, *study.levels(study.target)):
+        raise Withheld("the study has no such level")
+    if not set(query.covariates) <= set(study.variables):
+        raise Withheld("the study has no such covariate")
+    holders = plan.sizes(query.rows)
+    if not request.sites or len(holders.keys() & request.sites) < len(request.sites):
+        raise Withheld(f"no site that takes part has such participants ({query.rows.name})")
+    _check_views(plan, request)
+    if declared is Release.COUNTS:
+        return declared
+
+    is_total = not request.separately and len(request.sites) == len(holders)
+    if declared is Release.POOLED and not is_total:
+        raise Withheld(f"{request.statistic.name} is released only as a sum over all sites")
+    grain = Grain.BY_LEVEL if query.rows.level is not None or study.target in query.covariates else Grain.WHOLE
+    which = f"participants in a level of {study.target}" if grain is Grain.BY_LEVEL else "participants"
+    contrasts = list(_contrasts(plan, query, holders))
+    if is_total and _is_spread(plan, query.rows.parts, grain) and all(plan.hides(people) for _, people in contrasts):
+        for part in query.rows.parts:
+            if plan.cells[part].pooled < grain:
+                raise Withheld(f"the consortium has too few {part} {which}")
+        _check_contrasts(plan, contrasts)
+        _check_solvable(query, sum(holders.values()))
+        if query.rows.level is not None:
+            _check_covariance(request, query.rows.level, _levels_beside_others(plan, query.rows))
+        return Release.POOLED
+
+    # A cohort table's row is about variables alone. No part of it is seen by site, so nothing can be subtracted.
+    is_cohort_row = not query.views() and query.rows == ALL_ROWS and grain is Grain.WHOLE
+    for site in request.sites:
+        for part in () if is_cohort_row and _is_spread(plan, PARTS, grain) else query.rows.parts:
+            if plan.cells[part].sites[site] < grain:
+                raise Withheld(
+                    f"{site} has too few {part} {which} for a release of its own, "
+                    "or its cell covers another site's small one"
+                )
+        policy, widths = plan.policy[site], [view.narrowest for view in query.views()]
+        is_reduced = declared is Release.SITE and max(widths, default=0) <= policy.max_components
+        if widths and not (is_reduced or policy.allow_full_width):
+            raise Withheld(f"its sums could be attributed to {site}, whose policy does not set allow_full_width")
+        _check_contrasts(plan, _contrasts(plan, query, [site]))
+        _check_covariance(request, site, holders)
+    sizes = [holders[site] for site in request.sites]
+    _check_solvable(query, min(sizes) if request.separately else sum(sizes))
+    return Release.SITE
+
+
+def _check_views(plan: Plan, request: Request) -> None:
+    # Sums over all rows and over training rows give those over test rows, so the smallest part decides.
+    fewest = min(filter(None, (sum(plan.sizes(Selection(parts=(part,))).values()) for part in PARTS)))
+    for view in request.query.views():
+        unwilling = [site for site in plan.members if not plan.policy[site].allow_wide]
+        if unwilling and plan.widths[view.features] >= fewest:
+            raise Withheld(
+                f"{view.features} has {plan.widths[view.features]} columns and a part of the split has {fewest} "
+                f"people, so its sums show who took part; allow_wide is not set at {listing(unwilling)}"
+            )
+        for rows in filter(None, (stage.step.fitted_on() for stage in view.lineage() if stage.step)):
+            if small := [site for site in request.sites if plan.floor(site, rows) < plan.min_cell[site]]:
+                raise Withheld(f"{listing(small)} would be fitted on too few participants ({rows.name})")
+
+
+def _is_spread(plan: Plan, parts: Collection[str], grain: Grain) -> bool:
+    """Whether enough nodes share in each pooled cell. Every level counts: the others are one subtraction away."""
+    levels = plan.study.levels(plan.study.target) if grain is Grain.BY_LEVEL else [None]
+    return all(plan.hides(plan.sizes(Selection(parts=(part,), level=level))) for part in parts for level in levels)
+
+
+Contrast = tuple[str, Mapping[str, int]]
+"""A description, and how many people at each site are behind it."""
+
+
+def _contrasts(plan: Plan, query: Query, sites: Collection[str]) -> Iterator[Contrast]:
+    """The groups that a product with a categorical covariate sums over.
+
+    They are the people at a level; and, after means by site or by target are subtracted, the minority in each.
+    """
+    study = plan.study
+    targets = [place for place, level in enumerate(study.levels(study.target)) if query.rows.level in (None, level)]
+    for name in (name for name in query.covariates if name != study.target):
+        for part in query.rows.parts:
+            for place, level in enumerate(study.levels(name)):
+                tables = np.array([plan.counts[site].crossed[name][part] for site in sites])[:, targets or [0]]
+                at, other = tables[:, :, place], tables.sum(axis=2) - tables[:, :, place]
+                for people in (at.sum(1), np.minimum(at.sum(1), other.sum(1)), np.minimum(at, other).sum(1)):
+                    text = f"too few {part} participants tell {name} = {level} from the rest"
+                    yield text, {site: int(n) for site, n in zip(sites, people, strict=True) if n}
+
+
+def _check_contrasts(plan: Plan, contrasts: Iterable[Contrast]) -> None:
+    for text, people in contrasts:
+        if any(sum(people.values()) < plan.min_cell[site] for site in people):
+            raise Withheld(f"{text}; merge rare levels, or take that variable out of the covariates")
+
+
+def _check_solvable(query: Query, n: int) -> None:
+    for view in query.views():
+        if view.width > max(view.narrowest, n * view.narrowest // UNKNOWNS_PER_SUM):
+            raise Withheld(f"{view.width} sums over {n} participants could be solved for their rows")
+
+
+def _levels_beside_others(plan: Plan, rows: Selection) -> dict[str, int]:
+    """How many people stay in each level's sum when whole sites' sums are added or subtracted at will."""
+    levels = plan.study.levels(plan.study.target)
+    table = np.array([[plan.floor(site, rows.where(level)) for level in levels] for site in plan.members])
+    return dict(zip(levels, np.minimum(table, table.sum(axis=1, keepdims=True) - table).sum(axis=0), strict=True))
+
+
+def _check_covariance(request: Request, name: str, sizes: Mapping[str, int]) -> None:
+    """The group ``name`` must be large enough, and so must what is left of the total after all the large ones."""
+    needed = request.statistic.rows_per_dimension * max((view.width for view in request.query.views()), default=0)
+    held_back = 0
+    for group in sorted(sizes, key=lambda group: (sizes[group], group)):
+        if sizes[group] >= needed and not 0 < held_back < needed:
+            return
+        if group == name:
+            raise Withheld(f"the covariance of {name} would rest on, or expose, fewer than {needed} participants")
+        held_back += sizes[group]

@@ -1,0 +1,88 @@
+"""How close PERMANOVA's p-values are to true permutations, on the real ADHD-200 features.
+
+    python simulations/calibration.py ADHD200_FOLDER
+
+The folder holds participants.tsv and timeseries/. Needs the test extra. The spectra come through the federation,
+so for FNC they include the error of its random probes.
+"""
+
+import sys
+import tempfile
+from bisect import bisect
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.distance import pdist
+from skbio import DistanceMatrix
+from skbio.stats.distance import permanova
+
+from fedaudit.analyses.moments import centred
+from fedaudit.analyses.permutation import Spectrum, p_value, spectrum
+from fedaudit.config.base import load
+from fedaudit.config.site import Site
+from fedaudit.core.selection import ALL_ROWS, TEST_ROWS, Selection
+from fedaudit.core.views import SiteData
+from fedaudit.federation.federation import Federation
+from fedaudit.federation.rounds import Rounds
+from fedaudit.federation.transport import InProcess
+from fedaudit.run.loading import load_cohorts
+from fedaudit.run.pooled import Pooled
+from fedaudit.run.site import SiteNode
+from fedaudit.run.splitting import split_by_site
+
+NULLS = 5000
+PERMUTATIONS = 9999
+LEVELS = (0.007, 0.01, 0.02, 0.05, 0.09, 0.3, 0.6)
+
+
+def compare(x: np.ndarray, labels: np.ndarray, gram: Spectrum) -> str:
+    rng = np.random.default_rng(0)
+    codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)[1:]
+    t, s, inner = len(sizes) - 1, (sizes * (1 / sizes - 1 / len(x)) ** 2).sum(), x @ x.T
+    shuffles = [rng.permutation(codes) for _ in range(NULLS)]
+    indicators = (np.eye(len(sizes))[shuffle] / np.sqrt(sizes) for shuffle in shuffles)
+    between = np.array([np.vdot(columns, inner @ columns) for columns in indicators])
+    order = np.argsort(-between)
+
+    def ours(rank: int) -> float:
+        return p_value(gram, between[order[rank]], t, s, 0)
+
+    # Our p-value rises with the rank, so bisection counts the rejections.
+    rejected = bisect(range(NULLS), 0.05, key=ours) / NULLS
+    distances, pairs = DistanceMatrix(pdist(x)), []
+    for rank in (round(level * NULLS) for level in LEVELS):
+        true = permanova(distances, shuffles[order[rank]].tolist(), permutations=PERMUTATIONS, seed=0)["p-value"]
+        pairs.append((ours(rank), true))
+    ratios = [max(p / true, true / p) for p, true in pairs if 0.005 <= true <= 0.1]
+    return f"{rejected:13.1%} {max(abs(p - true) for p, true in pairs):19.4f} {max(ratios):14.2f}"
+
+
+def main(data: Path, scratch: Path) -> None:
+    pooled = Pooled(data / "participants.tsv", f"{data}/timeseries/sfnwmrda{{id}}_*.1D.gz")
+    files = split_by_site(pooled, scratch, scratch / "sites", lambda _: None)
+    settings = {name: load(Site, path) for name, path in files.site_files.items()}
+    rounds = Rounds(files.study, InProcess({name: SiteNode.open(own).node.handle for name, own in settings.items()}))
+    rounds.shake_hands()
+    federation = Federation(rounds)
+    sites = [SiteData(load_cohorts(files.study, own.data, [name])[0][0], files.study) for name, own in settings.items()]
+
+    async def measure(features: str, rows: Selection) -> None:
+        data = await centred(federation, federation.view(features), rows)
+        gram = await spectrum(federation, data)
+        x = np.vstack([site.evaluate(data.view)[site.mask(rows)] for site in sites])
+        terms = {
+            "site": np.concatenate([np.full(site.mask(rows).sum(), site.cohort.site) for site in sites]),
+            "diagnosis": np.concatenate([site.cohort.variables["diagnosis"][site.mask(rows)] for site in sites]),
+        }
+        for term, labels in terms.items():
+            print(f"{features:8} {len(x):4} {term:10} {compare(x, labels, gram)}", flush=True)
+
+    print("features    n term        null rejected  largest difference  largest ratio")
+    for features in files.study.features:
+        for rows in (ALL_ROWS, TEST_ROWS):
+            federation.run(measure(features, rows))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(sys.argv[1]), Path(folder))

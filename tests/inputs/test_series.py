@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from scipy.signal import periodogram
+
+from fedaudit.data.timeseries import read_series
+from fedaudit.errors import InputError
+from fedaudit.features.series import alff, fnc, series_features
+
+VALUES = np.random.default_rng(0).normal(size=(60, 3)).round(4)
+
+
+def write(path, values=VALUES, header="", delimiter="\t", lead=""):
+    lines = [header] * bool(header) + [lead + delimiter.join(map(str, row)) for row in values]
+    path.write_bytes("\r\n".join(lines).encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("options", "regions"),
+    [
+        ({}, None),
+        ({"delimiter": "  "}, None),
+        ({"header": "0\t1\t2"}, ("0", "1", "2")),
+        ({"header": "#10\t#11\t#17"}, ("10", "11", "17")),
+        ({"header": "# a b c", "delimiter": " "}, ("a", "b", "c")),
+        ({"header": "# made by a pipeline, on a Tuesday", "delimiter": " "}, None),
+        ({"header": "File\tSub-brick\ta  \tb  \tc  ", "lead": "x.nii\t0[?]\t"}, ("a", "b", "c")),
+        ({"header": ",a,b,c", "delimiter": ",", "lead": "5,"}, ("a", "b", "c")),
+    ],
+)
+def test_layouts_read_alike(tmp_path, options, regions):
+    series = read_series(write(tmp_path / "s.1D", **options))
+    assert series.regions == regions and np.array_equal(series.values, VALUES)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "regions", "flat"),
+    [("Caltech*", 200, 118), ("Pitt*", 111, 0), ("*rest_1*", 116, 0), ("*Schaefer*", 100, 0)],
+)
+def test_real_files(shared, pattern, regions, flat):
+    (path,) = (shared / "data/formats/timeseries").glob(pattern)
+    values = read_series(path).values
+    assert values.shape == (len(path.read_text().splitlines()) - 1, regions)
+    assert (np.ptp(values, axis=0) == 0).sum() == flat
+
+
+def test_a_bad_cell_and_a_cut_line_are_named(tmp_path):
+    path = write(tmp_path / "s.1D")
+    path.write_text(path.read_text().replace(str(VALUES[4, 1]), "oops"))
+    with pytest.raises(InputError, match="line 5, column 2: 'oops'"):
+        read_series(path)
+    with pytest.raises(InputError, match="line 61: 1 cells"):
+        read_series(write(path, [*VALUES, [0.5]]))
+
+
+def test_fnc_is_pearson_and_zero_for_a_flat_region():
+    r = np.corrcoef(VALUES.T)
+    assert fnc(np.column_stack([VALUES, np.full(60, 0.1)])) == pytest.approx([r[0, 1], r[0, 2], 0, r[1, 2], 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("frames", "tr", "bins"), [(100, 2, (2, 16)), (120, 2.5, (3, 24)), (77, 1.96, (2, 12)), (40, 8, (4, 20))]
+)
+def test_alff_follows_the_periodogram_with_edge_bins(rng, frames, tr, bins):
+    series = rng.normal(5, size=(frames, 4))
+    power = periodogram(series, 1 / tr, axis=0)[1]
+    np.testing.assert_allclose(alff(series, tr), np.sqrt(power[bins[0] : bins[1] + 1]).mean(axis=0))
+
+
+def test_runs_are_matched_by_region_and_averaged_after_the_features(tmp_path):
+    runs = [write(tmp_path / "1.tsv", VALUES[:30], "a\tb\tc"), write(tmp_path / "2.tsv", VALUES[30:, ::-1], "c\tb\ta")]
+    features, _ = series_features({"p": runs}, {"p": 2}, ["fnc"])
+    assert features["fnc"].columns == ("a~b", "a~c", "b~c")
+    np.testing.assert_allclose(features["fnc"].values[0], (fnc(VALUES[:30]) + fnc(VALUES[30:])) / 2)
