@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from fedaudit.config.base import LocalPath, Settings
+from fedaudit.config.embedding import Embedding
 from fedaudit.errors import listing
 
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
@@ -59,6 +60,7 @@ class Study(Settings):
     synthetic: bool = False
     """The data are generated, and every output says so."""
     features: tuple[Label, ...] = Field(min_length=1)
+    embedding: Embedding = Embedding()
     analyses: tuple[str, ...] = ()
     """Empty for all that the inputs allow."""
     variables: dict[Label, Variable]
