@@ -19,10 +19,15 @@ def pooled_permanova(x, groups, permutations=0):
     return result["test statistic"], result["p-value"]
 
 
-def pooled_combat(x, frame, fitted, **options):
-    """neuroCombat fitted on some rows, and its estimates applied to all with their own age and sex."""
+def combat_estimates(x, covariates, **options):
+    continuous = list(covariates.columns.drop(["site", "sex"]))
     with contextlib.redirect_stdout(io.StringIO()):
-        fit = neuroCombat(x[fitted].T, frame.loc[fitted, ["site", "age", "sex"]], "site", ["sex"], ["age"], **options)
+        return neuroCombat(x.T, covariates, "site", ["sex"], continuous, **options)
+
+
+def pooled_combat(x, frame, fitted, with_model=False, **options):
+    """neuroCombat fitted on some rows, and its estimates applied to all with their own age and sex."""
+    fit = combat_estimates(x[fitted], frame.loc[fitted, ["site", "age", "sex"]], **options)
     estimates = fit["estimates"]
     design = np.column_stack([frame.sex == "M", frame.age]).astype(float)
     beta = np.linalg.lstsq(design[fitted], estimates["mod.mean"].T, rcond=None)[0]
@@ -31,7 +36,7 @@ def pooled_combat(x, frame, fitted, **options):
     gamma, delta = estimates["gamma.star"][site], np.sqrt(estimates["delta.star"][site])
     applied = ((x - expected) / sd - gamma) / delta * sd + expected
     applied[fitted] = fit["data"].T
-    return applied
+    return (applied, expected) if with_model else applied
 
 
 def pooled_scores(x, fitted, components=20):

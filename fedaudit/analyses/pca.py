@@ -6,7 +6,7 @@ import numpy as np
 
 from fedaudit.analyses.base import Finding
 from fedaudit.analyses.krylov import NARROW, Krylov
-from fedaudit.analyses.moments import Centred, Linear, OfView, scatter, standardized, symmetric
+from fedaudit.analyses.moments import Centred, Linear, OfView, Scale, scatter, standardized, symmetric
 from fedaudit.core.selection import Selection
 from fedaudit.core.views import View
 from fedaudit.core.wire import Array
@@ -34,6 +34,15 @@ class Components:
     """The sum of squares of each score over the fitted rows. Their cross-products are 0."""
     trace: float
 
+    def maps(self) -> tuple[Array, Array, Array]:
+        """The features' centre, the matrix from centred features to scores, and the one from scores back."""
+        assert self.scores.parent
+        scale, linear = self.scores.parent.step, self.scores.step
+        assert isinstance(scale, Scale) and isinstance(linear, Linear)
+        vectors = np.zeros((len(scale.factor), self.scores.width))
+        vectors[scale.factor > 0] = linear.weights
+        return scale.centre, vectors * scale.factor[:, None], vectors.T / np.where(scale.factor > 0, scale.factor, 1)
+
     def findings(self, harmonization: str) -> list[Component]:
         return [
             Component(
@@ -53,9 +62,9 @@ async def pooled_scatter(federation: Federation, data: Centred) -> Array:
 
 
 @once
-async def pca(federation: Federation, view: View, rows: Selection) -> Components:
+async def pca(federation: Federation, view: View, rows: Selection, most: int | None = None) -> Components:
     """As scikit-learn's ``StandardScaler`` and then ``PCA``, both fitted on ``rows``."""
-    data, wanted = await standardized(federation, view, rows), federation.study.components
+    data, wanted = await standardized(federation, view, rows), most or federation.study.components
     if data.view.width <= NARROW:
         values, vectors = np.linalg.eigh(await pooled_scatter(federation, data))
         values, vectors = values[::-1][:wanted], vectors[:, ::-1][:, :wanted]
@@ -63,7 +72,7 @@ async def pca(federation: Federation, view: View, rows: Selection) -> Components
         values, vectors = await _leading(federation, data, wanted)
     real = values > 1e-10 * values[0]
     values, vectors = values[real], vectors[:, real]
-    if len(values) < wanted:
+    if len(values) < wanted and not most:
         federation.notes.add(f"{view.features} has only {len(values)} components, not {wanted}.")
     # A sign is arbitrary, and must not depend on the linear-algebra library.
     vectors = vectors * np.sign(np.random.default_rng(0).normal(size=len(vectors)) @ vectors)

@@ -7,6 +7,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from fedaudit.config.base import LocalPath, Settings
 from fedaudit.config.embedding import Embedding
+from fedaudit.config.harmonizers import NONE, Harmonizer
 from fedaudit.errors import listing
 
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
@@ -54,6 +55,15 @@ class Coordinator(Settings):
     """Seconds to wait for a node to join, or to answer."""
 
 
+class Regions(Settings):
+    """What the coordinator knows of the brain regions, for decoding. Sites need neither file."""
+
+    atlas: LocalPath | None = None
+    """A NIfTI image of labels."""
+    networks: LocalPath | None = None
+    """A table with the columns region and network."""
+
+
 class Study(Settings):
     format_version: Literal[1] = 1
     name: str = "fedaudit study"
@@ -69,6 +79,18 @@ class Study(Settings):
     covariates: tuple[Label, ...] = ("age", "sex")
     components: int = Field(20, ge=1, le=200)
     test_fraction: float = Field(0.3, ge=0, lt=1)
+    folds: int | None = Field(None, ge=2, le=10)
+    """Cross-validate the classifiers. The other analyses test on the first fold."""
+    protocol: Literal["inductive", "transductive", "disjoint"] = "inductive"
+    """Whether harmonizers are fitted on the training rows, on all rows, or on rows that fit nothing else."""
+    harmonizers: dict[Label, Harmonizer] = Field(default_factory=lambda: {"combat": Harmonizer()})
+    final_fit: bool = False
+    """Also fit each harmonizer on all rows, for use after the audit."""
+    pairs: tuple[tuple[Label, Label], ...] = ()
+    """The pairs of sites for the controlled settings. Empty for every pair."""
+    decode: tuple[Label, ...] | None = None
+    """The feature sets that decoding predicts from the others. By default alff and fnc."""
+    regions: Regions = Regions()
     seed: int = Field(0, ge=0)
     min_cell: int = Field(1, ge=1)
     """Raises the ``min_cell`` of any site whose own is lower."""
@@ -92,15 +114,21 @@ class Study(Settings):
                 problems.append(f"{name!r} is not among the variables ({listing(self.variables)})")
         if self.target in self.variables and not self.variables[self.target].levels:
             problems.append(f"the target {self.target!r} needs levels")
-        if self.target in self.covariates:
+        if self.target in self.covariates and self.protocol != "transductive":
             problems.append(
                 f"the target {self.target!r} cannot be a covariate: harmonizing with it would write each "
-                "test participant's label into their features"
+                "test participant's label into their features. Only the transductive protocol allows that"
             )
+        problems += self._unknown_names()
+        if self.protocol == "disjoint" and self.folds == 2:
+            problems.append("the disjoint protocol needs three or more folds")
+        if any(first == second for first, second in self.pairs):
+            problems.append("a pair needs two different sites")
         for kind, names in (
             ("site", self.sites),
             ("feature set", self.features),
             ("covariate", self.covariates),
+            ("harmonization", [NONE, *self.harmonizers, *(f"{name}_final" for name in self.harmonizers)]),
             ("key", [member.key for member in self.nodes.values()]),
         ):
             if twice := [name for name, count in Counter(n.casefold() for n in names).items() if count > 1]:
@@ -108,6 +136,30 @@ class Study(Settings):
         if problems:
             raise ValueError("; ".join(problems))
         return self
+
+    def _unknown_names(self) -> list[str]:
+        harmonizers = self.harmonizers.values()
+        levels = self.levels(self.target) if self.target in self.variables else ()
+        continuous = [name for name in self.covariates if name in self.variables and not self.levels(name)]
+        return [
+            f"the {kind} {name!r} is none of: {listing(choices, 50) or '(there are none)'}"
+            for kind, names, choices in (
+                ("reference site", [own.reference for own in harmonizers], self.sites),
+                ("level to fit on", [own.fit_on for own in harmonizers], levels),
+                ("covariate with knots", [name for own in harmonizers for name in own.knots], continuous),
+                ("site of a pair", [site for pair in self.pairs for site in pair], self.sites),
+                ("feature set to decode", self.decode or (), self.features),
+            )
+            for name in names
+            if name is not None and name not in choices
+        ]
+
+    @property
+    def decoded(self) -> tuple[str, ...]:
+        """The feature sets that are decoded in this study, if it decodes at all."""
+        chosen = ("alff", "fnc") if self.decode is None else self.decode
+        is_run = len(self.features) > 1 and "decoding" in (self.analyses or ["decoding"])
+        return tuple(name for name in self.features if is_run and name in chosen)
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -119,4 +171,4 @@ class Study(Settings):
 
     def terms(self) -> dict[str, Any]:
         """What every copy of the study must agree on."""
-        return self.model_dump(mode="json", exclude={"coordinator"})
+        return self.model_dump(mode="json", exclude={"coordinator", "regions"})

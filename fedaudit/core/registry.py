@@ -72,12 +72,15 @@ class Statistic(Generic[Q, R]):
     description: str
     """Its formula, and what it discloses."""
     rows_per_dimension: int
+    weighs_sites: bool
 
 
 STATISTICS: dict[str, Statistic[Any, Any]] = {}
 
 
-def statistic(release: Release, *, rows_per_dimension: int = 0) -> Callable[[Callable[[Rows, Q], R]], Statistic[Q, R]]:
+def statistic(
+    release: Release, *, rows_per_dimension: int = 0, weighs_sites: bool = False
+) -> Callable[[Callable[[Rows, Q], R]], Statistic[Q, R]]:
     """Register a pure function of one site's rows. The shape of its result must not depend on those rows.
 
     Parameters
@@ -86,6 +89,9 @@ def statistic(release: Release, *, rows_per_dimension: int = 0) -> Callable[[Cal
         The most revealing way in which it may leave. A ``POOLED`` statistic cannot be had from chosen sites.
     rows_per_dimension
         How many people a site needs for each dimension of the view before it releases this by itself.
+    weighs_sites
+        It multiplies features by covariates that are not centred within sites. Each covariate then gives one more
+        equation for the sites' means, so hiding those takes one more node.
     """
 
     def register(compute: Callable[[Rows, Q], R]) -> Statistic[Q, R]:
@@ -95,7 +101,7 @@ def statistic(release: Release, *, rows_per_dimension: int = 0) -> Callable[[Cal
                 f"The statistic {name} needs a name of its own, and a docstring that says what it discloses."
             )
         STATISTICS[name] = Statistic(
-            name, release, compute, hints["query"], hints["return"], description, rows_per_dimension
+            name, release, compute, hints["query"], hints["return"], description, rows_per_dimension, weighs_sites
         )
         return STATISTICS[name]
 

@@ -1,42 +1,70 @@
 """Which people a query is about. Only parts of the split and levels of the target can select them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import field_validator
 
 from fedaudit.config.study import Study
-from fedaudit.core.wire import Model
-from fedaudit.data.cohort import PARTS, Cohort
+from fedaudit.core.wire import Malformed, Model
+from fedaudit.data.cohort import Cohort
 from fedaudit.data.participants import TEST, TRAIN
+from fedaudit.data.parts import PROBE_SHARE, parts_of
 
 
 class Selection(Model):
     parts: tuple[str, ...]
+    """Names of parts. ``train`` and ``test`` always serve, however the study divides people."""
     level: str | None = None
     """A level of the study's target, or None for everyone."""
 
-    @field_validator("parts")
-    @classmethod
-    def _are_known(cls, parts: tuple[str, ...]) -> tuple[str, ...]:
-        if not parts or len(set(parts)) < len(parts) or not set(parts) <= set(PARTS):
-            raise ValueError("unknown parts")
-        return parts
-
-    def where(self, level: str) -> "Selection":
+    def where(self, level: str | None) -> "Selection":
         return Selection(parts=self.parts, level=level)
 
     @property
     def name(self) -> str:
-        rows = "all" if set(self.parts) == set(PARTS) else "+".join(self.parts)
+        rows = "all" if set(self.parts) == {TRAIN, TEST} else "+".join(self.parts)
         return rows if self.level is None else f"{rows}, {self.level}"
 
+    def within(self, study: Study) -> tuple[str, ...]:
+        """The study's own parts that are selected."""
+        parts = parts_of(study)
+        meaning = {TRAIN: parts[:-1], TEST: parts[-1:]} | {part: (part,) for part in parts}
+        if not set(self.parts) <= set(meaning):
+            raise Malformed("the study has no such part")
+        return tuple(part for part in parts if any(part in meaning[name] for name in self.parts))
+
     def mask(self, cohort: Cohort, study: Study) -> NDArray[np.bool_]:
-        chosen = np.isin(cohort.parts, self.parts)
+        chosen = np.isin(cohort.parts, self.within(study))
         if self.level is not None:
             chosen &= cohort.variables[str(study.target)] == self.level
         return chosen
 
 
-ALL_ROWS = Selection(parts=PARTS)
+ALL_ROWS = Selection(parts=(TRAIN, TEST))
 TRAINING_ROWS = Selection(parts=(TRAIN,))
 TEST_ROWS = Selection(parts=(TEST,))
+
+
+@dataclass(frozen=True)
+class Split:
+    """The rows that fit a harmonizer, those that fit what comes after it, and those that score it."""
+
+    harmonize: Selection
+    train: Selection
+    test: Selection
+
+
+def splits(study: Study) -> list[Split]:
+    """One for each fold, or just one. The first tests on ``TEST_ROWS``."""
+    parts = parts_of(study)
+    found: list[Split] = []
+    for held_out in parts[::-1][: study.folds or 1]:
+        rest = tuple(part for part in parts if part != held_out)
+        train, test = (Selection(parts=rest), Selection(parts=(held_out,))) if found else (TRAINING_ROWS, TEST_ROWS)
+        if study.protocol == "disjoint":
+            probes = max(1, round(PROBE_SHARE * len(rest)))
+            found.append(Split(Selection(parts=rest[:-probes]), Selection(parts=rest[-probes:]), test))
+        else:
+            found.append(Split(ALL_ROWS if study.protocol == "transductive" else train, train, test))
+    return found

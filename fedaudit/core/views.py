@@ -6,14 +6,14 @@ so each step is sent once, and a node can keep what it has worked out.
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
-from fedaudit.config.study import Study
+from fedaudit.config.study import Study, Variable
 from fedaudit.core.selection import Selection
 from fedaudit.core.wire import Array, Model, encode
 from fedaudit.data.cohort import Cohort
@@ -93,9 +93,7 @@ class SiteData:
         self._cache: OrderedDict[str, Array] = OrderedDict()
 
     def column_order(self, features: str) -> list[int]:
-        """Views hold columns sorted by name, so that sites need not store them in the same order."""
-        columns = self.cohort.features[features].columns
-        return sorted(range(len(columns)), key=columns.__getitem__)
+        return self.cohort.features[features].order
 
     def evaluate(self, view: View) -> Array:
         if view.key in self._cache:
@@ -115,15 +113,20 @@ class SiteData:
         return rows.mask(self.cohort, self.study)
 
     def design(self, covariates: Sequence[str]) -> Array:
-        """A column for each continuous covariate, and one for each level of a categorical one but its first."""
-        columns = [
-            self.cohort.variables[name] if level is None else self.cohort.variables[name] == level
-            for name, level in design_columns(self.study, covariates)
-        ]
-        return np.array(columns, dtype=float).reshape(len(columns), len(self.cohort.ids)).T
+        columns = design_columns(self.study.variables, covariates)
+        return design_matrix(columns, self.cohort.variables, len(self.cohort.ids))
 
 
-def design_columns(study: Study, covariates: Sequence[str]) -> list[tuple[str, str | None]]:
-    return [
-        (name, level) for name in covariates for level in (study.levels(name)[1:] if study.levels(name) else [None])
-    ]
+Column = tuple[str, str | None]
+"""A continuous covariate and None, or a categorical one and the level that the column indicates."""
+
+
+def design_columns(variables: Mapping[str, Variable], covariates: Sequence[str]) -> list[Column]:
+    """One for each continuous covariate, and one for each level of a categorical one but its first."""
+    levels = {name: variables[name].levels for name in covariates}
+    return [(name, level) for name, own in levels.items() for level in (own[1:] if own else [None])]
+
+
+def design_matrix(columns: Sequence[Column], values: Mapping[str, Any], n: int) -> Array:
+    matrix = [values[name] if level is None else values[name] == level for name, level in columns]
+    return np.array(matrix, dtype=float).reshape(len(columns), n).T

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from fedaudit.config.study import SITE, Study
 from fedaudit.data.feature_tables import FeatureSet
 from fedaudit.data.ids import canonical
-from fedaudit.data.participants import TEST, TRAIN, Participant
+from fedaudit.data.participants import Participant
+from fedaudit.data.parts import divide
 from fedaudit.errors import listing
-
-PARTS = (TRAIN, TEST)
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
     return Cohort(
         site=site,
         ids=ids,
-        parts=np.array(_split(study, kept), dtype=str),
+        parts=np.array(divide(study, kept), dtype=str),
         variables={
             name: np.array([person.values[name] for person in kept], dtype=str if variable.levels else float)
             for name, variable in study.variables.items()
@@ -63,20 +62,6 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
         left_out=len(here) - len(kept),
         notes=tuple(notes),
     )
-
-
-def _split(study: Study, people: Sequence[Participant]) -> list[str]:
-    """The file's own split, or one drawn within each level of the target from the seed and the ids alone."""
-    if all("split" in person.values for person in people):
-        return [str(person.values["split"]) for person in people]
-    strata = defaultdict(list)
-    for person in people:
-        strata[person.values[study.target] if study.target else None].append(person.id)
-    tested = set()
-    for ids in strata.values():
-        ids.sort(key=lambda id_: hashlib.sha256(f"{study.seed}:{canonical(id_)}".encode()).digest())
-        tested.update(ids[: int(study.test_fraction * len(ids) + 0.5)])
-    return [TEST if person.id in tested else TRAIN for person in people]
 
 
 def _twins(features: FeatureSet) -> list[list[str]]:

@@ -1,5 +1,7 @@
 """Feature tables: an id column and numeric columns, as text or as an npz archive."""
 
+import hashlib
+import json
 import zipfile
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -26,6 +28,15 @@ class FeatureSet:
     """A row for each id."""
     fingerprint: dict[str, str] = field(default_factory=dict)
     """How the features were made. It must be the same at every site."""
+
+    @property
+    def order(self) -> list[int]:
+        """Sorts the columns by name. Views hold them so, and sites need not store them in the same order."""
+        return sorted(range(len(self.columns)), key=self.columns.__getitem__)
+
+    @property
+    def columns_hash(self) -> str:
+        return hashlib.sha256(json.dumps(sorted(self.columns)).encode()).hexdigest()[:16]
 
     def of(self, ids: Sequence[str]) -> "FeatureSet":
         """The rows of those of ``ids`` that it holds, in their order and spelling."""

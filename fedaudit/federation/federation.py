@@ -39,6 +39,18 @@ class Federation:
         """The sites that hold such rows, and how many. With a level selected, a site may hold more."""
         return self._plan.sizes(rows)
 
+    def is_large(self, site: str, rows: Selection) -> bool:
+        """Whether a site has at least its ``min_cell`` of such rows."""
+        return self._plan.floor(site, rows) >= self._plan.min_cell[site]
+
+    def head_counts(self, variable: str) -> dict[str, tuple[int, ...] | None]:
+        """Each site's people at each level of a categorical variable, or None where the site withholds them."""
+        return {site: self._plan.counts[site].totals[variable] for site in self._plan.members}
+
+    def columns(self, features: str) -> tuple[str, ...]:
+        """The names of the columns of a feature set that the study decodes."""
+        return self._plan.columns[features]
+
     def levels(self, rows: Selection) -> list[str]:
         """The levels of the target that occur among such rows."""
         return [level for level in self.study.levels(self.study.target) if self.sizes(rows.where(level))]

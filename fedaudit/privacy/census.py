@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.config.study import Study
-from fedaudit.data.cohort import PARTS, Cohort
+from fedaudit.data.cohort import Cohort
+from fedaudit.data.parts import parts_of
 from fedaudit.privacy.replies import HeadCount
 
 
@@ -17,14 +18,14 @@ def count_heads(cohort: Cohort, study: Study, min_count: int, ceiling: int) -> H
         for name in filter(study.levels, study.variables)
     }
     target = indicators[study.target] if study.target else np.ones((1, len(cohort.ids)), int)
-    in_part = {part: target * (cohort.parts == part) for part in PARTS}
+    in_part = {part: target * (cohort.parts == part) for part in parts_of(study)}
 
     def floors(counts: list[NDArray[Any]], most: float) -> dict[str, Any]:
         table = np.array(counts)
         if _is_small(table, min_count).any():
             # Large counts are cut off too, or subtracting them from the totals would give the small one back.
             table, most = np.where(_is_small(table, min_count), 1, table), max(ceiling, min_count)
-        return dict(zip(PARTS, np.minimum(table, most).astype(int).tolist(), strict=True))
+        return dict(zip(in_part, np.minimum(table, most).astype(int).tolist(), strict=True))
 
     totals = {name: own.sum(axis=1) for name, own in indicators.items()}
     return HeadCount(
@@ -47,12 +48,13 @@ def _is_small(counts: NDArray[Any], min_count: int) -> NDArray[np.bool_]:
 def fits(count: HeadCount, study: Study) -> bool:
     """Whether another node's head count has the shape that the study gives it."""
     sizes = {name: len(study.levels(name)) for name in filter(study.levels, study.variables)}
+    parts = parts_of(study)
     rows = sizes[study.target] if study.target else 1
-    crossed = {name: dict.fromkeys(PARTS, [size] * rows) for name, size in sizes.items() if name != study.target}
+    crossed = {name: dict.fromkeys(parts, [size] * rows) for name, size in sizes.items() if name != study.target}
     return (
-        set(count.sizes) == set(PARTS)
+        set(count.sizes) == set(parts)
         and {name: len(total) if total else sizes.get(name) for name, total in count.totals.items()} == sizes
-        and {part: len(row) for part, row in count.levels.items()} == dict.fromkeys(PARTS, rows)
+        and {part: len(row) for part, row in count.levels.items()} == dict.fromkeys(parts, rows)
         and {n: {part: [*map(len, table)] for part, table in own.items()} for n, own in count.crossed.items()}
         == crossed
     )

@@ -1,7 +1,5 @@
 """The one exit from a node. Every public method here returns bytes that the ledger already lists."""
 
-import hashlib
-import json
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -102,7 +100,10 @@ class Gate:
             site: count_heads(data.cohort, self._study, self._policy.min_count, ceiling)
             for site, data in self._sites.items()
         }
-        census = Census(transcript=transcript.hex(), sites=counts)
+        named = self._study.decoded if self._node == min(self._study.nodes) else ()
+        features = next(iter(self._sites.values())).cohort.features
+        columns = {name: tuple(sorted(features[name].columns)) for name in named if name in features}
+        census = Census(transcript=transcript.hex(), sites=counts, columns=columns)
         return self._send_signed(census, census.model_dump(mode="json"))
 
     def adopt_plan(self, censuses: Mapping[str, Signed]) -> bytes:
@@ -208,5 +209,6 @@ class Gate:
 
 def _describe(features: FeatureSet) -> FeatureDescription:
     # Only a hash of the names leaves: a table that lost its header would have a person's row in their place.
-    names = hashlib.sha256(json.dumps(sorted(features.columns)).encode()).hexdigest()[:16]
-    return FeatureDescription(width=len(features.columns), columns=names, fingerprint=features.fingerprint)
+    return FeatureDescription(
+        width=len(features.columns), columns=features.columns_hash, fingerprint=features.fingerprint
+    )

@@ -71,12 +71,14 @@ def _local_facts(hello: Hello) -> Iterator[tuple[str, str]]:
 
 def agreed_plan(signed: Mapping[str, Signed], study: Study, hellos: Mapping[str, Hello], transcript: bytes) -> Plan:
     counts: dict[str, HeadCount] = {}
+    columns: dict[str, tuple[str, ...]] = {}
     for node, census in _opened(Census, signed, study).items():
         if census.transcript != transcript.hex() or set(census.sites) != set(study.nodes[node].sites):
             raise FederationError(f"The head counts from {node} belong to another handshake or to other sites.")
         if not all(fits(count, study) for count in census.sites.values()):
             raise FederationError(f"The head counts from {node} do not fit the study's variables.")
         counts |= census.sites
+        columns |= census.columns
     features = next(iter(hellos.values())).features
     policies = {node: hello.policy for node, hello in hellos.items()}
-    return Plan(study, policies, counts, {name: features[name].width for name in study.features})
+    return Plan(study, policies, counts, {name: features[name].width for name in study.features}, columns)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from fedaudit.config.site import Policy
 from fedaudit.config.study import Study
 from fedaudit.core.selection import ALL_ROWS, TRAINING_ROWS, Selection
-from fedaudit.data.cohort import PARTS
+from fedaudit.data.participants import TEST
+from fedaudit.data.parts import parts_of
 from fedaudit.privacy.cells import People, plan_cells
 from fedaudit.privacy.replies import HeadCount
 
@@ -15,41 +16,49 @@ MIN_NODES = 3
 
 class Plan:
     def __init__(
-        self, study: Study, policies: Mapping[str, Policy], counts: Mapping[str, HeadCount], widths: Mapping[str, int]
+        self,
+        study: Study,
+        policies: Mapping[str, Policy],
+        counts: Mapping[str, HeadCount],
+        widths: Mapping[str, int],
+        columns: Mapping[str, tuple[str, ...]],
     ) -> None:
-        self.study, self.counts, self.widths = study, counts, widths
+        self.study, self.counts, self.widths, self.columns = study, counts, widths, columns
+        self.parts = parts_of(study)
         self.node_of = {site: node for node, member in study.nodes.items() for site in member.sites}
         self.policy = {site: policies[node] for site, node in self.node_of.items()}
         self.min_cell = {site: max(study.min_cell, policy.min_cell) for site, policy in self.policy.items()}
         # A site is in every sum or in none. Were it in the sums over all rows and not in those over training
         # and test rows, the difference would be its own.
-        self.sitting_out = {
-            site: f"it has {n} training participants, and its min_cell is {self.min_cell[site]}"
-            for site in study.sites
-            if (n := self.floor(site, TRAINING_ROWS)) < self.min_cell[site]
-        }
+        self.sitting_out = {site: reason for site in study.sites if (reason := self._too_small(site))}
         self.members = tuple(site for site in study.sites if site not in self.sitting_out)
         self.n = sum(self.sizes(ALL_ROWS).values())
         self.cells = {
             part: plan_cells(
                 {s: People(counts[s].sizes[part], counts[s].levels[part], self.min_cell[s]) for s in self.members}
             )
-            for part in PARTS
+            for part in self.parts
         }
+
+    def _too_small(self, site: str) -> str | None:
+        sizes = {part: n for part, n in self.counts[site].sizes.items() if part != TEST and (n or self.study.folds)}
+        part, n = min([("train", self.floor(site, TRAINING_ROWS)), *sizes.items()], key=lambda pair: pair[1])
+        reason = f"the part '{part}' of its split has {n} participants, and its min_cell is {self.min_cell[site]}"
+        return reason if n < self.min_cell[site] else None
 
     def floor(self, site: str, rows: Selection) -> int:
         """How many of a site's people are selected: exact without a level, and at least this many with one."""
         count = self.counts[site]
         if rows.level is None:
-            return sum(count.sizes[part] for part in rows.parts)
+            return sum(count.sizes[part] for part in rows.within(self.study))
         level = self.study.levels(self.study.target).index(rows.level)
-        return sum(count.levels[part][level] for part in rows.parts)
+        return sum(count.levels[part][level] for part in rows.within(self.study))
 
     def sizes(self, rows: Selection) -> dict[str, int]:
         """The ``floor`` of each site that takes part and has such rows."""
         return {site: n for site in self.members if (n := self.floor(site, rows))}
 
-    def hides(self, sites: Iterable[str]) -> bool:
-        """Whether a sum over these sites is nobody's own."""
+    def hides(self, sites: Iterable[str], equations: int = 0) -> bool:
+        """Whether a sum over these sites is nobody's own, even after ``equations`` of them are eliminated."""
         nodes = {self.node_of[site] for site in sites}
-        return not nodes or sum(not self.study.nodes[node].at_coordinator for node in nodes) >= MIN_NODES
+        return not nodes or sum(not self.study.nodes[node].at_coordinator for node in nodes) >= MIN_NODES + equations

@@ -43,6 +43,8 @@ class HeadCount(Model):
 class Census(Model):
     transcript: str
     sites: dict[str, HeadCount]
+    columns: dict[str, tuple[str, ...]]
+    """From the first node only: the sorted column names of the sets to decode, which all nodes are known to share."""
 
 
 class Signed(Model):

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedaudit.core.registry import Query, Release, Request
 from fedaudit.core.selection import ALL_ROWS, Selection
-from fedaudit.data.cohort import PARTS
+from fedaudit.core.views import design_columns
 from fedaudit.errors import PolicyError, listing
 from fedaudit.privacy.cells import Grain
 from fedaudit.privacy.plan import Plan
@@ -30,7 +30,10 @@ def judge(plan: Plan, request: Request) -> Release:
     if not request.sites or len(holders.keys() & request.sites) < len(request.sites):
         raise Withheld(f"no site that takes part has such participants ({query.rows.name})")
     _check_views(plan, request)
+    parts = query.rows.within(study)
     if declared is Release.COUNTS:
+        if request.separately or not plan.hides(request.sites):
+            _check_min_count(plan, request.sites, parts)
         return declared
 
     is_total = not request.separately and len(request.sites) == len(holders)
@@ -39,8 +42,9 @@ def judge(plan: Plan, request: Request) -> Release:
     grain = Grain.BY_LEVEL if query.rows.level is not None or study.target in query.covariates else Grain.WHOLE
     which = f"participants in a level of {study.target}" if grain is Grain.BY_LEVEL else "participants"
     contrasts = list(_contrasts(plan, query, holders))
-    if is_total and _is_spread(plan, query.rows.parts, grain) and all(plan.hides(people) for _, people in contrasts):
-        for part in query.rows.parts:
+    is_hidden = plan.hides(holders, _equations(plan, request)) and all(plan.hides(people) for _, people in contrasts)
+    if is_total and is_hidden and _is_spread(plan, parts, grain):
+        for part in parts:
             if plan.cells[part].pooled < grain:
                 raise Withheld(f"the consortium has too few {part} {which}")
         _check_contrasts(plan, contrasts)
@@ -52,7 +56,7 @@ def judge(plan: Plan, request: Request) -> Release:
     # A cohort table's row is about variables alone. No part of it is seen by site, so nothing can be subtracted.
     is_cohort_row = not query.views() and query.rows == ALL_ROWS and grain is Grain.WHOLE
     for site in request.sites:
-        for part in () if is_cohort_row and _is_spread(plan, PARTS, grain) else query.rows.parts:
+        for part in () if is_cohort_row and _is_spread(plan, plan.parts, grain) else parts:
             if plan.cells[part].sites[site] < grain:
                 raise Withheld(
                     f"{site} has too few {part} {which} for a release of its own, "
@@ -64,14 +68,33 @@ def judge(plan: Plan, request: Request) -> Release:
             raise Withheld(f"its sums could be attributed to {site}, whose policy does not set allow_full_width")
         _check_contrasts(plan, _contrasts(plan, query, [site]))
         _check_covariance(request, site, holders)
+    if grain is Grain.BY_LEVEL:
+        _check_min_count(plan, request.sites, parts)
     sizes = [holders[site] for site in request.sites]
     _check_solvable(query, min(sizes) if request.separately else sum(sizes))
     return Release.SITE
 
 
+def _check_min_count(plan: Plan, sites: Iterable[str], parts: Collection[str]) -> None:
+    for site in sites:
+        if any(0 < n < plan.policy[site].min_count for part in parts for n in plan.counts[site].levels[part]):
+            raise Withheld(f"it would show a count that {site} withholds")
+
+
+def _equations(plan: Plan, request: Request) -> int:
+    """How many differently weighted sums of the sites' means follow, at a width that sites do not release."""
+    query, study = request.query, plan.study
+    reduced = min(plan.policy[site].max_components for site in plan.members)
+    if all(view.narrowest <= reduced for view in query.views()):
+        return 0
+    # The target's plain sums are known, so its products within sites give those between sites too.
+    weights = [name for name in query.covariates if request.statistic.weighs_sites or name == study.target]
+    return len(design_columns(study.variables, weights))
+
+
 def _check_views(plan: Plan, request: Request) -> None:
     # Sums over all rows and over training rows give those over test rows, so the smallest part decides.
-    fewest = min(filter(None, (sum(plan.sizes(Selection(parts=(part,))).values()) for part in PARTS)))
+    fewest = min(filter(None, (sum(plan.sizes(Selection(parts=(part,))).values()) for part in plan.parts)))
     for view in request.query.views():
         unwilling = [site for site in plan.members if not plan.policy[site].allow_wide]
         if unwilling and plan.widths[view.features] >= fewest:
@@ -102,7 +125,7 @@ def _contrasts(plan: Plan, query: Query, sites: Collection[str]) -> Iterator[Con
     study = plan.study
     targets = [place for place, level in enumerate(study.levels(study.target)) if query.rows.level in (None, level)]
     for name in (name for name in query.covariates if name != study.target):
-        for part in query.rows.parts:
+        for part in query.rows.within(study):
             for place, level in enumerate(study.levels(name)):
                 tables = np.array([plan.counts[site].crossed[name][part] for site in sites])[:, targets or [0]]
                 at, other = tables[:, :, place], tables.sum(axis=2) - tables[:, :, place]

@@ -1,19 +1,18 @@
 """A run's output folder."""
 
-import csv
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from fedaudit.errors import InputError, listing
 from fedaudit.report.pages import consortium_page
 from fedaudit.report.results import Results
+from fedaudit.report.tables import write_maps, write_tables
 
 RESULTS = "results.json"
-COORDINATORS = ("tables", "report.html", RESULTS)
+COORDINATORS = ("tables", "maps", "fits", "report.html", RESULTS)
 
 
 @contextmanager
@@ -43,19 +42,7 @@ def staged(out: Path, names: tuple[str, ...], force: bool) -> Iterator[Path]:
 
 
 def write_outputs(results: Results, folder: Path) -> None:
-    (folder / "tables").mkdir()
-    for name, rows in results.tables.items():
-        columns = [column for column, value in rows[0].items() if not isinstance(value, list | dict)]
-        with (folder / "tables" / f"{name}.tsv").open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-            writer.writerows([columns, *([_cell(row[column]) for column in columns] for row in rows)])
+    write_tables(results, folder / "tables")
+    write_maps(results, folder / "maps")
     (folder / "report.html").write_text(consortium_page(results), encoding="utf-8")
     (folder / RESULTS).write_text(results.model_dump_json(indent=1), encoding="utf-8")
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.12g}"
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@")):
-        return f"'{value}"  # or a spreadsheet would run it as a formula
-    return "n/a" if value is None else str(value)

@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedaudit.analyses.classifiers.evaluation import Classification
-from fedaudit.analyses.permanova import Permanova
+from fedaudit.analyses.harmonization.study import harmonizations
+from fedaudit.analyses.projections import Ellipse
 from fedaudit.core.registry import STATISTICS
 from fedaudit.core.wire import size_of
 from fedaudit.privacy.ledger import Disclosure, Entry
+from fedaudit.report.comparison import comparisons
+from fedaudit.report.figures import ellipses
 from fedaudit.report.results import Results
 from fedaudit.report.verdict import ALPHA, p_text, percent, verdicts
 
@@ -21,17 +24,28 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"percent": percent, "p_text": p_text}
+_TEMPLATES.filters |= {"percent": percent, "p_text": p_text, "median": median}
 
 
 def consortium_page(results: Results) -> str:
     return _TEMPLATES.get_template("consortium.html").render(
         results=results,
         verdicts=verdicts(results),
-        permanova=results.rows(Permanova),
-        classifiers=results.rows(Classification),
+        tables=defaultdict(list, results.tables),
+        comparisons=comparisons(results),
+        spaces=[
+            {"features": f, "harmonization": h} for f in results.study.features for h in harmonizations(results.study)
+        ],
+        pictures=_pictures(results),
         alpha=ALPHA,
     )
+
+
+def _pictures(results: Results) -> dict[tuple[str, str], str]:
+    rows = defaultdict(list)
+    for row in results.rows(Ellipse):
+        rows[row.features, row.by].append(row)
+    return {key: ellipses(own) for key, own in rows.items()}
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from fedaudit.analyses.classifiers.evaluation import Classification
-from fedaudit.analyses.harmonizers import NONE
+from fedaudit.analyses.classifiers.evaluation import Classification, Shortcut
 from fedaudit.analyses.permanova import Permanova
 from fedaudit.analyses.permutation import DRAWS
+from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.report.results import Results
 
@@ -28,10 +28,11 @@ class Verdict:
     outcome: Outcome
     headline: str
     details: list[str]
+    alarms: list[str]
 
 
-def percent(fraction: float) -> str:
-    return f"{round(100 * fraction, 1) + 0.0:.1f}\N{NO-BREAK SPACE}%"
+def percent(fraction: float | None) -> str:
+    return "n/a" if fraction is None else f"{round(100 * fraction, 1) + 0.0:.1f}\N{NO-BREAK SPACE}%"
 
 
 def p_text(p: float) -> str:
@@ -66,16 +67,40 @@ def _verdict(results: Results, features: str) -> Verdict:
         outcome, headline = Outcome.TARGET_OUTWEIGHS, f"The sites differ, but {target} explains more."
     shares = [f"{row.term} {percent(row.adjusted_r2)} ({p_text(row.p_value or 1)})" for row in terms.values()]
     details = [f"Variance explained (adjusted R²): {', '.join(shares)}."] if shares else []
-    return Verdict(features, outcome, headline, details + _accuracies(results, features))
+    return Verdict(features, outcome, headline, details + _accuracies(results, features), _alarms(results, features))
+
+
+def _alarms(results: Results, features: str) -> list[str]:
+    """An accuracy is a shortcut if it beats chance, and lies above the interval of the accuracy within sites."""
+    target, alarms = results.study.target, []
+    for row in results.rows(Shortcut, features=features):
+        accuracy = f"The accuracy for {target}{_after(row.harmonization)}"
+        if row.overall_low <= 0.5:
+            continue
+        if row.within_sites is None or row.within_sites_low is None or row.within_sites_high is None:
+            alarms.append(f"{accuracy} cannot be told from a shortcut through site: no site has two of its levels.")
+        elif row.overall > row.within_sites_high:
+            alarms.append(
+                f"{accuracy} is {'partly ' * (row.within_sites_low > 0.5)}a shortcut through site: "
+                f"{percent(row.overall)} balanced, but {percent(row.within_sites)} within sites (chance 50 %)."
+            )
+    for name in dict.fromkeys(
+        row.harmonization for row in results.rows(Classification, features=features, artefact=True)
+    ):
+        alarms.append(f"Accuracy below chance{_after(name)} is an artefact of the fit, and no sign of success.")
+    return alarms
+
+
+def _after(harmonization: str) -> str:
+    return "" if harmonization == NONE else f" after {harmonization}"
 
 
 def _accuracies(results: Results, features: str) -> list[str]:
     sentences = []
     for row in results.rows(Classification, features=features, target=SITE, classifier="lda"):
-        when = "" if row.harmonization == NONE else f" after {row.harmonization}"
         sentences.append(
-            f"LDA tells the site{when} with a balanced accuracy of {percent(row.balanced_accuracy)} "
-            f"(chance {percent(row.chance)})."
+            f"LDA tells the site{_after(row.harmonization)} with a balanced accuracy of "
+            f"{percent(row.balanced_accuracy)} (chance {percent(row.chance)})."
         )
     for row in results.rows(Classification, features=features, harmonization=NONE, classifier="lda"):
         if row.site_only is not None:
@@ -97,7 +122,7 @@ def summary(results: Results) -> str:
         lines += [
             "",
             f"{verdict.features}: {verdict.headline}",
-            *(f"  {detail}" for detail in verdict.details),
+            *(f"  {detail}" for detail in verdict.alarms + verdict.details),
         ]
     if results.notes:
         lines += ["", "Notes:", *(f"  {note}" for note in results.notes)]

@@ -7,7 +7,8 @@ from importlib.metadata import version
 
 from fedaudit import __version__
 from fedaudit.analyses.base import ANALYSES, Finding, chosen_analyses, side_by_side
-from fedaudit.analyses.harmonizers import NONE, harmonizations, harmonized
+from fedaudit.analyses.harmonization.study import harmonizations, harmonized
+from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import Study
 from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.core.views import View

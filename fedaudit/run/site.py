@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedaudit.analyses.harmonizers import harmonizations
+from fedaudit.analyses.harmonization.study import harmonizations
 from fedaudit.config.base import load
 from fedaudit.config.site import Policy, Site
 from fedaudit.config.study import Study

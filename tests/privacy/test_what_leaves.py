@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedaudit.analyses import combat
+from fedaudit.analyses.harmonization import combat
 from fedaudit.core.wire import decode
 from fedaudit.errors import FederationError
 from fedaudit.privacy.replies import Reply, Slice

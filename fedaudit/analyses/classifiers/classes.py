@@ -77,8 +77,8 @@ async def class_moments(federation: Federation, problem: Problem) -> Classes:
 
 
 @once
-async def class_covariances(federation: Federation, problem: Problem) -> Array:
-    """Each class's covariance, with the pooled one mixed in at the weight of as many people as there are dimensions.
+async def own_covariances(federation: Federation, problem: Problem) -> list[tuple[Array, bool]]:
+    """Each class's covariance, and whether all of it is its own.
 
     A class too small to release a covariance gives its variances, and takes the pooled correlations.
     """
@@ -101,8 +101,15 @@ async def class_covariances(federation: Federation, problem: Problem) -> Array:
         else:
             ratio = np.sqrt(np.maximum(diagonal[name].values - n * mean**2, 0) / np.diag(within))
             own = within * np.outer(ratio, ratio)
-        covariances.append((own + width * within) / (n - 1 + width))
-    return np.array(covariances)
+        covariances.append((own / (n - 1), name in full))
+    return covariances
+
+
+async def class_covariances(federation: Federation, problem: Problem) -> Array:
+    """With the pooled covariance mixed in, at the weight of as many people as there are dimensions."""
+    own, classes = await own_covariances(federation, problem), await class_moments(federation, problem)
+    weights = ((classes.n - 1) / (classes.n - 1 + problem.view.width))[:, None, None]
+    return weights * [covariance for covariance, _ in own] + (1 - weights) * regular(classes.within)
 
 
 def regular(covariance: Array) -> Array:

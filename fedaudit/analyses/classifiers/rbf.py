@@ -4,6 +4,7 @@ import numpy as np
 
 from fedaudit.analyses.classifiers.classes import Problem, class_moments
 from fedaudit.analyses.moments import Linear
+from fedaudit.analyses.ridge import best_penalty
 from fedaudit.core.views import SiteData, Step, View
 from fedaudit.core.wire import Array
 from fedaudit.federation.federation import UNKNOWNS_PER_SUM, Federation
@@ -51,22 +52,10 @@ async def rbf(federation: Federation, problem: Problem) -> View:
     mean = classes.n @ classes.means / n
     means = (classes.means - mean) @ whitening
     within = n * whitening.T @ classes.within @ whitening
-    penalty = _penalty(within + means.T * classes.n @ means, means.T * classes.n, classes.n)
+    # One fixed penalty cannot serve both targets: site wants a small one, with which a weak diagnosis overfits.
+    values, vectors = np.linalg.eigh(within + means.T * classes.n @ means)
+    strength = np.square(classes.n[:, None] * means @ vectors).sum(axis=0)
+    penalty = best_penalty(_RIDGES, values, strength, n - classes.n @ classes.n / n, n)
     weights = n * np.linalg.solve(within + penalty * np.eye(len(within)), means.T)
     offset = classes.log_priors - (means * weights.T).sum(axis=1) / 2
     return mapped.then(Linear(weights=whitening @ weights, offset=offset - mean @ whitening @ weights))
-
-
-def _penalty(gram: Array, targets: Array, sizes: Array) -> float:
-    """The ridge that generalized cross-validation prefers, which needs these moments and no further round.
-
-    One fixed penalty cannot serve both: site wants a small one, and a weak diagnosis signal overfits with it.
-    """
-    values, vectors = np.linalg.eigh(gram)
-    strength, n = np.square(vectors.T @ targets).sum(axis=1), sizes.sum()
-
-    def error(penalty: float) -> float:
-        explained = strength @ ((values + 2 * penalty) / (values + penalty) ** 2)
-        return (n - sizes @ sizes / n - explained) / (n - 1 - np.sum(values / (values + penalty))) ** 2
-
-    return min(_RIDGES, key=error)

@@ -1,5 +1,6 @@
 """Scoring a classifier from counts of its predictions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,3 +81,23 @@ class Metrics:
 
     def _weighted(self, values: Array) -> float:
         return float(values @ self.support / self.support.sum())
+
+
+def separation(tables: Sequence[Array]) -> tuple[float, float] | None:
+    """Balanced accuracy when people are compared only with those in the same confusion matrix, and its margin.
+
+    It is (1 + J) / 2, where Youden's J of each class against the rest is averaged with Mantel–Haenszel weights, so
+    0.5 is chance for any number of classes. None if no matrix holds two classes.
+    """
+    counts = np.array(tables)
+    own = counts.sum(axis=2)
+    others, hits = own.sum(axis=1, keepdims=True) - own, np.diagonal(counts, axis1=1, axis2=2)
+    weights = own * others / np.maximum(own + others, 1)
+    if not weights.any():
+        return None
+    weights /= weights.sum()
+    rates = [(hits, own), (counts.sum(axis=1) - hits, others)]
+    j = np.vdot(weights, np.subtract(*(k / np.maximum(n, 1) for k, n in rates)))
+    variances = sum((k + 1) * (n - k + 1) / (n + 2) ** 3 for k, n in rates)  # Agresti and Caffo
+    # Sites are independent. The classes' errors are taken to move together, as those of two classes do.
+    return float(1 + j) / 2, float(_Z * np.sqrt((weights**2 * variances).sum(axis=0)).sum() / 2)

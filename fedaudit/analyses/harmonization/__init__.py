@@ -1,0 +1,1 @@
+"""Harmonizers: a pooled part that the coordinator fits, and a local part that never leaves its site."""

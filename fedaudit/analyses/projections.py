@@ -1,0 +1,148 @@
+"""The ``projections`` analysis: pictures of the training rows, as one ellipse for each site or diagnosis."""
+
+from asyncio import gather
+from itertools import combinations
+
+import numpy as np
+
+from fedaudit.analyses import covariates
+from fedaudit.analyses.base import Finding, analysis, side_by_side
+from fedaudit.analyses.classifiers.classes import Classes, Problem, class_moments, own_covariances, regular
+from fedaudit.analyses.harmonization.study import harmonizations, reduced
+from fedaudit.analyses.moments import OfView
+from fedaudit.config.harmonizers import NONE
+from fedaudit.config.study import SITE
+from fedaudit.core.selection import TRAINING_ROWS
+from fedaudit.core.wire import Array
+from fedaudit.federation.federation import Federation
+
+
+class Ellipse(Finding):
+    """A group's mean and covariance in a plane."""
+
+    table = "projections"
+    features: str
+    harmonization: str
+    regressed: str
+    """The covariates that were regressed out of the components."""
+    method: str
+    by: str
+    group: str
+    n: int
+    x: float
+    y: float
+    variance_x: float
+    variance_y: float
+    covariance: float
+    spread: str
+    """``own``; ``variances``, the group's own with pooled correlations; or ``pooled``."""
+
+
+class ComponentShare(Finding):
+    table = "component_r2"
+    features: str
+    harmonization: str
+    term: str
+    component: int
+    r2: float
+
+
+class SiteDistance(Finding):
+    table = "site_distances"
+    features: str
+    harmonization: str
+    site_a: str
+    site_b: str
+    distance: float
+    """Between the means, in standard deviations within sites (Mahalanobis), less what sampling alone adds."""
+
+
+@analysis
+async def projections(federation: Federation) -> list[Finding]:
+    study = federation.study
+    spaces: list[tuple[str, tuple[str, ...]]] = [(name, ()) for name in harmonizations(study)]
+    spaces[1:1] = [(NONE, study.covariates)] if study.covariates else []
+    jobs = {
+        f"the picture of {features} by {by} (harmonization {name}{', covariates removed' * bool(removed)})": _pictures(
+            federation, features, name, removed, by
+        )
+        for features in study.features
+        for name, removed in spaces
+        for by in filter(None, [SITE, study.target])
+    }
+    return await side_by_side(federation, jobs)
+
+
+async def _pictures(
+    federation: Federation, features: str, name: str, removed: tuple[str, ...], by: str
+) -> list[Finding]:
+    scores = (await reduced(federation, features, name)).scores
+    findings: list[Finding] = []
+    if removed:
+        products = await federation.sum(
+            covariates.plain_products, OfView(view=scores, rows=TRAINING_ROWS, covariates=removed)
+        )
+        residuals = scores.then(covariates.least_squares(covariates.around_the_mean(products), removed))
+        classes = await class_moments(federation, Problem(residuals, TRAINING_ROWS, by))
+        # A site's covariance here, less its raw one, would be a sum over its women, who may be one woman.
+        spreads = [(classes.within, "pooled")] * len(classes.names)
+    else:
+        problem = Problem(scores, TRAINING_ROWS, by)
+        classes, own = await gather(class_moments(federation, problem), own_covariances(federation, problem))
+        spreads = [(covariance, "own" if is_full else "variances") for covariance, is_full in own]
+        shares = classes.n @ classes.means**2 / np.diag(classes.scatter)
+        findings += [
+            ComponentShare(features=features, harmonization=name, term=by, component=number, r2=share)
+            for number, share in enumerate(shares, 1)
+        ]
+        findings += _distances(classes, features, name) if by == SITE else []
+    for method, axes in _planes(classes).items():
+        for group, n, mean, (covariance, spread) in zip(classes.names, classes.n, classes.means, spreads, strict=True):
+            (x, y), ((xx, xy), (_, yy)) = mean @ axes, axes.T @ covariance @ axes
+            place = {"features": features, "harmonization": name, "regressed": "+".join(removed) or NONE}
+            findings.append(
+                Ellipse(
+                    **place,
+                    method=method,
+                    by=by,
+                    group=group,
+                    n=n,
+                    x=x,
+                    y=y,
+                    variance_x=xx,
+                    variance_y=yy,
+                    covariance=xy,
+                    spread=spread,
+                )
+            )
+    return findings
+
+
+def _planes(classes: Classes) -> dict[str, Array]:
+    """The first two principal axes, and the first two discriminant axes.
+
+    Two classes have one discriminant. The second axis is then the direction of most variance that is uncorrelated
+    with it.
+    """
+    if len(classes.scatter) < 2:
+        return {}
+    principal = np.linalg.eigh(classes.scatter)[1][:, :-3:-1]
+    values, vectors = np.linalg.eigh(regular(classes.within))
+    whitening = vectors / np.sqrt(values)
+    between = whitening.T @ (classes.means.T * classes.n @ classes.means) @ whitening
+    axes = np.linalg.eigh(between)[1][:, :-3:-1]
+    if len(classes.n) == 2:
+        beside = np.eye(len(values)) - np.outer(axes[:, 0], axes[:, 0])
+        axes[:, 1] = np.linalg.eigh(beside * values @ beside)[1][:, -1]
+    planes = {"pca": principal, "lda": whitening @ axes}
+    return {method: plane * np.sign(plane[np.abs(plane).argmax(axis=0), [0, 1]]) for method, plane in planes.items()}
+
+
+def _distances(sites: Classes, features: str, name: str) -> list[SiteDistance]:
+    precision, found = np.linalg.inv(regular(sites.within)), []
+    for a, b in combinations(range(len(sites.names)), 2):
+        gap = sites.means[a] - sites.means[b]
+        squared = gap @ precision @ gap - len(gap) * (1 / sites.n[a] + 1 / sites.n[b])
+        pair = {"site_a": sites.names[a], "site_b": sites.names[b]}
+        found.append(SiteDistance(features=features, harmonization=name, **pair, distance=max(squared, 0) ** 0.5))
+    return found

@@ -1,0 +1,37 @@
+"""The harmonizers that a study can compare."""
+
+from itertools import pairwise
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedaudit.config.base import Settings
+
+NONE = "none"
+"""The name of the features as they came."""
+
+
+class Harmonizer(Settings):
+    """Every method starts with ComBat. ``covbat`` and ``align`` then adjust the leading components."""
+
+    method: Literal["combat", "covbat", "align"] = "combat"
+    empirical_bayes: Literal["parametric", "nonparametric", "none"] = "parametric"
+    mean_only: bool = False
+    reference: str | None = None
+    """A site that stays as it is, and that the others are moved to."""
+    fit_on: str | None = None
+    """A level of the target, such as the controls. Everyone is adjusted by what is learnt from them."""
+    knots: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    """For a continuous covariate, the knots of a natural cubic spline in place of a straight line."""
+    components: int | None = Field(None, ge=1, le=200)
+    """The most that ``covbat`` and ``align`` adjust."""
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if any(len(knots) < 3 or any(a >= b for a, b in pairwise(knots)) for knots in self.knots.values()):
+            raise ValueError("a spline needs three or more knots, in rising order")
+        if self.method == "combat" and self.components:
+            raise ValueError("components applies to covbat and align only")
+        if self.method != "combat" and self.reference:
+            raise ValueError("reference applies to combat only")
+        return self
