@@ -91,7 +91,7 @@ def statistic(
         How many people a site needs for each dimension of the view before it releases this by itself.
     weighs_sites
         It multiplies features by covariates that are not centred within sites. Each covariate then gives one more
-        equation for the sites' means, so hiding those takes one more node.
+        equation for the sites' means, so hiding those takes one more site.
     """
 
     def register(compute: Callable[[Rows, Q], R]) -> Statistic[Q, R]:

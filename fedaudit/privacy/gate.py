@@ -184,6 +184,7 @@ class Gate:
             statistic=chunk.request.statistic.name,
             release=chunk.release,
             views=[view.describe() for view in query.views()],
+            covariates=query.covariates,
             rows=query.rows.name,
             people=chunk.people,
             shapes=chunk.layout,

@@ -19,6 +19,7 @@ class Disclosure(BaseModel):
     statistic: str
     release: Release
     views: list[str]
+    covariates: tuple[str, ...]
     rows: str
     people: dict[str, int]
     """How many of each of this node's sites are behind it."""

@@ -60,5 +60,6 @@ class Plan:
 
     def hides(self, sites: Iterable[str], equations: int = 0) -> bool:
         """Whether a sum over these sites is nobody's own, even after ``equations`` of them are eliminated."""
-        nodes = {self.node_of[site] for site in sites}
-        return not nodes or sum(not self.study.nodes[node].at_coordinator for node in nodes) >= MIN_NODES + equations
+        nodes = [self.node_of[site] for site in sites]
+        others = [node for node in nodes if not self.study.nodes[node].at_coordinator]
+        return not nodes or min(len(set(others)), len(others) - equations) >= MIN_NODES

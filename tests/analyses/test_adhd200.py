@@ -19,9 +19,7 @@ def read(path, **options):
 @pytest.fixture(scope="module")
 def audit(shared, tmp_path_factory):
     data, out = shared / "data" / "adhd200", tmp_path_factory.mktemp("adhd200")
-    pooled = Pooled(
-        data / "participants.tsv", f"{data}/timeseries/sfnwmrda{{id}}_*.1D.gz", only=["permanova", "classifiers"]
-    )
+    pooled = Pooled(data / "participants.tsv", f"{data}/timeseries/sfnwmrda{{id}}_*.1D.gz")
     return data, out, simulate(pooled, out, Terminal(), in_process=True)
 
 
@@ -50,6 +48,12 @@ def test_classifiers(audit):
     assert gain.get_group("logistic").abs().max() <= 0.02
     assert gain.get_group("rbf").min() >= -0.05
     assert both.site_only.dropna().unique() == pytest.approx([154 / 231])
+
+
+def test_confounded_settings_score_far_above_those_within_a_site(audit):
+    medians = read(audit[1] / "tables/controlled.tsv").query("harmonization == 'none'").groupby(["setting", "features"])
+    accuracy = medians.balanced_accuracy.median()
+    assert (accuracy["confounded"] > accuracy["within-site"] + 0.3).all()
 
 
 def test_harmonized_files(audit):

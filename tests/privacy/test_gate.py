@@ -177,7 +177,8 @@ def test_covariates_single_out_neither_a_person_nor_a_site(tmp_path, rng, is_wom
     results = consortium(
         tmp_path, frame, embeddings(rng, frame), policy={"allow_full_width": full_width}, analyses=["permanova"]
     ).run()
-    is_released = "within_site_products" in (tmp_path / "node-0/ledger.jsonl").read_text()
+    entries = map(json.loads, (tmp_path / "node-0/ledger.jsonl").read_text().splitlines())
+    is_released = any("sex" in disclosure["covariates"] for entry in entries for disclosure in entry["disclosures"])
     assert is_released == (full_width and is_sizeable)
     assert is_released or any(("sex = F" if full_width else "allow_full_width") in note for note in results.notes)
 
