@@ -119,12 +119,21 @@ async def _continuous(federation: Federation, variable: str, by: str) -> list[Fi
         groups = dict(
             zip(queries, await gather(*(federation.sum(variable_moments, q) for q in queries.values())), strict=True)
         )
+    # Less the other sites' counts, a group's size would be the one that a site withholds.
+    is_shown = by == SITE or all(federation.head_counts(by).values())
     entries = [
-        CohortEntry(by=by, group=name, variable=variable, n=round(own.n), mean=own.mean, sd=own.variance**0.5)
+        CohortEntry(
+            by=by,
+            group=name,
+            variable=variable,
+            n=round(own.n) if is_shown else None,
+            mean=own.mean,
+            sd=own.variance**0.5,
+        )
         for name, own in groups.items()
     ]
     pairs = {(a, b): _welch(groups[a], groups[b]) for a, b in combinations(groups, 2)}
-    return [*entries, *_tests(variable, by, _anova(list(groups.values())), pairs)]
+    return [*entries, *_tests(variable, by, _anova(list(groups.values())) if is_shown else None, pairs)]
 
 
 async def _categorical(federation: Federation, variable: str, by: str) -> list[Finding]:

@@ -117,6 +117,9 @@ class Residual(Step):
     alpha: Array
     beta: Array
 
+    def shows(self) -> tuple[str, ...]:
+        return self.covariates
+
     def expected(self, design: Array) -> Array:
         return self.alpha + with_splines(design, self.splines) @ self.beta
 

@@ -37,6 +37,10 @@ class Step(Model):
         """The rows from which the step learns something at each site, if it does."""
         return None
 
+    def shows(self) -> tuple[str, ...]:
+        """The covariates whose sum over a group can be solved for from that group's sum after this step."""
+        return ()
+
     def apply(self, x: Array, site: "SiteData") -> Array:
         raise NotImplementedError
 

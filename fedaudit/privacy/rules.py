@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import numpy as np
 
 from fedaudit.core.registry import Query, Release, Request
-from fedaudit.core.selection import ALL_ROWS, Selection
-from fedaudit.core.views import design_columns
+from fedaudit.core.selection import Selection
+from fedaudit.core.views import Step, design_columns
 from fedaudit.errors import PolicyError, listing
 from fedaudit.privacy.cells import Grain
 from fedaudit.privacy.plan import Plan
@@ -30,49 +30,102 @@ def judge(plan: Plan, request: Request) -> Release:
     if not request.sites or len(holders.keys() & request.sites) < len(request.sites):
         raise Withheld(f"no site that takes part has such participants ({query.rows.name})")
     _check_views(plan, request)
-    parts = query.rows.within(study)
     if declared is Release.COUNTS:
         if request.separately or not plan.hides(request.sites):
-            _check_min_count(plan, request.sites, parts)
+            _check_min_count(plan, request.sites, query.rows.within(study))
         return declared
 
     is_total = not request.separately and len(request.sites) == len(holders)
     if declared is Release.POOLED and not is_total:
         raise Withheld(f"{request.statistic.name} is released only as a sum over all sites")
-    grain = Grain.BY_LEVEL if query.rows.level is not None or study.target in query.covariates else Grain.WHOLE
-    which = f"participants in a level of {study.target}" if grain is Grain.BY_LEVEL else "participants"
-    contrasts = list(_contrasts(plan, query, holders))
+    grains, contrasts = _grains(plan, query), list(_contrasts(plan, query, holders))
     is_hidden = plan.hides(holders, _equations(plan, request)) and all(plan.hides(people) for _, people in contrasts)
-    if is_total and is_hidden and _is_spread(plan, parts, grain):
-        for part in parts:
-            if plan.cells[part].pooled < grain:
-                raise Withheld(f"the consortium has too few {part} {which}")
+    if is_total and is_hidden and _is_spread(plan, grains):
+        _check_pooled(plan, request, grains)
         _check_contrasts(plan, contrasts)
-        _check_solvable(query, sum(holders.values()))
-        if query.rows.level is not None:
-            _check_covariance(request, query.rows.level, _levels_beside_others(plan, query.rows))
         return Release.POOLED
-
-    # A cohort table's row is about variables alone. No part of it is seen by site, so nothing can be subtracted.
-    is_cohort_row = not query.views() and query.rows == ALL_ROWS and grain is Grain.WHOLE
+    _check_width(plan, request)
     for site in request.sites:
-        for part in () if is_cohort_row and _is_spread(plan, plan.parts, grain) else parts:
-            if plan.cells[part].sites[site] < grain:
-                raise Withheld(
-                    f"{site} has too few {part} {which} for a release of its own, "
-                    "or its cell covers another site's small one"
-                )
-        policy, widths = plan.policy[site], [view.narrowest for view in query.views()]
-        is_reduced = declared is Release.SITE and max(widths, default=0) <= policy.max_components
-        if widths and not (is_reduced or policy.allow_full_width):
-            raise Withheld(f"its sums could be attributed to {site}, whose policy does not set allow_full_width")
-        _check_contrasts(plan, _contrasts(plan, query, [site]))
-        _check_covariance(request, site, holders)
-    if grain is Grain.BY_LEVEL:
-        _check_min_count(plan, request.sites, parts)
+        _check_site(plan, request, site, grains)
     sizes = [holders[site] for site in request.sites]
     _check_solvable(query, min(sizes) if request.separately else sum(sizes))
     return Release.SITE
+
+
+def _steps(query: Query) -> list[Step]:
+    return [stage.step for view in query.views() for stage in view.lineage() if stage.step]
+
+
+def _grains(plan: Plan, query: Query) -> dict[str, Grain]:
+    """How finely the answer tells people apart, in each part of the split that it tells about.
+
+    A step's fitted rows count too. Their residuals sum to about zero, which leaves a sum over the others.
+    """
+    grains = dict.fromkeys(plan.parts, Grain.NONE)
+    for rows in filter(None, [query.rows, *(step.fitted_on() for step in _steps(query))]):
+        by_level = rows.level is not None or (rows is query.rows and plan.study.target in query.covariates)
+        for part in rows.within(plan.study):
+            grains[part] = max(grains[part], Grain.BY_LEVEL if by_level else Grain.WHOLE)
+    return {part: grain for part, grain in grains.items() if grain}
+
+
+def _too_few(plan: Plan, part: str, grain: Grain) -> str:
+    return f"too few {part} participants" + f" in a level of {plan.study.target}" * (grain is Grain.BY_LEVEL)
+
+
+def _check_pooled(plan: Plan, request: Request, grains: Mapping[str, Grain]) -> None:
+    query = request.query
+    for part, grain in grains.items():
+        if plan.cells[part].pooled < grain:
+            raise Withheld(f"the consortium has {_too_few(plan, part, grain)}")
+    _check_solvable(query, sum(plan.sizes(query.rows).values()))
+    if (level := query.rows.level) is None:
+        return
+    by_part = [_levels_beside_others(plan, rows) for rows in _parts(plan, query.rows) if plan.sizes(rows.where(None))]
+    _check_covariance(request, level, {name: min(own[name] for own in by_part) for name in by_part[0]})
+    if not query.views() and 0 < _levels_beside_others(plan, query.rows)[level] < max(plan.min_cell.values()):
+        raise Withheld(f"beside the sites' own means, it would single out a few people at the level {level}")
+
+
+def _check_width(plan: Plan, request: Request) -> None:
+    """Wide sums need the consent of their sites, and of any whose own then follows from the consortium's total."""
+    width = max((view.narrowest for view in request.query.views()), default=0)
+    references = {own.reference for own in plan.study.harmonizers.values()}
+    others = [site for site in plan.members if site not in {*request.sites, *references}]
+    for site in (*request.sites, *([] if plan.hides(others) else others)):
+        policy = plan.policy[site]
+        is_reduced = request.statistic.release is Release.SITE and width <= policy.max_components
+        if width and not (is_reduced or policy.allow_full_width):
+            raise Withheld(f"its sums could be attributed to {site}, whose policy does not set allow_full_width")
+
+
+def _check_site(plan: Plan, request: Request, site: str, grains: Mapping[str, Grain]) -> None:
+    query, whole = request.query, dict.fromkeys(plan.parts, Grain.WHOLE)
+    # A cohort table's row, over all of a site's people, may leave whatever the size of its parts. In return, nothing
+    # may show the sum of a covariate over one part unless every part is a cell.
+    if not query.views() and grains == whole and _is_spread(plan, whole):
+        grains = {}
+    if shown := [name for step in _steps(query) for name in step.shows()]:
+        grains = whole | dict(grains)
+        if any(plan.counts[site].totals.get(name, ()) is None for name in shown):
+            raise Withheld(f"it would show a count that {site} withholds")
+    for part, grain in grains.items():
+        if plan.cells[part].sites[site] < grain:
+            raise Withheld(
+                f"{site} has {_too_few(plan, part, grain)} for a release of its own, "
+                "or its cell covers another site's small one"
+            )
+        if grain is Grain.BY_LEVEL:
+            _check_min_count(plan, [site], [part])
+    _check_contrasts(plan, _contrasts(plan, query, [site]))
+    # Covariances over different unions of parts, as in folds, give that of each part.
+    by_part = [plan.sizes(rows) for rows in _parts(plan, query.rows)]
+    sizes = {holder: min(own[holder] for own in by_part if holder in own) for holder in plan.sizes(query.rows)}
+    _check_covariance(request, site, sizes)
+
+
+def _parts(plan: Plan, rows: Selection) -> list[Selection]:
+    return [Selection(parts=(part,), level=rows.level) for part in rows.within(plan.study)]
 
 
 def _check_min_count(plan: Plan, sites: Iterable[str], parts: Collection[str]) -> None:
@@ -102,15 +155,18 @@ def _check_views(plan: Plan, request: Request) -> None:
                 f"{view.features} has {plan.widths[view.features]} columns and a part of the split has {fewest} "
                 f"people, so its sums show who took part; allow_wide is not set at {listing(unwilling)}"
             )
-        for rows in filter(None, (stage.step.fitted_on() for stage in view.lineage() if stage.step)):
-            if small := [site for site in request.sites if plan.floor(site, rows) < plan.min_cell[site]]:
-                raise Withheld(f"{listing(small)} would be fitted on too few participants ({rows.name})")
+    for rows in filter(None, (step.fitted_on() for step in _steps(request.query))):
+        if small := [site for site in request.sites if plan.floor(site, rows) < plan.min_cell[site]]:
+            raise Withheld(f"{listing(small)} would be fitted on too few participants ({rows.name})")
 
 
-def _is_spread(plan: Plan, parts: Collection[str], grain: Grain) -> bool:
+def _is_spread(plan: Plan, grains: Mapping[str, Grain]) -> bool:
     """Whether enough nodes share in each pooled cell. Every level counts: the others are one subtraction away."""
-    levels = plan.study.levels(plan.study.target) if grain is Grain.BY_LEVEL else [None]
-    return all(plan.hides(plan.sizes(Selection(parts=(part,), level=level))) for part in parts for level in levels)
+    return all(
+        plan.hides(plan.sizes(Selection(parts=(part,), level=level)))
+        for part, grain in grains.items()
+        for level in (plan.study.levels(plan.study.target) if grain is Grain.BY_LEVEL else [None])
+    )
 
 
 Contrast = tuple[str, Mapping[str, int]]

@@ -106,6 +106,7 @@ def test_small_counts_of_the_target_do_not_come_back_through_predictions(tmp_pat
     frame.loc[(frame.site == "S0") & (frame.index > 5), "diagnosis"] = "control"
     group = consortium(tmp_path, frame, embeddings(rng, frame), policies={"S0": {"min_count": 5}})
     results = group.run()
+    assert table(results, "cohort", by="diagnosis", variable="age").n.isna().all()
     assert "S0" not in set(table(results, "leave_one_site_out").site)
     counts = [d for entry in group.nodes["S0"]._ledger.entries() for d in entry.disclosures if d.release == "counts"]
     assert counts and all(disclosure.masked_with >= 2 for disclosure in counts)

@@ -27,6 +27,10 @@ class Combat(Adjustment):
     mean_only: bool
     reference: str | None
 
+    def shows(self) -> tuple[str, ...]:
+        # Without shrinkage the residuals sum to exactly zero, and the covariates' share is all that is left.
+        return self.model.covariates if self.empirical_bayes == "none" or np.count_nonzero(self.sd) == 1 else ()
+
     def learn(self, x: Array, design: Array, site: str) -> Local:
         used = (self.sd > 0) & (np.ptp(x, axis=0) > 0) & (site != self.reference)
         standard = (x - self.model.expected(design))[:, used] / self.sd[used]
