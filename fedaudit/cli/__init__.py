@@ -9,13 +9,15 @@ from typing import Annotated
 import typer
 
 from fedaudit import __version__
-from fedaudit.cli import demo, node, serve, simulate
-from fedaudit.errors import FedauditError
+from fedaudit.cli import demo, embed, fetch, node, serve, simulate
+from fedaudit.errors import FedauditError, InputError
 from fedaudit.processes import end_with_parent
 from fedaudit.terminal import ERROR
 
+_EMBED_EXTRA = ("huggingface_hub", "isal", "nibabel", "nilearn", "pandas", "pooch", "safetensors", "torch")
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (demo.demo, simulate.simulate, serve.serve, node.node):
+for _command in (demo.demo, simulate.simulate, serve.serve, node.node, embed.embed, fetch.fetch):
     app.command()(_command)
 
 
@@ -32,6 +34,18 @@ def _options(
     """Measure how strongly brain features encode the scanner, while every row stays at its site."""
 
 
+def _run() -> None:
+    try:
+        app(prog_name="fedaudit")
+    except ModuleNotFoundError as error:
+        if (package := str(error.name).partition(".")[0]) not in _EMBED_EXTRA:
+            raise
+        raise InputError(
+            f"Scans and models need {package}, which is not installed. Install fedaudit with its embed extra: "
+            "pip install 'fedaudit[embed]', or pip install '.[embed]' in its source folder."
+        ) from None
+
+
 def main() -> None:
     if os.environ.get("FEDAUDIT_DEBUG"):
         logging.basicConfig()
@@ -41,7 +55,7 @@ def main() -> None:
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
     end_with_parent()
     try:
-        app(prog_name="fedaudit")
+        _run()
     except Exception as error:
         logging.getLogger(__name__).debug("The command failed.", exc_info=True)
         bug = f"{type(error).__name__}: {error}\nThis is a bug in fedaudit. FEDAUDIT_DEBUG=1 shows where."

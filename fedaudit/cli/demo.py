@@ -1,18 +1,37 @@
 import tempfile
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from fedaudit.cli.options import Force, InProcess, Out, conclude
 from fedaudit.terminal import Terminal
 
 
-def demo(out: Out = Path("fedaudit-demo"), in_process: InProcess = False, force: Force = False) -> None:
+def demo(
+    out: Out = Path("fedaudit-demo"),
+    scans: Annotated[
+        bool, typer.Option("--scans", help="Start from generated scans and an untrained model. Needs the embed extra.")
+    ] = False,
+    in_process: InProcess = False,
+    force: Force = False,
+) -> None:
     """Audit a synthetic consortium with planted effects. Nothing is downloaded."""
     from fedaudit.run.simulation import simulate
     from fedaudit.run.synthetic import write_demo
 
     with Terminal() as terminal, tempfile.TemporaryDirectory(prefix="fedaudit-") as folder:
-        terminal.say(
-            "Synthetic data: both embeddings have a planted diagnosis effect, and scanner_heavy a site effect."
-        )
-        results = simulate(write_demo(Path(folder)), out, terminal, in_process=in_process, force=force)
+        if scans:
+            from fedaudit.run.synthetic_scans import write_scans
+
+            terminal.say(
+                "Synthetic scans with a planted site effect and a weaker diagnosis effect. The model is untrained."
+            )
+            pooled = write_scans(Path(folder))
+        else:
+            terminal.say(
+                "Synthetic data: both embeddings have a planted diagnosis effect, and scanner_heavy a site effect."
+            )
+            pooled = write_demo(Path(folder))
+        results = simulate(pooled, out, terminal, in_process=in_process, force=force)
     conclude(results, out)

@@ -1,22 +1,19 @@
-from pathlib import Path
-from typing import Annotated
-
 import typer
 
+from fedaudit.cli.options import Device, SiteFile
 from fedaudit.terminal import Terminal
 
 
-def node(site: Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")]) -> None:
-    """Take part in an audit: read this site's data, dial the coordinator, and answer with sums."""
-    from fedaudit.config.base import load
-    from fedaudit.config.site import Site
+def node(site: SiteFile, device: Device = None) -> None:
+    """Take part in an audit: read and embed this site's data, dial the coordinator, and answer with sums."""
     from fedaudit.federation.flower.client import serve_node
+    from fedaudit.run.loading import load_site
     from fedaudit.run.site import SiteNode
 
-    settings = load(Site, site)
+    settings = load_site(site, device)
     with Terminal() as terminal:
         terminal.status("Reading the data")
-        local = SiteNode.open(settings)
+        local = SiteNode.open(settings, terminal)
         for note in local.notes:
             terminal.say(note)
         serve_node(local.node, settings.coordinator, local.key, terminal.status)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from fedaudit.cli.options import Force, InProcess, Out, conclude
+from fedaudit.cli.options import Device, Force, InProcess, Out, conclude
 from fedaudit.errors import InputError
 from fedaudit.terminal import Terminal
 
@@ -22,6 +22,18 @@ def simulate(
     ] = None,
     study: Annotated[Path | None, typer.Option(metavar="FILE", help="Study settings other than the defaults.")] = None,
     only: Annotated[str, typer.Option(metavar="ANALYSIS,...", help="Run these analyses alone.")] = "",
+    scans: Annotated[
+        str | None,
+        typer.Option(metavar="DIR|PATTERN", help="NIfTI scans: fMRIPrep or XCP-D output, or a glob with {id} in it."),
+    ] = None,
+    site: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="[scans] and [embedding] tables for every site: selectors, weights, atlas."),
+    ] = None,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep series and embeddings here, for the next run.")
+    ] = None,
+    device: Device = None,
     in_process: InProcess = False,
     force: Force = False,
 ) -> None:
@@ -30,7 +42,7 @@ def simulate(
     Example: fedaudit simulate --participants participants.tsv --features brainlm=embeddings.tsv --out audit
     """
     from fedaudit.run import simulation
-    from fedaudit.run.pooled import Pooled
+    from fedaudit.run.pooled import Pooled, imaging_of
 
     tables = {}
     for pair in features or []:
@@ -38,7 +50,8 @@ def simulate(
         if not name.strip() or not file or name.strip() in tables:
             raise InputError(f"--features takes NAME=FILE, with each name once (got {pair!r}).")
         tables[name.strip()] = Path(file).expanduser()
-    pooled = Pooled(participants, timeseries, tables, study, only.replace(",", " ").casefold().split())
+    analyses = only.replace(",", " ").casefold().split()
+    pooled = Pooled(participants, timeseries, tables, study, analyses, imaging_of(site, scans, cache, device))
     with Terminal() as terminal:
         results = simulation.simulate(pooled, out, terminal, in_process=in_process, force=force)
     conclude(results, out)

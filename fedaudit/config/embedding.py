@@ -1,7 +1,80 @@
-"""How a study turns scans into embeddings."""
+"""How a study turns scans into embeddings, and what a site needs for that."""
 
-from fedaudit.config.base import Settings
+from collections.abc import Collection
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fedaudit.config.base import LocalPath, Settings
+from fedaudit.config.models import LocalModel, Model
+from fedaudit.config.scans import Preprocessing
+from fedaudit.errors import listing
+
+A424 = "A424"
+SERIES = "region series"
+"""What a node holds in place of BrainLM's embeddings until the consortium has its scaling."""
 
 
 class Embedding(Settings):
-    """The same at every site."""
+    """The same at every site. It travels in the handshake, so it holds no path."""
+
+    models: dict[str, Model] = Field(default_factory=dict)
+    """By the name of the feature set that each one gives."""
+    frames: Annotated[int, Field(ge=20)] | Literal["native"] = 200
+    """What every encoder gets of each run. Native lengths can give the site away."""
+    scaling: Literal["consortium", "scan", "none"] = "consortium"
+    scaling_file: str | None = None
+    """The consortium's scaling from an earlier run, beside the study file."""
+    atlas: str = A424
+    """Any other name stands for an image that each site's file points to."""
+    preprocessing: Preprocessing = Preprocessing()
+
+    @field_validator("scaling_file")
+    @classmethod
+    def _is_a_bare_name(cls, name: str | None) -> str | None:
+        if name is not None and ("/" in name or not name.endswith(".json")):
+            raise ValueError("put the file beside the study file, and give its name alone, as in 'scaling.json'")
+        return name
+
+    @model_validator(mode="after")
+    def _names_tell_the_truth(self) -> Self:
+        if self.scaling_file and self.scaling != "consortium":
+            raise ValueError(f"scaling_file holds a consortium's scaling; remove it, or scaling = {self.scaling!r}")
+        for name, model in self.models.items():
+            if absent := [label for label in model.controls if label not in name.casefold()]:
+                raise ValueError(
+                    f"the model {name!r} is a control, and every output must say so: "
+                    f"name it {'_'.join([name, *absent])!r}, for example"
+                )
+        return self
+
+    def problems(self, features: Collection[str]) -> list[str]:
+        """Where this table and the study's feature sets do not fit."""
+        unlisted = [name for name in self.models if name not in features]
+        problems = [f"add {listing(unlisted)} to features, or remove it from embedding.models"] if unlisted else []
+        return problems + [f"no feature set can be named {SERIES!r}"] * (SERIES in features)
+
+    @property
+    def length(self) -> int | None:
+        """The frames that a run needs, and is cut to. None if any length will do."""
+        return self.frames if self.models and self.frames != "native" else None
+
+    @property
+    def may_pool(self) -> bool:
+        """Whether a run may have to find the consortium's scaling. Only a site knows what a plug-in reads."""
+        return bool(self.models) and self.scaling == "consortium" and not self.scaling_file
+
+
+class LocalEmbedding(Settings):
+    """What only the site's own file may say."""
+
+    fetched: LocalPath | None = None
+    """The folder that ``fedaudit fetch --to`` filled, if not the default one."""
+    cache: LocalPath | None = None
+    """By default, ``cache`` in the site's output folder."""
+    device: str = "auto"
+    atlas: LocalPath | None = None
+    """The label image, for a study whose atlas is not A424."""
+    coordinates: LocalPath | None = None
+    """Rows of label, X, Y, Z for that image. By default, its regions' centroids."""
+    models: dict[str, LocalModel] = Field(default_factory=dict)

@@ -1,11 +1,13 @@
 """The site file: where a node's data are, and what it lets out."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedaudit.config.base import LocalPath, Settings
+from fedaudit.config.embedding import LocalEmbedding
+from fedaudit.config.scans import Scans
 
 
 class Policy(Settings):
@@ -46,7 +48,14 @@ class Connection(Settings):
     """Seconds to keep trying while the coordinator does not answer."""
 
 
-class Site(Settings):
+class Imaging(Settings):
+    """The tables of a site file that ``fedaudit simulate`` can give to all its nodes."""
+
+    scans: Scans | None = None
+    embedding: LocalEmbedding = LocalEmbedding()
+
+
+class Site(Imaging):
     format_version: Literal[1] = 1
     name: str
     """This node's name on the study's roster."""
@@ -56,3 +65,9 @@ class Site(Settings):
     coordinator: Connection
     data: Data
     policy: Policy = Policy()
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.scans and self.data.timeseries:
+            raise ValueError("give [scans] or data.timeseries, not both: scans give time series of their own")
+        return self

@@ -106,7 +106,7 @@ class Study(Settings):
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
-        problems = []
+        problems = self.embedding.problems(self.features)
         if reserved := {SITE, "participant_id", "split", "tr"} & set(self.variables):
             problems.append(f"{listing(sorted(reserved))} cannot be declared as a variable")
         for name in (*self.covariates, *filter(None, [self.target])):

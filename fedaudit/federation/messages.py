@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat, RootModel
 
 from fedaudit.core.wire import Blob, Model
+from fedaudit.features.scaling import Scaling
 from fedaudit.privacy.replies import Signed
 
 
@@ -46,6 +47,13 @@ class Ask(Model):
     questions: tuple[Question, ...]
 
 
+class Scale(Model):
+    """The consortium's scaling, with which nodes can make the embeddings that waited for it."""
+
+    kind: Literal["scale"] = "scale"
+    scaling: Scaling
+
+
 class Finish(Model):
     kind: Literal["finish"] = "finish"
     views: tuple[Definition, ...]
@@ -73,7 +81,7 @@ class More(Model):
     kind: Literal["more"] = "more"
 
 
-AnyMessage = Invite | Introduce | Announce | Ask | Finish | Abort | Piece | More
+AnyMessage = Invite | Introduce | Announce | Ask | Scale | Finish | Abort | Piece | More
 
 
 class Message(RootModel[Annotated[AnyMessage, Field(discriminator="kind")]]):

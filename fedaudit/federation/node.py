@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from fedaudit.core.registry import STATISTICS, Request
+from fedaudit.core.registry import STATISTICS, Request, Statistic
 from fedaudit.core.views import STEPS, Recipe, SiteData, View
 from fedaudit.core.wire import PROTOCOL, Malformed, OtherProtocol, decode
 from fedaudit.errors import FedauditError, FederationError, PolicyError
+from fedaudit.features.scaling import Scaling
 from fedaudit.federation import messages
 from fedaudit.privacy.gate import Gate
 from fedaudit.privacy.replies import Reason
@@ -22,7 +24,8 @@ _MAY_FOLLOW: dict[type | None, tuple[type, ...]] = {
     messages.Invite: (messages.Introduce,),
     messages.Introduce: (messages.Announce,),
     messages.Announce: (messages.Ask, messages.Finish),
-    messages.Ask: (messages.Ask, messages.Finish),
+    messages.Ask: (messages.Ask, messages.Scale, messages.Finish),
+    messages.Scale: (messages.Ask, messages.Finish),
 }
 
 
@@ -34,14 +37,28 @@ class Outcome:
     harmonized: Mapping[str, list[View]]
 
 
+@dataclass(frozen=True)
+class Unscaled:
+    """A node that holds region series, and lacks embeddings until it is sent the consortium's scaling."""
+
+    statistic: Statistic[Any, Any]
+    """The only one that it answers until then."""
+    embed: Callable[[Scaling], None]
+    """Puts the embeddings in the place of the series."""
+
+
 class Node:
     """Serves one run. Afterwards ``done`` is true, and ``error`` says why if it ended early."""
 
-    def __init__(self, gate: Gate, sites: Mapping[str, SiteData], keep: Callable[[Outcome], None]) -> None:
-        self._gate, self._keep = gate, keep
-        features = next(iter(sites.values())).cohort.features
-        roots = (Recipe.of(name, len(feature_set.columns)) for name, feature_set in features.items())
-        self._views = {view.key: view for view in roots}
+    def __init__(
+        self,
+        gate: Gate,
+        sites: Mapping[str, SiteData],
+        keep: Callable[[Outcome], None],
+        unscaled: Unscaled | None = None,
+    ) -> None:
+        self._gate, self._sites, self._keep, self._unscaled = gate, sites, keep, unscaled
+        self._views = self._roots()
         self._transcript = b""
         self._previous: type | None = None
         self._pieces = bytearray()
@@ -94,12 +111,25 @@ class Node:
             case messages.Ask():
                 self._define(message.views)
                 return self._gate.answer([*map(self._request, message.questions)], self._transcript)
+            case messages.Scale():
+                if not self._unscaled:
+                    raise Malformed("this node needs no scaling")
+                self._unscaled.embed(message.scaling)
+                self._unscaled, self._views = None, self._roots()
+                return self._gate.farewell()  # as at the end, the round is counted and nothing is said
             case messages.Finish():
+                if self._unscaled:
+                    raise Malformed("the run cannot finish before the scaling")
                 self._define(message.views)
                 kept = {name: [self._views[key] for key in keys] for name, keys in message.harmonized.items()}
                 self._keep(Outcome(message.results, kept))
                 self.done = True
                 return self._gate.farewell()
+
+    def _roots(self) -> dict[str, View]:
+        features = next(iter(self._sites.values())).cohort.features
+        roots = (Recipe.of(name, len(feature_set.columns)) for name, feature_set in features.items())
+        return {view.key: view for view in roots}
 
     def _define(self, definitions: Iterable[messages.Definition]) -> None:
         for definition in definitions:
@@ -112,6 +142,8 @@ class Node:
         if question.statistic not in STATISTICS:
             raise Malformed(f"unknown statistic {question.statistic[:60]!r}")
         statistic = STATISTICS[question.statistic]
+        if self._unscaled and statistic is not self._unscaled.statistic:
+            raise PolicyError(f"only {self._unscaled.statistic.name} may leave before the scaling")
         query = decode(statistic.query, question.query, views=self._views)
         return Request(statistic, query, question.sites, question.separately, question.bound)
 

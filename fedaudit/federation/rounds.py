@@ -11,6 +11,7 @@ from fedaudit.core.registry import Request
 from fedaudit.core.views import View
 from fedaudit.core.wire import PROTOCOL, OtherProtocol, decode, encode
 from fedaudit.errors import FederationError, PolicyError
+from fedaudit.features.scaling import Scaling
 from fedaudit.federation import messages
 from fedaudit.federation.answers import Answer
 from fedaudit.federation.transport import Transport
@@ -71,6 +72,9 @@ class Rounds:
                 with _blaming("A node"):
                     return [answer.result() for answer in answers]
             slices = self._exchange(unfinished, encode(messages.More()), Slice)
+
+    def scale(self, scaling: Scaling) -> None:
+        list(self._round(messages.Scale(scaling=scaling), Received, "sites embed their series"))
 
     def finish(self, results: bytes, harmonized: Mapping[str, Sequence[View]]) -> None:
         message = messages.Finish(

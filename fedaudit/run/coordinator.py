@@ -14,22 +14,31 @@ from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.core.views import View
 from fedaudit.core.wire import PROTOCOL
 from fedaudit.errors import FedauditError, PolicyError, listing
+from fedaudit.features.scaling import Scaling
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.rounds import Progress, Rounds
 from fedaudit.federation.transport import Transport
 from fedaudit.privacy.plan import Plan
 from fedaudit.report.results import FeatureSummary, NodeSummary, Provenance, Results, SiteSummary
+from fedaudit.run.scaling import embedding_notes, pool_scaling
 
 
 def coordinate(
-    study: Study, transport: Transport, keep: Callable[[Results], None], progress: Progress = lambda *_: None
+    study: Study,
+    transport: Transport,
+    keep: Callable[[Results], None],
+    progress: Progress = lambda *_: None,
+    keep_scaling: Callable[[Scaling], None] = lambda _: None,
 ) -> Results:
     """Run the audit. ``keep`` gets the results before the nodes do, so that a late failure does not lose them."""
     rounds = Rounds(study, transport, progress)
     try:
         rounds.shake_hands()
         federation = Federation(rounds)
-        federation.notes.update(_attendance(rounds.plan))
+        federation.notes.update(_attendance(rounds.plan), embedding_notes(study.embedding))
+        if scaling := pool_scaling(rounds, federation):
+            keep_scaling(scaling)
+            rounds.scale(scaling)
         findings, views = federation.run(_audit(federation))
         federation.notes.update(
             f"Not computed, because {reason}: {listing(sorted(names), 4, '; ')}."
@@ -76,7 +85,7 @@ def _results(rounds: Rounds, findings: list[Finding], notes: list[str]) -> Resul
     plan, tables = rounds.plan, defaultdict(list)
     for finding in findings:
         tables[finding.table].append(finding.model_dump(mode="json"))
-    features = next(iter(rounds.hellos.values())).features
+    features = {name: next(iter(rounds.hellos.values())).features[name] for name in plan.study.features}
     return Results(
         rounds=rounds.count + 1,  # with the one that hands these results to the nodes
         n_participants=plan.n,

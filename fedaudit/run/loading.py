@@ -1,8 +1,11 @@
 """From the files that a site file names to that node's cohorts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from fedaudit.config.site import Data
+from fedaudit.config.base import load
+from fedaudit.config.scans import Preprocessing
+from fedaudit.config.site import Data, Site
 from fedaudit.config.study import SITE, Study
 from fedaudit.data.cohort import Cohort, assemble
 from fedaudit.data.feature_tables import FeatureSet, read_features
@@ -12,24 +15,49 @@ from fedaudit.errors import InputError, listing
 from fedaudit.features.series import ALFF, FNC, series_features
 
 
+def load_site(path: Path, device: str | None = None) -> Site:
+    site = load(Site, path)
+    return (
+        site.model_copy(update={"embedding": site.embedding.model_copy(update={"device": device})}) if device else site
+    )
+
+
+def load_study(site: Site) -> Study:
+    study = load(Study, site.study)
+    if site.name not in study.nodes:
+        raise InputError(f"{site.name!r} is not on the roster of {site.study}: {listing(study.nodes, 50)}.")
+    return study
+
+
+def needs_embedding(site: Site, study: Study) -> bool:
+    """Whether the node has scans to read or a model to run, which takes the ``embed`` extra."""
+    from_scans = site.scans and {FNC, ALFF} & set(study.features) - set(site.data.features)
+    return bool(study.embedding.models or from_scans)
+
+
 def not_features(data: Data, variables: Sequence[str]) -> list[str]:
     """The columns that a feature table may share with the participants file."""
     return [data.columns.get(name, name) for name in (*variables, SITE, "split", "tr")]
 
 
-def load_cohorts(study: Study, data: Data, sites: Sequence[str]) -> tuple[list[Cohort], list[str]]:
-    """One cohort for each site, and notes for the operator."""
+def load_cohorts(
+    study: Study, data: Data, sites: Sequence[str], made: Mapping[str, FeatureSet] | None = None
+) -> tuple[list[Cohort], list[str]]:
+    """One cohort for each site, and notes for the operator. ``made`` holds feature sets that are at hand already."""
     people = read_participants(data, study.variables, sites)
     ids = [person.id for person in people]
-    from_series = [
-        name for name in (FNC, ALFF) if data.timeseries and name in study.features and name not in data.features
-    ]
-    if absent := [name for name in study.features if name not in (*data.features, *from_series)]:
+    features = dict(made or {})
+    notes: list[str] = []
+    lacking = [name for name in study.features if name not in (*data.features, *features)]
+    from_series = [name for name in (FNC, ALFF) if data.timeseries and name in lacking]
+    if absent := [name for name in lacking if name not in from_series]:
         raise InputError(
             f"The study needs the feature set {listing(absent)}. Name its table under [data.features] in the site "
-            f"file. Time series give {FNC} and {ALFF}."
+            f"file. Scans or time series give {FNC} and {ALFF}."
         )
-    features, notes = _from_series(data, people, from_series) if from_series else ({}, [])
+    if from_series:
+        by_hand, notes = series_features(*series_files(study, data, people, from_series), from_series)
+        features |= by_hand
     for name in study.features:
         if name not in features:
             features[name] = read_features(data.features[name], ids, not_features(data, list(study.variables)))
@@ -38,9 +66,15 @@ def load_cohorts(study: Study, data: Data, sites: Sequence[str]) -> tuple[list[C
     return cohorts, [note for cohort in cohorts for note in cohort.notes] + notes
 
 
-def _from_series(
-    data: Data, people: Sequence[Participant], wanted: list[str]
-) -> tuple[dict[str, FeatureSet], list[str]]:
+def series_files(
+    study: Study, data: Data, people: Sequence[Participant], wanted: Sequence[str]
+) -> tuple[dict[str, list[Path]], dict[str, float]]:
+    """The ready time series of those who have any, and everyone's TR, which is 0 where it is unknown."""
+    if study.embedding.preprocessing != Preprocessing():
+        raise InputError(
+            "The study has [embedding.preprocessing], which cannot be done to ready time series. "
+            "Give NIfTI scans, or take that table out of the study."
+        )
     ids = [person.id for person in people]
     files = find_files(str(data.timeseries), ids, data.folder)
     if not files:
@@ -51,4 +85,4 @@ def _from_series(
             f"{ALFF} needs the seconds between frames. Add a column tr to the participants file, "
             "or set tr under [data] in the site file."
         )
-    return series_features(files, trs, wanted)
+    return files, trs

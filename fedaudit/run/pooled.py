@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedaudit.config.base import read_toml
+from fedaudit.config.base import read_toml, validate
+from fedaudit.config.embedding import Embedding
+from fedaudit.config.site import Imaging
 from fedaudit.config.study import MAX_LEVELS, SITE
 from fedaudit.data.participants import level_key, levels_in
 from fedaudit.data.tables import Table
@@ -23,6 +25,25 @@ class Pooled:
     study: Path | None = None
     """A study file, in which anything that the data can tell may be left out."""
     only: Sequence[str] = ()
+    imaging: Imaging = field(default_factory=Imaging)
+
+    def embedding(self) -> Embedding:
+        return (
+            validate(Embedding, read_toml(self.study).get("embedding", {}), self.study) if self.study else Embedding()
+        )
+
+
+def imaging_of(site: Path | None, scans: str | None, cache: Path | None, device: str | None) -> Imaging:
+    """The tables of the file ``site``, overridden by the other arguments."""
+    tables = read_toml(site) if site else {}
+    if not all(isinstance(table, dict) for table in tables.values()):
+        raise InputError(f"{site} may hold the tables [scans] and [embedding], and nothing else.")
+    if scans:
+        folder, pattern = (Path(), scans) if "{id}" in scans else (Path(scans).expanduser(), None)
+        tables["scans"] = tables.get("scans", {}) | {"folder": folder.absolute(), "pattern": pattern}
+    given = {"cache": cache and cache.absolute(), "device": device}
+    tables["embedding"] = tables.get("embedding", {}) | {key: value for key, value in given.items() if value}
+    return validate(Imaging, tables, site)
 
 
 def completed_study(pooled: Pooled, say: Callable[[str], None]) -> dict[str, Any]:
@@ -43,8 +64,13 @@ def completed_study(pooled: Pooled, say: Callable[[str], None]) -> dict[str, Any
         raise InputError(
             f"A simulation takes 2 to {_MOST_NODES} sites. {table.path} has {len(sites)}: {listing(sites)}."
         )
-    if not (pooled.timeseries or pooled.features):
-        raise InputError("There is nothing to audit. Give --timeseries PATTERN, or --features NAME=FILE.")
+    has_runs, models = pooled.timeseries or pooled.imaging.scans, pooled.embedding().models
+    if not (has_runs or pooled.features):
+        raise InputError("There is nothing to audit. Give --scans DIR, --timeseries PATTERN, or --features NAME=FILE.")
+    if pooled.timeseries and pooled.imaging.scans:
+        raise InputError("Give scans or --timeseries, not both: scans give time series of their own.")
+    if models and not has_runs:
+        raise InputError(f"The study's models ({listing(models)}) need --scans DIR or --timeseries PATTERN.")
     for key in ("variables", "nodes"):
         tables = settings.setdefault(key, {})
         if not isinstance(tables, dict) or not all(isinstance(inner, dict) for inner in tables.values()):
@@ -70,10 +96,10 @@ def completed_study(pooled: Pooled, say: Callable[[str], None]) -> dict[str, Any
     else:
         say(f"{table.path} has no column diagnosis, so only site is audited.")
 
-    from_series = [FNC, ALFF] if pooled.timeseries else []
-    if from_series and table.column("tr") is None and "features" not in settings:
+    from_series = [FNC, ALFF] if has_runs else []
+    if pooled.timeseries and table.column("tr") is None and "features" not in settings:
         say(f"{table.path} has no column tr, so the time series give no {from_series.pop()}.")
-    settings.setdefault("features", list(dict.fromkeys([*from_series, *pooled.features])))
+    settings.setdefault("features", list(dict.fromkeys([*models, *from_series, *pooled.features])))
     settings.setdefault("name", "simulated consortium")
     settings["nodes"] = settings["nodes"] or {site: {"sites": [site]} for site in sites}
     return settings | ({"analyses": pooled.only} if pooled.only else {})

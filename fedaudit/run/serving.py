@@ -7,6 +7,7 @@ from fedaudit.analyses.base import chosen_analyses
 from fedaudit.config.base import load
 from fedaudit.config.study import Study
 from fedaudit.errors import InputError, listing
+from fedaudit.features.scaling import SCALING_FILE
 from fedaudit.federation.flower.server import serving
 from fedaudit.report.outputs import COORDINATORS, staged, write_outputs
 from fedaudit.report.results import Results
@@ -20,7 +21,7 @@ def serve_study(path: Path, out: Path, terminal: Terminal, *, force: bool = Fals
     if study.coordinator is None:
         raise InputError(f"{path} needs a [coordinator] table with a certificate and a key.")
     with ExitStack() as staging:
-        stage = staging.enter_context(staged(out, COORDINATORS, force))
+        stage = staging.enter_context(staged(out, (SCALING_FILE,) * study.embedding.may_pool + COORDINATORS, force))
 
         def keep(results: Results) -> None:
             write_outputs(results, stage)
@@ -29,4 +30,4 @@ def serve_study(path: Path, out: Path, terminal: Terminal, *, force: bool = Fals
         with serving(study, study.coordinator) as transport:
             terminal.say(f"Listening on {study.coordinator.host}:{study.coordinator.port}.")
             transport.await_nodes(study.nodes, lambda absent: terminal.status(f"Waiting for {listing(absent)}"))
-            return coordinate(study, transport, keep, terminal.round)
+            return coordinate(study, transport, keep, terminal.round, lambda s: s.write(stage / SCALING_FILE))

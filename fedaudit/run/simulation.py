@@ -4,6 +4,8 @@ import logging
 import re
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -11,12 +13,14 @@ from threadpoolctl import threadpool_limits
 from fedaudit.config.base import load
 from fedaudit.config.site import Site
 from fedaudit.errors import FedauditError, FederationError, InputError, PolicyError
+from fedaudit.features.scaling import SCALING_FILE
 from fedaudit.federation.node import ABORTED
 from fedaudit.federation.transport import InProcess
 from fedaudit.processes import children
 from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_outputs
 from fedaudit.report.results import Results, read_results
 from fedaudit.run.coordinator import coordinate
+from fedaudit.run.loading import needs_embedding
 from fedaudit.run.pooled import Pooled
 from fedaudit.run.site import SiteNode
 from fedaudit.run.splitting import Consortium, split_by_site
@@ -30,11 +34,38 @@ def simulate(
     pooled: Pooled, out: Path, terminal: Terminal, *, in_process: bool = False, force: bool = False
 ) -> Results:
     with (
-        staged(out, ("sites", *COORDINATORS), force) as stage,
+        staged(out, ("sites", *[SCALING_FILE] * pooled.embedding().may_pool, *COORDINATORS), force) as stage,
         tempfile.TemporaryDirectory(prefix="fedaudit-") as scratch,
     ):
         consortium = split_by_site(pooled, Path(scratch), stage / "sites", terminal.say)
+        _fill_the_cache(consortium, terminal)
         return (_in_process if in_process else _as_processes)(consortium, stage, terminal)
+
+
+def _fill_the_cache(consortium: Consortium, terminal: Terminal) -> None:
+    """One site at a time, with every core: nodes that start together would hold a scan each, and show no progress."""
+    sites = [load(Site, path) for path in consortium.site_files.values()]
+    if not needs_embedding(sites[0], consortium.study):
+        return
+    from fedaudit.run.embedding import SiteRuns
+
+    # Every site says what the study's length costs it before any of them spends time on a model.
+    surveyed = []
+    for site in sites:
+        with _at(site.name):
+            surveyed.append(SiteRuns(site, consortium.study, terminal))
+    for site in sites:
+        with _at(site.name):
+            for note in surveyed.pop(0).compute():
+                terminal.say(f"{site.name}: {note}")
+
+
+@contextmanager
+def _at(node: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"At {node}: {error}") from None
 
 
 def _in_process(consortium: Consortium, out: Path, terminal: Terminal) -> Results:
@@ -42,13 +73,17 @@ def _in_process(consortium: Consortium, out: Path, terminal: Terminal) -> Result
         nodes = {}
         for name, path in consortium.site_files.items():
             terminal.status(f"{name} is reading its data")
-            try:
+            with _at(name):
                 nodes[name] = SiteNode.open(load(Site, path)).node
-            except InputError as error:
-                raise InputError(f"At {name}: {error}") from None
         transport = InProcess({name: node.handle for name, node in nodes.items()})
         try:
-            return coordinate(consortium.study, transport, lambda results: write_outputs(results, out), terminal.round)
+            return coordinate(
+                consortium.study,
+                transport,
+                lambda results: write_outputs(results, out),
+                terminal.round,
+                lambda scaling: scaling.write(out / SCALING_FILE),
+            )
         except FedauditError:
             for name, node in nodes.items():
                 if node.error:

@@ -1,12 +1,15 @@
 """A node, assembled: its data, its gate, and the files that it keeps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fedaudit.analyses.harmonization.study import harmonizations
-from fedaudit.config.base import load
+from fedaudit.analyses.scaling import region_histograms
+from fedaudit.config.embedding import SERIES
 from fedaudit.config.site import Policy, Site
 from fedaudit.config.study import Study
 from fedaudit.core.views import SiteData, View
@@ -14,14 +17,19 @@ from fedaudit.core.wire import Malformed
 from fedaudit.data.cohort import Cohort
 from fedaudit.data.feature_tables import FeatureSet, write_features
 from fedaudit.errors import InputError, listing
-from fedaudit.federation.node import Node, Outcome
+from fedaudit.features.scaling import SCALING_FILE, Scaling
+from fedaudit.federation.node import Node, Outcome, Unscaled
 from fedaudit.files import file_name, replacing
 from fedaudit.privacy.gate import Gate
 from fedaudit.privacy.keys import PrivateKey, load_key, parse_public
 from fedaudit.privacy.ledger import Ledger
 from fedaudit.report.pages import site_page
 from fedaudit.report.results import Results
-from fedaudit.run.loading import load_cohorts
+from fedaudit.run.loading import load_cohorts, load_study, needs_embedding
+from fedaudit.terminal import Terminal
+
+if TYPE_CHECKING:
+    from fedaudit.run.embedding import SiteRuns
 
 
 class SiteNode:
@@ -34,26 +42,57 @@ class SiteNode:
         out: Path,
         cohorts: Sequence[Cohort],
         notes: Sequence[str] = (),
+        waiting: "SiteRuns | None" = None,
     ) -> None:
+        """``waiting`` holds the runs, if some of their embeddings wait for the consortium's scaling."""
         self.key, self.notes = key, list(notes)
         self._name, self._study, self._out = name, study, out
         self._sites = {cohort.site: SiteData(cohort, study) for cohort in cohorts}
         self._ledger = Ledger(out / "ledger.jsonl")
         self._gate = Gate(name, study, policy, self._sites, key, self._ledger)
-        self.node = Node(self._gate, self._sites, self._keep)
+        unscaled = Unscaled(region_histograms, lambda scaling: self._embed(waiting, scaling)) if waiting else None
+        self.node = Node(self._gate, self._sites, self._keep, unscaled)
         self.notes += [note for cohort in cohorts for note in _constant_features(cohort)]
 
     @classmethod
-    def open(cls, site: Site) -> "SiteNode":
-        """Read and check everything that the site file names, before any connection is made."""
-        study, key = load(Study, site.study), load_key(site.key)
-        if site.name not in study.nodes:
-            raise InputError(f"{site.name!r} is not on the roster of {site.study}: {listing(study.nodes, 50)}.")
+    def open(cls, site: Site, terminal: Terminal | None = None) -> "SiteNode":
+        """Read, check and embed everything that the site file names, before any connection is made."""
+        study, key = load_study(site), load_key(site.key)
         roster = {node: parse_public(member.key, node) for node, member in study.nodes.items()}
         if roster[site.name] != key.public_key():
             raise InputError(f"{site.key} is not the key that the roster of {site.study} lists for {site.name}.")
-        cohorts, notes = load_cohorts(study, site.data, study.nodes[site.name].sites)
-        return cls(site.name, study, site.policy, key, site.out, cohorts, notes)
+        sites = study.nodes[site.name].sites
+        if not needs_embedding(site, study):
+            return cls(site.name, study, site.policy, key, site.out, *load_cohorts(study, site.data, sites))
+
+        from fedaudit.run.embedding import SiteRuns  # a node that brings tables may lack the embed extra
+
+        runs = SiteRuns(site, study, terminal or Terminal(quiet=True))
+        skips = runs.compute()
+        made, waiting = runs.extraction.features(), runs.extraction.waiting
+        # The series decide who takes part, in the place of embeddings that have no rows yet.
+        at_hand = made | dict.fromkeys([SERIES, *waiting], runs.extraction.series()) if waiting else made
+        cohorts, notes = load_cohorts(study, site.data, sites, at_hand)
+        cohorts = [replace(c, features={**c.features, **{name: made[name] for name in waiting}}) for c in cohorts]
+        return cls(site.name, study, site.policy, key, site.out, cohorts, skips + notes, runs if waiting else None)
+
+    def _embed(self, runs: "SiteRuns", scaling: Scaling) -> None:
+        waiting = runs.extraction.waiting
+        runs.extraction.adopt(scaling)
+        scaling.write(self._out / SCALING_FILE)
+        runs.compute()
+        made = runs.extraction.features()
+        for site, data in self._sites.items():
+            ids = data.cohort.ids
+            features = {name: data.cohort.features[name] for name in self._study.features}
+            features |= {name: made[name].of(ids) for name in waiting}
+            # The cells were planned for these people, and the histograms hold them.
+            if lost := set(ids) - set(features[waiting[0]].ids):
+                raise InputError(
+                    f"Participants {listing(sorted(lost))} were counted, and then could not be embedded. "
+                    f"{runs.quality_file} says why. Repair or remove their runs, and start again."
+                )
+            self._sites[site] = SiteData(replace(data.cohort, features=features), self._study)
 
     def _keep(self, outcome: Outcome) -> None:
         results = Results.model_validate_json(outcome.results)
@@ -81,5 +120,5 @@ def _constant_features(cohort: Cohort) -> list[str]:
     return [
         f"At {cohort.site}, these features of {name} are constant: {listing(np.array(features.columns)[flat], 200)}."
         for name, features in cohort.features.items()
-        if len(cohort.ids) > 1 and (flat := np.ptp(features.values, axis=0) == 0).any()
+        if name != SERIES and len(features.ids) > 1 and (flat := np.ptp(features.values, axis=0) == 0).any()
     ]

@@ -12,6 +12,7 @@ from fedaudit.config.study import SITE, Study
 from fedaudit.data.feature_tables import read_features, write_features
 from fedaudit.data.participants import Participant, read_participants
 from fedaudit.errors import InputError, listing
+from fedaudit.features.scaling import Scaling
 from fedaudit.federation.flower.certificates import issue
 from fedaudit.files import file_name
 from fedaudit.privacy.keys import new_key, public_line, save_key
@@ -42,6 +43,9 @@ def split_by_site(pooled: Pooled, folder: Path, outs: Path, say: Callable[[str],
     study = validate(Study, settings, pooled.study)
     chosen_analyses(study)
     save(study, folder / "study.toml")
+    if pooled.study and (name := study.embedding.scaling_file):
+        Scaling.read(pooled.study.with_name(name)).write(folder / name)
+    local = pooled.imaging.embedding
 
     data = Data(participants=pooled.participants)
     people = read_participants(data, study.variables, study.sites)
@@ -88,6 +92,8 @@ def split_by_site(pooled: Pooled, folder: Path, outs: Path, say: Callable[[str],
                 timeseries=pooled.timeseries,
                 folder=Path.cwd(),
             ),
+            scans=pooled.imaging.scans,
+            embedding=local.model_copy(update={"cache": local.cache or folder / "cache"}),
             policy=policy,
         )
         save(site, site_files.setdefault(node, home / "site.toml"))

@@ -26,9 +26,9 @@ class Quality:
 
     frames: int
     """After the dummies."""
-    tr: float
-    coverage: float
-    """The share of the atlas's voxels in which the scan has signal."""
+    tr: float | None
+    coverage: float | None
+    """The share of the atlas's voxels in which the scan has signal. None for a ready series."""
     flat_regions: int
     mean_fd: float | None
     """Millimetres. None without a table of motion that fits the scan."""

@@ -1,0 +1,65 @@
+import re
+from typing import Annotated
+
+import typer
+
+from fedaudit.cli.options import Device, SiteFile
+from fedaudit.errors import InputError, listing
+from fedaudit.files import file_name
+from fedaudit.terminal import Terminal
+
+
+def embed(
+    site: SiteFile,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the runs, and what the study's length costs. Nothing is written.")
+    ] = False,
+    device: Device = None,
+    shard: Annotated[
+        str, typer.Option(metavar="I/N", help="Fill the cache for the Ith of N shares of the participants.")
+    ] = "1/1",
+) -> None:
+    """Turn this site's scans or time series into embeddings, FNC and ALFF. Nothing leaves the site."""
+    from fedaudit.data.feature_tables import write_features
+    from fedaudit.features.series import FNC
+    from fedaudit.run.embedding import SiteRuns
+    from fedaudit.run.loading import load_site, load_study
+
+    numbers = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if not numbers or not 1 <= (index := int(numbers[1])) <= (shards := int(numbers[2])):
+        raise InputError(f"--shard takes I/N with I from 1 to N, as in 3/8 (got {shard!r}).")
+    settings = load_site(site, device)
+    with Terminal() as terminal:
+        terminal.status("Looking for runs")
+        runs = SiteRuns(settings, load_study(settings), terminal, shard=(index, shards), dry_run=dry_run)
+        for note in [] if dry_run else runs.compute():
+            terminal.say(note)
+    if runs.without_runs:
+        typer.echo(f"No file matches for {listing(runs.without_runs)}.", err=True)
+    if dry_run:
+        for record in runs.records:
+            fate = f"skipped, {record.skipped}" if record.skipped else f"{record.frames} frames"
+            typer.echo(f"{record.participant}\t{record.run.bold}\t{fate}")
+        return
+
+    usable = {record for record in runs.records if not record.skipped}
+    if shards == 1 and not usable:
+        raise InputError(f"No run can be used. {runs.quality_file} gives the reasons.")
+    extraction = runs.extraction
+    typer.echo(
+        f"Usable: {len(usable)} of {len(runs.records)} runs, of which {len(usable & extraction.embedded)} were "
+        f"embedded now. Quality table: {runs.quality_file}"
+    )
+    if shards > 1:
+        typer.echo("When all shards are done, run this without --shard to write the tables.")
+    for name, features in extraction.features().items():
+        if name in extraction.waiting:
+            typer.echo(
+                f"{name}: waits for the consortium's scaling. `fedaudit node` pools it and then embeds the cached "
+                "series. To embed offline, the study must name a scaling_file."
+            )
+        elif shards == 1:
+            # As text, the 89,676 columns of A424's FNC would take minutes to write.
+            path = settings.out / "features" / file_name(f"{name}.{'npz' if name == FNC else 'tsv'}")
+            write_features(features, path)
+            typer.echo(f"{name}: {len(features.ids)} participants × {len(features.columns)} in {path}")
