@@ -23,10 +23,10 @@ Progress = Callable[[int, int], None]
 """Told how many runs are done, of how many."""
 
 
-def survey(source: Source, participants: Sequence[str], length: int | None) -> list[Record]:
+def survey(source: Source, participants: Sequence[str], length: int | None, progress: Progress) -> list[Record]:
     """A record for each run, with those skipped whose length is unknown or too short."""
     records = [Record(participant, run) for participant in participants for run in source.runs[participant]]
-    for record in records:
+    for number, record in enumerate(records, 1):
         try:
             record.frames = source.length(record.run)
         except InputError as error:
@@ -34,6 +34,7 @@ def survey(source: Source, participants: Sequence[str], length: int | None) -> l
         else:
             if length and record.frames < length:
                 record.skipped = f"too short: {record.frames} frames, where the study takes {length}"
+        progress(number, len(records))
     return records
 
 

@@ -38,7 +38,9 @@ class SiteRuns:
         self._source = self._find(study, cache)
         self.participants = sorted(self._source.runs, key=canonical)[shard[0] - 1 :: shard[1]]
         self.without_runs = [person for person in self.participants if not self._source.runs[person]]
-        self.records = survey(self._source, self.participants, self._settings.length)
+        # A scan's header gives its length at once, but a ready series must be parsed for it.
+        progress = (lambda *_: None) if site.scans else partial(terminal.progress, f"{site.name}: reading series")
+        self.records = survey(self._source, self.participants, self._settings.length, progress)
         self.quality_file = site.out / ("qc.tsv" if shard[1] == 1 else f"qc-shard-{shard[0]}-of-{shard[1]}.tsv")
         if self._settings.models:
             terminal.say(f"{site.name}: {length_costs(self.records, self._settings.length)}")

@@ -4,7 +4,9 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from typer.testing import CliRunner
 
+from fedaudit.cli import app
 from fedaudit.errors import InputError
 from fedaudit.models.fetch import CATALOGUE, File, Item, fetch, locate
 
@@ -89,3 +91,10 @@ def test_the_atlas_hashes_are_those_of_the_published_files(shared, tmp_path):
 def test_an_unknown_item_lists_the_known(tmp_path):
     with pytest.raises(InputError, match=r"'brainlm'.*atlas, old_13M, vitmae_111M, vitmae_650M, swift"):
         locate("brainlm", tmp_path)
+
+
+def test_the_command_shows_licences_and_fetches_only_what_is_named(publisher, tmp_path):
+    listed = CliRunner().invoke(app, ["fetch"]).output
+    assert "non-commercial" in listed and "GPL-3.0" in listed and not publisher.asked
+    assert "Licence: CC0" in CliRunner().invoke(app, ["fetch", "toy", "--to", str(tmp_path)]).output
+    assert locate("toy", tmp_path) == tmp_path / "toy"
