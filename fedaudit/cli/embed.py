@@ -16,7 +16,10 @@ def embed(
     ] = False,
     device: Device = None,
     shard: Annotated[
-        str, typer.Option(metavar="I/N", help="Fill the cache for the Ith of N shares of the participants.")
+        str,
+        typer.Option(
+            metavar="I/N", show_default=False, help="Fill the cache for the Ith of N shares of the participants."
+        ),
     ] = "1/1",
 ) -> None:
     """Turn this site's scans or time series into embeddings, FNC and ALFF. Nothing leaves the site."""

@@ -57,10 +57,12 @@ def coordinate(
 
 def _attendance(plan: Plan) -> list[str]:
     notes = [f"{site} sits out: {reason}." for site, reason in plan.sitting_out.items()]
-    if len(plan.members) < 2:
-        raise PolicyError("\n  ".join(["Fewer than two sites can take part:", *notes]))
     if left_out := sum(count.left_out for count in plan.counts.values()):
         notes.append(f"Participants left out for lack of a study variable or a feature set: {left_out}.")
+    if len(plan.members) < 2:
+        if left_out and (frames := plan.study.embedding.length):
+            notes.append(f"A run needs {frames} frames. If most are shorter, lower frames under [embedding].")
+        raise PolicyError("\n  ".join(["Fewer than two sites can take part:", *notes]))
     return notes
 
 

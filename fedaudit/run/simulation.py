@@ -52,7 +52,7 @@ def _fill_the_cache(consortium: Consortium, terminal: Terminal) -> None:
     # Every site says what the study's length costs it before any of them spends time on a model.
     surveyed = []
     for site in sites:
-        with _at(site.name):
+        with _at(site.name, "\nIn a simulation, a site file's [scans] and [embedding] go in --site FILE."):
             surveyed.append(SiteRuns(site, consortium.study, terminal))
     for site in sites:
         with _at(site.name):
@@ -61,11 +61,11 @@ def _fill_the_cache(consortium: Consortium, terminal: Terminal) -> None:
 
 
 @contextmanager
-def _at(node: str) -> Iterator[None]:
+def _at(node: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"At {node}: {error}") from None
+        raise InputError(f"At {node}: {error}{advice}") from None
 
 
 def _in_process(consortium: Consortium, out: Path, terminal: Terminal) -> Results:

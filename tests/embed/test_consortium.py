@@ -15,6 +15,7 @@ from fedaudit.features.scaling import Scaling
 from fedaudit.federation.rounds import Rounds
 from fedaudit.privacy.ledger import Ledger
 from fedaudit.report.results import read_results
+from tests.consortium import one
 from tests.embed.conftest import FRAMES, GAINS, GRID, LABELS, SMALL
 from tests.embed.test_embed_command import EMBEDDINGS, direct
 from tests.scans.images import SPACE, save
@@ -161,3 +162,23 @@ def test_simulate_embeds_and_labels_controls_and_native_lengths(deployment, monk
     assert read_results(folder / "out/results.json").study.features == ("m_untrained", "untrained_noise", "fnc", "alff")
     assert Scaling.read(folder / "out/scaling.json") == Scaling.read(folder / "out/sites/B/scaling.json")
     assert list(folder.glob("kept/v1/*/*.npz"))
+
+
+def test_a_length_that_nobody_reaches_is_named_as_the_cause(deployment):
+    deployment.study(frames=200)
+    with pytest.raises(PolicyError, match="A run needs 200 frames"):
+        deployment.audit()
+
+
+def test_the_demo_from_scans_finds_its_planted_gain_and_nothing_in_noise(tmp_path):
+    arguments = ["demo", "--scans", "--in-process", "--out", str(tmp_path)]
+    said = CliRunner().invoke(app, arguments, catch_exceptions=False).output
+    assert "SYNTHETIC" in said and "alff: Site outweighs diagnosis" in said
+    results = read_results(tmp_path / "results.json")
+    p = {
+        name: one(
+            results, "permanova", features=name, harmonization="none", rows="all", term="site", adjusted_for="none"
+        ).p_value
+        for name in ("brainlm_untrained", "brainlm_untrained_noise")
+    }
+    assert p["brainlm_untrained"] < 0.01 < p["brainlm_untrained_noise"]
