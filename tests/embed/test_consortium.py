@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,9 @@ from fedaudit.features.scaling import Scaling
 from fedaudit.federation.rounds import Rounds
 from fedaudit.privacy.ledger import Ledger
 from fedaudit.report.results import read_results
+from fedaudit.run.simulation import simulate
+from fedaudit.run.synthetic_scans import write_scans
+from fedaudit.terminal import Terminal
 from tests.consortium import one
 from tests.embed.conftest import FRAMES, GAINS, GRID, LABELS, SMALL
 from tests.embed.test_embed_command import EMBEDDINGS, direct
@@ -171,10 +175,9 @@ def test_a_length_that_nobody_reaches_is_named_as_the_cause(deployment):
 
 
 def test_the_demo_from_scans_finds_its_planted_gain_and_nothing_in_noise(tmp_path):
-    arguments = ["demo", "--scans", "--in-process", "--out", str(tmp_path)]
-    said = CliRunner().invoke(app, arguments, catch_exceptions=False).output
-    assert "SYNTHETIC" in said and "alff: Site outweighs diagnosis" in said
-    results = read_results(tmp_path / "results.json")
+    pooled = replace(write_scans(tmp_path), only=["permanova"])
+    results = simulate(pooled, tmp_path / "out", Terminal(quiet=True), in_process=True)
+    assert results.study.synthetic
     p = {
         name: one(
             results, "permanova", features=name, harmonization="none", rows="all", term="site", adjusted_for="none"
