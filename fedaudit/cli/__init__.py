@@ -9,15 +9,17 @@ from typing import Annotated
 import typer
 
 from fedaudit import __version__
-from fedaudit.cli import demo, embed, fetch, node, serve, simulate
+from fedaudit.cli import demo, embed, fetch, harmonize, node, serve, simulate
 from fedaudit.errors import FedauditError, InputError
 from fedaudit.processes import end_with_parent
 from fedaudit.terminal import ERROR
 
-_EMBED_EXTRA = ("huggingface_hub", "isal", "nibabel", "nilearn", "pandas", "pooch", "safetensors", "torch")
+_EMBED_EXTRA = ("huggingface_hub", "isal", "nilearn", "pandas", "pooch", "safetensors", "torch")
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (demo.demo, simulate.simulate, serve.serve, node.node, embed.embed, fetch.fetch):
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
+for _command in (demo.demo, simulate.simulate, serve.serve, node.node, embed.embed, fetch.fetch, harmonize.harmonize):
     app.command()(_command)
 
 
@@ -41,8 +43,8 @@ def _run() -> None:
         if (package := str(error.name).partition(".")[0]) not in _EMBED_EXTRA:
             raise
         raise InputError(
-            f"Scans and models need {package}, which is not installed. Install fedaudit with its embed extra: "
-            "pip install 'fedaudit[embed]', or pip install '.[embed]' in its source folder."
+            f"Scans and models need {package}, which is not installed. "
+            "In fedaudit's source folder, run: pip install '.[embed]'"
         ) from None
 
 

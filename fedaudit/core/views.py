@@ -96,9 +96,6 @@ class SiteData:
         self.study = study
         self._cache: OrderedDict[str, Array] = OrderedDict()
 
-    def column_order(self, features: str) -> list[int]:
-        return self.cohort.features[features].order
-
     def evaluate(self, view: View) -> Array:
         if view.key in self._cache:
             self._cache.move_to_end(view.key)
@@ -106,7 +103,8 @@ class SiteData:
         if view.parent and view.step:
             x = view.step.apply(self.evaluate(view.parent), self)
         else:
-            x = self.cohort.features[view.features].values.take(self.column_order(view.features), axis=1)
+            features = self.cohort.features[view.features]
+            x = features.values.take(features.order, axis=1)
         x.flags.writeable = False
         self._cache[view.key] = x
         while len(self._cache) > 1 and sum(kept.nbytes for kept in self._cache.values()) > self._CACHE_BYTES:

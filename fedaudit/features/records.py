@@ -1,6 +1,5 @@
 """What became of each run. All of it names participants, so it stays at the site."""
 
-import csv
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from fedaudit.data.scans import Run, UnusableScan
 from fedaudit.errors import InputError
 from fedaudit.features.scans import Quality
-from fedaudit.files import replacing
+from fedaudit.files import write_table
 from fedaudit.models.encoder import Array
 
 _USUAL_LENGTHS = (60, 100, 120, 160, 200, 400)
@@ -58,11 +57,4 @@ def write_quality(records: Sequence[Record], without_runs: Sequence[str], path: 
         values = [getattr(r.quality, name, None) for name in measures]
         rows.append([r.participant, r.run.bold, r.frames or None, *values, r.skipped])
     rows += [[participant, None, None, *[None] * len(measures), "no file matches"] for participant in without_runs]
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter="\t", lineterminator="\n").writerows(map(_cell, row) for row in rows)
-
-
-def _cell(value: object) -> str:
-    text = "n/a" if value is None else str(value)
-    # The quote keeps a spreadsheet from running an id as a formula.
-    return "'" * text.startswith(("=", "+", "-", "@")) + text
+    write_table(path, rows)

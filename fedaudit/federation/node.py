@@ -116,7 +116,7 @@ class Node:
                     raise Malformed("this node needs no scaling")
                 self._unscaled.embed(message.scaling)
                 self._unscaled, self._views = None, self._roots()
-                return self._gate.farewell()  # as at the end, the round is counted and nothing is said
+                return self._gate.acknowledge()
             case messages.Finish():
                 if self._unscaled:
                     raise Malformed("the run cannot finish before the scaling")
@@ -124,7 +124,7 @@ class Node:
                 kept = {name: [self._views[key] for key in keys] for name, keys in message.harmonized.items()}
                 self._keep(Outcome(message.results, kept))
                 self.done = True
-                return self._gate.farewell()
+                return self._gate.acknowledge()
 
     def _roots(self) -> dict[str, View]:
         features = next(iter(self._sites.values())).cohort.features

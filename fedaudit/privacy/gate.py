@@ -107,9 +107,8 @@ class Gate:
         return self._send_signed(census, census.model_dump(mode="json"))
 
     def adopt_plan(self, censuses: Mapping[str, Signed]) -> bytes:
-        self._round += 1
         self.plan = agreed_plan(censuses, self._study, self._hellos, self._counted_at)
-        return self.received()
+        return self.acknowledge()
 
     def answer(self, requests: Sequence[Request], transcript: bytes) -> bytes:
         """The first slice of a round's answers. If the plan forbids any one of them, none is computed."""
@@ -138,7 +137,8 @@ class Gate:
     def received(self) -> bytes:
         return self._send(Received(), "received")
 
-    def farewell(self) -> bytes:
+    def acknowledge(self) -> bytes:
+        """Count a round in which the node has nothing to say."""
         self._round += 1
         return self.received()
 

@@ -1,16 +1,13 @@
 """Results as tab-separated tables and brain maps."""
 
-import csv
 import math
-from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from fedaudit.analyses.decoding import Decoded, Decoding
 from fedaudit.data.regions import read_atlas
-from fedaudit.files import file_name
+from fedaudit.files import file_name, write_table
 from fedaudit.report.comparison import Comparison, comparisons
 from fedaudit.report.results import Results
 
@@ -18,32 +15,17 @@ _MAPPED_SHARE = 0.3
 
 
 def write_tables(results: Results, folder: Path) -> None:
-    folder.mkdir()
     tables = results.tables | {Comparison.table: [row.model_dump() for row in comparisons(results)]}
     for name, rows in tables.items():
         if rows and name != Decoded.table:
             columns = [column for column, value in rows[0].items() if not isinstance(value, list)]
-            _write(folder / f"{name}.tsv", columns, ([row[column] for column in columns] for row in rows))
+            write_table(folder / f"{name}.tsv", [columns, *([row[column] for column in columns] for row in rows)])
     for decoded in results.rows(Decoded):
-        rows_ = results.rows(Decoding, target=decoded.target)
-        values = {f"{row.features}:{row.harmonization}": row.r2 for row in rows_}
-        values |= {f"site only:{row.harmonization}": row.site_only_r2 for row in rows_}
+        decodings = results.rows(Decoding, target=decoded.target)
+        values = {f"{row.features}:{row.harmonization}": row.r2 for row in decodings}
+        values |= {f"site only:{row.harmonization}": row.site_only_r2 for row in decodings}
         path = folder / file_name(f"decoding_{decoded.target}.tsv")
-        _write(path, ["column", *values], zip(decoded.columns, *values.values(), strict=True))
-
-
-def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-        writer.writerows(map(_cell, row) for row in (header, *rows))
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.12g}"
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@")):
-        return f"'{value}"  # or a spreadsheet would run it as a formula
-    return "n/a" if value is None else str(value)
+        write_table(path, [["column", *values], *zip(decoded.columns, *values.values(), strict=True)])
 
 
 def write_maps(results: Results, folder: Path) -> None:

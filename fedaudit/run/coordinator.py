@@ -2,33 +2,49 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 
 from fedaudit import __version__
 from fedaudit.analyses.base import ANALYSES, Finding, chosen_analyses, side_by_side
-from fedaudit.analyses.harmonization.study import harmonizations, harmonized
-from fedaudit.config.harmonizers import NONE
+from fedaudit.analyses.harmonization.fits import Fit, fit_file, write_fit
+from fedaudit.analyses.harmonization.study import harmonized, kept_fits
 from fedaudit.config.study import Study
 from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.core.views import View
 from fedaudit.core.wire import PROTOCOL
 from fedaudit.errors import FedauditError, PolicyError, listing
-from fedaudit.features.scaling import Scaling
+from fedaudit.features.scaling import SCALING_FILE, Scaling
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.rounds import Progress, Rounds
 from fedaudit.federation.transport import Transport
 from fedaudit.privacy.plan import Plan
+from fedaudit.report.outputs import write_outputs
 from fedaudit.report.results import FeatureSummary, NodeSummary, Provenance, Results, SiteSummary
 from fedaudit.run.scaling import embedding_notes, pool_scaling
 
 
+@dataclass(frozen=True)
+class Harvest:
+    """What a run leaves with the coordinator."""
+
+    results: Results
+    fits: dict[str, list[Fit]]
+    scaling: Scaling | None
+
+    def write(self, folder: Path) -> None:
+        write_outputs(self.results, folder)
+        for name, fits in self.fits.items():
+            for fit in fits:
+                write_fit(fit, fit_file(folder, fit.about.features, name))
+        if self.scaling:
+            self.scaling.write(folder / SCALING_FILE)
+
+
 def coordinate(
-    study: Study,
-    transport: Transport,
-    keep: Callable[[Results], None],
-    progress: Progress = lambda *_: None,
-    keep_scaling: Callable[[Scaling], None] = lambda _: None,
+    study: Study, transport: Transport, keep: Callable[[Harvest], None], progress: Progress = lambda *_: None
 ) -> Results:
     """Run the audit. ``keep`` gets the results before the nodes do, so that a late failure does not lose them."""
     rounds = Rounds(study, transport, progress)
@@ -37,7 +53,6 @@ def coordinate(
         federation = Federation(rounds)
         federation.notes.update(_attendance(rounds.plan), embedding_notes(study.embedding))
         if scaling := pool_scaling(rounds, federation):
-            keep_scaling(scaling)
             rounds.scale(scaling)
         findings, views = federation.run(_audit(federation))
         federation.notes.update(
@@ -47,7 +62,12 @@ def coordinate(
         if not findings:
             raise PolicyError("\n  ".join(["Nothing could be computed:", *sorted(federation.notes)]))
         results = _results(rounds, findings, sorted(federation.notes))
-        keep(results)
+        about = next(iter(rounds.hellos.values())).features
+        fits = {
+            name: [Fit.pooled(v, study, about[v.features].columns, about[v.features].fingerprint) for v in own]
+            for name, own in views.items()
+        }
+        keep(Harvest(results, fits, scaling))
         rounds.finish(results.model_dump_json().encode(), views)
     except BaseException as error:
         rounds.abort(str(error) if isinstance(error, FedauditError) else "it was interrupted, or it failed.")
@@ -71,15 +91,14 @@ async def _audit(federation: Federation) -> tuple[list[Finding], dict[str, list[
     views: dict[str, list[View]] = defaultdict(list)
 
     async def for_the_sites(features: str, name: str) -> list[Finding]:
-        view = await harmonized(federation, features, name)
+        view = await harmonized(federation, features, *kept_fits(study)[name])
         views[name].append(view)
         return []
 
-    jobs = {f"The analysis {name}": ANALYSES[name](federation) for name in chosen_analyses(study)}
+    jobs = {f"the analysis {name}": ANALYSES[name](federation) for name in chosen_analyses(study)}
     for features in study.features:
-        for name in harmonizations(study):
-            if name != NONE:
-                jobs[f"The harmonization {name} of {features}"] = for_the_sites(features, name)
+        for name in kept_fits(study):
+            jobs[f"the harmonization {name} of {features}"] = for_the_sites(features, name)
     return await side_by_side(federation, jobs), views
 
 

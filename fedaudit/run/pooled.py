@@ -15,6 +15,7 @@ from fedaudit.errors import InputError, listing
 from fedaudit.features.series import ALFF, FNC
 
 _MOST_NODES = 100
+_CONTROLS = ("control", "controls", "healthy", "hc", "td")
 
 
 @dataclass(frozen=True)
@@ -88,11 +89,18 @@ def completed_study(pooled: Pooled, say: Callable[[str], None]) -> dict[str, Any
                 f"[variables.sex] levels = {codes}."
             )
         variables["sex"] = {"levels": ["F", "M", *(s for s in levels("sex") if level_key(s) in ("o", "other"))]}
+    for name in named if isinstance(named, list) else ():
+        if str(name) not in variables and name != settings.get("target", "diagnosis"):
+            raise InputError(
+                f"Declare the covariate {name} in {pooled.study}: [variables.{name}] alone if it is continuous, "
+                "and with levels = [...] if it is categorical."
+            )
     target = str(settings.get("target", "diagnosis"))
     if "target" in settings or table.column(target) is not None:
         if target not in variables and len(levels(target)) > MAX_LEVELS:
             raise InputError(f"{target} may have {MAX_LEVELS} levels, and {table.path} has {listing(levels(target))}.")
-        variables.setdefault(target, {"levels": levels(target)})
+        # The first level is the one that the controlled settings set against the others.
+        variables.setdefault(target, {"levels": sorted(levels(target), key=lambda at: level_key(at) not in _CONTROLS)})
     else:
         say(f"{table.path} has no column diagnosis, so only site is audited.")
 

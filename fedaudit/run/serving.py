@@ -9,9 +9,9 @@ from fedaudit.config.study import Study
 from fedaudit.errors import InputError, listing
 from fedaudit.features.scaling import SCALING_FILE
 from fedaudit.federation.flower.server import serving
-from fedaudit.report.outputs import COORDINATORS, staged, write_outputs
+from fedaudit.report.outputs import COORDINATORS, staged
 from fedaudit.report.results import Results
-from fedaudit.run.coordinator import coordinate
+from fedaudit.run.coordinator import Harvest, coordinate
 from fedaudit.terminal import Terminal
 
 
@@ -23,11 +23,11 @@ def serve_study(path: Path, out: Path, terminal: Terminal, *, force: bool = Fals
     with ExitStack() as staging:
         stage = staging.enter_context(staged(out, (SCALING_FILE,) * study.embedding.may_pool + COORDINATORS, force))
 
-        def keep(results: Results) -> None:
-            write_outputs(results, stage)
+        def keep(harvest: Harvest) -> None:
+            harvest.write(stage)
             staging.close()
 
         with serving(study, study.coordinator) as transport:
             terminal.say(f"Listening on {study.coordinator.host}:{study.coordinator.port}.")
             transport.await_nodes(study.nodes, lambda absent: terminal.status(f"Waiting for {listing(absent)}"))
-            return coordinate(study, transport, keep, terminal.round, lambda s: s.write(stage / SCALING_FILE))
+            return coordinate(study, transport, keep, terminal.round)

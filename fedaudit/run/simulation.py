@@ -17,7 +17,7 @@ from fedaudit.features.scaling import SCALING_FILE
 from fedaudit.federation.node import ABORTED
 from fedaudit.federation.transport import InProcess
 from fedaudit.processes import children
-from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_outputs
+from fedaudit.report.outputs import COORDINATORS, RESULTS, staged
 from fedaudit.report.results import Results, read_results
 from fedaudit.run.coordinator import coordinate
 from fedaudit.run.loading import needs_embedding
@@ -77,13 +77,7 @@ def _in_process(consortium: Consortium, out: Path, terminal: Terminal) -> Result
                 nodes[name] = SiteNode.open(load(Site, path)).node
         transport = InProcess({name: node.handle for name, node in nodes.items()})
         try:
-            return coordinate(
-                consortium.study,
-                transport,
-                lambda results: write_outputs(results, out),
-                terminal.round,
-                lambda scaling: scaling.write(out / SCALING_FILE),
-            )
+            return coordinate(consortium.study, transport, lambda harvest: harvest.write(out), terminal.round)
         except FedauditError:
             for name, node in nodes.items():
                 if node.error:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedaudit.analyses.harmonization.study import harmonizations
+from fedaudit.analyses.harmonization.fits import Fit, fit_file, write_fit
+from fedaudit.analyses.harmonization.study import kept_fits
 from fedaudit.analyses.scaling import region_histograms
 from fedaudit.config.embedding import SERIES
 from fedaudit.config.site import Policy, Site
@@ -96,24 +97,30 @@ class SiteNode:
 
     def _keep(self, outcome: Outcome) -> None:
         results = Results.model_validate_json(outcome.results)
-        if not set(outcome.harmonized) <= set(harmonizations(self._study)):
+        if not set(outcome.harmonized) <= set(kept_fits(self._study)):
             raise Malformed("a harmonizer that the study does not name")
-        for name, views in outcome.harmonized.items():
-            for view in views:
-                if features := self._harmonized(view):
-                    write_features(features, self._out / "harmonized" / file_name(f"{view.features}_{name}.tsv"))
+        if members := [data for site, data in self._sites.items() if site in self._gate.plan.members]:
+            for name, views in outcome.harmonized.items():
+                for view in views:
+                    _keep_harmonized(members, view, name, self._out)
         ledger = [entry for entry in self._ledger.entries() if entry.run == results.provenance.run]
         with replacing(self._out / "report.html") as scratch:
             scratch.write_text(site_page(self._name, results, self.notes, ledger), encoding="utf-8")
 
-    def _harmonized(self, view: View) -> FeatureSet | None:
-        """Everyone at the sites that took part, with the columns in the order of the input."""
-        sites = [data for site, data in self._sites.items() if site in self._gate.plan.members]
-        if not sites:
-            return None
-        values = np.vstack([data.evaluate(view) for data in sites])[:, np.argsort(sites[0].column_order(view.features))]
-        ids = tuple(participant for data in sites for participant in data.cohort.ids)
-        return FeatureSet(ids, sites[0].cohort.features[view.features].columns, values)
+
+def _keep_harmonized(sites: Sequence[SiteData], view: View, name: str, out: Path) -> None:
+    """The fit with these sites' local parts, and everyone's features after it, in the input's order of columns."""
+    features = sites[0].cohort.features[view.features]
+    fit, rows = Fit.pooled(view, sites[0].study, features.columns_hash, features.fingerprint), []
+    for data in sites:
+        site, fitted = data.cohort.site, data.mask(fit.stages[0].rows)
+        x, design = data.evaluate(next(view.lineage())), data.design(fit.covariates)
+        fit = fit.enrolled(site, x[fitted], design[fitted])
+        rows.append(fit.apply(site, x, design))
+    write_fit(fit, fit_file(out, view.features, name))
+    ids = tuple(participant for data in sites for participant in data.cohort.ids)
+    harmonized = FeatureSet(ids, features.columns, np.vstack(rows)[:, np.argsort(features.order)])
+    write_features(harmonized, out / "harmonized" / file_name(f"{view.features}_{name}.tsv"))
 
 
 def _constant_features(cohort: Cohort) -> list[str]:

@@ -1,6 +1,7 @@
 """Turning one pooled data set into the files that a consortium would have: a study, and a folder for each node."""
 
 import csv
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from fedaudit.analyses.base import chosen_analyses
 from fedaudit.config.base import save, validate
 from fedaudit.config.site import Connection, Data, Policy, Site
 from fedaudit.config.study import SITE, Study
+from fedaudit.core.views import design_columns
 from fedaudit.data.feature_tables import read_features, write_features
 from fedaudit.data.participants import Participant, read_participants
 from fedaudit.errors import InputError, listing
@@ -101,16 +103,21 @@ def split_by_site(pooled: Pooled, folder: Path, outs: Path, say: Callable[[str],
 
 
 def _has_thin_sums(study: Study, people: Sequence[Participant]) -> bool:
-    """Whether some sum might come from too few nodes to be anybody's but theirs. Only sizeable sites count."""
+    """Whether some sum at full width might be attributable to a site. Only sizeable groups count against that."""
     smallest = 2 * max(study.min_cell, Policy().min_cell)
-    for level in study.levels(study.target) or [None]:
-        chosen = [p.values[SITE] for p in people if level is None or p.values[str(study.target)] == level]
-        nodes = [
-            m for m in study.nodes.values() if not m.at_coordinator and sum(map(chosen.count, m.sites)) >= smallest
-        ]
-        if len(nodes) < MIN_NODES:
-            return True
-    return False
+    node_of = {site: node for node, m in study.nodes.items() if not m.at_coordinator for site in m.sites}
+
+    def sites_with(variable: str, level: str | None, present: bool = True) -> set[str]:
+        chosen = Counter(p.values[SITE] for p in people if level is None or (p.values[variable] == level) == present)
+        return {site for site in node_of if chosen[site] >= smallest}
+
+    terms = [*study.covariates, *filter(None, [study.target])]
+    mixed = [sites_with(name, at) & sites_with(name, at, False) for name in terms for at in study.levels(name)]
+    return (
+        any(own.reference for own in study.harmonizers.values())
+        or len(sites_with(SITE, None)) < MIN_NODES + len(design_columns(study.variables, terms))
+        or any(len({node_of[site] for site in sites}) < MIN_NODES for sites in (sites_with(SITE, None), *mixed))
+    )
 
 
 def _write_participants(people: Sequence[Participant], columns: list[str], path: Path) -> None:

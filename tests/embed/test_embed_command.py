@@ -174,6 +174,6 @@ def test_a_study_that_cannot_be_served_says_why(deployment, settings, message):
 
 
 def test_a_missing_extra_is_named(deployment):
-    script = "import sys; sys.modules['nibabel'] = None; from fedaudit.cli import main; main()"
+    script = "import sys; sys.modules['isal'] = None; from fedaudit.cli import main; main()"
     ended = subprocess.run([sys.executable, "-c", script, "node", deployment.folder / "A.toml"], capture_output=True)
-    assert ended.returncode == 2 and b"fedaudit[embed]" in ended.stderr
+    assert ended.returncode == 2 and b".[embed]" in ended.stderr

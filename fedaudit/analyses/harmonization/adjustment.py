@@ -27,9 +27,6 @@ class Adjustment(Step):
     def fitted_on(self) -> Selection:
         return self.rows
 
-    def local(self, x: Array, site: SiteData) -> Local:
-        fitted = site.mask(self.rows)
-        return self.learn(x[fitted], site.design(self.model.covariates)[fitted], site.cohort.site)
-
     def apply(self, x: Array, site: SiteData) -> Array:
-        return self.adjust(x, site.design(self.model.covariates), self.local(x, site))
+        fitted, design = site.mask(self.rows), site.design(self.model.covariates)
+        return self.adjust(x, design, self.learn(x[fitted], design[fitted], site.cohort.site))

@@ -14,7 +14,7 @@ from fedaudit.analyses.harmonization.adjustment import Adjustment, Local
 from fedaudit.analyses.harmonization.combat import Combat
 from fedaudit.analyses.harmonization.covariance import Rescore
 from fedaudit.config.study import Study, Variable
-from fedaudit.core.views import SiteData, View, design_columns, design_matrix
+from fedaudit.core.views import View, design_columns, design_matrix
 from fedaudit.core.wire import Array, Malformed, Model
 from fedaudit.errors import InputError
 from fedaudit.files import file_name, replacing
@@ -76,10 +76,6 @@ class Fit:
             learnt.append(stage.learn(x, design, site))
             x = stage.adjust(x, design, learnt[-1])
         return replace(self, local={**self.local, site: tuple(learnt)})
-
-    def enrolled_as_in_run(self, data: SiteData, view: View) -> "Fit":
-        fitted, raw = data.mask(self.stages[0].rows), data.evaluate(next(view.lineage()))
-        return self.enrolled(data.cohort.site, raw[fitted], data.design(self.covariates)[fitted])
 
     def apply(self, site: str, x: Array, design: Array) -> Array:
         for stage, local in zip(self.stages, self.local[site], strict=True):

@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedaudit.cli.options import Force
+from fedaudit.errors import InputError
+
+
+def harmonize(
+    fit: Annotated[Path, typer.Argument(metavar="FIT", help="A file from a run's fits folder.")],
+    participants: Annotated[Path, typer.Option(metavar="FILE", help="Their ids, sites and covariates.")],
+    features: Annotated[Path, typer.Option(metavar="FILE", help="Their feature table.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The harmonized table to write: .tsv or .npz.")],
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="Their site, if the file does not say.")] = None,
+    enrol: Annotated[
+        Path | None,
+        typer.Option(metavar="NEW_FIT", help="Learn any new site from these participants, and save the fit with it."),
+    ] = None,
+    mapping: Annotated[
+        Path | None, typer.Option(metavar="SITE", help="A site file whose [data.columns] and [data.codes] apply.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Apply FIT, a file from a run's fits folder, to new participants. Nothing leaves this machine.
+
+    Example: fedaudit harmonize out/fits/alff_combat.npz --participants new.tsv --features alff.tsv --out clean.tsv
+    """
+    from fedaudit.config.base import read_toml, validate
+    from fedaudit.config.site import Data
+    from fedaudit.run import harmonizing
+
+    if out.suffix not in (".tsv", ".npz") or out == enrol:
+        raise InputError(f"--out takes a file of its own that ends in .tsv or .npz (got {out}).")
+    if not force and (existing := [path for path in (out, enrol) if path and path.exists()]):
+        raise InputError(f"{existing[0]} exists. Choose another name, or give --force.")
+    own = dict(read_toml(mapping).get("data", {})) if mapping else {}
+    settings = {key: own[key] for key in ("columns", "codes") if key in own}
+    data = validate(Data, {**settings, "participants": participants.absolute()}, mapping)
+    harmonizing.harmonize(fit, data, features, out, site, enrol, typer.echo)
