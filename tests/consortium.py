@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedaudit.config.site import Policy
+from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.data.cohort import assemble
 from fedaudit.data.feature_tables import FeatureSet

@@ -1,7 +1,9 @@
 """The commands. Heavy imports happen inside each one, so that help is quick."""
 
+import importlib
 import logging
 import os
+import pkgutil
 import signal
 import sys
 from typing import Annotated
@@ -9,18 +11,18 @@ from typing import Annotated
 import typer
 
 from fedaudit import __version__
-from fedaudit.cli import demo, embed, fetch, harmonize, node, serve, simulate
 from fedaudit.errors import FedauditError, InputError
 from fedaudit.processes import end_with_parent
 from fedaudit.terminal import ERROR
 
-_EMBED_EXTRA = ("huggingface_hub", "isal", "nilearn", "pandas", "pooch", "safetensors", "torch")
+_EMBED_EXTRA = ("huggingface_hub", "isal", "pooch", "safetensors", "torch")
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
-for _command in (demo.demo, simulate.simulate, serve.serve, node.node, embed.embed, fetch.fetch, harmonize.harmonize):
-    app.command()(_command)
+for _module in pkgutil.iter_modules(__path__):
+    if _command := getattr(importlib.import_module(f"{__name__}.{_module.name}"), _module.name, None):
+        app.command()(_command)
 
 
 def _show_version(asked: bool) -> None:

@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fedaudit.config.site import Policy
+from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.data.ids import canonical
 from fedaudit.data.participants import TEST, TRAIN, Participant

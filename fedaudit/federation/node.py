@@ -35,6 +35,8 @@ class Outcome:
 
     results: bytes
     harmonized: Mapping[str, list[View]]
+    views: Mapping[str, View]
+    """Every view of the run, by its key."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ class Node:
                     raise Malformed("the run cannot finish before the scaling")
                 self._define(message.views)
                 kept = {name: [self._views[key] for key in keys] for name, keys in message.harmonized.items()}
-                self._keep(Outcome(message.results, kept))
+                self._keep(Outcome(message.results, kept, self._views))
                 self.done = True
                 return self._gate.acknowledge()
 

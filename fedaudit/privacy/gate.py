@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedaudit import __version__
-from fedaudit.config.site import Policy
+from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.core.registry import Release, Request, Rows
 from fedaudit.core.views import SiteData

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from fedaudit.config.site import Policy
+from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.core.selection import ALL_ROWS, TRAINING_ROWS, Selection
 from fedaudit.data.participants import TEST

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, RootModel
 
-from fedaudit.config.site import Policy
+from fedaudit.config.policy import Policy
 from fedaudit.core.wire import Blob, Layout, Model
 
 

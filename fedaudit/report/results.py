@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from fedaudit.analyses.base import Finding
-from fedaudit.config.site import Policy
+from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.errors import InputError
 

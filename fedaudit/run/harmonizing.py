@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from fedaudit.analyses.harmonization.fits import Fit, read_fit, write_fit
-from fedaudit.config.site import Data, Policy
+from fedaudit.config.policy import Policy
+from fedaudit.config.site import Data
 from fedaudit.config.study import SITE
 from fedaudit.data.feature_tables import FeatureSet, read_features, write_features
 from fedaudit.data.participants import Participant, level_key, levels_in, read_participants

@@ -7,25 +7,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedaudit.analyses.harmonization.fits import Fit, fit_file, write_fit
-from fedaudit.analyses.harmonization.study import kept_fits
 from fedaudit.analyses.scaling import region_histograms
 from fedaudit.config.embedding import SERIES
-from fedaudit.config.site import Policy, Site
+from fedaudit.config.policy import Policy
+from fedaudit.config.site import Site
 from fedaudit.config.study import Study
-from fedaudit.core.views import SiteData, View
-from fedaudit.core.wire import Malformed
+from fedaudit.core.views import SiteData
 from fedaudit.data.cohort import Cohort
-from fedaudit.data.feature_tables import FeatureSet, write_features
 from fedaudit.errors import InputError, listing
 from fedaudit.features.scaling import SCALING_FILE, Scaling
 from fedaudit.federation.node import Node, Outcome, Unscaled
-from fedaudit.files import file_name, replacing
 from fedaudit.privacy.gate import Gate
 from fedaudit.privacy.keys import PrivateKey, load_key, parse_public
 from fedaudit.privacy.ledger import Ledger
-from fedaudit.report.pages import site_page
-from fedaudit.report.results import Results
+from fedaudit.run.keeping import Keeper, keep_outcome
 from fedaudit.run.loading import load_cohorts, load_study, needs_embedding
 from fedaudit.terminal import Terminal
 
@@ -96,31 +91,8 @@ class SiteNode:
             self._sites[site] = SiteData(replace(data.cohort, features=features), self._study)
 
     def _keep(self, outcome: Outcome) -> None:
-        results = Results.model_validate_json(outcome.results)
-        if not set(outcome.harmonized) <= set(kept_fits(self._study)):
-            raise Malformed("a harmonizer that the study does not name")
-        if members := [data for site, data in self._sites.items() if site in self._gate.plan.members]:
-            for name, views in outcome.harmonized.items():
-                for view in views:
-                    _keep_harmonized(members, view, name, self._out)
-        ledger = [entry for entry in self._ledger.entries() if entry.run == results.provenance.run]
-        with replacing(self._out / "report.html") as scratch:
-            scratch.write_text(site_page(self._name, results, self.notes, ledger), encoding="utf-8")
-
-
-def _keep_harmonized(sites: Sequence[SiteData], view: View, name: str, out: Path) -> None:
-    """The fit with these sites' local parts, and everyone's features after it, in the input's order of columns."""
-    features = sites[0].cohort.features[view.features]
-    fit, rows = Fit.pooled(view, sites[0].study, features.columns_hash, features.fingerprint), []
-    for data in sites:
-        site, fitted = data.cohort.site, data.mask(fit.stages[0].rows)
-        x, design = data.evaluate(next(view.lineage())), data.design(fit.covariates)
-        fit = fit.enrolled(site, x[fitted], design[fitted])
-        rows.append(fit.apply(site, x, design))
-    write_fit(fit, fit_file(out, view.features, name))
-    ids = tuple(participant for data in sites for participant in data.cohort.ids)
-    harmonized = FeatureSet(ids, features.columns, np.vstack(rows)[:, np.argsort(features.order)])
-    write_features(harmonized, out / "harmonized" / file_name(f"{view.features}_{name}.tsv"))
+        members = [data for site, data in self._sites.items() if site in self._gate.plan.members]
+        keep_outcome(outcome, Keeper(self._name, self._study, self._out, members, self.notes, self._ledger))
 
 
 def _constant_features(cohort: Cohort) -> list[str]:

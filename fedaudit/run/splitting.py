@@ -8,7 +8,8 @@ from pathlib import Path
 
 from fedaudit.analyses.base import chosen_analyses
 from fedaudit.config.base import save, validate
-from fedaudit.config.site import Connection, Data, Policy, Site
+from fedaudit.config.policy import Policy
+from fedaudit.config.site import Connection, Data, Site
 from fedaudit.config.study import SITE, Study
 from fedaudit.core.views import design_columns
 from fedaudit.data.feature_tables import read_features, write_features
