@@ -26,7 +26,7 @@ def embed(
     from fedaudit.data.feature_tables import write_features
     from fedaudit.features.series import FNC
     from fedaudit.run.embedding import SiteRuns
-    from fedaudit.run.loading import load_site, load_study
+    from fedaudit.run.loading import load_site, read_study
 
     numbers = re.fullmatch(r"(\d+)/(\d+)", shard)
     if not numbers or not 1 <= (index := int(numbers[1])) <= (shards := int(numbers[2])):
@@ -34,7 +34,7 @@ def embed(
     settings = load_site(site, device)
     with Terminal() as terminal:
         terminal.status("Looking for runs")
-        runs = SiteRuns(settings, load_study(settings), terminal, shard=(index, shards), dry_run=dry_run)
+        runs = SiteRuns(settings, read_study(settings), terminal, shard=(index, shards), dry_run=dry_run)
         for note in [] if dry_run else runs.compute():
             terminal.say(note)
     if runs.without_runs:

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from fedaudit.config.address import Address
 from fedaudit.config.base import LocalPath, Settings
 from fedaudit.config.embedding import LocalEmbedding
 from fedaudit.config.policy import Policy
@@ -33,6 +34,11 @@ class Connection(Settings):
     patience: float = Field(600, gt=0)
     """Seconds to keep trying while the coordinator does not answer."""
 
+    @field_validator("address")
+    @classmethod
+    def _is_host_and_port(cls, address: str) -> str:
+        return str(Address.parse(address))
+
 
 class Imaging(Settings):
     """The tables of a site file that ``fedaudit simulate`` can give to all its nodes."""
@@ -47,6 +53,8 @@ class Site(Imaging):
     """This node's name on the study's roster."""
     key: LocalPath
     study: LocalPath
+    approved: str | None = None
+    """The fingerprint of the study, roster and coordinator that the operator has agreed to."""
     out: LocalPath = Field(Path("out"), validate_default=True)
     coordinator: Connection
     data: Data

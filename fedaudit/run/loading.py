@@ -13,6 +13,7 @@ from fedaudit.data.ids import find_files
 from fedaudit.data.participants import Participant, read_participants
 from fedaudit.errors import InputError, listing
 from fedaudit.features.series import ALFF, FNC, series_features
+from fedaudit.run.approval import require_approval
 
 
 def load_site(path: Path, device: str | None = None) -> Site:
@@ -23,6 +24,15 @@ def load_site(path: Path, device: str | None = None) -> Site:
 
 
 def load_study(site: Site) -> Study:
+    """The study, for a node that is to serve it."""
+    study = read_study(site)
+    if site.approved is not None:
+        require_approval(site, study)
+    return study
+
+
+def read_study(site: Site) -> Study:
+    """The study, approved or not, for work that stays at the site."""
     study = load(Study, site.study)
     if site.name not in study.nodes:
         raise InputError(f"{site.name!r} is not on the roster of {site.study}: {listing(study.nodes, 50)}.")

@@ -9,6 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from fedaudit.errors import InputError
 from fedaudit.privacy.keys import write_secret
 
 
@@ -55,3 +56,12 @@ def issue(folder: Path, host: str, days: int = 365) -> Certificates:
     form = serialization.PrivateFormat.PKCS8
     write_secret(files.key, key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()))
     return files
+
+
+def read_certificates(path: Path) -> list[x509.Certificate]:
+    try:
+        return x509.load_pem_x509_certificates(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read the certificate {path}: {error.strerror}.") from None
+    except ValueError:
+        raise InputError(f"{path} holds no certificate in PEM format (BEGIN CERTIFICATE).") from None
