@@ -1,21 +1,26 @@
-"""Feature tables: an id column and numeric columns, as text or as an npz archive."""
+"""Feature sets, and the files that hold them: one table, one array, or a file for each participant."""
 
 import hashlib
 import json
-import zipfile
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 from fedaudit.data.ids import canonical, positions
-from fedaudit.data.tables import Numbers, Table, folded, is_missing
+from fedaudit.data.matrices import read_matrix
+from fedaudit.data.tables import folded, guarded
+from fedaudit.data.vectors import read_vectors
 from fedaudit.errors import InputError, listing
 from fedaudit.files import replacing
 
+_NEVER_FEATURES = ("site", "age", "sex", "diagnosis", "split", "", "Unnamed: 0", "__index_level_0__")
+"""A column without a header is a row number or a trailing separator. The last two are pandas's names for it."""
 LARGEST = 1e15
 """Sums of squares of larger values would not fit the ring that they are masked in."""
 
@@ -49,62 +54,36 @@ class FeatureSet:
 def read_features(path: Path, ids: Sequence[str], not_features: Collection[str] = ()) -> FeatureSet:
     """The rows of ``ids``. Someone with no row, or an empty one, is absent from the result.
 
-    Columns named in ``not_features`` are passed over, so that one table can hold covariates too.
+    A ``path`` with ``{id}`` in it is a glob for each participant's own file. Columns named in ``not_features`` are
+    passed over, so that one table can hold covariates too.
     """
-    features = _read_archive(path) if path.suffix == ".npz" else _read_text(path, not_features)
-    positions(features.ids, path)
+    skipped = {folded(name) for name in (*not_features, *_NEVER_FEATURES)}
+    matrix = read_vectors(path, ids, skipped) if "{id}" in str(path) else read_matrix(path, skipped)
+    return usable(FeatureSet(*matrix), ids, path)
+
+
+def usable(features: FeatureSet, ids: Sequence[str], source: object) -> FeatureSet:
+    """The rows of ``ids``, if every cell of them is a number. Messages begin with ``source``."""
+    positions(features.ids, source)
     if not features.columns:
-        raise InputError(f"{path} has no feature columns.")
+        raise InputError(f"{source} has no feature columns.")
     if twice := [name for name, count in Counter(features.columns).items() if count > 1]:
-        raise InputError(f"{path} has more than one column named {listing(twice)}.")
+        raise InputError(f"{source} has more than one column named {listing(twice)}.")
     found = features.of(ids)
     if not found.ids:
         raise InputError(
-            f"{path} has features for none of the participants. Its ids are {listing(features.ids, 3)}; "
+            f"{source} has features for none of the participants. Its ids are {listing(features.ids, 3) or 'none'}; "
             f"the participants are {listing(ids, 3)}."
         )
     if len(bad := np.argwhere(~(np.abs(found.values) <= LARGEST) | np.isin(found.values, (-999, -9999)))):
         row, column = bad[0]
         raise InputError(
-            f"{path}: participant {found.ids[row]} has no usable number in column {found.columns[column]}"
+            f"{source}: participant {found.ids[row]} has no usable number in column {found.columns[column]}"
             f"{f' ({len(bad)} such cells in all)' if len(bad) > 1 else ''}. The cell is empty, text, a missing-value "
-            f"code, or beyond ±{LARGEST:g}. Fill it in, delete the row to leave this person out, "
-            "or delete the column at every site."
+            f"code, written with a thousands separator, or beyond ±{LARGEST:g}. Correct it, delete the row to leave "
+            "this person out, or delete the column at every site."
         )
     return found
-
-
-def _read_text(path: Path, not_features: Collection[str]) -> FeatureSet:
-    table = Table(path)
-    skipped = {folded(name) for name in not_features}
-    # A column without a header is a row number or a trailing separator.
-    places = [
-        place
-        for place, header in enumerate(table.header)
-        if header and place != table.id_column and folded(header) not in skipped and header != "Unnamed: 0"
-    ]
-    numbers = Numbers(path)
-    ids, rows = [], []
-    for participant, row in table:
-        cells = [row.cells[place] for place in places]
-        if not all(map(is_missing, cells)):
-            ids.append(participant)
-            rows.append(numbers.read(cells))
-    numbers.check()
-    values = np.array(rows).reshape(len(ids), len(places))
-    return FeatureSet(tuple(ids), tuple(table.header[place] for place in places), values)
-
-
-def _read_archive(path: Path) -> FeatureSet:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            ids, columns = (tuple(archive[key].astype(str).tolist()) for key in ("ids", "columns"))
-            values = archive["values"].astype(np.float64)
-    except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read {path} as an archive of ids, columns and values: {error}") from None
-    if values.shape != (len(ids), len(columns)):
-        raise InputError(f"{path} has {len(ids)} ids and {len(columns)} columns, but values of {values.shape}.")
-    return FeatureSet(ids, columns, values)
 
 
 def write_features(features: FeatureSet, path: Path) -> None:
@@ -113,11 +92,16 @@ def write_features(features: FeatureSet, path: Path) -> None:
         if path.suffix == ".npz":
             np.savez(scratch, ids=np.array(features.ids, str), columns=features.columns, values=features.values)
             return
-        with scratch.open("w", encoding="utf-8", newline="") as file:
-            file.write("\t".join(map(_quoted, ("participant_id", *features.columns))) + "\n")
-            for participant, row in zip(features.ids, features.values, strict=True):
-                file.write("\t".join([_quoted(participant), *map(repr, row.tolist())]) + "\n")
+        with scratch.open("wb") as file:
+            write_text(features, file)
 
 
-def _quoted(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in '"\t\r\n') else text
+def write_text(features: FeatureSet, file: IO[bytes], beside: Mapping[str, Sequence[str]] | None = None) -> None:
+    """Tab-separated text, with the columns of ``beside`` between the ids and the features."""
+    labels = {"participant_id": features.ids, **(beside or {})}
+    # Like repr, JSON holds the fewest digits that give a number back. Pydantic writes it five times as fast.
+    as_json = TypeAdapter(list[float], config={"ser_json_inf_nan": "constants"}).dump_json
+    file.write("\t".join(map(guarded, (*labels, *features.columns))).encode() + b"\n")
+    for row, *own in zip(features.values, *labels.values(), strict=True):
+        numbers = as_json(row.tolist())[1:-1].replace(b",", b"\t")
+        file.write(b"%b\t%b\n" % ("\t".join(map(guarded, own)).encode(), numbers))

@@ -2,6 +2,7 @@
 
 import glob
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,8 +10,9 @@ from fedaudit.errors import InputError
 
 
 def canonical(participant: str) -> str:
-    """The id without ``sub-`` and without leading zeros."""
-    return re.sub(r"^(?:sub-)?(?:0+(?=\d))?", "", participant.strip(), flags=re.IGNORECASE)
+    """The id without ``sub-`` and without leading zeros. A number that was saved as ``7.0`` is 7."""
+    text = re.sub(r"^(\d+)\.0$", r"\1", unicodedata.normalize("NFC", participant.strip()))
+    return re.sub(r"^(?:sub-)?(?:0+(?=\d))?", "", text, flags=re.IGNORECASE)
 
 
 def positions(ids: Sequence[str], source: object) -> dict[str, int]:

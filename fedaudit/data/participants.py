@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from dataclasses import dataclass
 from fedaudit.config.site import Data
 from fedaudit.config.study import SITE, Variable
 from fedaudit.data.ids import positions
-from fedaudit.data.tables import Numbers, Table, is_missing
+from fedaudit.data.numbers import Numbers, is_missing
+from fedaudit.data.tables import Table, label
 from fedaudit.errors import InputError, listing
 
 TRAIN, TEST = "train", "test"
@@ -26,15 +28,17 @@ class Participant:
 
 
 def level_key(text: str) -> str:
-    """What spellings of one level have in common: ``Male`` and ``m``, or ``3.0`` and ``3``."""
-    key = re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(text.split()).casefold())
+    """What spellings of one level have in common: ``Male`` and ``m.``, or ``3.0`` and ``3``."""
+    words = " ".join(unicodedata.normalize("NFKC", label(text)).split()).casefold()
+    key = re.sub(r"^(\d+)[.,]0+$", r"\1", words.rstrip(".\0") or words)
     return _SYNONYMS.get(key, key)
 
 
 def levels_in(cells: Iterable[str]) -> tuple[str, ...]:
     """The levels in a column, each in its commonest spelling."""
     spellings: dict[str, str] = {}
-    for text, _ in Counter(sorted(" ".join(cell.split()) for cell in cells if not is_missing(cell))).most_common():
+    texts = sorted(" ".join(label(cell).split()) for cell in cells if not is_missing(cell))
+    for text, _ in Counter(texts).most_common():
         spellings.setdefault(level_key(text), text)
     return tuple(sorted(spellings.values()))
 
@@ -63,7 +67,7 @@ def read_participants(data: Data, variables: Mapping[str, Variable], sites: Sequ
     for participant, row in table:
         values: dict[str, str | float | None] = {SITE: sites[0]}
         for name, place in columns.items():
-            cell = row.cells[place].strip()
+            cell = row.cell(place)
             try:
                 if allowed := levels[name]:
                     values[name] = _level(cell, allowed, data.codes.get(name, {}), name)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fedaudit.data.tables import folded, read_rows
+from fedaudit.data.rows import read_rows
+from fedaudit.data.tables import folded
 from fedaudit.errors import InputError, listing
 
 _A424_NETWORK = 5

@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fedaudit.data.tables import Numbers, Row, is_missing, read_rows
+from fedaudit.data.numbers import Numbers, is_missing, is_value
+from fedaudit.data.rows import Row, read_rows
+from fedaudit.data.tables import folded, label
 from fedaudit.errors import InputError
 
 _MIN_FRAMES = 3
+_CLOCKS = ("time", "times", "timepoint", "frame", "volume", "tr", "index", "unnamed0")
 
 
 @dataclass(frozen=True)
@@ -23,27 +26,29 @@ class Series:
 def read_series(path: Path) -> Series:
     rows = list(read_rows(path))
     if rows and rows[0].cells[0] == "#":  # NumPy's way of marking a header
-        rows[0] = Row(rows[0].line, rows[0].cells[1:])
+        rows[0] = Row.of(rows[0].line, rows[0].cells[1:])
     if len(rows) < _MIN_FRAMES:
         raise InputError(f"{path} has {len(rows)} rows, which is too few for a time series.")
     middle = rows[len(rows) // 2].cells
     # Athena and AFNI put the file name and the frame's label in front.
-    first = next((place for place, cell in enumerate(middle) if _is_value(cell)), len(middle))
+    first = next((place for place, cell in enumerate(middle) if is_value(cell)), len(middle))
     start = next((place for place, row in enumerate(rows) if not _is_title(row, len(middle))), 0)
-    header = rows[start].cells if _is_header(rows[start].cells[first:], middle[first:]) else None
-    if header and not header[0].strip():
-        first = max(first, 1)  # the row numbers of a data frame
-    frames = rows[start + bool(header) :]
-    last = max(_filled(header or []), *(_filled(row.cells) for row in frames))
+    header = rows[start].cells if is_header(rows[start].cells[first:], middle[first:]) else None
+    if header and (not header[0].strip() or folded(header[0]) in _CLOCKS):
+        first = max(first, 1)  # the row numbers of a data frame, or the frames' times
+    frames, named = rows[start + bool(header) :], rows[start].filled if header else 0
+    if len(frames) < _MIN_FRAMES:
+        raise InputError(f"{path} has {len(frames)} frames, which is too few for a time series.")
+    last = max(named, *(row.filled for row in frames))
     if last - first < 2:
         raise InputError(f"{path} has fewer than two columns of numbers. Each region needs a column.")
-    if ragged := next((row for row in frames if len(row.cells) < last), None):
-        raise InputError(f"{path}, line {ragged.line}: {len(ragged.cells)} cells where other lines have {last}.")
-    if header and _filled(header) < last:
-        raise InputError(f"{path} has {last} columns under a header of {_filled(header)}.")
+    if ragged := next((row for row in frames if row.width < last), None):
+        raise InputError(f"{path}, line {ragged.line}: {ragged.width} cells where other lines have {last}.")
+    if header and named < last:
+        raise InputError(f"{path} has {last} columns under a header of {named}.")
 
     numbers = Numbers(path)
-    values = np.array([numbers.read(row.cells[first:last]) for row in frames])
+    values = numbers.read_all(frames, [(first, last)])
     numbers.check()
     for column in np.flatnonzero(np.isnan(values).all(axis=0)):
         if all(is_missing(row.cells[first + column]) for row in frames):
@@ -54,27 +59,15 @@ def read_series(path: Path) -> Series:
             f"{path}, line {row.line}, column {column + 1}: {row.cells[column]!r} is not a number. "
             "Correct it, or remove the file to leave this run out."
         )
-    return Series(tuple(cell.strip(" #") for cell in header[first:last]) if header else None, values)
-
-
-def _filled(cells: list[str]) -> int:
-    return next((place for place in range(len(cells), 0, -1) if cells[place - 1].strip()), 0)
-
-
-def _is_value(cell: str) -> bool:
-    try:
-        float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        return is_missing(cell)
-    return True
+    return Series(tuple(label(cell.strip(" #")) for cell in header[first:last]) if header else None, values)
 
 
 def _is_title(row: Row, width: int) -> bool:
-    fits = 1 < _filled(row.cells) <= width <= len(row.cells) + 1
-    return not fits and not _is_value(row.cells[0])
+    fits = 1 < row.filled <= width <= row.width + 1
+    return not fits and not is_value(row.cells[0])
 
 
-def _is_header(cells: list[str], frame: list[str]) -> bool:
+def is_header(cells: list[str], frame: list[str]) -> bool:
     """Names, or region numbers: whole and rising, which a frame of measurements is not."""
     names = [cell.strip() for cell in cells if cell.strip()]
     if all(map(str.isdecimal, names)):
@@ -82,4 +75,4 @@ def _is_header(cells: list[str], frame: list[str]) -> bool:
         rising = numbers == sorted(set(numbers))
         consecutive = rising and bool(numbers) and numbers[0] <= 1 and numbers[-1] - numbers[0] == len(numbers) - 1
         return consecutive or (rising and not all(cell.strip().lstrip("-").isdecimal() for cell in frame))
-    return 2 * sum(map(_is_value, names)) < len(names)
+    return 2 * sum(map(is_value, names)) < len(names)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fedaudit.data.feature_tables import FeatureSet
 from fedaudit.data.timeseries import Series, read_series
 from fedaudit.errors import InputError
+from fedaudit.features.ahead import read_ahead
 
 FNC, ALFF = "fnc", "alff"
 BAND = (0.01, 0.08)
@@ -25,7 +26,7 @@ def fnc(series: Floats) -> Floats:
     """Pearson's r for each pair of regions, as the upper triangle. A flat region gives 0."""
     centred = series - series.mean(axis=0)
     unit = centred / np.where(flat_regions(series), np.inf, np.linalg.norm(centred, axis=0))
-    return (unit.T @ unit)[np.triu_indices(series.shape[1], 1)]
+    return (unit.T @ unit)[~np.tri(series.shape[1], dtype=bool)]
 
 
 def alff(series: Floats, tr: float) -> Floats:
@@ -65,9 +66,11 @@ class Regions:
             raise InputError(f"{path} has {width} regions, but {self._first} has {len(self.names)}.")
         if not (series.regions and self._named) or series.regions == self.names:
             return series.values
-        if absent := [name for name in self.names if name not in series.regions]:
+        key = str.casefold if len(set(map(str.casefold, self.names))) == width else str.strip
+        place = {key(name): number for number, name in enumerate(series.regions)}
+        if absent := [name for name in self.names if key(name) not in place]:
             raise InputError(f"{path} lacks the region {absent[0]}, which {self._first} has.")
-        return series.values[:, [series.regions.index(name) for name in self.names]]
+        return series.values[:, [place[key(name)] for name in self.names]]
 
 
 def series_features(
@@ -76,9 +79,13 @@ def series_features(
     """FNC and ALFF of each participant, averaged over their runs, with notes for the operator."""
     regions = Regions()
     rows: dict[str, dict[str, Floats]] = {name: {} for name in wanted}
-    notes = []
-    for participant, paths in files.items():
-        runs = [regions.align(read_series(path), path) for path in paths]
+    notes: list[str] = []
+
+    def read(participant: str) -> list[Series]:
+        return [read_series(path) for path in files[participant]]
+
+    def use(participant: str, series: list[Series]) -> None:
+        runs = list(map(regions.align, series, files[participant]))
         if flat := int(np.any([flat_regions(run) for run in runs], axis=0).sum()):
             notes.append(f"Participant {participant} has no signal in {flat} of {len(regions.names)} regions.")
         if FNC in rows:
@@ -88,6 +95,9 @@ def series_features(
                 rows[ALFF][participant] = np.mean([alff(run, tr) for run in runs], axis=0)
             except InputError as error:
                 raise InputError(f"Participant {participant} has no ALFF: {error}") from None
+
+    # Unpacking and parsing leave the interpreter free, so readers share the cores. A series is too small to count.
+    read_ahead(files, lambda _: 0, read, use)
     features = {}
     for name, own in rows.items():
         columns = column_names(name, regions.names)

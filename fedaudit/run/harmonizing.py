@@ -10,8 +10,9 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.site import Data
 from fedaudit.config.study import SITE
 from fedaudit.data.feature_tables import FeatureSet, read_features, write_features
+from fedaudit.data.numbers import is_missing
 from fedaudit.data.participants import Participant, level_key, levels_in, read_participants
-from fedaudit.data.tables import Table, is_missing
+from fedaudit.data.tables import Table
 from fedaudit.errors import InputError, listing
 from fedaudit.run.loading import not_features
 

@@ -1,7 +1,9 @@
 """A pooled data set, and the study that it implies."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from fedaudit.config.embedding import Embedding
 from fedaudit.config.site import Imaging
 from fedaudit.config.study import MAX_LEVELS, SITE
 from fedaudit.data.participants import level_key, levels_in
-from fedaudit.data.tables import Table
+from fedaudit.data.tables import Table, folded
 from fedaudit.errors import InputError, listing
 from fedaudit.features.series import ALFF, FNC
 
@@ -53,12 +55,16 @@ def completed_study(pooled: Pooled, say: Callable[[str], None]) -> dict[str, Any
     table = Table(pooled.participants)
     rows = [row.cells for _, row in table]
 
+    @cache
     def levels(name: str) -> tuple[str, ...]:
         place = table.column(name)
         if place is None:
             raise InputError(f"{table.path} has no column {name}. Its columns are {listing(table.header, 30)}.")
         if not (found := levels_in(cells[place] for cells in rows)):
             raise InputError(f"{table.path} has no participant with a {name}.")
+        keys = Counter(map(folded, found))
+        if alike := [level for level in found if keys[folded(level)] > 1]:
+            say(f"In {table.path}, these count as different levels of {name}: {listing(alike)}. Is one misspelt?")
         return found
 
     if len(sites := levels(SITE)) < 2 or len(sites) > _MOST_NODES:

@@ -1,0 +1,88 @@
+"""How large an input may be, and opening a file so that it cannot unpack to more."""
+
+import gzip
+import io
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from fedaudit.errors import InputError
+
+MIB = 2**20
+MOST_BYTES = 4096 * MIB
+MOST_ROWS = 1_000_000
+MOST_COLUMNS = 1_000_000
+MOST_CELLS = 250_000_000
+MOST_EXPANSION = 100
+"""Measurements pack to a half or a tenth of their size, and a decompression bomb to a thousandth."""
+_ANY_EXPANSION = 16 * MIB
+
+
+def check_bytes(path: Path, unpacked: int, packed: int, most: int = MOST_BYTES) -> None:
+    if unpacked > most:
+        raise InputError(f"{path} holds more than {most // MIB:,} MiB, the limit for such a file.")
+    if unpacked > max(_ANY_EXPANSION, MOST_EXPANSION * packed):
+        raise InputError(
+            f"{path} unpacks to more than {MOST_EXPANSION} times its size, which is the limit. "
+            "If it is sound, save it without compression."
+        )
+
+
+def check_shape(path: Path | str, rows: int, columns: int, most: int = MOST_CELLS) -> None:
+    if rows > MOST_ROWS or columns > MOST_COLUMNS or rows * columns > most:
+        raise InputError(
+            f"{path} has {rows:,} rows and {columns:,} columns, or more. The limits for such a file are "
+            f"{MOST_ROWS:,} rows, {MOST_COLUMNS:,} columns and {most:,} cells."
+        )
+
+
+def check_archive(path: Path, file: IO[bytes], most: int = MOST_BYTES) -> None:
+    """Hold a zip file to the limits by its directory. No member can give more bytes than it declares there."""
+    with zipfile.ZipFile(file) as archive:
+        check_bytes(path, sum(member.file_size for member in archive.infolist()), path.stat().st_size, most)
+    file.seek(0)
+
+
+def format_of(path: Path) -> str:
+    """The extension in lower case, before any ``.gz``."""
+    return Path(path.name.casefold().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """The file's bytes, unpacked as they are read if its name ends in ``.gz``."""
+    try:
+        with path.open("rb") as file:
+            check_bytes(path, size := path.stat().st_size, size)
+            yield io.BufferedReader(_Unpacking(path, file), MIB // 4) if path.suffix.casefold() == ".gz" else file
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def seekable(path: Path, file: IO[bytes], most: int = MOST_BYTES) -> IO[bytes]:
+    if file.seekable():
+        return file
+    whole = io.BytesIO()
+    while block := file.read(MIB):
+        whole.write(block)
+        check_bytes(path, whole.tell(), whole.tell(), most)
+    whole.seek(0)
+    return whole
+
+
+class _Unpacking(io.RawIOBase):
+    def __init__(self, path: Path, packed: IO[bytes]) -> None:
+        self._path, self._packed, self._unpacked = path, packed, gzip.GzipFile(fileobj=packed)
+        self._given = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._unpacked.readinto(buffer)
+        self._given += count
+        check_bytes(self._path, self._given, self._packed.tell())
+        return count

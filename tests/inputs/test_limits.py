@@ -1,0 +1,65 @@
+"""Files that would fill the memory if they were read to the end."""
+
+import gzip
+import io
+import zipfile
+
+import numpy as np
+import openpyxl
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from fedaudit.data.feature_tables import read_features
+from fedaudit.data.limits import MIB, MOST_BYTES
+from fedaudit.errors import InputError
+
+
+def refused(path, message):
+    with pytest.raises(InputError, match=message):
+        read_features(path, ["1"])
+
+
+@pytest.mark.parametrize("name", ["x.csv.gz", "x.xlsx.gz", "x.npy.gz", "x.parquet.gz"])
+def test_a_gzip_bomb_of_ten_gigabytes(tmp_path, name):
+    (tmp_path / name).write_bytes(gzip.compress(b"0" * MIB) * 10_000)
+    refused(tmp_path / name, "more than 100 times its size")
+
+
+def test_endless_empty_lines(tmp_path):
+    (tmp_path / "x.csv.gz").write_bytes(gzip.compress(b"\n" * MIB) * 1000)
+    refused(tmp_path / "x.csv.gz", "1,000,000 rows")
+
+
+def test_a_large_file_and_a_long_line(tmp_path):
+    with (tmp_path / "x.csv").open("wb") as file:
+        for size, message in (MOST_BYTES + 1, "more than 4,096 MiB"), (MOST_BYTES, "longer than the limit of 32 MiB"):
+            file.truncate(size)  # a hole, which takes no space
+            refused(tmp_path / "x.csv", message)
+
+
+@pytest.mark.parametrize("name", ["x.xlsx", "x.npz"])
+def test_a_zip_bomb(tmp_path, name):
+    with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", b" " * 20 * MIB)
+    refused(tmp_path / name, "more than 100 times its size")
+
+
+def test_a_small_workbook_whose_cells_lie_far_apart(tmp_path):
+    book = openpyxl.Workbook()
+    for row in range(1, 1000):
+        book.active.cell(row, 16384, 1)
+    book.save(tmp_path / "x.xlsx")
+    refused(tmp_path / "x.xlsx", "5,000,000 cells")
+
+
+def test_an_array_whose_header_claims_terabytes(tmp_path):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)})
+    (tmp_path / "x.npy").write_bytes(header.getvalue())
+    refused(tmp_path / "x.npy", "250,000,000 cells")
+
+
+def test_parquet_with_too_many_rows(tmp_path):
+    pyarrow.parquet.write_table(pyarrow.table({"id": np.zeros(1_000_001, "i1")}), tmp_path / "x.parquet")
+    refused(tmp_path / "x.parquet", "1,000,001 rows")
