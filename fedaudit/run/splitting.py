@@ -21,6 +21,7 @@ from fedaudit.files import file_name
 from fedaudit.privacy.keys import new_key, public_line, save_key
 from fedaudit.privacy.plan import MIN_NODES
 from fedaudit.processes import free_port
+from fedaudit.run.approval import site_fingerprint
 from fedaudit.run.loading import not_features
 from fedaudit.run.pooled import Pooled, completed_study
 
@@ -99,6 +100,7 @@ def split_by_site(pooled: Pooled, folder: Path, outs: Path, say: Callable[[str],
             embedding=local.model_copy(update={"cache": local.cache or folder / "cache"}),
             policy=policy,
         )
+        site = site.model_copy(update={"approved": site_fingerprint(site, study)})
         save(site, site_files.setdefault(node, home / "site.toml"))
     return Consortium(study, folder / "study.toml", site_files)
 
