@@ -1,6 +1,25 @@
 """A federated audit of site effects in fMRI foundation-model embeddings.
 
-The commands and the files they write are the public interface. Every submodule is internal.
+The public interface is the commands, the files they write, and the names in ``__all__``. Every submodule is internal.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fedaudit.errors import FedauditError
+
 __version__ = "0.1.0"
+__all__ = ["Audit", "FedauditError", "audit", "load"]
+
+if TYPE_CHECKING:
+    from fedaudit.api import Audit, audit, load
+else:
+
+    def __getattr__(name: str) -> object:
+        """Every command imports this package, and must not wait for pandas."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module("fedaudit.api"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

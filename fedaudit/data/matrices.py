@@ -49,7 +49,7 @@ def numbered(width: int) -> tuple[str, ...]:
     return tuple(map(str, range(width)))
 
 
-def _is_words(cells: Sequence[str]) -> bool:
+def is_words(cells: Sequence[str]) -> bool:
     """Whether a column holds text and not one digit, which makes it a remark and no damaged feature."""
     return not all(map(is_value, cells)) and not any(re.search(r"\d", cell) and not is_missing(cell) for cell in cells)
 
@@ -75,7 +75,7 @@ def _from_table(path: Path, skipped: Collection[str]) -> Matrix:
                     cells.append(row.cells[place])
         blocks.append(block[held])
     values = np.vstack(blocks)
-    if late := {place: numbers.read(cells) for place, cells in doubtful.items() if not _is_words(cells)}:
+    if late := {place: numbers.read(cells) for place, cells in doubtful.items() if not is_words(cells)}:
         values = np.column_stack([values, *late.values()])[:, np.argsort([*plain, *late])]
     numbers.check()
     return Matrix(tuple(ids), tuple(table.header[place] for place in sorted([*plain, *late])), values)
@@ -107,7 +107,7 @@ def _from_parquet(path: Path, skipped: Collection[str]) -> Matrix:
         elif types.is_floating(column.type) or types.is_integer(column.type):
             blocks.append(column.to_numpy())
             columns.append(label(name))
-        elif not _is_words(cells := [as_text(value) for value in column.to_pylist()]):
+        elif not is_words(cells := [as_text(value) for value in column.to_pylist()]):
             blocks.append(numbers.read(cells))
             columns.append(label(name))
     numbers.check()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -29,11 +30,14 @@ class Pooled:
     """A study file, in which anything that the data can tell may be left out."""
     only: Sequence[str] = ()
     imaging: Imaging = field(default_factory=Imaging)
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """Keys of a study file that take the place of those in ``study``."""
+
+    def settings(self) -> dict[str, Any]:
+        return (read_toml(self.study) if self.study else {}) | deepcopy(dict(self.overrides))
 
     def embedding(self) -> Embedding:
-        return (
-            validate(Embedding, read_toml(self.study).get("embedding", {}), self.study) if self.study else Embedding()
-        )
+        return validate(Embedding, self.settings().get("embedding", {}), self.study)
 
 
 def imaging_of(site: Path | None, scans: str | None, cache: Path | None, device: str | None) -> Imaging:
@@ -51,7 +55,7 @@ def imaging_of(site: Path | None, scans: str | None, cache: Path | None, device:
 
 def completed_study(pooled: Pooled, say: Callable[[str], None]) -> dict[str, Any]:
     """The user's study settings, with the rest read off the participants file."""
-    settings = read_toml(pooled.study) if pooled.study else {}
+    settings, source = pooled.settings(), pooled.study or "the study"
     table = Table(pooled.participants)
     rows = [row.cells for _, row in table]
 
@@ -81,7 +85,7 @@ def completed_study(pooled: Pooled, say: Callable[[str], None]) -> dict[str, Any
     for key in ("variables", "nodes"):
         tables = settings.setdefault(key, {})
         if not isinstance(tables, dict) or not all(isinstance(inner, dict) for inner in tables.values()):
-            raise InputError(f"In {pooled.study}, {key} must be tables such as [{key}.NAME].")
+            raise InputError(f"In {source}, {key} must be tables such as [{key}.NAME].")
 
     variables = settings["variables"]
     named = settings.get("covariates", ["age", "sex"])
@@ -98,7 +102,7 @@ def completed_study(pooled: Pooled, say: Callable[[str], None]) -> dict[str, Any
     for name in named if isinstance(named, list) else ():
         if str(name) not in variables and name != settings.get("target", "diagnosis"):
             raise InputError(
-                f"Declare the covariate {name} in {pooled.study}: [variables.{name}] alone if it is continuous, "
+                f"Declare the covariate {name} in {source}: [variables.{name}] alone if it is continuous, "
                 "and with levels = [...] if it is categorical."
             )
     target = str(settings.get("target", "diagnosis"))

@@ -4,7 +4,7 @@ import logging
 import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from fedaudit.federation.transport import InProcess
 from fedaudit.processes import children
 from fedaudit.report.outputs import COORDINATORS, RESULTS, staged
 from fedaudit.report.results import Results, read_results
-from fedaudit.run.coordinator import coordinate
+from fedaudit.run.coordinator import Harvest, coordinate
 from fedaudit.run.loading import needs_embedding
 from fedaudit.run.pooled import Pooled
 from fedaudit.run.site import SiteNode
@@ -39,7 +39,9 @@ def simulate(
     ):
         consortium = split_by_site(pooled, Path(scratch), stage / "sites", terminal.say)
         _fill_the_cache(consortium, terminal)
-        return (_in_process if in_process else _as_processes)(consortium, stage, terminal)
+        if in_process:
+            return run_in_process(consortium, lambda harvest: harvest.write(stage), terminal)
+        return _as_processes(consortium, stage, terminal)
 
 
 def _fill_the_cache(consortium: Consortium, terminal: Terminal) -> None:
@@ -68,7 +70,7 @@ def _at(node: str, advice: str = "") -> Iterator[None]:
         raise InputError(f"At {node}: {error}{advice}") from None
 
 
-def _in_process(consortium: Consortium, out: Path, terminal: Terminal) -> Results:
+def run_in_process(consortium: Consortium, keep: Callable[[Harvest], None], terminal: Terminal) -> Results:
     with threadpool_limits(1):
         nodes = {}
         for name, path in consortium.site_files.items():
@@ -77,7 +79,7 @@ def _in_process(consortium: Consortium, out: Path, terminal: Terminal) -> Result
                 nodes[name] = SiteNode.open(load(Site, path)).node
         transport = InProcess({name: node.handle for name, node in nodes.items()})
         try:
-            return coordinate(consortium.study, transport, lambda harvest: harvest.write(out), terminal.round)
+            return coordinate(consortium.study, transport, keep, terminal.round)
         except FedauditError:
             for name, node in nodes.items():
                 if node.error:
