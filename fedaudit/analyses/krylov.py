@@ -18,8 +18,7 @@ class Along(OfView):
 @statistic(Release.POOLED)
 def scatter_product(rows: Rows, query: Along) -> Values:
     """Xᵀ(XQ) for directions Q. Repeated, it discloses the leading components, which show who is in the consortium."""
-    x = rows.features(query.view)
-    return Values(values=x.T @ (x @ query.directions))
+    return Values(values=rows.features(query.view).T @ rows.along(query.view, query.directions))
 
 
 class Krylov:

@@ -56,6 +56,7 @@ class Components:
         ]
 
 
+@once
 async def pooled_scatter(federation: Federation, data: Centred) -> Array:
     upper = await federation.sum(scatter, OfView(view=data.view, rows=data.rows), bound=2 * data.trace)
     return symmetric(upper, data.view.width)

@@ -6,6 +6,7 @@ from fedaudit.terminal import Terminal
 
 def node(site: SiteFile, device: Device = None) -> None:
     """Take part in an audit: read and embed this site's data, dial the coordinator, and answer with sums."""
+    from fedaudit.config.policy import warnings
     from fedaudit.federation.flower.client import serve_node
     from fedaudit.run.loading import load_site
     from fedaudit.run.site import SiteNode
@@ -14,7 +15,7 @@ def node(site: SiteFile, device: Device = None) -> None:
     with Terminal() as terminal:
         terminal.status("Reading the data")
         local = SiteNode.open(settings, terminal)
-        for note in local.notes:
+        for note in (*local.notes, *warnings(settings.policy)):
             terminal.say(note)
         serve_node(local.node, settings.coordinator, local.key, terminal.status)
     typer.echo(f"The run is complete. This site's report and ledger are in {settings.out}.")

@@ -18,3 +18,15 @@ class Policy(Settings):
     """Lifts ``max_components``. A consortium of two nodes needs it."""
     allow_wide: bool = False
     """Allows feature sets with more columns than the consortium has people. Their sums reveal membership."""
+
+
+def warnings(policy: Policy) -> list[str]:
+    """What an operator should know of this policy before a run."""
+    wide = (
+        "allow_wide is set. From the sums of a feature set with more columns than people, such as fnc, the coordinator "
+        "or any site that holds someone's scan can tell almost without error whether that person took part: on "
+        "ADHD-200, the membership AUC is above 0.95, where 0.5 is guessing. The leakage analysis measures it for your "
+        "participants, and puts it in your report."
+    )
+    full = "allow_full_width is set. Means and variances of every feature may leave as this node's own, unmasked."
+    return [wide] * policy.allow_wide + [full] * policy.allow_full_width

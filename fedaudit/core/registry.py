@@ -43,9 +43,18 @@ class Rows:
         self.n = int(self._chosen.sum())
 
     def features(self, view: View) -> Array:
+        return self._everyone(view)[self._chosen]
+
+    def along(self, view: View, directions: Array) -> Array:
+        """The features times ``directions``. The site keeps count of how much of each person those have captured."""
+        scores, captured = self._everyone(view) @ directions, self._data.captured
+        captured[view.key] = captured.get(view.key, 0) + scores**2 @ (1 / np.square(directions).sum(axis=0))
+        return scores[self._chosen]
+
+    def _everyone(self, view: View) -> Array:
         if view not in self._query.views():
             raise TypeError("The gate has not judged this view. Make it a field of the query.")
-        return self._data.evaluate(view)[self._chosen]
+        return self._data.evaluate(view)
 
     def design(self) -> Array:
         """The query's covariates, with a column for each level but the first of a categorical one."""

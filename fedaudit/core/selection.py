@@ -1,6 +1,7 @@
 """Which people a query is about. Only parts of the split and levels of the target can select them."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from fedaudit.config.study import Study
 from fedaudit.core.wire import Malformed, Model
 from fedaudit.data.cohort import Cohort
 from fedaudit.data.participants import TEST, TRAIN
-from fedaudit.data.parts import PROBE_SHARE, parts_of
+from fedaudit.data.parts import PROBE, PROBE_SHARE, parts_of
 
 
 class Selection(Model):
@@ -17,13 +18,15 @@ class Selection(Model):
     """Names of parts. ``train`` and ``test`` always serve, however the study divides people."""
     level: str | None = None
     """A level of the study's target, or None for everyone."""
+    half: Literal["fit", "probe"] | None = None
+    """One half of the training rows, where those are a single part."""
 
     def where(self, level: str | None) -> "Selection":
-        return Selection(parts=self.parts, level=level)
+        return Selection(parts=self.parts, level=level, half=self.half)
 
     @property
     def name(self) -> str:
-        rows = "all" if set(self.parts) == {TRAIN, TEST} else "+".join(self.parts)
+        rows = self.half or ("all" if set(self.parts) == {TRAIN, TEST} else "+".join(self.parts))
         return rows if self.level is None else f"{rows}, {self.level}"
 
     def within(self, study: Study) -> tuple[str, ...]:
@@ -38,12 +41,15 @@ class Selection(Model):
         chosen = np.isin(cohort.parts, self.within(study))
         if self.level is not None:
             chosen &= cohort.variables[str(study.target)] == self.level
+        if self.half:
+            chosen &= cohort.probes == (self.half == PROBE)
         return chosen
 
 
 ALL_ROWS = Selection(parts=(TRAIN, TEST))
 TRAINING_ROWS = Selection(parts=(TRAIN,))
 TEST_ROWS = Selection(parts=(TEST,))
+HALVES = Selection(parts=(TRAIN,), half="fit"), Selection(parts=(TRAIN,), half="probe")
 
 
 @dataclass(frozen=True)
@@ -63,8 +69,19 @@ def splits(study: Study) -> list[Split]:
         rest = tuple(part for part in parts if part != held_out)
         train, test = (Selection(parts=rest), Selection(parts=(held_out,))) if found else (TRAINING_ROWS, TEST_ROWS)
         if study.protocol == "disjoint":
-            probes = max(1, round(PROBE_SHARE * len(rest)))
-            found.append(Split(Selection(parts=rest[:-probes]), Selection(parts=rest[-probes:]), test))
+            found.append(_disjoint(rest, test))
         else:
             found.append(Split(ALL_ROWS if study.protocol == "transductive" else train, train, test))
     return found
+
+
+def disjoint_split(study: Study) -> Split:
+    """The disjoint protocol on the first fold, whatever the study's own protocol."""
+    return _disjoint(TRAINING_ROWS.within(study), TEST_ROWS)
+
+
+def _disjoint(training: tuple[str, ...], test: Selection) -> Split:
+    if len(training) == 1:
+        return Split(*HALVES, test)
+    probes = max(1, round(PROBE_SHARE * len(training)))
+    return Split(Selection(parts=training[:-probes]), Selection(parts=training[-probes:]), test)

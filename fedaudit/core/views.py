@@ -95,6 +95,8 @@ class SiteData:
         self.cohort = cohort
         self.study = study
         self._cache: OrderedDict[str, Array] = OrderedDict()
+        self.captured: dict[str, Array] = {}
+        """For a view's key, each person's squared length along all the directions that the site was sent."""
 
     def evaluate(self, view: View) -> Array:
         if view.key in self._cache:

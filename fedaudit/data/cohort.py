@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from fedaudit.config.study import SITE, Study
 from fedaudit.data.feature_tables import FeatureSet
 from fedaudit.data.ids import canonical
 from fedaudit.data.participants import Participant
-from fedaudit.data.parts import divide
+from fedaudit.data.parts import divide, probe_half
 from fedaudit.errors import listing
 
 
@@ -24,11 +24,17 @@ class Cohort:
     site: str
     ids: tuple[str, ...]
     parts: NDArray[np.str_]
+    probes: NDArray[np.bool_]
+    """The half of the training rows that trains the leakage probe."""
     variables: Mapping[str, NDArray[Any]]
     features: Mapping[str, FeatureSet]
     left_out: int
     notes: tuple[str, ...]
     """For the site's operator. They name participants."""
+
+    def held_to(self, min_cell: int) -> "Cohort":
+        """A site too small for two halves keeps one, and so stays in all the other analyses."""
+        return replace(self, probes=self.probes & (self.probes.sum() >= min_cell))
 
 
 def assemble(study: Study, site: str, people: Sequence[Participant], features: Mapping[str, FeatureSet]) -> Cohort:
@@ -50,10 +56,12 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
             f"Participants {listing(twins)} have identical {name} features. Is one a copy?"
             for twins in _twins(feature_set)
         ]
+    parts = divide(study, kept)
     return Cohort(
         site=site,
         ids=ids,
-        parts=np.array(divide(study, kept), dtype=str),
+        parts=np.array(parts, dtype=str),
+        probes=np.array(probe_half(study, kept, parts), dtype=bool),
         variables={
             name: np.array([person.values[name] for person in kept], dtype=str if variable.levels else float)
             for name, variable in study.variables.items()

@@ -21,6 +21,21 @@ def parts_of(study: Study) -> tuple[str, ...]:
     return (FIT, PROBE, TEST) if study.protocol == "disjoint" else (TRAIN, TEST)
 
 
+def has_halves(study: Study) -> bool:
+    """Whether the leakage probe must halve the training rows, which are otherwise one part.
+
+    The halves are no cells of the plan, so they cost the other analyses nothing.
+    """
+    return len(parts_of(study)) == 2 and "leakage" in (study.analyses or ["leakage"])
+
+
+def probe_half(study: Study, people: Sequence[Participant], parts: Sequence[str]) -> list[bool]:
+    """Who is in the half that trains the probe. It never holds most of a level of the target."""
+    training = [person for person, part in zip(people, parts, strict=True) if part == parts_of(study)[0]]
+    chosen = set(_first(_shuffled(study, training), PROBE_SHARE) if has_halves(study) else ())
+    return [person.id in chosen for person in people]
+
+
 def divide(study: Study, people: Sequence[Participant]) -> list[str]:
     """Each person's part: the file's own split, or a draw within levels of the target from the seed and the ids."""
     strata = _shuffled(study, people)

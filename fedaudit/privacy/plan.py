@@ -6,7 +6,7 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.core.selection import ALL_ROWS, TRAINING_ROWS, Selection
 from fedaudit.data.participants import TEST
-from fedaudit.data.parts import parts_of
+from fedaudit.data.parts import PROBE, parts_of
 from fedaudit.privacy.cells import People, plan_cells
 from fedaudit.privacy.replies import HeadCount
 
@@ -25,6 +25,7 @@ class Plan:
     ) -> None:
         self.study, self.counts, self.widths, self.columns = study, counts, widths, columns
         self.parts = parts_of(study)
+        self._sizes: dict[Selection, dict[str, int]] = {}
         self.node_of = {site: node for node, member in study.nodes.items() for site in member.sites}
         self.policy = {site: policies[node] for site, node in self.node_of.items()}
         self.min_cell = {site: max(study.min_cell, policy.min_cell) for site, policy in self.policy.items()}
@@ -49,6 +50,8 @@ class Plan:
     def floor(self, site: str, rows: Selection) -> int:
         """How many of a site's people are selected: exact without a level, and at least this many with one."""
         count = self.counts[site]
+        if rows.half:
+            return count.probes if rows.half == PROBE else count.sizes[self.parts[0]] - count.probes
         if rows.level is None:
             return sum(count.sizes[part] for part in rows.within(self.study))
         level = self.study.levels(self.study.target).index(rows.level)
@@ -56,7 +59,9 @@ class Plan:
 
     def sizes(self, rows: Selection) -> dict[str, int]:
         """The ``floor`` of each site that takes part and has such rows."""
-        return {site: n for site in self.members if (n := self.floor(site, rows))}
+        if rows not in self._sizes:
+            self._sizes[rows] = {site: n for site in self.members if (n := self.floor(site, rows))}
+        return self._sizes[rows].copy()
 
     def hides(self, sites: Iterable[str], equations: int = 0) -> bool:
         """Whether a sum over these sites is nobody's own, even after ``equations`` of them are eliminated."""

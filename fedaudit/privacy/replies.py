@@ -31,13 +31,15 @@ class Hello(Model):
 class HeadCount(Model):
     sizes: dict[str, NonNegativeInt]
     """People in each part of the split."""
+    probes: NonNegativeInt
+    """People in the half of the training rows that trains the leakage probe."""
     left_out: NonNegativeInt
     totals: dict[str, tuple[NonNegativeInt, ...] | None]
     """People at each level of each categorical variable. None if one of the counts is under ``min_count``."""
     levels: dict[str, tuple[NonNegativeInt, ...]]
     """For each part, people at each level of the target. Like ``crossed`` it is for planning, and a lower bound."""
     crossed: dict[str, dict[str, tuple[tuple[NonNegativeInt, ...], ...]]]
-    """For each other categorical variable and each part, people by level of the target and by its own level."""
+    """For each other categorical variable, and each part and half: people by the target's level and by its own."""
 
 
 class Census(Model):

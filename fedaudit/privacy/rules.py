@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import numpy as np
 
 from fedaudit.core.registry import Query, Release, Request
-from fedaudit.core.selection import Selection
+from fedaudit.core.selection import HALVES, Selection
 from fedaudit.core.views import Step, design_columns
+from fedaudit.data.parts import FIT, PROBE, has_halves
 from fedaudit.errors import PolicyError, listing
 from fedaudit.privacy.cells import Grain
 from fedaudit.privacy.plan import Plan
@@ -26,6 +27,7 @@ def judge(plan: Plan, request: Request) -> Release:
         raise Withheld("the study has no such level")
     if not set(query.covariates) <= set(study.variables):
         raise Withheld("the study has no such covariate")
+    probes = _check_halves(plan, query)
     holders = plan.sizes(query.rows)
     if not request.sites or len(holders.keys() & request.sites) < len(request.sites):
         raise Withheld(f"no site that takes part has such participants ({query.rows.name})")
@@ -39,8 +41,8 @@ def judge(plan: Plan, request: Request) -> Release:
     if declared is Release.POOLED and not is_total:
         raise Withheld(f"{request.statistic.name} is released only as a sum over all sites")
     grains, contrasts = _grains(plan, query), list(_contrasts(plan, query, holders))
-    is_hidden = plan.hides(holders, _equations(plan, request)) and all(plan.hides(people) for _, people in contrasts)
-    if is_total and is_hidden and _is_spread(plan, grains):
+    is_hidden = all(plan.hides(sites, _equations(plan, request)) for sites in (holders, probes))
+    if is_total and is_hidden and all(plan.hides(people) for _, people in contrasts) and _is_spread(plan, grains):
         _check_pooled(plan, request, grains)
         _check_contrasts(plan, contrasts)
         return Release.POOLED
@@ -56,13 +58,37 @@ def _steps(query: Query) -> list[Step]:
     return [stage.step for view in query.views() for stage in view.lineage() if stage.step]
 
 
+def _selections(query: Query) -> list[Selection]:
+    return [query.rows, *filter(None, (step.fitted_on() for step in _steps(query)))]
+
+
+def _check_halves(plan: Plan, query: Query) -> Collection[str]:
+    """The sites whose probe half the answer tells about.
+
+    That half has ``min_cell`` people and at most half of each level. So a combination of its sum with the cells of
+    the training rows keeps, of each level, either those in it or the no fewer others: ``min_cell`` in all.
+    """
+    if not (halves := [rows for rows in _selections(query) if rows.half]):
+        return ()
+    if not has_halves(plan.study) or any(rows.where(None) not in HALVES for rows in halves):
+        raise Withheld("the study has no such half")
+    if any(rows.level for rows in halves) or (query.rows.half and plan.study.target in query.covariates):
+        raise Withheld(
+            f'a half of the training rows is not divided by {plan.study.target} unless protocol = "disjoint"'
+        )
+    probes = plan.sizes(HALVES[1])
+    if small := [site for site, n in probes.items() if n < plan.min_cell[site]]:
+        raise Withheld(f"{listing(small)} has too few participants to halve its training rows")
+    return probes
+
+
 def _grains(plan: Plan, query: Query) -> dict[str, Grain]:
     """How finely the answer tells people apart, in each part of the split that it tells about.
 
     A step's fitted rows count too. Their residuals sum to about zero, which leaves a sum over the others.
     """
     grains = dict.fromkeys(plan.parts, Grain.NONE)
-    for rows in filter(None, [query.rows, *(step.fitted_on() for step in _steps(query))]):
+    for rows in _selections(query):
         by_level = rows.level is not None or (rows is query.rows and plan.study.target in query.covariates)
         for part in rows.within(plan.study):
             grains[part] = max(grains[part], Grain.BY_LEVEL if by_level else Grain.WHOLE)
@@ -125,7 +151,7 @@ def _check_site(plan: Plan, request: Request, site: str, grains: Mapping[str, Gr
 
 
 def _parts(plan: Plan, rows: Selection) -> list[Selection]:
-    return [Selection(parts=(part,), level=rows.level) for part in rows.within(plan.study)]
+    return [*HALVES] if rows.half else [Selection(parts=(p,), level=rows.level) for p in rows.within(plan.study)]
 
 
 def _check_min_count(plan: Plan, sites: Iterable[str], parts: Collection[str]) -> None:
@@ -147,7 +173,8 @@ def _equations(plan: Plan, request: Request) -> int:
 
 def _check_views(plan: Plan, request: Request) -> None:
     # Sums over all rows and over training rows give those over test rows, so the smallest part decides.
-    fewest = min(filter(None, (sum(plan.sizes(Selection(parts=(part,))).values()) for part in plan.parts)))
+    groups = [*(Selection(parts=(part,)) for part in plan.parts), *(HALVES if request.query.rows.half else ())]
+    fewest = min(filter(None, (sum(plan.sizes(rows).values()) for rows in groups)))
     for view in request.query.views():
         unwilling = [site for site in plan.members if not plan.policy[site].allow_wide]
         if unwilling and plan.widths[view.features] >= fewest:
@@ -155,7 +182,7 @@ def _check_views(plan: Plan, request: Request) -> None:
                 f"{view.features} has {plan.widths[view.features]} columns and a part of the split has {fewest} "
                 f"people, so its sums show who took part; allow_wide is not set at {listing(unwilling)}"
             )
-    for rows in filter(None, (step.fitted_on() for step in _steps(request.query))):
+    for rows in _selections(request.query)[1:]:
         if small := [site for site in request.sites if plan.floor(site, rows) < plan.min_cell[site]]:
             raise Withheld(f"{listing(small)} would be fitted on too few participants ({rows.name})")
 
@@ -181,7 +208,7 @@ def _contrasts(plan: Plan, query: Query, sites: Collection[str]) -> Iterator[Con
     study = plan.study
     targets = [place for place, level in enumerate(study.levels(study.target)) if query.rows.level in (None, level)]
     for name in (name for name in query.covariates if name != study.target):
-        for part in query.rows.within(study):
+        for part in (FIT, PROBE) if query.rows.half else query.rows.within(study):
             for place, level in enumerate(study.levels(name)):
                 tables = np.array([plan.counts[site].crossed[name][part] for site in sites])[:, targets or [0]]
                 at, other = tables[:, :, place], tables.sum(axis=2) - tables[:, :, place]

@@ -43,7 +43,7 @@ class SiteNode:
         """``waiting`` holds the runs, if some of their embeddings wait for the consortium's scaling."""
         self.key, self.notes = key, list(notes)
         self._name, self._study, self._out = name, study, out
-        self._sites = {cohort.site: SiteData(cohort, study) for cohort in cohorts}
+        self._sites = {c.site: SiteData(c.held_to(max(study.min_cell, policy.min_cell)), study) for c in cohorts}
         self._ledger = Ledger(out / "ledger.jsonl")
         self._gate = Gate(name, study, policy, self._sites, key, self._ledger)
         unscaled = Unscaled(region_histograms, lambda scaling: self._embed(waiting, scaling)) if waiting else None

@@ -32,11 +32,14 @@ class Quadratic(Step):
         return self.offsets - np.square((x - self.means[:, None]) @ self.whitenings).sum(axis=2).T / 2
 
 
+def quadratic_discriminant(classes: Classes, covariances: Array) -> Quadratic:
+    values, vectors = np.linalg.eigh(covariances)
+    values = np.maximum(values, 1e-12 * values.max())
+    offsets = classes.log_priors - np.log(values).sum(axis=1) / 2
+    return Quadratic(means=classes.means, whitenings=vectors / np.sqrt(values)[:, None], offsets=offsets)
+
+
 async def qda(federation: Federation, problem: Problem) -> View:
     """It sees the differences in spread that a linear classifier cannot."""
-    values, vectors = np.linalg.eigh(await class_covariances(federation, problem))
-    classes, values = await class_moments(federation, problem), np.maximum(values, 1e-12 * values.max())
-    offsets = classes.log_priors - np.log(values).sum(axis=1) / 2
-    return problem.view.then(
-        Quadratic(means=classes.means, whitenings=vectors / np.sqrt(values)[:, None], offsets=offsets)
-    )
+    covariances = await class_covariances(federation, problem)
+    return problem.view.then(quadratic_discriminant(await class_moments(federation, problem), covariances))

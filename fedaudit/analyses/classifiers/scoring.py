@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from fedaudit.config.study import SITE
 from fedaudit.core.registry import Release, Rows, statistic
 from fedaudit.core.wire import Array
 
-_Z = 1.959963984540054
+Z = NormalDist().inv_cdf(0.975)
 
 
 class Predicting(OfView):
@@ -29,10 +30,10 @@ def confusion(rows: Rows, query: Predicting) -> Values:
     return Values(values=1.0 * np.equal.outer(query.labels, truth) @ np.equal.outer(predicted, query.labels))
 
 
-def wilson(right: Array, n: Array) -> tuple[Array, Array]:
-    """The 95 % Wilson interval of a proportion."""
-    centre = (right + _Z**2 / 2) / (n + _Z**2)
-    half = _Z * np.sqrt(right * (n - right) / n + _Z**2 / 4) / (n + _Z**2)
+def wilson(right: Array, n: Array, z: float = Z) -> tuple[Array, Array]:
+    """The Wilson interval of a proportion, by default at 95 %."""
+    centre = (right + z**2 / 2) / (n + z**2)
+    half = z * np.sqrt(right * (n - right) / n + z**2 / 4) / (n + z**2)
     return np.maximum(centre - half, 0), np.minimum(centre + half, 1)
 
 
@@ -65,9 +66,12 @@ class Metrics:
 
     @property
     def balanced_interval(self) -> tuple[float, float]:
+        return self.balanced_within(Z)
+
+    def balanced_within(self, z: float) -> tuple[float, float]:
         """The classes' Wilson intervals, combined in quadrature (Zou and Donner's MOVER)."""
         n, recalls = self.support[self.support > 0], self.recalls
-        low, high = (float(np.linalg.norm(end - recalls)) / len(n) for end in wilson(recalls * n, n))
+        low, high = (float(np.linalg.norm(end - recalls)) / len(n) for end in wilson(recalls * n, n, z))
         return self.balanced_accuracy - low, self.balanced_accuracy + high
 
     @property
@@ -100,4 +104,4 @@ def separation(tables: Sequence[Array]) -> tuple[float, float] | None:
     j = np.vdot(weights, np.subtract(*(k / np.maximum(n, 1) for k, n in rates)))
     variances = sum((k + 1) * (n - k + 1) / (n + 2) ** 3 for k, n in rates)  # Agresti and Caffo
     # Sites are independent. The classes' errors are taken to move together, as those of two classes do.
-    return float(1 + j) / 2, float(_Z * np.sqrt((weights**2 * variances).sum(axis=0)).sum() / 2)
+    return float(1 + j) / 2, float(Z * np.sqrt((weights**2 * variances).sum(axis=0)).sum() / 2)

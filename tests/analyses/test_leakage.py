@@ -1,0 +1,180 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import balanced_accuracy_score, mutual_info_score, roc_auc_score
+from sklearn.naive_bayes import CategoricalNB, GaussianNB
+from sklearn.preprocessing import StandardScaler
+
+from fedaudit.analyses.classifiers.scoring import Metrics
+from fedaudit.analyses.leakage.membership import own_membership
+from fedaudit.analyses.leakage.probes import fano_bits, scored, strongest
+from fedaudit.analyses.moments import OfView, sums
+from fedaudit.core.selection import HALVES
+from fedaudit.core.views import Recipe
+from tests.consortium import consortium, embeddings, one, people, table
+from tests.oracles import pooled_combat, pooled_scores, training
+
+
+@pytest.fixture(scope="module")
+def audited(tmp_path_factory):
+    rng = np.random.default_rng(0)
+    frame = people(rng, (70, 110, 150, 190))
+    frame["age"] += 4 * pd.factorize(frame.site)[0]
+    x = embeddings(rng, frame, site=0.25) + 0.2 * np.outer(frame.sex == "F", rng.normal(size=30))
+    group = consortium(tmp_path_factory.mktemp("leakage"), frame, x, analyses=["leakage"])
+    probes = np.concatenate([cohort.probes for cohort in group.cohorts])
+    return frame, x, probes, group, group.run()
+
+
+def evened(model, x):
+    """Predictions at equal priors."""
+    scores = model.predict_log_proba(x) - np.log(model.shares)
+    return model.classes_[scores.argmax(axis=1)]
+
+
+def pooled_accuracy(model, scores, labels, train, test):
+    model.fit(scores[train], labels[train]).shares = labels[train].value_counts(normalize=True).sort_index().to_numpy()
+    return balanced_accuracy_score(labels[test], evened(model, scores[test]))
+
+
+@pytest.mark.parametrize("harmonization", ["none", "combat"])
+def test_probes_and_the_curve_equal_the_pooled_ones(audited, harmonization):
+    frame, x, probes, _, results = audited
+    train, test = training(frame), ~training(frame)
+    assert probes.sum() / train.sum() == pytest.approx(3 / 7, abs=0.01) and not (probes & test).any()
+    scores = pooled_scores(x if harmonization == "none" else pooled_combat(x, frame, train & ~probes), train)
+    found = table(results, "leakage", harmonization=harmonization).set_index("probe").balanced_accuracy
+    lda = LinearDiscriminantAnalysis()
+    assert found["lda"] == pytest.approx(pooled_accuracy(lda, scores, frame.site, probes, test), abs=1e-12)
+    logistic = pooled_accuracy(LogisticRegression(tol=1e-8, max_iter=5000), scores, frame.site, probes, test)
+    assert found["logistic"] == pytest.approx(logistic, abs=0.02)
+    assert one(results, "identifiability", harmonization=harmonization).balanced_accuracy == found.max()
+
+    sex = one(results, "leakage_attributes", harmonization=harmonization, variable="sex")
+    assert sex.value == pytest.approx(pooled_accuracy(lda, scores, frame.sex, train, test), abs=1e-12)
+    for k in (20, 5):
+        point = one(results, "tradeoff", harmonization=harmonization, components=k, noise=0)
+        r2 = LinearRegression().fit(scores[train, :k], frame.age[train]).score(scores[test, :k], frame.age[test])
+        assert point.age_r2 == pytest.approx(r2, abs=1e-6)
+        assert point.target_accuracy == pytest.approx(pooled_accuracy(lda, scores[:, :k], frame.diagnosis, train, test))
+        assert point.site_accuracy >= pooled_accuracy(lda, scores[:, :k], frame.site, probes, test) - 1e-12
+
+
+def test_noise_costs_what_it_costs_on_noised_rows(audited, rng):
+    frame, x, probes, _, results = audited
+    train, scores = training(frame), pooled_scores(x, training(frame))
+    many, age, fitted = np.tile(scores, (300, 1)), np.tile(frame.age, 300), np.tile(train, 300)
+    many += np.sqrt(np.mean(scores[probes] ** 2)) * rng.normal(size=many.shape)
+    r2 = LinearRegression().fit(many[fitted], age[fitted]).score(many[~fitted], age[~fitted])
+    curve = table(results, "tradeoff", harmonization="none", components=20).set_index("noise")
+    assert curve.age_r2[1] == pytest.approx(r2, abs=0.01)
+    assert curve.site_accuracy[4] < curve.site_accuracy[1] < curve.site_accuracy[0]
+    points, best = table(results, "tradeoff"), one(results, "tradeoff", best=True)
+    assert (
+        best.utility_kept - best.identifiability_left == (points.utility_kept - points.identifiability_left).max() > 0
+    )
+
+
+def test_demographics_equal_naive_bayes_with_each_person_left_out(audited):
+    frame, *_, results = audited
+    ages, levels = frame[["age"]].to_numpy(), np.column_stack([frame.sex == "F", frame.diagnosis == "patient"])
+    sites, predicted = frame.site.to_numpy(), []
+    for person in np.flatnonzero(~training(frame)):
+        rest = np.arange(len(frame)) != person
+        age = GaussianNB(priors=[0.25] * 4).fit(ages[rest], sites[rest]).predict_joint_log_proba(ages[~rest])
+        others = CategoricalNB(fit_prior=False).fit(levels[rest], sites[rest]).predict_joint_log_proba(levels[~rest])
+        predicted.append(f"S{(age + others).argmax()}")
+    expected = balanced_accuracy_score(sites[~training(frame)], predicted)
+    assert one(results, "leakage_demographics").balanced_accuracy == pytest.approx(expected) and expected > 0.25
+
+
+def test_membership_equals_a_pooled_attack_and_each_node_knows_its_own(audited):
+    frame, x, _, group, results = audited
+    train = training(frame)
+    z = StandardScaler().fit(x[train]).transform(x)
+    score = -np.einsum("ij,jk,ik->i", z, np.linalg.inv(z[train].T @ z[train]), z)
+    own = {site: roc_auc_score(train[at], score[at]) for site, at in frame.groupby("site").indices.items()}
+    pairs = frame.groupby("site").split.apply(lambda split: split.value_counts().prod())
+    assert one(results, "membership", release="scatter").auc == pytest.approx(
+        np.average([*own.values()], weights=pairs)
+    )
+    node = group.nodes["S1"].node
+    assert {row.release: row.auc for row in own_membership([node._sites["S1"]], node._views)}[
+        "scatter"
+    ] == pytest.approx(own["S1"])
+
+
+@pytest.mark.parametrize(
+    ("sizes", "width", "low", "high"),
+    [((900,) * 3, 8, 0.46, 0.54), ((40,) * 4, 300, 0.99, 1), ((40,) * 4, 2100, 0.99, 1)],
+)
+def test_membership_is_hidden_among_many_people_and_not_among_many_columns(tmp_path, rng, sizes, width, low, high):
+    frame = people(rng, sizes)
+    results = consortium(tmp_path, frame, embeddings(rng, frame, width), analyses=["leakage"], harmonizers={}).run()
+    assert low <= table(results, "membership").auc.max() <= high
+
+
+@pytest.mark.parametrize(
+    ("each", "columns"), [(100, 1), (240, 30)], ids=["gain, by variances", "shape, by covariances"]
+)
+def test_a_difference_in_spread_alone_is_missed_by_lda_and_caught_by_qda(tmp_path, rng, each, columns):
+    frame = people(rng, (each,) * 4)
+    spreads = rng.permuted(np.tile([0.5, 0.8, 1.25, 2], (columns, 1)), axis=1).T
+    x = rng.normal(size=(len(frame), 30)) * spreads.repeat(each, axis=0)
+    results = consortium(tmp_path, frame, x, analyses=["leakage"], harmonizers={}).run()
+    lda, qda = (one(results, "leakage", probe=probe) for probe in ("lda", "qda"))
+    assert lda.balanced_accuracy_low < 0.25 < 0.6 < qda.balanced_accuracy_low
+    assert one(results, "identifiability").bits > 0.4
+
+
+def test_the_interval_of_the_strongest_of_four_guessers_holds_chance(rng):
+    def guesser():
+        counts = np.array([rng.multinomial(n, [1 / 9] * 9) for n in (25, 64, 15, 24, 25, 20, 13, 27, 18)], float)
+        return scored(Metrics(counts), "abcdefghi", features="x", harmonization="none", protocol="", probe="")
+
+    picked = [strongest([guesser() for _ in range(4)]) for _ in range(300)]
+    assert np.mean([row.balanced_accuracy for row in picked]) > 1 / 9 + 0.015, "picking is biased"
+    assert np.mean([row.balanced_accuracy_low <= 1 / 9 <= row.balanced_accuracy_high for row in picked]) >= 0.93
+
+
+def test_bits_never_exceed_the_mutual_information_and_reach_it_for_even_errors(rng):
+    for _ in range(50):
+        counts = np.array(
+            [rng.multinomial(200, p) for p in stats.dirichlet(np.ones(5)).rvs(5, rng) / 2 + np.eye(5) / 2]
+        )
+        assert (
+            0 < fano_bits(np.trace(counts) / 1000, 5) <= mutual_info_score(None, None, contingency=counts) / np.log(2)
+        )
+    even = 10 + 50 * np.eye(5, dtype=int)
+    assert fano_bits(0.6, 5) == pytest.approx(mutual_info_score(None, None, contingency=even) / np.log(2))
+    assert fano_bits(1, 4) == 2
+
+
+def test_halving_costs_the_other_analyses_nothing_and_a_small_site_is_not_halved(tmp_path, rng):
+    frame = people(rng, (12, 47, 53, 61, 70))
+    x = embeddings(rng, frame)
+    groups = [
+        consortium(tmp_path / str(len(names)), frame, x, analyses=names, policies={"S1": {"min_cell": 15}})
+        for names in (["classifiers"], ["classifiers", "leakage"])
+    ]
+    without, both = (group.run() for group in groups)
+    assert without.tables["classifiers"] == both.tables["classifiers"]
+    assert one(both, "identifiability", harmonization="combat").labels == ["S2", "S3", "S4"]
+    assert "S0, S1 is too small to be a class of the leakage probe." in both.notes
+
+
+def test_a_half_is_never_cut_by_diagnosis_nor_had_without_the_leakage_analysis(tmp_path, rng):
+    frame = people(rng)
+    for analyses, rows, why in (
+        (["leakage"], HALVES[1].where("patient"), "not divided"),
+        (["cohort"], HALVES[1], "no such"),
+    ):
+        group = consortium(tmp_path / why, frame, embeddings(rng, frame), analyses=analyses)
+
+        async def refusal(federation, rows=rows):
+            return federation.refusal(sums, OfView(view=Recipe.of("x", 30), rows=rows))
+
+        assert why in group.compute(refusal)
