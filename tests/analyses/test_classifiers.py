@@ -66,7 +66,8 @@ class ShrunkQda:
         for own in (x[y == name] for name in self.classes):
             sd = own.std(axis=0, ddof=1)
             covariance = np.cov(own.T) if len(own) >= 3 * k else correlation * np.outer(sd, sd)
-            shrunk = ((len(own) - 1) * covariance + k * within) / (len(own) - 1 + k)
+            size = np.mean(sd**2 / np.diag(within))
+            shrunk = ((len(own) - 1) * covariance + k * size * within) / (len(own) - 1 + k)
             self.densities.append((np.log(len(own)), multivariate_normal(own.mean(axis=0), shrunk)))
         return self
 

@@ -106,10 +106,16 @@ async def own_covariances(federation: Federation, problem: Problem) -> list[tupl
 
 
 async def class_covariances(federation: Federation, problem: Problem) -> Array:
-    """With the pooled covariance mixed in, at the weight of as many people as there are dimensions."""
-    own, classes = await own_covariances(federation, problem), await class_moments(federation, problem)
+    """With the pooled covariance mixed in, at the weight of as many people as there are dimensions.
+
+    It is first brought to the class's own size. Otherwise one loud site would swamp the spread of all quiet ones.
+    """
+    own = np.array([covariance for covariance, _ in await own_covariances(federation, problem)])
+    classes = await class_moments(federation, problem)
+    within = regular(classes.within)
+    sizes = np.maximum(np.mean(own.diagonal(axis1=1, axis2=2) / np.diag(within), axis=1), 1e-6)[:, None, None]
     weights = ((classes.n - 1) / (classes.n - 1 + problem.view.width))[:, None, None]
-    return weights * [covariance for covariance, _ in own] + (1 - weights) * regular(classes.within)
+    return weights * own + (1 - weights) * sizes * within
 
 
 def regular(covariance: Array) -> Array:

@@ -30,11 +30,19 @@ def confusion(rows: Rows, query: Predicting) -> Values:
     return Values(values=1.0 * np.equal.outer(query.labels, truth) @ np.equal.outer(predicted, query.labels))
 
 
-def wilson(right: Array, n: Array, z: float = Z) -> tuple[Array, Array]:
-    """The Wilson interval of a proportion, by default at 95 %."""
-    centre = (right + z**2 / 2) / (n + z**2)
-    half = z * np.sqrt(right * (n - right) / n + z**2 / 4) / (n + z**2)
-    return np.maximum(centre - half, 0), np.minimum(centre + half, 1)
+def score_interval(right: Array, n: Array, z: float = Z) -> tuple[float, float]:
+    """The score interval of the mean of independent proportions, by default at 95 %. For one, it is Wilson's."""
+    return _least_mean(right, n, z), 1 - _least_mean(n - right, n, z)
+
+
+def _least_mean(right: Array, n: Array, z: float) -> float:
+    """Bisect the Lagrange multiplier of the likeliest proportions with a given mean, until their score is ``z``."""
+    low, high = 1e-3, 1e12
+    for _ in range(45):
+        pull = (low * high) ** 0.5
+        p = 2 * right / (n + pull + np.sqrt((n - pull) ** 2 + 4 * pull * (n - right)))
+        low, high = (pull, high) if pull**2 * (p * (1 - p) / n).sum() < z**2 else (low, pull)
+    return round(float(p.mean()), 10)
 
 
 @dataclass(frozen=True)
@@ -53,8 +61,7 @@ class Metrics:
 
     @property
     def accuracy_interval(self) -> tuple[float, float]:
-        low, high = wilson(np.trace(self.counts), self.counts.sum())
-        return float(low), float(high)
+        return score_interval(np.trace(self.counts), self.counts.sum())
 
     @property
     def recalls(self) -> Array:
@@ -69,10 +76,7 @@ class Metrics:
         return self.balanced_within(Z)
 
     def balanced_within(self, z: float) -> tuple[float, float]:
-        """The classes' Wilson intervals, combined in quadrature (Zou and Donner's MOVER)."""
-        n, recalls = self.support[self.support > 0], self.recalls
-        low, high = (float(np.linalg.norm(end - recalls)) / len(n) for end in wilson(recalls * n, n, z))
-        return self.balanced_accuracy - low, self.balanced_accuracy + high
+        return score_interval(np.diag(self.counts)[self.support > 0], self.support[self.support > 0], z)
 
     @property
     def precision(self) -> float:
