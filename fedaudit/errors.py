@@ -1,6 +1,7 @@
 """Failures that a user can act on. The command line prints them without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 
 class FedauditError(Exception):
@@ -13,6 +14,8 @@ class InputError(FedauditError):
     """A file, setting or argument cannot be used."""
 
     exit_code = 2
+    parts: Sequence[str] = ()
+    """The single problems, if the message lists several."""
 
 
 class FederationError(FedauditError):
@@ -25,6 +28,34 @@ class PolicyError(FedauditError):
     """A site's policy forbids what was asked."""
 
     exit_code = 4
+
+
+class Problems:
+    """Gathers what is wrong with several inputs, so that the user learns of all of it at once."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, None] = {}
+
+    def add(self, problem: str) -> None:
+        self._found[problem] = None
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self._found |= dict.fromkeys(error.parts or [str(error)])
+
+    def error(self) -> InputError:
+        parts = list(self._found)
+        several = listing((part.replace("\n", "\n  ") for part in parts), 100, "\n- ")
+        error = InputError(f"{len(parts)} problems:\n- {several}" if parts[1:] else parts[0])
+        error.parts = parts
+        return error
+
+    def raise_any(self) -> None:
+        if self._found:
+            raise self.error()
 
 
 def listing(items: Iterable[object], most: int = 8, between: str = ", ") -> str:

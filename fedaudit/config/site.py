@@ -11,9 +11,23 @@ from fedaudit.config.embedding import LocalEmbedding
 from fedaudit.config.policy import Policy
 from fedaudit.config.scans import Scans
 
+UNDECIDED = "?"
+"""Stands in ``codes`` for a level that the operator has yet to fill in."""
+
+
+class OneSite(Settings):
+    """A participants file in which everyone is of one site. What is set here comes before what ``Data`` sets."""
+
+    participants: LocalPath
+    columns: dict[str, str] = Field(default_factory=dict)
+    codes: dict[str, dict[str, str]] = Field(default_factory=dict)
+    tr: float | None = Field(None, gt=0)
+
 
 class Data(Settings):
-    participants: LocalPath
+    participants: LocalPath = Field(Path("participants.tsv"), validate_default=True)
+    """Everyone at the sites that have no file of their own."""
+    sites: dict[str, OneSite] = Field(default_factory=dict)
     columns: dict[str, str] = Field(default_factory=dict)
     """The participants file's own header for a study variable."""
     codes: dict[str, dict[str, str]] = Field(default_factory=dict)
@@ -25,6 +39,12 @@ class Data(Settings):
     """Where relative patterns start. It is kept apart so that a ``[`` in it is not read as a wildcard."""
     tr: float | None = Field(None, gt=0)
     """Seconds between frames, for participants without a ``tr`` of their own."""
+
+    def of(self, site: str) -> Self:
+        """The settings that apply to one site's own participants file."""
+        own = self.sites[site]
+        merged = {"columns": self.columns | own.columns, "codes": self.codes | own.codes, "tr": own.tr or self.tr}
+        return self.model_copy(update={"participants": own.participants, "sites": {}, **merged})
 
 
 class Connection(Settings):

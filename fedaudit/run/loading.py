@@ -10,10 +10,11 @@ from fedaudit.config.study import SITE, Study
 from fedaudit.data.cohort import Cohort, assemble
 from fedaudit.data.feature_tables import FeatureSet, read_features
 from fedaudit.data.ids import find_files
-from fedaudit.data.participants import Participant, read_participants
-from fedaudit.errors import InputError, listing
+from fedaudit.data.participants import Participant
+from fedaudit.errors import InputError, Problems, listing
 from fedaudit.features.series import ALFF, FNC, series_features
 from fedaudit.run.approval import require_approval
+from fedaudit.run.people import gather_people
 
 
 def load_site(path: Path, device: str | None = None) -> Site:
@@ -33,6 +34,8 @@ def load_study(site: Site) -> Study:
 
 def read_study(site: Site) -> Study:
     """The study, approved or not, for work that stays at the site."""
+    if not site.study.exists():
+        raise InputError(f"There is no study {site.study}. Unpack the coordinator's invitation with `fedaudit join`.")
     study = load(Study, site.study)
     if site.name not in study.nodes:
         raise InputError(f"{site.name!r} is not on the roster of {site.study}: {listing(study.nodes, 50)}.")
@@ -47,33 +50,53 @@ def needs_embedding(site: Site, study: Study) -> bool:
 
 def not_features(data: Data, variables: Sequence[str]) -> list[str]:
     """The columns that a feature table may share with the participants file."""
-    return [data.columns.get(name, name) for name in (*variables, SITE, "split", "tr")]
+    files = [data, *map(data.of, data.sites)]
+    return [own.columns.get(name, name) for own in files for name in (*variables, SITE, "split", "tr")]
 
 
 def load_cohorts(
     study: Study, data: Data, sites: Sequence[str], made: Mapping[str, FeatureSet] | None = None
 ) -> tuple[list[Cohort], list[str]]:
     """One cohort for each site, and notes for the operator. ``made`` holds feature sets that are at hand already."""
-    people = read_participants(data, study.variables, sites)
+    problems = Problems()
+    people = gather_people(study, data, sites, problems)
     ids = [person.id for person in people]
     features = dict(made or {})
     notes: list[str] = []
     lacking = [name for name in study.features if name not in (*data.features, *features)]
     from_series = [name for name in (FNC, ALFF) if data.timeseries and name in lacking]
     if absent := [name for name in lacking if name not in from_series]:
-        raise InputError(
+        problems.add(
             f"The study needs the feature set {listing(absent)}. Name its table under [data.features] in the site "
             f"file. Scans or time series give {FNC} and {ALFF}."
         )
-    if from_series:
-        by_hand, notes = series_features(*series_files(study, data, people, from_series), from_series)
-        features |= by_hand
-    for name in study.features:
-        if name not in features:
-            features[name] = read_features(data.features[name], ids, not_features(data, list(study.variables)))
+    if from_series and people:
+        with problems.noting():
+            by_hand, notes = _from_series(*series_files(study, data, people, from_series), from_series)
+            features |= by_hand
+    for name in study.features if people else ():
+        if name in data.features and name not in features:
+            with problems.noting():
+                features[name] = read_features(data.features[name], ids, not_features(data, list(study.variables)))
+    problems.raise_any()
     notes += [f"Participant {p.id} is left out for lack of a site." for p in people if p.values[SITE] is None]
     cohorts = [assemble(study, site, people, features) for site in sites]
     return cohorts, [note for cohort in cohorts for note in cohort.notes] + notes
+
+
+def _from_series(
+    files: dict[str, list[Path]], trs: dict[str, float], wanted: Sequence[str]
+) -> tuple[dict[str, FeatureSet], list[str]]:
+    problems = Problems()
+    with problems.noting():
+        return series_features(files, trs, wanted)
+    # That stopped at the first bad file. Each participant is now tried beside one whose files are good.
+    good: dict[str, list[Path]] = {}
+    for participant, paths in files.items():
+        with problems.noting():
+            series_features(good | {participant: paths}, trs, wanted)
+            good = good or {participant: paths}
+    raise problems.error()
 
 
 def series_files(
