@@ -1,5 +1,6 @@
 """Options and closing words that several commands share."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,12 +13,18 @@ Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the repor
 Force = Annotated[bool, typer.Option("--force", help="Replace results that the folder already holds.")]
 InProcess = Annotated[bool, typer.Option("--in-process", help="Skip Flower: the same messages, in one process.")]
 SiteFile = Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")]
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
 Device = Annotated[
     str | None,
     typer.Option(
         "--device", metavar="DEVICE", help="cpu, cuda or cuda:N for the models. By default, CUDA if there is one."
     ),
 ]
+
+
+def command_line(*arguments: object) -> str:
+    """A command that can be pasted into a shell, whatever the names in it."""
+    return shlex.join(["fedaudit", *(f"./{text}" if text.startswith("-") else text for text in map(str, arguments))])
 
 
 def conclude(results: "Results", out: Path) -> None:

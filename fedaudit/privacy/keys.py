@@ -14,7 +14,7 @@ PublicKey = ec.EllipticCurvePublicKey
 
 # The same key signs Flower's timestamps, which can never begin like this.
 _DOMAIN = b"fedaudit signed reply\0"
-_HOW = "Make one with: ssh-keygen -t ecdsa -b 384 -N '' -f node.key"
+_HOW = "A site makes its key with `fedaudit init site`."
 
 
 def new_key() -> PrivateKey:
@@ -44,7 +44,11 @@ def load_key(path: Path) -> PrivateKey:
 
 
 def public_line(key: PrivateKey) -> str:
-    return key.public_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+    return line_of(key.public_key())
+
+
+def line_of(key: PublicKey) -> str:
+    return key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
 
 
 def parse_public(line: str, node: str) -> PublicKey:

@@ -1,6 +1,8 @@
-"""TLS certificates for a coordinator that has none from an institution."""
+"""The coordinator's TLS certificates: making them, and trying them as a node would."""
 
 import ipaddress
+import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -18,6 +20,10 @@ class Certificates:
     ca: Path
     certificate: Path
     key: Path
+
+    @classmethod
+    def within(cls, folder: Path) -> "Certificates":
+        return cls(folder / "ca.pem", folder / "server.pem", folder / "server.key")
 
 
 def issue(folder: Path, host: str, days: int = 365) -> Certificates:
@@ -49,7 +55,7 @@ def issue(folder: Path, host: str, days: int = 365) -> Certificates:
     except ValueError:
         address = x509.DNSName(host)
     only_signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
-    files = Certificates(folder / "ca.pem", folder / "server.pem", folder / "server.key")
+    files = Certificates.within(folder)
     files.ca.write_bytes(signed(ca_name, ca_key, x509.BasicConstraints(True, 0), only_signs_certificates))
     name = x509.Name.from_rfc4514_string("CN=fedaudit coordinator")
     files.certificate.write_bytes(signed(name, key, x509.SubjectAlternativeName([address])))
@@ -65,3 +71,36 @@ def read_certificates(path: Path) -> list[x509.Certificate]:
         raise InputError(f"Cannot read the certificate {path}: {error.strerror}.") from None
     except ValueError:
         raise InputError(f"{path} holds no certificate in PEM format (BEGIN CERTIFICATE).") from None
+
+
+def hosts_named(path: Path) -> list[str]:
+    """The hosts that a certificate is for."""
+    for extension in read_certificates(path)[0].extensions:
+        if isinstance(extension.value, x509.SubjectAlternativeName):
+            return [str(name.value) for name in extension.value if isinstance(name, x509.DNSName | x509.IPAddress)]
+    return []
+
+
+def verify(files: Certificates, host: str) -> None:
+    """Shake hands in memory, as a node that trusts the CA and dials ``host`` will."""
+    read_certificates(files.ca)
+    server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        server.load_cert_chain(files.certificate, files.key, password="")
+    except OSError as error:
+        raise InputError(
+            f"{files.certificate} and {files.key} are not a certificate and its key, as PEM files without a "
+            f"passphrase: {error.strerror}."
+        ) from None
+    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+    node = ssl.create_default_context(cafile=files.ca).wrap_bio(down, up, server_hostname=host)
+    try:
+        for side in [node, server.wrap_bio(up, down, server_side=True)] * 3:
+            with suppress(ssl.SSLWantReadError):
+                side.do_handshake()
+    except ssl.SSLCertVerificationError as error:
+        raise InputError(
+            f"A node that dials {host} and trusts {files.ca} would refuse {files.certificate}: "
+            f"{error.verify_message.rstrip('.')}. The certificate must name that host and be followed by any "
+            "intermediate ones; the CA is their root."
+        ) from None

@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedaudit.cli.options import command_line
+
+
+def study(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The study's folder. Its name becomes the study's.")],
+    address: Annotated[
+        str, typer.Argument(metavar="HOST[:PORT]", help="What sites will dial. The port is 9443 unless you give one.")
+    ],
+) -> None:
+    """Start a study: an annotated study file, a certificate and its CA.
+
+    No file is ever replaced. To use your institution's certificate, first put it in the folder as server.pem, with
+    server.key and ca.pem.
+
+    Example: fedaudit init study adhd audit.example.org:9443
+    """
+    from fedaudit.run.enrolment.founding import STUDY_FILE, found_study, parse_address
+
+    found_study(folder, parse_address(address), typer.echo)
+    typer.echo(f"Next: edit it, then add the sites with {command_line('admit', folder / STUDY_FILE, 'REQUEST...')}")
+
+
+def site(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The node's folder. Its name becomes the node's.")],
+    participants: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[SITE=]FILE...", help="Each site's participants file, or one whose site column names them."
+        ),
+    ],
+) -> None:
+    """Start a site: a private key, an annotated site file, and the request to send.
+
+    Columns are guessed for you to confirm, and numeric codes are listed for you to fill in. No file is ever replaced.
+
+    Example: fedaudit init site kki KKI=KKI_phenotypic.csv
+
+    Example: fedaudit init site peking Peking_1=first.csv Peking_2=second.csv
+    """
+    from fedaudit.run.enrolment.settling import settle_site
+
+    request = settle_site(folder, participants, typer.echo)
+    typer.echo(f"Next: send {request} to the coordinator. It holds those names and the public key.")
+
+
+def init() -> None:
+    """Set up a study's folder, or a site's.
+
+    Example: fedaudit init study adhd audit.example.org:9443
+
+    Example: fedaudit init site kki KKI=KKI_phenotypic.csv
+    """
+
+
+SUBCOMMANDS = (study, site)

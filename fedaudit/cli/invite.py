@@ -1,0 +1,36 @@
+from typing import Annotated
+
+import typer
+
+from fedaudit.cli.options import StudyFile
+
+
+def invite(
+    study: StudyFile,
+    address: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST[:PORT]", help="What sites dial, if not the certificate's host and the study's port."
+        ),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace an earlier, different invitation.")] = False,
+) -> None:
+    """Write the one invitation for all sites, and show its fingerprint.
+
+    It holds the address, the CA, the study and the roster, and no secret.
+
+    Example: fedaudit invite adhd/study.toml
+    """
+    from fedaudit.privacy.plan import MIN_NODES
+    from fedaudit.run.enrolment.inviting import INVITATION_FILE, write_invitation
+    from fedaudit.run.enrolment.joining import describe_study
+
+    agreed, invitation, fingerprint = write_invitation(study, address, force=force)
+    typer.echo("\n".join(describe_study(agreed, invitation.address)))
+    if sum(not member.at_coordinator for member in agreed.nodes.values()) < MIN_NODES:
+        typer.echo(
+            f"With fewer than {MIN_NODES} nodes besides the coordinator's own, masks hide no site's sums. "
+            "Little can be computed unless the sites' policies allow that."
+        )
+    typer.echo(f"Fingerprint: {fingerprint}")
+    typer.echo(f"Next: send {study.with_name(INVITATION_FILE)} to every site, and the fingerprint by another channel.")

@@ -1,0 +1,1 @@
+"""From nothing to a study that every site has approved."""
