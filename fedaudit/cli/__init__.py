@@ -11,18 +11,31 @@ from typing import Annotated
 import typer
 
 from fedaudit import __version__
+from fedaudit.cli.helping import PLAIN, Command
 from fedaudit.errors import FedauditError, InputError
 from fedaudit.processes import end_with_parent
-from fedaudit.terminal import ERROR
+from fedaudit.terminal import ERROR, set_verbosity
 
 _EMBED_EXTRA = ("huggingface_hub", "isal", "pooch", "safetensors", "torch")
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
-)
-for _module in pkgutil.iter_modules(__path__):
-    if _command := getattr(importlib.import_module(f"{__name__}.{_module.name}"), _module.name, None):
-        app.command()(_command)
+_EXIT_CODES = """\
+Exit status:
+  0      done
+  1      another failure; --verbose shows where
+  2      a file, setting or argument cannot be used
+  3      the other side is unreachable or lost, or disagrees about the study
+  4      a site's policy forbids it, or the study is not the approved one
+  128+n  stopped by signal n"""
+
+app = typer.Typer(**PLAIN, epilog=_EXIT_CODES)
+for _name in (found.name for found in pkgutil.iter_modules(__path__)):
+    _module = importlib.import_module(f"{__name__}.{_name}")
+    if hasattr(_module, "SUBCOMMANDS"):
+        app.add_typer(_group := typer.Typer(**PLAIN, callback=getattr(_module, _name)), name=_name)
+        for _command in _module.SUBCOMMANDS:
+            _group.command(cls=Command)(_command)
+    elif hasattr(_module, _name):
+        app.command(cls=Command)(getattr(_module, _name))
 
 
 def _show_version(asked: bool) -> None:
@@ -33,9 +46,25 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    quiet: Annotated[
+        bool, typer.Option("--quiet", "-q", help="No progress or notes: only results and errors.")
+    ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Timed lines, details and tracebacks.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
-    """Measure how strongly brain features encode the scanner, while every row stays at its site."""
+    """Measure how strongly brain features encode the scanner, while every row stays at its site.
+
+    Example: fedaudit demo
+
+    Example: fedaudit --quiet node kki/site.toml
+
+    Example: fedaudit simulate --help
+    """
+    if quiet and verbose:
+        raise InputError("Give --quiet or --verbose, not both.")
+    set_verbosity(quiet=quiet, verbose=verbose or bool(os.environ.get("FEDAUDIT_DEBUG")))
 
 
 def _run() -> None:
@@ -51,9 +80,6 @@ def _run() -> None:
 
 
 def main() -> None:
-    if os.environ.get("FEDAUDIT_DEBUG"):
-        logging.basicConfig()
-        logging.getLogger("fedaudit").setLevel(logging.DEBUG)
     # Leaving by an exception runs the clean-up that a plain SIGTERM or SIGHUP would skip.
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
@@ -62,7 +88,7 @@ def main() -> None:
         _run()
     except Exception as error:
         logging.getLogger(__name__).debug("The command failed.", exc_info=True)
-        bug = f"{type(error).__name__}: {error}\nThis is a bug in fedaudit. FEDAUDIT_DEBUG=1 shows where."
+        bug = f"{type(error).__name__}: {error}\nThis is a bug in fedaudit. `fedaudit --verbose` shows where."
         typer.echo(f"{ERROR}{error if isinstance(error, FedauditError | OSError) else bug}", err=True)
         sys.exit(error.exit_code if isinstance(error, FedauditError) else 1)
     except SystemExit as stopped:

@@ -16,7 +16,10 @@ def demo(
     in_process: InProcess = False,
     force: Force = False,
 ) -> None:
-    """Audit a synthetic consortium with planted effects. Nothing is downloaded."""
+    """Audit a synthetic consortium with planted effects. Nothing is downloaded.
+
+    Example: fedaudit demo --out demo
+    """
     from fedaudit.run.simulation import simulate
     from fedaudit.run.synthetic import write_demo
 

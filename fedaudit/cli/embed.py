@@ -22,7 +22,12 @@ def embed(
         ),
     ] = "1/1",
 ) -> None:
-    """Turn this site's scans or time series into embeddings, FNC and ALFF. Nothing leaves the site."""
+    """Turn this site's scans or time series into embeddings, FNC and ALFF. Nothing leaves the site.
+
+    Example: fedaudit embed kki/site.toml --dry-run
+
+    Example: fedaudit embed kki/site.toml --shard 3/8
+    """
     from fedaudit.data.feature_tables import write_features
     from fedaudit.features.series import FNC
     from fedaudit.run.embedding import SiteRuns

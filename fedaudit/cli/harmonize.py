@@ -22,7 +22,7 @@ def harmonize(
     ] = None,
     force: Force = False,
 ) -> None:
-    """Apply FIT, a file from a run's fits folder, to new participants. Nothing leaves this machine.
+    """Apply a run's saved harmonization to new participants. Nothing leaves this machine.
 
     Example: fedaudit harmonize out/fits/alff_combat.npz --participants new.tsv --features alff.tsv --out clean.tsv
     """
