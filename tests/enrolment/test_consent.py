@@ -1,0 +1,141 @@
+"""Invitations, fingerprints, and the node's refusal of anything that was not approved."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fedaudit.config.base import read_toml
+from fedaudit.config.study import Study
+from fedaudit.errors import InputError, PolicyError
+from fedaudit.features.scaling import Scaling
+from fedaudit.privacy.keys import new_key, public_line
+from fedaudit.run.approval import fingerprint, site_fingerprint
+from fedaudit.run.loading import load_site, read_study
+from fedaudit.run.site import SiteNode
+from tests.enrolment.conftest import INVITATION, SITE, STUDY, edit, fedaudit, files_here, invite_again
+
+COPY = "n0/study/study.toml"
+SCALING = Scaling(made_from={"atlas": "toy"}, median=(0, 0), iqr=(1, 2))
+
+
+def open_node():
+    return SiteNode.open(load_site(Path(SITE)))
+
+
+def with_scaling():
+    SCALING.write(Path("trial/scaling.json"))
+    edit(STUDY, "embedding", scaling_file="scaling.json")
+    return invite_again()
+
+
+def test_a_node_starts_only_after_approval_of_the_right_fingerprint(joined):
+    with pytest.raises(PolicyError, match=r"has not approved.*fedaudit approve"):
+        open_node()
+    for wrong in (joined[:-1], joined[::-1], "-"):
+        with pytest.raises(PolicyError, match="Nothing was approved"):
+            fedaudit("approve", SITE, wrong)
+    assert not Path("n0/out").exists()
+    fedaudit("approve", SITE, *joined.lower().split("-"))
+    assert read_toml(Path(SITE))["approved"] == joined and open_node()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: edit(COPY, seed=1),
+        lambda: edit(COPY, "nodes", "n1", key=public_line(new_key())),
+        lambda: edit(COPY, "nodes", "n1", at_coordinator=True),
+        lambda: edit(COPY, "nodes", "n3", sites=["S3"], key=public_line(new_key())),
+        lambda: edit(SITE, "coordinator", address="127.0.0.1:1"),
+        lambda: shutil.copy("trial/server.pem", "n0/study/ca.pem"),
+        lambda: SCALING.model_copy(update={"iqr": (1.0, 3.0)}).write(Path("n0/study/scaling.json")),
+    ],
+    ids=["terms", "key", "trust", "roster", "address", "ca", "scaling"],
+)
+def test_any_change_after_approval_is_refused(joined, change):
+    fedaudit("approve", SITE, with_scaling())
+    assert Scaling.read(Path("n0/study/scaling.json")) == SCALING and open_node()
+    change()
+    with pytest.raises(PolicyError, match="not the one that was approved"):
+        open_node()
+
+
+def test_a_new_invitation_needs_force_and_a_new_approval(joined):
+    fedaudit("approve", SITE, joined)
+    fedaudit("join", SITE, INVITATION)
+    assert open_node()
+    fedaudit("admit", STUDY, "--remove", "n2")
+    fedaudit("invite", STUDY, "--force")
+    with pytest.raises(InputError, match="--force"):
+        fedaudit("join", SITE, INVITATION)
+    with pytest.raises(InputError, match="'n2' is not on the roster"):
+        fedaudit("join", "n2/site.toml", INVITATION, "--force")
+    fedaudit("join", SITE, INVITATION, "--force")
+    with pytest.raises(PolicyError, match="not the one that was approved"):
+        open_node()
+
+
+def test_how_the_files_are_written_does_not_change_the_fingerprint(joined):
+    shutil.copy(STUDY, COPY)  # with comments, fewer defaults, another order and the coordinator's own table
+    Path("n0/study/ca.pem").write_bytes(b"Issued by IT\r\n" + Path("trial/ca.pem").read_bytes().replace(b"\n", b"\r\n"))
+    site = load_site(Path(SITE))
+    assert site_fingerprint(site, read_study(site)) == joined
+
+
+def test_the_fingerprint_of_a_stored_study_outlives_new_settings():
+    class Later(Study):
+        novelty: int = 3
+
+    stored = {
+        "features": ["x"],
+        "covariates": ["age"],
+        "variables": {"age": {"range": [0, 120]}, "diagnosis": {"levels": ["control", "patient"]}},
+        "harmonizers": {"plain": {"mean_only": True}},
+        "nodes": {"a": {"sites": ["北京"], "key": "one"}, "b": {"sites": ["B"], "key": "two"}},
+    }
+    now, later, changed = (
+        fingerprint(study, "example.org:1", [], SCALING)
+        for study in (Study(**stored), Later(**stored), Later(**stored, novelty=4))
+    )
+    # Sites have approved such values. A release that changes this one makes their nodes refuse to start.
+    assert now == later == "UPEH-GDKV-Z276-UMLR-EAG7-JM5F-E3T5-6XIT" != changed
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "message"),
+    [
+        ("policy", {"min_cell": 2}, "unknown key 'policy'"),
+        ("study.policy", {"min_cell": 2}, "unknown key 'policy'"),
+        ("study.regions", {"atlas": "/etc/passwd"}, "would name files here"),
+        ("study.coordinator", {"certificate": "a", "key": "../node.key"}, "would name files here"),
+        ("study.embedding", {"scaling_file": "../n0.request.json"}, "its name alone"),
+        ("study.embedding", {"scaling_file": "scaling.json"}, "must carry a scaling"),
+        ("study.analyses", ["everything"], "no analysis everything"),
+        ("study.name", "harmless\x1b[8m", "cannot be shown"),
+        ("study.nodes.n0.key", public_line(new_key()), "does not belong to"),
+        ("address", "example.org:1/steal?", "host:port"),
+        ("ca", "trust me", "ca: "),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_an_invitation_cannot_reach_beyond_its_terms(joined, place, value, message):
+    inner = content = json.loads(Path(INVITATION).read_text())
+    *tables, key = place.split(".")
+    for table in tables:
+        inner = inner[table]
+    inner[key] = value
+    Path(INVITATION).write_text(json.dumps(content))
+    before = files_here()
+    with pytest.raises(InputError, match=message):
+        fedaudit("join", SITE, INVITATION, "--force")
+    assert files_here() == before
+
+
+def test_only_certificates_that_the_fingerprint_covers_are_trusted(joined):
+    content = json.loads(Path(INVITATION).read_text())
+    content["ca"] += Path("trial/server.pem").read_text().replace("CERTIFICATE", "TRUSTED CERTIFICATE")
+    Path(INVITATION).write_text(json.dumps(content))
+    fedaudit("join", SITE, INVITATION, "--force")
+    assert Path("n0/study/ca.pem").read_text() == Path("trial/ca.pem").read_text()
