@@ -24,6 +24,8 @@ class Degenerate(Exception):
 
 Analysis = Callable[[Federation], Awaitable[Sequence[Finding]]]
 ANALYSES: dict[str, Analysis] = {}
+PRIVATE_FORMS = ("classifiers", "leakage", "permanova")
+"""The analyses that ``dp`` mode has."""
 
 
 def analysis(function: Analysis) -> Analysis:
@@ -35,7 +37,11 @@ def analysis(function: Analysis) -> Analysis:
 def chosen_analyses(study: Study) -> list[str]:
     if unknown := [name for name in study.analyses if name not in ANALYSES]:
         raise InputError(f"There is no analysis {listing(unknown)}. The choices are {listing(sorted(ANALYSES), 20)}.")
-    return sorted(set(study.analyses or ANALYSES))
+    if study.dp and (exact := [name for name in study.analyses if name not in PRIVATE_FORMS]):
+        raise InputError(
+            f"The analysis {listing(exact)} has no private form. With [dp], choose among {listing(PRIVATE_FORMS)}."
+        )
+    return sorted(set(study.analyses or (PRIVATE_FORMS if study.dp else ANALYSES)))
 
 
 async def side_by_side(federation: Federation, jobs: Mapping[str, Awaitable[Sequence[Finding]]]) -> list[Finding]:

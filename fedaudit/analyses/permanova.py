@@ -42,6 +42,9 @@ class Permanova(Finding):
     n: int
     df: int
     p_method: str
+    adjusted_r2_low: float | None = None
+    """In ``dp`` mode, a 95 % interval that covers the noise."""
+    adjusted_r2_high: float | None = None
 
 
 @statistic(Release.POOLED)

@@ -9,6 +9,8 @@ from fedaudit.config.base import Settings
 
 NONE = "none"
 """The name of the features as they came."""
+LOCATION = "location"
+"""The one harmonization of ``dp`` mode: each site's noisy mean is subtracted."""
 
 
 class Harmonizer(Settings):

@@ -5,6 +5,13 @@ from pydantic import Field
 from fedaudit.config.base import Settings
 
 
+class Budget(Settings):
+    """Differential privacy for each participant, when one is added or removed."""
+
+    epsilon: float = Field(ge=0.01, le=100)
+    delta: float = Field(1e-5, ge=1e-10, le=1e-2)
+
+
 class Policy(Settings):
     """The site's own limits. A study can tighten them and never loosen them."""
 
@@ -18,6 +25,8 @@ class Policy(Settings):
     """Lifts ``max_components``. A consortium of two nodes needs it."""
     allow_wide: bool = False
     """Allows feature sets with more columns than the consortium has people. Their sums reveal membership."""
+    dp: Budget | None = None
+    """Serve only differentially private studies, and no more of them than this covers together."""
 
 
 def warnings(policy: Policy) -> list[str]:

@@ -76,6 +76,8 @@ class Site(Imaging):
     approved: str | None = None
     """The fingerprint of the study, roster and coordinator that the operator has agreed to."""
     out: LocalPath = Field(Path("out"), validate_default=True)
+    state: LocalPath = Field(Path("state"), validate_default=True)
+    """What the node remembers between runs. Site files for the same people must share one."""
     coordinator: Connection
     data: Data
     policy: Policy = Policy()

@@ -1,5 +1,7 @@
 """The study file: what a consortium has agreed to compute, and who takes part."""
 
+import hashlib
+import json
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
@@ -8,6 +10,7 @@ from pydantic import Field, StringConstraints, model_validator
 from fedaudit.config.base import LocalPath, Settings
 from fedaudit.config.embedding import Embedding
 from fedaudit.config.harmonizers import NONE, Harmonizer
+from fedaudit.config.policy import Budget
 from fedaudit.errors import listing
 
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
@@ -94,6 +97,8 @@ class Study(Settings):
     seed: int = Field(0, ge=0)
     min_cell: int = Field(1, ge=1)
     """Raises the ``min_cell`` of any site whose own is lower."""
+    dp: Budget | None = None
+    """What one run may spend. With it, every number that leaves a site carries noise."""
     nodes: dict[Label, Member] = Field(min_length=2)
     coordinator: Coordinator | None = None
 
@@ -103,6 +108,26 @@ class Study(Settings):
         if isinstance(data, dict) and isinstance(variables := data.get("variables"), dict):
             return {"target": "diagnosis", **data} if "diagnosis" in variables else data
         return data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_with_noise(cls, data: Any) -> Any:
+        if not (isinstance(data, dict) and data.get("dp")):
+            return data
+        data = {"protocol": "disjoint", "harmonizers": {}, "embedding": {}, **data}
+        if isinstance(data["embedding"], dict):
+            data["embedding"] = {"scaling": "scan", **data["embedding"]}
+        return data
+
+    @model_validator(mode="after")
+    def _has_a_private_form(self) -> Self:
+        lacking = [f"the harmonizer {name}" for name in self.harmonizers]
+        lacking += ["folds"] * bool(self.folds) + ["final_fit"] * self.final_fit
+        lacking += [f'protocol = "{self.protocol}"'] * (self.protocol != "disjoint")
+        lacking += ['scaling = "consortium"'] * (bool(self.embedding.models) and self.embedding.scaling == "consortium")
+        if self.dp and lacking:
+            raise ValueError(f"these have no private form, so remove them or [dp]: {listing(lacking)}")
+        return self
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
@@ -158,7 +183,7 @@ class Study(Settings):
     def decoded(self) -> tuple[str, ...]:
         """The feature sets that are decoded in this study, if it decodes at all."""
         chosen = ("alff", "fnc") if self.decode is None else self.decode
-        is_run = len(self.features) > 1 and "decoding" in (self.analyses or ["decoding"])
+        is_run = len(self.features) > 1 and not self.dp and "decoding" in (self.analyses or ["decoding"])
         return tuple(name for name in self.features if is_run and name in chosen)
 
     @property
@@ -172,3 +197,7 @@ class Study(Settings):
     def terms(self) -> dict[str, Any]:
         """What every copy of the study must agree on."""
         return self.model_dump(mode="json", exclude={"coordinator", "regions"})
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.terms(), sort_keys=True).encode()).hexdigest()

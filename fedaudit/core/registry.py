@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from fedaudit.core.selection import Selection
 from fedaudit.core.views import Recipe, SiteData, View
@@ -21,6 +22,8 @@ class Release(StrEnum):
     """Can be attributed to a site."""
     COUNTS = "counts"
     """Numbers of people, such as right and wrong predictions."""
+    PRIVATE = "private"
+    """A site's own, with noise, and charged to its budget. Only ``dp`` mode has it, and has nothing else."""
 
 
 class Query(Model):
@@ -31,6 +34,11 @@ class Query(Model):
 
     def views(self) -> list[View]:
         return [value for _, value in self if isinstance(value, Recipe)]
+
+
+class PrivateQuery(Query):
+    share: float = Field(ge=1e-6, le=1)
+    """How much of the run's budget, as μ², the answer costs each person in it."""
 
 
 class Rows:
@@ -66,6 +74,15 @@ class Rows:
             raise TypeError("Select a level in the query instead.")
         return self._data.cohort.variables[variable][self._chosen]
 
+    def levels(self) -> Array:
+        """A row of indicators for each level of the target. Only noise makes sums by level safe outside the cells."""
+        if self._release is not Release.PRIVATE:
+            raise TypeError("Select a level in the query instead.")
+        if not (target := self._data.study.target):
+            return np.ones((1, self.n))
+        own = self._data.cohort.variables[target][self._chosen]
+        return np.equal.outer(self._data.study.levels(target), own).astype(float)
+
 
 Q = TypeVar("Q", bound=Query)
 R = TypeVar("R", bound=Model)
@@ -82,13 +99,14 @@ class Statistic(Generic[Q, R]):
     """Its formula, and what it discloses."""
     rows_per_dimension: int
     weighs_sites: bool
+    sensitivity: float
 
 
 STATISTICS: dict[str, Statistic[Any, Any]] = {}
 
 
 def statistic(
-    release: Release, *, rows_per_dimension: int = 0, weighs_sites: bool = False
+    release: Release, *, rows_per_dimension: int = 0, weighs_sites: bool = False, sensitivity: float = 0
 ) -> Callable[[Callable[[Rows, Q], R]], Statistic[Q, R]]:
     """Register a pure function of one site's rows. The shape of its result must not depend on those rows.
 
@@ -101,7 +119,11 @@ def statistic(
     weighs_sites
         It multiplies features by covariates that are not centred within sites. Each covariate then gives one more
         equation for the sites' means, so hiding those takes one more site.
+    sensitivity
+        For a ``PRIVATE`` one, the furthest that one participant moves it, in Euclidean length, whatever the query.
     """
+    if bool(sensitivity) != (release is Release.PRIVATE):
+        raise TypeError("Every private statistic has a sensitivity, and no other has one.")
 
     def register(compute: Callable[[Rows, Q], R]) -> Statistic[Q, R]:
         hints, name, description = get_type_hints(compute), compute.__name__, inspect.getdoc(compute)
@@ -110,7 +132,15 @@ def statistic(
                 f"The statistic {name} needs a name of its own, and a docstring that says what it discloses."
             )
         STATISTICS[name] = Statistic(
-            name, release, compute, hints["query"], hints["return"], description, rows_per_dimension, weighs_sites
+            name,
+            release,
+            compute,
+            hints["query"],
+            hints["return"],
+            description,
+            rows_per_dimension,
+            weighs_sites,
+            sensitivity,
         )
         return STATISTICS[name]
 

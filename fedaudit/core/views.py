@@ -8,7 +8,7 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
@@ -24,6 +24,9 @@ STEPS: dict[str, type["Step"]] = {}
 
 class Step(Model):
     """A change to every row of a site. Subclassing registers it."""
+
+    is_public: ClassVar[bool] = False
+    """A row's result depends on no other row, so ``dp`` mode may use the step."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:

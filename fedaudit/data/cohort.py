@@ -32,6 +32,15 @@ class Cohort:
     notes: tuple[str, ...]
     """For the site's operator. They name participants."""
 
+    def digest(self) -> bytes:
+        """Of everything that a statistic can see. It stays at the site."""
+        digest = hashlib.sha256(repr((self.site, self.ids, self.parts.tolist(), self.probes.tolist())).encode())
+        digest.update(repr({name: values.tolist() for name, values in self.variables.items()}).encode())
+        for name, features in self.features.items():
+            digest.update(repr((name, features.columns_hash, features.values.shape)).encode())
+            digest.update(features.values.tobytes())
+        return digest.digest()
+
     def held_to(self, min_cell: int) -> "Cohort":
         """A site too small for two halves keeps one, and so stays in all the other analyses."""
         return replace(self, probes=self.probes & (self.probes.sum() >= min_cell))

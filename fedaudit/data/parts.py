@@ -38,6 +38,8 @@ def probe_half(study: Study, people: Sequence[Participant], parts: Sequence[str]
 
 def divide(study: Study, people: Sequence[Participant]) -> list[str]:
     """Each person's part: the file's own split, or a draw within levels of the target from the seed and the ids."""
+    if study.dp:
+        return [_own_part(study, person) for person in people]
     strata = _shuffled(study, people)
     if study.folds:
         names, order = parts_of(study)[::-1], [person for stratum in strata for person in stratum]
@@ -57,9 +59,19 @@ def divide(study: Study, people: Sequence[Participant]) -> list[str]:
     return [part[person.id] for person in people]
 
 
+def _hash(study: Study, person: Participant) -> bytes:
+    return hashlib.sha256(f"{study.seed}:{canonical(person.id)}".encode()).digest()
+
+
+def _own_part(study: Study, person: Participant) -> str:
+    """From the id alone. In a balanced draw, one more participant would move others between parts."""
+    place = int.from_bytes(_hash(study, person)) / 2**256 - study.test_fraction
+    return TEST if place < 0 else PROBE if place < PROBE_SHARE * (1 - study.test_fraction) else FIT
+
+
 def _shuffled(study: Study, people: Sequence[Participant]) -> list[list[Participant]]:
     strata = defaultdict(list)
-    for person in sorted(people, key=lambda p: hashlib.sha256(f"{study.seed}:{canonical(p.id)}".encode()).digest()):
+    for person in sorted(people, key=lambda p: _hash(study, p)):
         strata[person.values[study.target] if study.target else None].append(person)
     return list(strata.values())
 

@@ -11,7 +11,9 @@ from fedaudit.core.registry import Q, R, Request, Statistic
 from fedaudit.core.selection import Selection
 from fedaudit.core.views import Recipe, View
 from fedaudit.federation.rounds import Rounds
-from fedaudit.privacy.rules import UNKNOWNS_PER_SUM, Withheld, judge
+from fedaudit.privacy.dp.rules import noise_sd
+from fedaudit.privacy.plan import Withheld
+from fedaudit.privacy.rules import UNKNOWNS_PER_SUM, judge
 
 __all__ = ["UNKNOWNS_PER_SUM", "Federation", "Withheld", "once"]
 
@@ -26,7 +28,7 @@ class Federation:
         self._rounds, self._plan = rounds, rounds.plan
         self._pending: list[tuple[Request, asyncio.Future[Any]]] = []
         self._shared: dict[Hashable, asyncio.Future[Any]] = {}
-        self.study = rounds.study
+        self.study, self.sites = rounds.study, rounds.plan.members
         self.notes: set[str] = set()
         """What a reader of the results must be told: who sat out, and what was set aside."""
         self.omissions: dict[str, list[str]] = defaultdict(list)
@@ -78,6 +80,12 @@ class Federation:
             if (sites is None or site in sites) and not self.refusal(statistic, query, site)
         )
         return await self._request(Request(statistic, query, allowed, separately=True)) if allowed else {}
+
+    async def noisy(self, statistic: Statistic[Q, R], query: Q) -> tuple[list[R], float]:
+        """In ``dp`` mode, the statistic of each of ``sites``, and the SD of the noise on each value."""
+        assert self.study.dp
+        request = Request(statistic, query, self.sites, separately=True)
+        return [*(await self._request(request)).values()], noise_sd(self.study.dp, request)
 
     def refusal(self, statistic: Statistic[Q, R], query: Q, site: str | None = None) -> str | None:
         """Why the sum, or one site's own statistic, would be withheld. It asks nobody."""

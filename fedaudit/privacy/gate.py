@@ -14,6 +14,7 @@ from fedaudit.core.views import SiteData
 from fedaudit.core.wire import Layout, encode, flatten
 from fedaudit.data.feature_tables import FeatureSet
 from fedaudit.privacy.census import count_heads
+from fedaudit.privacy.dp.budget import Account
 from fedaudit.privacy.handshake import agreed_hellos, agreed_plan
 from fedaudit.privacy.keys import PrivateKey, sign
 from fedaudit.privacy.ledger import Disclosure, Ledger
@@ -67,9 +68,11 @@ class Gate:
         sites: Mapping[str, SiteData],
         key: PrivateKey,
         ledger: Ledger,
+        account: Account | None,
     ) -> None:
         self._node, self._study, self._policy, self._sites = node, study, policy, sites
-        self._key, self._ledger = key, ledger
+        self._key, self._ledger, self._account = key, ledger, account
+        assert bool(account) == bool(study.dp)
         self._masks = Masks(node)
         self._run, self._round = "", 0
         self._waiting: deque[_Chunk] = deque()
@@ -99,6 +102,7 @@ class Gate:
         counts = {
             site: count_heads(data.cohort, self._study, self._policy.min_count, ceiling)
             for site, data in self._sites.items()
+            if not self._study.dp
         }
         named = self._study.decoded if self._node == min(self._study.nodes) else ()
         features = next(iter(self._sites.values())).cohort.features
@@ -120,6 +124,8 @@ class Gate:
             for question, (request, release) in enumerate(zip(requests, releases, strict=True))
             for chunk in self._compute(question, request, release)
         )
+        if self._account:
+            self._account.save()
         return self.next_slice()
 
     def next_slice(self) -> bytes:
@@ -159,6 +165,8 @@ class Gate:
                 np.isin(counts, np.arange(r.n + 1)).all() for r, counts in zip(rows, values, strict=True)
             ):
                 raise TypeError(f"{statistic.name} is declared as counts of people, and is not.")
+            if self._account:
+                values = (self._account.release(request, sites[0], values[0]),)
             people = {r.site: r.n for r in rows}
             for start in range(0, max(len(values[0]), 1), step):
                 pieces = [flat[start : start + step] for flat in values]

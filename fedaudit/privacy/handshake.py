@@ -73,7 +73,8 @@ def agreed_plan(signed: Mapping[str, Signed], study: Study, hellos: Mapping[str,
     counts: dict[str, HeadCount] = {}
     columns: dict[str, tuple[str, ...]] = {}
     for node, census in _opened(Census, signed, study).items():
-        if census.transcript != transcript.hex() or set(census.sites) != set(study.nodes[node].sites):
+        counted = () if study.dp else study.nodes[node].sites
+        if census.transcript != transcript.hex() or set(census.sites) != set(counted):
             raise FederationError(f"The head counts from {node} belong to another handshake or to other sites.")
         if not all(fits(count, study) for count in census.sites.values()):
             raise FederationError(f"The head counts from {node} do not fit the study's variables.")

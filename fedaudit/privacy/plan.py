@@ -7,11 +7,16 @@ from fedaudit.config.study import Study
 from fedaudit.core.selection import ALL_ROWS, TRAINING_ROWS, Selection
 from fedaudit.data.participants import TEST
 from fedaudit.data.parts import PROBE, parts_of
+from fedaudit.errors import PolicyError
 from fedaudit.privacy.cells import People, plan_cells
 from fedaudit.privacy.replies import HeadCount
 
 MIN_NODES = 3
 """With fewer, a node that subtracts its own share from a sum is left with another's."""
+
+
+class Withheld(PolicyError):
+    """The plan does not allow a release. The text rests on policies and announced head counts alone."""
 
 
 class Plan:
@@ -29,6 +34,9 @@ class Plan:
         self.node_of = {site: node for node, member in study.nodes.items() for site in member.sites}
         self.policy = {site: policies[node] for site, node in self.node_of.items()}
         self.min_cell = {site: max(study.min_cell, policy.min_cell) for site, policy in self.policy.items()}
+        if study.dp:  # no head counts, and so no cells
+            self.members: tuple[str, ...] = study.sites
+            return
         # A site is in every sum or in none. Were it in the sums over all rows and not in those over training
         # and test rows, the difference would be its own.
         self.sitting_out = {site: reason for site in study.sites if (reason := self._too_small(site))}

@@ -8,21 +8,22 @@ from fedaudit.core.registry import Query, Release, Request
 from fedaudit.core.selection import HALVES, Selection
 from fedaudit.core.views import Step, design_columns
 from fedaudit.data.parts import FIT, PROBE, has_halves
-from fedaudit.errors import PolicyError, listing
+from fedaudit.errors import listing
 from fedaudit.privacy.cells import Grain
-from fedaudit.privacy.plan import Plan
+from fedaudit.privacy.dp.rules import judge_private
+from fedaudit.privacy.plan import Plan, Withheld
 
 UNKNOWNS_PER_SUM = 3
 """A non-linear map of n people in k dimensions may have n × k / 3 sums. With n × k, they can be solved for the rows."""
 
 
-class Withheld(PolicyError):
-    """The plan does not allow a release. The text rests on announced head counts alone."""
-
-
 def judge(plan: Plan, request: Request) -> Release:
     """The class in which a request's answer would be seen. Raises ``Withheld`` if it may not be."""
     query, declared, study = request.query, request.statistic.release, plan.study
+    if study.dp:
+        return judge_private(plan, request)
+    if declared is Release.PRIVATE:
+        raise Withheld(f"{request.statistic.name} belongs to dp mode")
     if query.rows.level not in (None, *study.levels(study.target)):
         raise Withheld("the study has no such level")
     if not set(query.covariates) <= set(study.variables):

@@ -19,8 +19,8 @@ class SiteSummary(BaseModel):
     node: str
     n_train: int
     n_test: int
-    left_out: int
-    """People who lack a study variable or a feature set."""
+    left_out: int | None
+    """People who lack a study variable or a feature set. None in ``dp`` mode, where the sizes are noisy."""
     sat_out: str | None
     """Why the site took no part, if it did not."""
 

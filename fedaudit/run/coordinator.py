@@ -11,6 +11,8 @@ from fedaudit import __version__
 from fedaudit.analyses.base import ANALYSES, Finding, chosen_analyses, side_by_side
 from fedaudit.analyses.harmonization.fits import Fit, fit_file, write_fit
 from fedaudit.analyses.harmonization.study import harmonized, kept_fits
+from fedaudit.analyses.private.audit import audit_privately
+from fedaudit.analyses.private.models import Sizes
 from fedaudit.config.study import Study
 from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.core.views import View
@@ -51,17 +53,24 @@ def coordinate(
     try:
         rounds.shake_hands()
         federation = Federation(rounds)
-        federation.notes.update(_attendance(rounds.plan), embedding_notes(study.embedding))
-        if scaling := pool_scaling(rounds, federation):
-            rounds.scale(scaling)
-        findings, views = federation.run(_audit(federation))
+        federation.notes.update(embedding_notes(study.embedding))
+        scaling, views = None, dict[str, list[View]]()
+        if study.dp:
+            findings, sizes = federation.run(audit_privately(federation))
+            sites = _noisy_sites(rounds.plan, sizes)
+        else:
+            federation.notes.update(_attendance(rounds.plan))
+            if scaling := pool_scaling(rounds, federation):
+                rounds.scale(scaling)
+            findings, views = federation.run(_audit(federation))
+            sites = _sites(rounds.plan)
         federation.notes.update(
             f"Not computed, because {reason}: {listing(sorted(names), 4, '; ')}."
             for reason, names in federation.omissions.items()
         )
         if not findings:
             raise PolicyError("\n  ".join(["Nothing could be computed:", *sorted(federation.notes)]))
-        results = _results(rounds, findings, sorted(federation.notes))
+        results = _results(rounds, sites, findings, sorted(federation.notes))
         about = next(iter(rounds.hellos.values())).features
         fits = {
             name: [Fit.pooled(v, study, about[v.features].columns, about[v.features].fingerprint) for v in own]
@@ -102,26 +111,39 @@ async def _audit(federation: Federation) -> tuple[list[Finding], dict[str, list[
     return await side_by_side(federation, jobs), views
 
 
-def _results(rounds: Rounds, findings: list[Finding], notes: list[str]) -> Results:
+def _sites(plan: Plan) -> list[SiteSummary]:
+    return [
+        SiteSummary(
+            site=site,
+            node=plan.node_of[site],
+            n_train=plan.floor(site, TRAINING_ROWS),
+            n_test=plan.floor(site, TEST_ROWS),
+            left_out=plan.counts[site].left_out,
+            sat_out=plan.sitting_out.get(site),
+        )
+        for site in plan.study.sites
+    ]
+
+
+def _noisy_sites(plan: Plan, sizes: Sizes) -> list[SiteSummary]:
+    return [
+        SiteSummary(
+            site=site, node=plan.node_of[site], n_train=round(train), n_test=round(test), left_out=None, sat_out=None
+        )
+        for site, train, test in zip(plan.members, sizes.training(1), sizes.tested(1)[0], strict=True)
+    ]
+
+
+def _results(rounds: Rounds, sites: list[SiteSummary], findings: list[Finding], notes: list[str]) -> Results:
     plan, tables = rounds.plan, defaultdict(list)
     for finding in findings:
         tables[finding.table].append(finding.model_dump(mode="json"))
     features = {name: next(iter(rounds.hellos.values())).features[name] for name in plan.study.features}
     return Results(
         rounds=rounds.count + 1,  # with the one that hands these results to the nodes
-        n_participants=plan.n,
+        n_participants=sum(site.n_train + site.n_test for site in sites if not site.sat_out),
         study=plan.study.model_copy(update={"coordinator": None}),
-        sites=[
-            SiteSummary(
-                site=site,
-                node=plan.node_of[site],
-                n_train=plan.floor(site, TRAINING_ROWS),
-                n_test=plan.floor(site, TEST_ROWS),
-                left_out=plan.counts[site].left_out,
-                sat_out=plan.sitting_out.get(site),
-            )
-            for site in plan.study.sites
-        ],
+        sites=sites,
         notes=notes,
         tables=tables,
         provenance=Provenance(

@@ -1,5 +1,6 @@
 """A node, assembled: its data, its gate, and the files that it keeps."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +15,10 @@ from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.core.views import SiteData
 from fedaudit.data.cohort import Cohort
-from fedaudit.errors import InputError, listing
+from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.features.scaling import SCALING_FILE, Scaling
 from fedaudit.federation.node import Node, Outcome, Unscaled
+from fedaudit.privacy.dp.budget import Account
 from fedaudit.privacy.gate import Gate
 from fedaudit.privacy.keys import PrivateKey, load_key, parse_public
 from fedaudit.privacy.ledger import Ledger
@@ -39,13 +41,18 @@ class SiteNode:
         cohorts: Sequence[Cohort],
         notes: Sequence[str] = (),
         waiting: "SiteRuns | None" = None,
+        state: Path | None = None,
     ) -> None:
         """``waiting`` holds the runs, if some of their embeddings wait for the consortium's scaling."""
         self.key, self.notes = key, list(notes)
         self._name, self._study, self._out = name, study, out
         self._sites = {c.site: SiteData(c.held_to(max(study.min_cell, policy.min_cell)), study) for c in cohorts}
         self._ledger = Ledger(out / "ledger.jsonl")
-        self._gate = Gate(name, study, policy, self._sites, key, self._ledger)
+        if policy.dp and not study.dp:
+            raise PolicyError("This site's policy has [policy.dp], so it serves only studies with [dp].")
+        data = hashlib.sha256(b"".join(cohort.digest() for cohort in cohorts)).hexdigest()
+        self._account = Account((state or out) / "budget.json", study, policy.dp, data) if study.dp else None
+        self._gate = Gate(name, study, policy, self._sites, key, self._ledger, self._account)
         unscaled = Unscaled(region_histograms, lambda scaling: self._embed(waiting, scaling)) if waiting else None
         self.node = Node(self._gate, self._sites, self._keep, unscaled)
         self.notes += [note for cohort in cohorts for note in _constant_features(cohort)]
@@ -59,7 +66,9 @@ class SiteNode:
             raise InputError(f"{site.key} is not the key that the roster of {site.study} lists for {site.name}.")
         sites = study.nodes[site.name].sites
         if not needs_embedding(site, study):
-            return cls(site.name, study, site.policy, key, site.out, *load_cohorts(study, site.data, sites))
+            return cls(
+                site.name, study, site.policy, key, site.out, *load_cohorts(study, site.data, sites), state=site.state
+            )
 
         from fedaudit.run.embedding import SiteRuns  # a node that brings tables may lack the embed extra
 
@@ -70,7 +79,9 @@ class SiteNode:
         at_hand = made | dict.fromkeys([SERIES, *waiting], runs.extraction.series()) if waiting else made
         cohorts, notes = load_cohorts(study, site.data, sites, at_hand)
         cohorts = [replace(c, features={**c.features, **{name: made[name] for name in waiting}}) for c in cohorts]
-        return cls(site.name, study, site.policy, key, site.out, cohorts, skips + notes, runs if waiting else None)
+        return cls(
+            site.name, study, site.policy, key, site.out, cohorts, skips + notes, runs if waiting else None, site.state
+        )
 
     def _embed(self, runs: "SiteRuns", scaling: Scaling) -> None:
         waiting = runs.extraction.waiting
@@ -91,6 +102,9 @@ class SiteNode:
             self._sites[site] = SiteData(replace(data.cohort, features=features), self._study)
 
     def _keep(self, outcome: Outcome) -> None:
+        if self._account:
+            self._account.close()
+            self.notes.append(f"Of this node's privacy budget, {self._account.statement()}")
         members = [data for site, data in self._sites.items() if site in self._gate.plan.members]
         keep_outcome(outcome, Keeper(self._name, self._study, self._out, members, self.notes, self._ledger))
 

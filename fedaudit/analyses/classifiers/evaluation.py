@@ -34,9 +34,10 @@ class Classification(Finding):
     classifier: str
     accuracy: float
     balanced_accuracy: float
-    precision: float
+    precision: float | None
     recall: float
-    f1: float
+    f1: float | None
+    """None in ``dp`` mode, like precision. No confusion matrix leaves there."""
     accuracy_low: float
     accuracy_high: float
     balanced_accuracy_low: float

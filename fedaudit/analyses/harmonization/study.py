@@ -4,7 +4,7 @@ from fedaudit.analyses.harmonization.combat import combat
 from fedaudit.analyses.harmonization.covariance import rescore
 from fedaudit.analyses.moments import OfView, sums
 from fedaudit.analyses.pca import Components, pca
-from fedaudit.config.harmonizers import NONE
+from fedaudit.config.harmonizers import LOCATION, NONE
 from fedaudit.config.study import Study
 from fedaudit.core.selection import ALL_ROWS, TRAINING_ROWS, Selection, splits
 from fedaudit.core.views import View
@@ -12,7 +12,7 @@ from fedaudit.federation.federation import Federation, Withheld, once
 
 
 def harmonizations(study: Study) -> list[str]:
-    return [NONE, *study.harmonizers]
+    return [NONE, LOCATION] if study.dp else [NONE, *study.harmonizers]
 
 
 def kept_fits(study: Study) -> dict[str, tuple[str, Selection]]:

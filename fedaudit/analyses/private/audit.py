@@ -1,0 +1,147 @@
+"""A run in ``dp`` mode: how its budget is divided, and its results as rows of the usual tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from fedaudit.analyses.base import PRIVATE_FORMS, Finding, chosen_analyses, side_by_side
+from fedaudit.analyses.classifiers.evaluation import Classification
+from fedaudit.analyses.leakage.probes import Leakage, identifiability
+from fedaudit.analyses.private import groups
+from fedaudit.analyses.private.models import Name, Sizes, scores
+from fedaudit.analyses.private.scoring import Score
+from fedaudit.analyses.private.sketch import Centre, centred_sketch
+from fedaudit.analyses.private.variance import private_permanova
+from fedaudit.config.harmonizers import LOCATION, NONE
+from fedaudit.config.study import SITE, Study
+from fedaudit.core.selection import ALL_ROWS, TEST_ROWS
+from fedaudit.federation.federation import Federation
+
+_TEST_COUNTS = 0.15
+
+
+@dataclass(frozen=True)
+class _Shares:
+    """Of the run's μ². All but the first are divided among the feature sets."""
+
+    counts: float
+    centres: float
+    permanova: float
+    models: float
+
+    @classmethod
+    def of(cls, study: Study) -> "_Shares":
+        chosen = set(chosen_analyses(study))
+        weights = np.array([5, 12, 43 * ("permanova" in chosen), 40 * bool(chosen - {"permanova"})])
+        return cls(*(weights / weights.sum()).tolist())
+
+
+async def audit_privately(federation: Federation) -> tuple[list[Finding], Sizes]:
+    study, shares = federation.study, _Shares.of(federation.study)
+    everyone = await groups.counts(federation, ALL_ROWS, shares.counts)
+    test = await groups.counts(federation, TEST_ROWS, _TEST_COUNTS * shares.models) if shares.models else None
+    sizes = Sizes(everyone, test or groups.Noisy(everyone.values * study.test_fraction, 1), study.test_fraction)
+    sets = len(study.features)
+
+    async def variance(space: Centre) -> list[Finding]:
+        cells = await groups.sums(federation, space, ALL_ROWS, shares.permanova / sets, by_level=True)
+        terms = [(SITE, 1), *([(study.target, 0)] if study.target else [])]
+        features = space.view.features
+        return [
+            private_permanova(features, term, cells.sum(axis), everyone.sum(axis), study.seed) for term, axis in terms
+        ]
+
+    async def models(space: Centre) -> list[Finding]:
+        share = shares.models / sets
+        found = await scores(federation, space, sizes, share, share * (1 - _TEST_COUNTS))
+        tables = {"classifiers": _classifications, "leakage": _leakage}
+        return [
+            row
+            for name in chosen_analyses(study)
+            if name in tables
+            for row in tables[name](federation, space.view.features, found, sizes)
+        ]
+
+    async def audit(features: str) -> list[Finding]:
+        space = await centred_sketch(federation, features, everyone.sum(1).sizes.sum(), shares.centres / sets)
+        jobs = {f"R² in {features}": variance(space)} if shares.permanova else {}
+        return await side_by_side(
+            federation, jobs | ({f"classifying from {features}": models(space)} if shares.models else {})
+        )
+
+    federation.notes.add(
+        "Every number, counts included, carries noise. Analyses see each feature set as unit vectors in at most 32 "
+        f"dimensions, so R² and accuracies are not those of an exact run. Only {', '.join(PRIVATE_FORMS)} have a "
+        "private form."
+    )
+    return await side_by_side(federation, {f"the audit of {name}": audit(name) for name in study.features}), sizes
+
+
+def _labels(federation: Federation, target: str) -> list[str]:
+    return list(federation.sites if target == SITE else federation.study.levels(target))
+
+
+def _classifications(federation: Federation, features: str, found: Mapping[Name, Score], sizes: Sizes) -> list[Finding]:
+    table, rows = np.maximum(sizes.everyone.values, 1e-9), []
+    commonest = table * (table == table.max(axis=1, keepdims=True))
+    for (harmonization, target, classifier), score in found.items():
+        plain, balanced = score.mean(balanced=False), score.mean(balanced=True)
+        rows.append(
+            Classification(
+                features=features,
+                harmonization=harmonization,
+                target=target,
+                classifier=classifier,
+                accuracy=plain[0],
+                balanced_accuracy=balanced[0],
+                precision=None,
+                recall=plain[0],
+                f1=None,
+                accuracy_low=plain[1],
+                accuracy_high=plain[2],
+                balanced_accuracy_low=balanced[1],
+                balanced_accuracy_high=balanced[2],
+                chance=1 / len(score.sizes),
+                majority=score.sizes.max() / score.sizes.sum(),
+                site_only=None if target == SITE else min(commonest.sum() / table.sum(), 1),
+                site_only_balanced=None if target == SITE else np.mean(commonest.sum(axis=0) / table.sum(axis=0)),
+                n_test=round(score.sizes.sum()),
+                protocol="disjoint",
+                folds=1,
+                artefact=False,
+                labels=_labels(federation, target),
+                confusion=[],
+            )
+        )
+    return [*rows]
+
+
+def _leakage(federation: Federation, features: str, found: Mapping[Name, Score], sizes: Sizes) -> list[Finding]:
+    findings: list[Finding] = []
+    for harmonization in (NONE, LOCATION):
+        probes = {name[2]: score for name, score in found.items() if name[:2] == (harmonization, SITE)}
+        rows = []
+        for probe, score in probes.items():
+            value, low, high = score.mean(balanced=True)
+            rows.append(
+                Leakage(
+                    features=features,
+                    harmonization=harmonization,
+                    protocol="disjoint",
+                    probe=probe,
+                    balanced_accuracy=value,
+                    chance=1 / len(score.sizes),
+                    balanced_accuracy_low=low,
+                    balanced_accuracy_high=high,
+                    n_test=round(score.sizes.sum()),
+                    labels=_labels(federation, SITE),
+                    recalls=np.clip(score.recalls, 0, 1).tolist(),
+                    confusion=[],
+                )
+            )
+        z = NormalDist().inv_cdf(1 - 0.025 / len(probes))
+        _, low, high = np.max([score.mean(balanced=True, z=z) for score in probes.values()], axis=0)
+        findings += [*rows, identifiability(max(rows, key=lambda row: row.balanced_accuracy), low, high, len(rows))]
+    return findings

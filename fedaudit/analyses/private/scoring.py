@@ -1,0 +1,63 @@
+"""Scoring linear classifiers from noisy counts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedaudit.analyses.classifiers.scoring import Z
+from fedaudit.analyses.moments import Values
+from fedaudit.analyses.private.groups import Noisy
+from fedaudit.analyses.private.sketch import Modest, Space
+from fedaudit.core.registry import Release, Rows, statistic
+from fedaudit.core.wire import Array
+
+
+class Classifier(Space):
+    weights: Modest
+    """Dimensions by classes."""
+    offsets: dict[str, Modest]
+    """Each site's intercepts, which hold its harmonization."""
+    sites: tuple[str, ...] | None
+    """The classes, if they are sites and not the levels of the target."""
+
+    def truth(self, rows: Rows) -> Array:
+        """A row of indicators for each class."""
+        truth = (
+            rows.levels() if self.sites is None else np.eye(len(self.sites))[:, [self.sites.index(rows.site)] * rows.n]
+        )
+        if self.weights.shape != (self.view.width, len(truth)) or self.offsets[rows.site].shape != (len(truth),):
+            raise ValueError("The classifier does not fit the space and the classes.")
+        return truth
+
+
+@statistic(Release.PRIVATE, sensitivity=1)
+def private_hits(rows: Rows, query: Classifier) -> Values:
+    """Right predictions less wrong ones: for each level of the target, or one number when the site is predicted."""
+    truth = query.truth(rows)
+    # Not a matrix product, whose rounding of one row can depend on how many there are, and would break ties.
+    scores = (query.directions(rows)[:, :, None] * query.weights).sum(axis=1) + query.offsets[rows.site]
+    signs = 2 * truth[scores.argmax(axis=1), np.arange(rows.n)] - 1
+    return Values(values=truth @ signs if query.sites is None else signs.sum(keepdims=True))
+
+
+@dataclass(frozen=True)
+class Score:
+    """Each class's hits, its test rows, and the variance of the latter."""
+
+    hits: Noisy
+    sizes: Array
+    size_variances: Array
+
+    @property
+    def recalls(self) -> Array:
+        """Unclipped, since clipping each would bias their mean."""
+        return (1 + self.hits.values / self.sizes) / 2
+
+    def mean(self, *, balanced: bool, z: float = Z) -> tuple[float, float, float]:
+        """The accuracy, and the ends of an interval that covers the noise and the sampling of test rows."""
+        weights = np.ones(len(self.sizes)) / len(self.sizes) if balanced else self.sizes / self.sizes.sum()
+        r = np.clip((self.recalls * self.sizes + 1) / (self.sizes + 2), 0.05, 0.95)
+        noise = (self.hits.variance + self.size_variances) / (2 * self.sizes) ** 2
+        margin = z * np.sqrt(weights**2 @ (noise + r * (1 - r) / self.sizes))
+        value, low, high = np.clip(weights @ self.recalls + [0, -margin, margin], 0, 1).tolist()
+        return value, low, high

@@ -1,0 +1,105 @@
+"""The space of ``dp`` mode: every person is a unit vector in at most 32 dimensions, so no bound comes from the data."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from fedaudit.core.registry import PrivateQuery, Release, Rows, statistic
+from fedaudit.core.selection import ALL_ROWS
+from fedaudit.core.views import SiteData, Step, View
+from fedaudit.core.wire import Array, Model
+from fedaudit.federation.federation import Federation
+
+_PROJECTED = 30
+_PULLS = 3
+
+
+class Sketch(Step):
+    """A seeded projection's direction, and the logarithm of its length as a point on a circle.
+
+    Close rows keep their geometry, amplitude included, in whatever unit they come.
+    """
+
+    is_public: ClassVar[bool] = True
+
+    def width(self, before: int) -> int:
+        return min(before, _PROJECTED) + 2
+
+    def apply(self, x: Array, site: SiteData) -> Array:
+        if x.shape[1] > _PROJECTED:
+            projection = np.random.default_rng(site.study.seed).normal(size=(_PROJECTED, x.shape[1]))
+            # Row by row, so that not even the rounding of one row depends on the others.
+            x = np.array([projection @ row.copy() for row in x]).reshape(-1, _PROJECTED)
+        angle = np.log(np.maximum(_lengths(x), 1e-150))
+        return np.hstack([unit(x), np.cos(angle), np.sin(angle)]) / np.sqrt(2)
+
+
+def _lengths(x: Array) -> Array:
+    return np.sqrt(np.square(x).sum(axis=1, keepdims=True))
+
+
+def unit(x: Array) -> Array:
+    return x / np.maximum(_lengths(x), 1e-150)
+
+
+def _is_modest(array: Array) -> Array:
+    if np.abs(array).max(initial=0) > 1e6:
+        raise ValueError("too large")
+    return array
+
+
+Modest = Annotated[Array, AfterValidator(_is_modest)]
+"""Small enough that no row can overflow, which would end the run for some data and not for others."""
+
+
+class Space(PrivateQuery):
+    view: View
+    centre: Modest
+
+    def differences(self, rows: Rows) -> Array:
+        return rows.features(self.view) - self.centre.reshape(self.view.width)
+
+    def directions(self, rows: Rows) -> Array:
+        return unit(self.differences(rows))
+
+
+class Within(Space):
+    radius: float = Field(ge=1e-9)
+
+
+class Pull(Model):
+    total: Array
+    half_squares: float
+
+
+@statistic(Release.PRIVATE, sensitivity=1.25**0.5)
+def private_pull(rows: Rows, query: Within) -> Pull:
+    """Σd and Σ‖d‖²/2, where d is a person's way from a centre, cut off at a radius and divided by it."""
+    d = query.differences(rows)
+    d = d / np.maximum(_lengths(d), query.radius)
+    return Pull(total=d.sum(axis=0), half_squares=np.square(d).sum() / 2)
+
+
+@dataclass(frozen=True)
+class Centre:
+    view: View
+    centre: Array
+
+
+async def centred_sketch(federation: Federation, features: str, n: float, share: float) -> Centre:
+    """Close in on the mean, with a radius that shrinks to what the last noisy step left (as Biswas et al. 2020)."""
+    view = federation.view(features).then(Sketch())
+    centre, radius = np.zeros(view.width), 1.0
+    for _ in range(_PULLS):
+        query = Within(view=view, rows=ALL_ROWS, centre=centre, radius=radius, share=share / _PULLS)
+        pulls, sd = await federation.noisy(private_pull, query)
+        step, noise = np.sum([pull.total for pull in pulls], axis=0) / n, len(pulls) * (sd / n) ** 2
+        error = view.width * noise
+        # A step that is mostly noise is not taken.
+        taken = max(1 - error / (step @ step), 0)
+        left = 2 * sum(pull.half_squares for pull in pulls) / n - taken * (step @ step - error)
+        centre = centre + radius * taken * step / max(np.linalg.norm(taken * step), 1)
+        radius *= min(np.sqrt(2 * (max(left, 0) + 4 * np.sqrt(noise))), 1)
+    return Centre(view, centre)
