@@ -1,7 +1,6 @@
 """The ``projections`` analysis: pictures of the training rows, as one ellipse for each site or diagnosis."""
 
 from asyncio import gather
-from itertools import combinations
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from fedaudit.analyses.base import Finding, analysis, side_by_side
 from fedaudit.analyses.classifiers.classes import Classes, Problem, class_moments, own_covariances, regular
 from fedaudit.analyses.harmonization.study import harmonizations, reduced
 from fedaudit.analyses.moments import OfView
+from fedaudit.analyses.profiles import site_distances, site_profiles
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.core.selection import TRAINING_ROWS
@@ -38,6 +38,20 @@ class Ellipse(Finding):
     """``own``; ``variances``, the group's own with pooled correlations; or ``pooled``."""
 
 
+class Plane(Finding):
+    """Where the sites' ellipses lie, so that a node can draw its own participants over them."""
+
+    table = "planes"
+    features: str
+    harmonization: str
+    regressed: str
+    method: str
+    view: str
+    """The key of a view that every node of the run holds."""
+    axes: list[tuple[float, float]]
+    """From that view to the plane."""
+
+
 class ComponentShare(Finding):
     table = "component_r2"
     features: str
@@ -45,16 +59,6 @@ class ComponentShare(Finding):
     term: str
     component: int
     r2: float
-
-
-class SiteDistance(Finding):
-    table = "site_distances"
-    features: str
-    harmonization: str
-    site_a: str
-    site_b: str
-    distance: float
-    """Between the means, in standard deviations within sites (Mahalanobis), less what sampling alone adds."""
 
 
 @analysis
@@ -76,14 +80,15 @@ async def projections(federation: Federation) -> list[Finding]:
 async def _pictures(
     federation: Federation, features: str, name: str, removed: tuple[str, ...], by: str
 ) -> list[Finding]:
-    scores = (await reduced(federation, features, name)).scores
+    components = await reduced(federation, features, name)
+    scores = components.scores
     findings: list[Finding] = []
     if removed:
         products = await federation.sum(
             covariates.plain_products, OfView(view=scores, rows=TRAINING_ROWS, covariates=removed)
         )
-        residuals = scores.then(covariates.least_squares(covariates.around_the_mean(products), removed))
-        classes = await class_moments(federation, Problem(residuals, TRAINING_ROWS, by))
+        scores = scores.then(covariates.least_squares(covariates.around_the_mean(products), removed))
+        classes = await class_moments(federation, Problem(scores, TRAINING_ROWS, by))
         # A site's covariance here, less its raw one, would be a sum over its women, who may be one woman.
         spreads = [(classes.within, "pooled")] * len(classes.names)
     else:
@@ -95,11 +100,17 @@ async def _pictures(
             ComponentShare(features=features, harmonization=name, term=by, component=number, r2=share)
             for number, share in enumerate(shares, 1)
         ]
-        findings += _distances(classes, features, name) if by == SITE else []
+        if by == SITE:
+            findings += site_distances(classes, features, name)
+            findings += (
+                site_profiles(components, classes, [covariance for covariance, _ in own]) if name == NONE else []
+            )
+    place = {"features": features, "harmonization": name, "regressed": "+".join(removed) or NONE}
     for method, axes in _planes(classes).items():
+        if by == SITE:
+            findings.append(Plane(**place, method=method, view=scores.key, axes=axes.tolist()))
         for group, n, mean, (covariance, spread) in zip(classes.names, classes.n, classes.means, spreads, strict=True):
             (x, y), ((xx, xy), (_, yy)) = mean @ axes, axes.T @ covariance @ axes
-            place = {"features": features, "harmonization": name, "regressed": "+".join(removed) or NONE}
             findings.append(
                 Ellipse(
                     **place,
@@ -136,13 +147,3 @@ def _planes(classes: Classes) -> dict[str, Array]:
         axes[:, 1] = np.linalg.eigh(beside * values @ beside)[1][:, -1]
     planes = {"pca": principal, "lda": whitening @ axes}
     return {method: plane * np.sign(plane[np.abs(plane).argmax(axis=0), [0, 1]]) for method, plane in planes.items()}
-
-
-def _distances(sites: Classes, features: str, name: str) -> list[SiteDistance]:
-    precision, found = np.linalg.inv(regular(sites.within)), []
-    for a, b in combinations(range(len(sites.names)), 2):
-        gap = sites.means[a] - sites.means[b]
-        squared = gap @ precision @ gap - len(gap) * (1 / sites.n[a] + 1 / sites.n[b])
-        pair = {"site_a": sites.names[a], "site_b": sites.names[b]}
-        found.append(SiteDistance(features=features, harmonization=name, **pair, distance=max(squared, 0) ** 0.5))
-    return found
