@@ -1,28 +1,36 @@
-"""The harmonizers side by side: what each removes, and what it keeps."""
+"""The scorecard: feature sets and harmonizers side by side, with what each holds of the site and of biology."""
 
 from fedaudit.analyses.base import Finding
-from fedaudit.analyses.classifiers.evaluation import Classification
+from fedaudit.analyses.classifiers.evaluation import Classification, Shortcut
 from fedaudit.analyses.decoding import AGE, Decoding
 from fedaudit.analyses.harmonization.study import harmonizations
 from fedaudit.analyses.permanova import Permanova
+from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
+from fedaudit.report.identification import identification
 from fedaudit.report.results import Results
 
 
 class Comparison(Finding):
-    """All on test rows. A value is None where its analysis did not run."""
+    """Accuracies are balanced, and on test rows. A value is None where its analysis did not run."""
 
     table = "harmonizers"
     features: str
     harmonization: str
     protocol: str
+    r2_rows: str | None
+    """The rows behind the two R²: test rows, if the run has a PERMANOVA of them."""
     site_adjusted_r2: float | None
     site_linear: float | None
-    """The best balanced accuracy of lda and logistic."""
+    """The best of lda and logistic."""
     site_nonlinear: float | None
     """The best of rbf and qda."""
+    site_strongest: float | None
+    """The strongest probe, from the leakage analysis if that ran."""
     target_adjusted_r2: float | None
     target_lda: float | None
+    target_site_only: float | None
+    target_within_sites: float | None
     age_r2: float | None
 
 
@@ -34,20 +42,25 @@ def comparisons(results: Results) -> list[Comparison]:
 
 def _compare(results: Results, features: str, name: str) -> Comparison:
     space = {"features": features, "harmonization": name}
-    r2 = {row.term: row.adjusted_r2 for row in results.rows(Permanova, **space, rows="test")}
-    target, classified = results.study.target or "", results.rows(Classification, **space)
+    terms = results.rows(Permanova, **space, rows="test") or results.rows(Permanova, **space, adjusted_for=NONE)
+    r2, target = {row.term: row.adjusted_r2 for row in terms}, results.study.target or ""
+    sites, probe = results.rows(Classification, **space, target=SITE), identification(results, features, name)
+    lda = next(iter(results.rows(Classification, **space, target=target, classifier="lda")), None)
 
-    def best(of: str, *classifiers: str) -> float | None:
-        own = [row.balanced_accuracy for row in classified if row.target == of and row.classifier in classifiers]
-        return max(own, default=None)
+    def best(*classifiers: str) -> float | None:
+        return max((row.balanced_accuracy for row in sites if row.classifier in classifiers), default=None)
 
     return Comparison(
         **space,
         protocol=results.study.protocol,
+        r2_rows=terms[0].rows if terms else None,
         site_adjusted_r2=r2.get(SITE),
-        site_linear=best(SITE, "lda", "logistic"),
-        site_nonlinear=best(SITE, "rbf", "qda"),
+        site_linear=best("lda", "logistic"),
+        site_nonlinear=best("rbf", "qda"),
+        site_strongest=probe.accuracy if probe else None,
         target_adjusted_r2=r2.get(target),
-        target_lda=best(target, "lda"),
+        target_lda=lda.balanced_accuracy if lda else None,
+        target_site_only=lda.site_only_balanced if lda else None,
+        target_within_sites=next((row.within_sites for row in results.rows(Shortcut, **space)), None),
         age_r2=next((row.r2_mean for row in results.rows(Decoding, **space, target=AGE)), None),
     )

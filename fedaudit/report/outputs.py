@@ -2,17 +2,22 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedaudit.errors import InputError, listing
-from fedaudit.report.pages import consortium_page
-from fedaudit.report.results import Results
-from fedaudit.report.tables import write_maps, write_tables
+from pydantic import ValidationError
 
-RESULTS = "results.json"
-COORDINATORS = ("tables", "maps", "fits", "report.html", RESULTS)
+from fedaudit.errors import InputError, listing
+from fedaudit.files import file_name, replacing
+from fedaudit.report.figures import Figure, figures
+from fedaudit.report.maps import has_atlas, write_maps
+from fedaudit.report.pages import consortium_page
+from fedaudit.report.results import Results, read_results
+from fedaudit.report.tables import concluded, write_tables
+
+PAGE, RESULTS = "report.html", "results.json"
+COORDINATORS = ("tables", "figures", "maps", "fits", PAGE, RESULTS)
 
 
 @contextmanager
@@ -42,7 +47,33 @@ def staged(out: Path, names: tuple[str, ...], force: bool) -> Iterator[Path]:
 
 
 def write_outputs(results: Results, folder: Path) -> None:
-    write_tables(results, folder / "tables")
-    write_maps(results, folder / "maps")
-    (folder / "report.html").write_text(consortium_page(results), encoding="utf-8")
+    results = concluded(results)
+    _write_report(results, folder)
     (folder / RESULTS).write_text(results.model_dump_json(indent=1), encoding="utf-8")
+
+
+def rebuild(path: Path, out: Path, *, force: bool = False) -> Results:
+    """Make all that follows from a results file again. Without their atlas, maps that exist are left alone."""
+    results = read_results(path)
+    with staged(out, ("tables", "figures", *["maps"] * has_atlas(results), PAGE), force) as stage:
+        try:
+            _write_report(concluded(results), stage)
+        except (KeyError, ValidationError) as error:
+            raise InputError(f"A table in {path} lacks a column, or has a value of another kind: {error}") from None
+    return results
+
+
+def write_figures(drawn: Iterable[Figure], folder: Path) -> None:
+    for figure in drawn:
+        write_text(folder / file_name(f"{figure.name}.svg"), figure.svg)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def _write_report(results: Results, folder: Path) -> None:
+    write_tables(results, folder / "tables")
+    write_figures(drawn := figures(results), folder / "figures")
+    write_text(folder / PAGE, consortium_page(results, drawn, write_maps(results, folder / "maps")))

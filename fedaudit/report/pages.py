@@ -1,21 +1,28 @@
-"""The HTML reports. Each is one file that loads nothing."""
+"""The HTML reports. Each is one file that loads nothing and runs no script."""
 
-from collections import defaultdict
+import base64
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import median
+from functools import partial
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedaudit.analyses.harmonization.study import harmonizations
-from fedaudit.analyses.projections import Ellipse
-from fedaudit.core.registry import STATISTICS
-from fedaudit.core.wire import size_of
-from fedaudit.privacy.ledger import Disclosure, Entry
+from fedaudit.analyses.base import Finding
+from fedaudit.analyses.controlled import Controlled
+from fedaudit.config.harmonizers import NONE
+from fedaudit.report import words
 from fedaudit.report.comparison import comparisons
-from fedaudit.report.figures import ellipses
+from fedaudit.report.figures import Figure
+from fedaudit.report.findings import concerns
+from fedaudit.report.findings.rules import RULES
+from fedaudit.report.identification import identification
+from fedaudit.report.labels import privacy_label
+from fedaudit.report.manuscript import methods
+from fedaudit.report.maps import BrainMap
 from fedaudit.report.results import Results
-from fedaudit.report.verdict import ALPHA, p_text, percent, verdicts
+from fedaudit.report.significance import ALPHA, one_way
+from fedaudit.report.verdict import verdicts
 
 _TEMPLATES = Environment(
     loader=PackageLoader("fedaudit.report"),
@@ -24,57 +31,63 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"percent": percent, "p_text": p_text, "median": median}
+_TEMPLATES.filters |= {f.__name__: f for f in (words.percent, words.decimal, words.p_text, words.size, words.state)}
+_TEMPLATES.globals |= {"between": words.between, "alpha": ALPHA, "rules": RULES}
+
+_EVIDENCE = {
+    "cohort": ("Cohort", "cohort"),
+    "projections": ("Projections", "projections"),
+    "variance": ("Variance explained", "permanova"),
+    "classifiers": ("Classifiers", "classifiers"),
+    "controlled": ("Controlled settings", "controlled"),
+    "decoding": ("Decoding", "decoding"),
+    "leakage": ("Leakage", "leakage"),
+}
+"""Each section's title, and the table without which it is left out."""
+_SCORECARD = ("site_adjusted_r2", "site_strongest", "target_adjusted_r2", "target_lda", "target_within_sites", "age_r2")
 
 
-def consortium_page(results: Results) -> str:
-    return _TEMPLATES.get_template("consortium.html").render(
+def _kinds(base: type[Finding]) -> dict[str, type[Finding]]:
+    own = {base.table: base} if "table" in vars(base) else {}
+    return own | {table: kind for child in base.__subclasses__() for table, kind in _kinds(child).items()}
+
+
+def render(template: str, results: Results, figures: Sequence[Figure], **more: Any) -> str:
+    """Templates get rows by the name of their table, checked against its class: a node cannot trust its results."""
+    kinds = _kinds(Finding)
+    return _TEMPLATES.get_template(template).render(
         results=results,
+        study=results.study,
+        rows=lambda table, **wanted: results.rows(kinds[table], **wanted) if results.tables.get(table) else [],
+        figures=lambda section: [figure for figure in figures if figure.section == section],
+        privacy=privacy_label(results.study),
         verdicts=verdicts(results),
-        tables=defaultdict(list, results.tables),
-        comparisons=comparisons(results),
-        spaces=[
-            {"features": f, "harmonization": h} for f in results.study.features for h in harmonizations(results.study)
-        ],
-        pictures=_pictures(results),
-        alpha=ALPHA,
+        concerns=concerns(results),
+        **more,
     )
 
 
-def _pictures(results: Results) -> dict[tuple[str, str], str]:
-    rows = defaultdict(list)
-    for row in results.rows(Ellipse):
-        rows[row.features, row.by].append(row)
-    return {key: ellipses(own) for key, own in rows.items()}
-
-
-@dataclass(frozen=True)
-class _Released:
-    statistic: str
-    release: str
-    description: str
-    times: int
-    values: int
-    fewest: int
-    masked: bool
-
-
-def site_page(node: str, results: Results, notes: Sequence[str], ledger: Sequence[Entry]) -> str:
-    groups: dict[tuple[str, str], list[Disclosure]] = defaultdict(list)
-    for disclosure in (disclosure for entry in ledger for disclosure in entry.disclosures):
-        groups[disclosure.statistic, disclosure.release].append(disclosure)
-    released = [
-        _Released(
-            statistic=name,
-            release=release,
-            description=STATISTICS[name].description,
-            times=len(group),
-            values=sum(size_of(disclosure.shapes) for disclosure in group),
-            fewest=min(sum(disclosure.people.values()) for disclosure in group),
-            masked=all(disclosure.masked_with for disclosure in group),
-        )
-        for (name, release), group in sorted(groups.items())
-    ]
-    return _TEMPLATES.get_template("site.html").render(
-        node=node, results=results, verdicts=verdicts(results), notes=notes, released=released
+def consortium_page(results: Results, figures: Sequence[Figure], maps: Sequence[BrainMap] = ()) -> str:
+    scores = comparisons(results)
+    return render(
+        "consortium.html",
+        results,
+        figures,
+        evidence={name: title for name, (title, table) in _EVIDENCE.items() if results.tables.get(table)},
+        absent=[title.lower() for title, table in _EVIDENCE.values() if not results.tables.get(table)],
+        comparisons=scores,
+        columns=[column for column in _SCORECARD if any(getattr(row, column) is not None for row in scores)],
+        identification=partial(identification, results),
+        one_way=partial(one_way, results),
+        largest_pair=partial(_largest_pair, results),
+        maps={own.title: f"data:image/svg+xml;base64,{base64.b64encode(own.svg).decode()}" for own in maps},
+        methods=methods(results),
     )
+
+
+def _largest_pair(results: Results) -> list[Controlled]:
+    """The controlled settings of the two sites whose settings hold the most test participants."""
+    people: Counter[tuple[str, str]] = Counter()
+    for row in results.rows(Controlled, harmonization=NONE):
+        people[row.site_a, row.site_b] += row.n_test
+    return [row for (a, b), _ in people.most_common(1) for row in results.rows(Controlled, site_a=a, site_b=b)]

@@ -1,16 +1,25 @@
-"""Results in words."""
+"""Results in words: can each feature set be trusted across these sites?"""
 
-from dataclasses import dataclass
+import textwrap
 from enum import StrEnum
+from typing import Literal
 
-from fedaudit.analyses.classifiers.evaluation import Classification, Shortcut
+from fedaudit.analyses.base import Finding
+from fedaudit.analyses.classifiers.evaluation import Classification
 from fedaudit.analyses.permanova import Permanova
-from fedaudit.analyses.permutation import DRAWS
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
+from fedaudit.errors import listing
+from fedaudit.report.findings import Concern, concerns
+from fedaudit.report.identification import identification
+from fedaudit.report.labels import control_label, privacy_label
 from fedaudit.report.results import Results
+from fedaudit.report.significance import is_significant, one_way, unequal_spread
+from fedaudit.report.words import p_text, percent, printable
 
-ALPHA = 0.01
+_CLEARLY = 0.05
+"""How far above chance a probe's interval must lie to overrule tests that found nothing."""
+_MOST_NOTES = 4
 
 
 class Outcome(StrEnum):
@@ -18,112 +27,150 @@ class Outcome(StrEnum):
     TARGET_OUTWEIGHS = "target_outweighs"
     SITE_EFFECT = "site_effect"
     """There is a site effect, and no result for the target to weigh it against."""
+    SPREAD_ONLY = "spread_only"
     NO_SITE_EFFECT = "no_site_effect"
+    IDENTIFIABLE = "identifiable"
+    """There is no PERMANOVA, and a probe tells the site."""
     UNDECIDED = "undecided"
 
 
-@dataclass(frozen=True)
-class Verdict:
+_Tone = Literal["serious", "caution", "fine", "unknown"]
+_WORDS: dict[Outcome, tuple[_Tone, str, str]] = {
+    Outcome.SITE_OUTWEIGHS: (
+        "serious",
+        "Site outweighs {target}.",
+        "Do not trust a result for {target} from these features unless it holds within sites.",
+    ),
+    Outcome.TARGET_OUTWEIGHS: (
+        "caution",
+        "The sites differ, but {target} explains more.",
+        "These features can be used across sites, with site in the model.",
+    ),
+    Outcome.SITE_EFFECT: (
+        "serious",
+        "The sites differ. There is no {target} to weigh that against.",
+        "Do not pool these features without accounting for site.",
+    ),
+    Outcome.SPREAD_ONLY: (
+        "caution",
+        "The sites differ in spread, with no difference detected in their means.",
+        "Linear models are little affected. Non-linear ones can learn the site.",
+    ),
+    Outcome.NO_SITE_EFFECT: (
+        "fine",
+        "No difference between the sites' means was detected.",
+        "This run gives no reason to distrust these features across sites. It cannot rule out a small effect.",
+    ),
+    Outcome.IDENTIFIABLE: (
+        "caution",
+        "The site can be identified.",
+        "Whoever holds these features can often tell where a participant was scanned.",
+    ),
+    Outcome.UNDECIDED: (
+        "unknown",
+        "No verdict without a PERMANOVA of site.",
+        "This does not show that the features are free of site.",
+    ),
+}
+
+
+class Verdict(Finding):
+    table = "verdicts"
     features: str
     outcome: Outcome
     headline: str
+    advice: str
+    control: str | None
+    """What kind of control the feature set is, if it is one."""
+    tone: _Tone
     details: list[str]
     alarms: list[str]
-
-
-def percent(fraction: float | None) -> str:
-    return "n/a" if fraction is None else f"{round(100 * fraction, 1) + 0.0:.1f}\N{NO-BREAK SPACE}%"
-
-
-def p_text(p: float) -> str:
-    return "p < 0.0001" if p < 10 / (1 + DRAWS) else f"p = {p:.2g}"
+    """The findings that make an accuracy misleading."""
 
 
 def verdicts(results: Results) -> list[Verdict]:
-    return [_verdict(results, features) for features in results.study.features]
+    found = concerns(results)
+    return [_verdict(results, name, [c for c in found if c.features == name]) for name in results.study.features]
 
 
-def _verdict(results: Results, features: str) -> Verdict:
-    """Site outweighs the target if its term is significant and its adjusted R² is the larger."""
-    target = results.study.target
-    terms = {
-        row.term: row
-        for row in results.rows(Permanova, features=features, harmonization=NONE, adjusted_for=NONE)
-        if row.rows != "test"
-    }
-    site, biology = terms.get(SITE), terms.get(target or "")
+def _outcome(results: Results, features: str) -> Outcome:
+    site, biology = (one_way(results, features, term) for term in (SITE, results.study.target))
+    probe = identification(results, features, NONE)
     if site is None or site.p_value is None:
-        outcome, headline = Outcome.UNDECIDED, "No verdict without a PERMANOVA of site."
-    elif site.p_value > ALPHA:
-        outcome, headline = Outcome.NO_SITE_EFFECT, "No difference between the sites' means was detected."
-    elif biology is None:
-        outcome, headline = (
-            Outcome.SITE_EFFECT,
-            "The sites differ. There is no diagnosis to weigh that against.",
-        )
-    elif site.adjusted_r2 > biology.adjusted_r2:
-        outcome, headline = Outcome.SITE_OUTWEIGHS, f"Site outweighs {target}."
-    else:
-        outcome, headline = Outcome.TARGET_OUTWEIGHS, f"The sites differ, but {target} explains more."
-    shares = [f"{row.term} {percent(row.adjusted_r2)} ({p_text(row.p_value or 1)})" for row in terms.values()]
-    details = [f"Variance explained (adjusted R²): {', '.join(shares)}."] if shares else []
-    return Verdict(features, outcome, headline, details + _accuracies(results, features), _alarms(results, features))
+        return Outcome.IDENTIFIABLE if probe and probe.succeeds else Outcome.UNDECIDED
+    if not is_significant(site):
+        if unequal_spread(results, features):
+            return Outcome.SPREAD_ONLY
+        if probe and probe.low > probe.chance + _CLEARLY:
+            return Outcome.IDENTIFIABLE
+        return Outcome.NO_SITE_EFFECT
+    if biology is None:
+        return Outcome.SITE_EFFECT
+    return Outcome.SITE_OUTWEIGHS if site.adjusted_r2 > biology.adjusted_r2 else Outcome.TARGET_OUTWEIGHS
 
 
-def _alarms(results: Results, features: str) -> list[str]:
-    """An accuracy is a shortcut if it beats chance, and lies above the interval of the accuracy within sites."""
-    target, alarms = results.study.target, []
-    for row in results.rows(Shortcut, features=features):
-        accuracy = f"The accuracy for {target}{_after(row.harmonization)}"
-        if row.overall_low <= 0.5:
-            continue
-        if row.within_sites is None or row.within_sites_low is None or row.within_sites_high is None:
-            alarms.append(f"{accuracy} cannot be told from a shortcut through site: no site has two of its levels.")
-        elif row.overall > row.within_sites_high:
-            alarms.append(
-                f"{accuracy} is {'partly ' * (row.within_sites_low > 0.5)}a shortcut through site: "
-                f"{percent(row.overall)} balanced, but {percent(row.within_sites)} within sites (chance 50 %)."
-            )
-    for name in dict.fromkeys(
-        row.harmonization for row in results.rows(Classification, features=features, artefact=True)
-    ):
-        alarms.append(f"Accuracy below chance{_after(name)} is an artefact of the fit, and no sign of success.")
-    return alarms
+def _verdict(results: Results, features: str, found: list[Concern]) -> Verdict:
+    outcome, target = _outcome(results, features), results.study.target or "diagnosis"
+    tone, headline, advice = _WORDS[outcome]
+    given_site = results.rows(Permanova, features=features, term=target, adjusted_for=SITE)
+    is_borrowed = outcome is Outcome.TARGET_OUTWEIGHS and not any(map(is_significant, given_site))
+    if is_borrowed or any(concern.rule == "shortcut" for concern in found):
+        tone, _, advice = _WORDS[Outcome.SITE_OUTWEIGHS]
+    return Verdict(
+        features=features,
+        outcome=outcome,
+        headline=headline.format(target=target),
+        advice=advice.format(target=target),
+        tone=tone,
+        control=control_label(results.study, features),
+        details=_details(results, features),
+        alarms=[concern.statement for concern in found if concern.rule in ("shortcut", "artefact")],
+    )
 
 
-def _after(harmonization: str) -> str:
-    return "" if harmonization == NONE else f" after {harmonization}"
-
-
-def _accuracies(results: Results, features: str) -> list[str]:
+def _details(results: Results, features: str) -> list[str]:
+    site, biology = (one_way(results, features, term) for term in (SITE, results.study.target))
     sentences = []
-    for row in results.rows(Classification, features=features, target=SITE, classifier="lda"):
+    if site:
+        other = f", and {biology.term} {percent(biology.adjusted_r2)} ({p_text(biology.p_value)})" if biology else ""
+        sentences.append(f"Site explains {percent(site.adjusted_r2)} of the variance ({p_text(site.p_value)}){other}.")
+    if probe := identification(results, features, NONE):
+        score = f"{percent(probe.accuracy)} (chance {percent(probe.chance)})"
         sentences.append(
-            f"LDA tells the site{_after(row.harmonization)} with a balanced accuracy of "
-            f"{percent(row.balanced_accuracy)} (chance {percent(row.chance)})."
+            f"A classifier tells the site with a balanced accuracy of {score}."
+            if probe.succeeds
+            else f"No classifier told the site reliably: the best reached {score}."
         )
     for row in results.rows(Classification, features=features, harmonization=NONE, classifier="lda"):
-        if row.site_only is not None:
+        if row.site_only_balanced is not None:
             sentences.append(
-                f"LDA gets {row.target} right for {percent(row.accuracy)} of test participants; "
-                f"the site label alone gets {percent(row.site_only)}."
+                f"For {row.target}, LDA reaches {percent(row.balanced_accuracy)}, "
+                f"and the site label alone {percent(row.site_only_balanced)}."
             )
     return sentences
 
 
 def summary(results: Results) -> str:
     """The closing words in the terminal."""
-    taking_part = sum(site.sat_out is None for site in results.sites)
+    absent = [site.site for site in results.sites if site.sat_out]
     lines = [
-        f"{'SYNTHETIC DATA. ' * results.study.synthetic}{results.n_participants} participants at {taking_part} sites, "
-        f"{results.rounds} rounds."
+        f"{'SYNTHETIC DATA. ' * results.study.synthetic}{results.n_participants} participants at "
+        f"{len(results.sites) - len(absent)} sites, {results.rounds} rounds."
+        + f" Sat out: {listing(absent)}."
+        * bool(absent),
+        *filter(None, [privacy_label(results.study)]),
     ]
     for verdict in verdicts(results):
-        lines += [
-            "",
-            f"{verdict.features}: {verdict.headline}",
-            *(f"  {detail}" for detail in verdict.alarms + verdict.details),
-        ]
-    if results.notes:
-        lines += ["", "Notes:", *(f"  {note}" for note in results.notes)]
-    return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
+        own = filter(None, [verdict.control, *verdict.alarms, *verdict.details])
+        lines += ["", f"{verdict.features}: {verdict.headline}", *(f"  {sentence}" for sentence in own)]
+    if found := concerns(results):
+        lines += ["", "Findings (the report says what to do about each):"]
+        for title in dict.fromkeys(concern.title for concern in found):
+            alike = [concern for concern in found if concern.title == title]
+            names = dict.fromkeys(filter(None, (concern.site or concern.features for concern in alike)))
+            is_all = all(concern.site or concern.features for concern in alike)
+            lines.append(f"  {title}: {listing(names, 4)}." if is_all else f"  {title}. {alike[0].statement}")
+    if notes := sorted(results.notes, key=lambda note: not note.startswith("Not computed")):
+        lines += ["", "Notes:" if len(notes) <= _MOST_NOTES else f"Notes ({_MOST_NOTES} of {len(notes)}):"]
+        lines += [f"  {textwrap.shorten(note, 230, placeholder=' …')}" for note in notes[:_MOST_NOTES]]
+    return "\n".join(map(printable, lines)).replace("\N{NO-BREAK SPACE}", " ")

@@ -8,15 +8,20 @@ import numpy as np
 
 from fedaudit.analyses.harmonization.fits import Fit, fit_file, write_fit
 from fedaudit.analyses.harmonization.study import kept_fits
-from fedaudit.config.study import Study
+from fedaudit.config.study import Regions, Study
 from fedaudit.core.views import SiteData, View
 from fedaudit.core.wire import Malformed
 from fedaudit.data.feature_tables import FeatureSet, write_features
 from fedaudit.federation.node import Outcome
-from fedaudit.files import file_name, replacing
+from fedaudit.files import file_name
 from fedaudit.privacy.ledger import Ledger
-from fedaudit.report.pages import site_page
+from fedaudit.report.figures import figures
+from fedaudit.report.outputs import PAGE, RESULTS, write_figures, write_text
+from fedaudit.report.pages import consortium_page
+from fedaudit.report.quality import read_runs
 from fedaudit.report.results import Results
+from fedaudit.report.site import Local, Parameters, site_figures, site_page
+from fedaudit.report.tables import concluded
 
 
 @dataclass(frozen=True)
@@ -31,27 +36,46 @@ class Keeper:
 
 
 def keep_outcome(outcome: Outcome, keeper: Keeper) -> None:
-    results = Results.model_validate_json(outcome.results)
     if not set(outcome.harmonized) <= set(kept_fits(keeper.study)):
         raise Malformed("a harmonizer that the study does not name")
-    for name, views in outcome.harmonized.items() if keeper.members else ():
-        for view in views:
-            _keep_harmonized(keeper.members, view, name, keeper.out)
-    ledger = [entry for entry in keeper.ledger.entries() if entry.run == results.provenance.run]
-    with replacing(keeper.out / "report.html") as scratch:
-        scratch.write_text(site_page(keeper.node, results, keeper.notes, ledger), encoding="utf-8")
+    # The node's own copy of the study labels its pages, and no path that the coordinator sent is kept.
+    study = keeper.study.model_copy(update={"coordinator": None, "regions": Regions()})
+    results = concluded(Results.model_validate_json(outcome.results).model_copy(update={"study": study}))
+    parameters = [
+        own
+        for name, views in (outcome.harmonized.items() if keeper.members else ())
+        for view in views
+        for own in _keep_harmonized(keeper.members, view, name, keeper.out)
+    ]
+    write_text(keeper.out / "consortium" / RESULTS, results.model_dump_json(indent=1))
+    write_text(keeper.out / "consortium" / PAGE, consortium_page(results, figures(results)))
+    ledger = keeper.ledger.entries()
+    local = Local(
+        node=keeper.node,
+        members=keeper.members,
+        views=outcome.views,
+        notes=keeper.notes,
+        runs=read_runs(keeper.out / "qc.tsv"),
+        parameters=parameters,
+        ledger=[entry for entry in ledger if entry.run == ledger[-1].run],
+    )
+    write_figures(drawn := site_figures(results, local), keeper.out / "figures")
+    write_text(keeper.out / PAGE, site_page(results, local, drawn))
 
 
-def _keep_harmonized(sites: Sequence[SiteData], view: View, name: str, out: Path) -> None:
+def _keep_harmonized(sites: Sequence[SiteData], view: View, name: str, out: Path) -> list[Parameters]:
     """The fit with these sites' local parts, and everyone's features after it, in the input's order of columns."""
     features = sites[0].cohort.features[view.features]
     fit, rows = Fit.pooled(view, sites[0].study, features.columns_hash, features.fingerprint), []
+    columns, parameters = sorted(features.columns), []
     for data in sites:
         site, fitted = data.cohort.site, data.mask(fit.stages[0].rows)
         x, design = data.evaluate(next(view.lineage())), data.design(fit.covariates)
         fit = fit.enrolled(site, x[fitted], design[fitted])
         rows.append(fit.apply(site, x, design))
+        parameters.append(Parameters(view.features, name, site, fitted.sum(), columns, **fit.local[site][0]))
     write_fit(fit, fit_file(out, view.features, name))
     ids = tuple(participant for data in sites for participant in data.cohort.ids)
     harmonized = FeatureSet(ids, features.columns, np.vstack(rows)[:, np.argsort(features.order)])
     write_features(harmonized, out / "harmonized" / file_name(f"{view.features}_{name}.tsv"))
+    return parameters

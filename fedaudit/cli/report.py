@@ -1,0 +1,21 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedaudit.cli.options import Force, conclude
+
+
+def report(
+    results: Annotated[Path, typer.Argument(metavar="RESULTS", help="A run's results.json, or the folder it is in.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write. By default, beside RESULTS.")] = None,
+    force: Force = False,
+) -> None:
+    """Rebuild the report, tables and figures from a run's results. No site is contacted.
+
+    Example: fedaudit report audit/results.json --out rebuilt
+    """
+    from fedaudit.report.outputs import RESULTS, rebuild
+
+    path = results / RESULTS if results.is_dir() else results
+    conclude(rebuild(path, out or path.parent, force=force), out or path.parent)

@@ -1,0 +1,172 @@
+"""A methods paragraph that says what this run did, and the sources that it cites."""
+
+import re
+from collections.abc import Iterator
+
+from fedaudit.analyses.classifiers.evaluation import Classification
+from fedaudit.analyses.cohort import CohortTest
+from fedaudit.analyses.controlled import Controlled
+from fedaudit.analyses.decoding import Decoding
+from fedaudit.analyses.dispersion import Dispersion
+from fedaudit.analyses.leakage.membership import Membership
+from fedaudit.analyses.leakage.probes import Leakage
+from fedaudit.analyses.permanova import Permanova
+from fedaudit.config.harmonizers import Harmonizer
+from fedaudit.config.study import Study
+from fedaudit.report.labels import control_label
+from fedaudit.report.results import Results
+from fedaudit.report.significance import ALPHA
+
+_SOURCES = {
+    "Anderson 2001": "Anderson, M. J. (2001). A new method for non-parametric multivariate analysis of variance. "
+    "Austral Ecology, 26, 32–46.",
+    "Anderson 2006": "Anderson, M. J. (2006). Distance-based tests for homogeneity of multivariate dispersions. "
+    "Biometrics, 62, 245–253.",
+    "Chen et al. 2022a": "Chen, A. A., et al. (2022a). Privacy-preserving harmonization via distributed ComBat. "
+    "NeuroImage, 248, 118822.",
+    "Chen et al. 2022b": "Chen, A. A., et al. (2022b). Mitigating site effects in covariance for machine learning in "
+    "neuroimaging data. Human Brain Mapping, 43, 1179–1195.",
+    "Fortin et al. 2018": "Fortin, J.-P., et al. (2018). Harmonization of cortical thickness measurements across "
+    "scanners and sites. NeuroImage, 167, 104–120.",
+    "Johnson et al. 2007": "Johnson, W. E., et al. (2007). Adjusting batch effects in microarray expression data using "
+    "empirical Bayes methods. Biostatistics, 8, 118–127.",
+    "Kazi-Aoual et al. 1995": "Kazi-Aoual, F., et al. (1995). Refined approximations to permutation tests for "
+    "multivariate inference. Computational Statistics & Data Analysis, 20, 643–656.",
+    "Kim et al. 2023": "Kim, P. Y., et al. (2023). SwiFT: Swin 4D fMRI Transformer. Advances in Neural Information "
+    "Processing Systems, 36.",
+    "Ortega Caro et al. 2024": "Ortega Caro, J., et al. (2024). BrainLM: A foundation model for brain activity "
+    "recordings. International Conference on Learning Representations.",
+    "Tao et al. 2026": "Tao et al. (2026). Batch Effects in Brain Foundation Model Embeddings.",
+}
+_PROTOCOLS = {
+    "inductive": "the training participants",
+    "transductive": "all participants, test participants included",
+    "disjoint": "a part of the training participants that trained no classifier",
+}
+_CLASSIFIERS = {
+    "lda": "linear discriminant analysis (LDA)",
+    "logistic": "logistic regression",
+    "rbf": "a least-squares approximation of an RBF-kernel machine",
+    "qda": "quadratic discriminant analysis",
+}
+
+
+def methods(results: Results) -> tuple[str, list[str]]:
+    """The paragraph, and its references."""
+    text = " ".join([*_setting(results), *_features(results), *_harmonizers(results.study), *_analyses(results)])
+    text += f" The study's random seed was {results.study.seed}."
+    return text, [source for key, source in _SOURCES.items() if re.search(re.escape(key) + r"[;)]", text)]
+
+
+def _and(items: list[str] | tuple[str, ...]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def _setting(results: Results) -> Iterator[str]:
+    study, members = results.study, [site for site in results.sites if not site.sat_out]
+    yield (
+        f"Site effects were audited with fedaudit {results.provenance.versions['fedaudit']}, following the design of "
+        f"an earlier pooled study (Tao et al. 2026), in {results.n_participants} {'synthetic ' * study.synthetic}"
+        f"participants at {len(members)} sites."
+    )
+    if absent := [site.site for site in results.sites if site.sat_out]:
+        yield f"{_and(absent)} had too few participants to take part."
+    if left_out := sum(site.left_out for site in results.sites):
+        yield f"Another {left_out} lacked a study variable or a feature set, and could not be included."
+    if nodes := results.provenance.nodes:
+        cell = max(study.min_cell, min(node.policy.min_cell for node in nodes.values()))
+        yield (
+            f"The analysis was federated over {len(nodes)} nodes, which released sums and counts and no individual "
+            f"rows, with a minimum cell size of {cell}."
+        )
+    if n_test := sum(site.n_test for site in members):
+        yield (
+            f"Each site's participants were dealt into {study.folds} folds. Classifiers were "
+            "cross-validated, and the other analyses tested on one fold."
+            if study.folds
+            else f"Participants were split into {sum(site.n_train for site in members)} for training and {n_test} for "
+            "testing."
+        )
+
+
+def _features(results: Results) -> Iterator[str]:
+    study, settings = results.study, results.study.embedding
+    widths = [f"{name} ({about.width:,} features)" for name, about in results.provenance.features.items()]
+    yield f"The feature set{'s were' if len(widths) > 1 else ' was'} {_and(widths)}."
+    for name, model in settings.models.items():
+        source = {"swift": "SwiFT (Kim et al. 2023)", "plugin": "a plug-in encoder"}.get(
+            model.name, f"BrainLM {model.name} (Ortega Caro et al. 2024)"
+        )
+        yield f"{name} came from {source}."
+        yield from filter(None, [control_label(study, name)])
+    if settings.models:
+        steps = settings.preprocessing
+        yield (
+            f"Encoders were given {f'the first {settings.length}' if settings.length else 'all'} frames of each run "
+            f"(atlas {settings.atlas}; scaling: {settings.scaling}; confound regression: {steps.confounds}"
+            f"{' with the global signal' * steps.global_signal}; {steps.dummy_frames} dummy frames dropped)."
+        )
+
+
+def _harmonizer(settings: Harmonizer) -> str:
+    parts = [
+        "no empirical Bayes" if settings.empirical_bayes == "none" else f"{settings.empirical_bayes} empirical Bayes",
+        "location only" if settings.mean_only else "location and scale",
+        *[f"reference site {settings.reference}"] * bool(settings.reference),
+        *[f"fitted on the level {settings.fit_on} alone"] * bool(settings.fit_on),
+        *(f"a spline in {name} with knots at {_and([f'{k:g}' for k in own])}" for name, own in settings.knots.items()),
+        *["then CovBat (Chen et al. 2022b)"] * (settings.method == "covbat"),
+        *["then alignment of the leading components' covariances"] * (settings.method == "align"),
+    ]
+    return ", ".join(parts)
+
+
+def _harmonizers(study: Study) -> Iterator[str]:
+    if study.harmonizers:
+        yield (
+            "Features were harmonized by distributed ComBat (Johnson et al. 2007; Fortin et al. 2018; Chen et al. "
+            f"2022a), with {_and(study.covariates) + ' preserved' if study.covariates else 'no covariates'}, fitted on "
+            f"{_PROTOCOLS[study.protocol]} "
+            f"[{'; '.join(f'{name}: {_harmonizer(own)}' for name, own in study.harmonizers.items())}]."
+        )
+
+
+def _analyses(results: Results) -> Iterator[str]:
+    study = results.study
+    terms = _and(["site", *filter(None, [study.target])])
+    components = f"up to {study.components} principal components of the standardized features"
+    if results.rows(CohortTest):
+        yield "Sites were compared by ANOVA and χ² tests, and in pairs by Welch's t and χ², Bonferroni-corrected."
+    if results.rows(Permanova):
+        yield (
+            f"The variance explained by {terms} was measured by PERMANOVA on Euclidean distances (Anderson 2001), and "
+            "compared by adjusted R². P-values were approximated from the exact moments of the permutation "
+            f"distribution (Kazi-Aoual et al. 1995), and judged at α = {ALPHA}."
+        )
+    if results.rows(Dispersion):
+        yield "Unequal spread was tested by an ANOVA of distances from each site's mean (Anderson 2006)."
+    if rows := results.rows(Classification):
+        names = [_CLASSIFIERS.get(name, name) for name in dict.fromkeys(row.classifier for row in rows)]
+        yield (
+            f"From {components}, {terms} {'were' if study.target else 'was'} predicted by {_and(names)}, and scored "
+            "on test participants with 95 % Wilson intervals"
+            + (f", beside {study.target} predicted from the site label alone." if study.target else ".")
+        )
+    if results.rows(Controlled):
+        yield (
+            "For pairs of sites, LDA was repeated within sites, across both, with the groups confounded with site, and "
+            "between sites within one group, in the consortium's components."
+        )
+    if targets := list(dict.fromkeys(row.target for row in results.rows(Decoding))):
+        yield f"Ridge regression from the components decoded {_and(targets)}, with R² taken on test participants."
+    if probes := results.rows(Leakage):
+        protocols = _and(list(dict.fromkeys(row.protocol for row in probes)))
+        yield (
+            "Site identifiability is the balanced accuracy of the strongest of the probes "
+            f"{_and(list(dict.fromkeys(row.probe for row in probes)))} (protocol: {protocols}), with an interval that "
+            "allows for that choice."
+            + " Under the disjoint protocol, separate participants fitted harmonizers, trained probes and scored them."
+            * ("disjoint" in protocols)
+        )
+    if results.rows(Membership):
+        yield "The audit's own disclosure was measured as the AUC with which releases tell training from test rows."
