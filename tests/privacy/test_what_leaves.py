@@ -10,7 +10,7 @@ from scipy import stats
 
 from fedaudit.analyses.harmonization import combat
 from fedaudit.core.wire import decode
-from fedaudit.errors import FederationError
+from fedaudit.errors import FederationError, InputError
 from fedaudit.privacy.replies import Reply, Slice
 from tests.consortium import consortium, embeddings, people
 
@@ -94,6 +94,6 @@ def test_nothing_leaves_if_the_ledger_cannot_be_written(tmp_path, rng):
     group = consortium(tmp_path, frame, embeddings(rng, frame))
     (tmp_path / "node-0/ledger.jsonl").unlink()
     (tmp_path / "node-0/ledger.jsonl").mkdir()
-    with pytest.raises(OSError):
+    with pytest.raises(InputError, match="Cannot write the ledger"):
         group.run()
     assert not group.sent["S0"]
