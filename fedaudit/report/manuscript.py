@@ -71,7 +71,7 @@ def _setting(results: Results) -> Iterator[str]:
     )
     if absent := [site.site for site in results.sites if site.sat_out]:
         yield f"{_and(absent)} had too few participants to take part."
-    if left_out := sum(site.left_out for site in results.sites):
+    if left_out := sum(site.left_out or 0 for site in results.sites):
         yield f"Another {left_out} lacked a study variable or a feature set, and could not be included."
     if nodes := results.provenance.nodes:
         cell = max(study.min_cell, min(node.policy.min_cell for node in nodes.values()))
