@@ -16,7 +16,7 @@ from fedaudit.errors import FedauditError, InputError
 from fedaudit.processes import end_with_parent
 from fedaudit.terminal import ERROR, set_verbosity
 
-_EMBED_EXTRA = ("huggingface_hub", "isal", "pooch", "safetensors", "torch")
+_EMBED_EXTRA = ("huggingface_hub", "pooch", "safetensors", "torch")
 
 _EXIT_CODES = """\
 Exit status:

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from fedaudit.data.ids import canonical, positions
 from fedaudit.data.matrices import read_matrix
-from fedaudit.data.tables import folded, guarded
+from fedaudit.data.tables import ID_HEADERS, folded, guarded
 from fedaudit.data.vectors import read_vectors
 from fedaudit.errors import InputError, listing
 from fedaudit.files import replacing
@@ -57,7 +57,7 @@ def read_features(path: Path, ids: Sequence[str], not_features: Collection[str] 
     A ``path`` with ``{id}`` in it is a glob for each participant's own file. Columns named in ``not_features`` are
     passed over, so that one table can hold covariates too.
     """
-    skipped = {folded(name) for name in (*not_features, *_NEVER_FEATURES)}
+    skipped = {folded(name) for name in (*not_features, *_NEVER_FEATURES, *ID_HEADERS)}
     matrix = read_vectors(path, ids, skipped) if "{id}" in str(path) else read_matrix(path, skipped)
     return usable(FeatureSet(*matrix), ids, path)
 
@@ -75,7 +75,8 @@ def usable(features: FeatureSet, ids: Sequence[str], source: object) -> FeatureS
             f"{source} has features for none of the participants. Its ids are {listing(features.ids, 3) or 'none'}; "
             f"the participants are {listing(ids, 3)}."
         )
-    if len(bad := np.argwhere(~(np.abs(found.values) <= LARGEST) | np.isin(found.values, (-999, -9999)))):
+    x = found.values
+    if len(bad := np.argwhere(~((x >= -LARGEST) & (x <= LARGEST)) | (x == -999) | (x == -9999))):
         row, column = bad[0]
         raise InputError(
             f"{source}: participant {found.ids[row]} has no usable number in column {found.columns[column]}"

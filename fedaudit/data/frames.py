@@ -9,8 +9,8 @@ import pandas as pd
 from fedaudit.data.feature_tables import FeatureSet
 from fedaudit.data.ids import canonical
 from fedaudit.data.limits import check_shape
-from fedaudit.data.matrices import is_words, numbered
-from fedaudit.data.numbers import Numbers
+from fedaudit.data.matrices import numbered
+from fedaudit.data.numbers import Numbers, is_words
 from fedaudit.data.rows import as_text
 from fedaudit.data.tables import id_column, label
 from fedaudit.errors import InputError, listing

@@ -1,13 +1,13 @@
 """How large an input may be, and opening a file so that it cannot unpack to more."""
 
-import gzip
 import io
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+from isal import igzip, isal_zlib
 
 from fedaudit.errors import InputError
 
@@ -19,6 +19,8 @@ MOST_CELLS = 250_000_000
 MOST_EXPANSION = 100
 """Measurements pack to a half or a tenth of their size, and a decompression bomb to a thousandth."""
 _ANY_EXPANSION = 16 * MIB
+INFLATING: Any = isal_zlib.error
+"""What a damaged gzip stream raises. The stubs declare this class as an instance."""
 
 
 def check_bytes(path: Path, unpacked: int, packed: int, most: int = MOST_BYTES) -> None:
@@ -58,7 +60,7 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         with path.open("rb") as file:
             check_bytes(path, size := path.stat().st_size, size)
             yield io.BufferedReader(_Unpacking(path, file), MIB // 4) if path.suffix.casefold() == ".gz" else file
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, INFLATING) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
@@ -73,9 +75,20 @@ def seekable(path: Path, file: IO[bytes], most: int = MOST_BYTES) -> IO[bytes]:
     return whole
 
 
+class _Sips(io.RawIOBase):
+    """Short reads, so that the position in the packed file tells how much of it has been unpacked."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file: Any = file
+
+    def readinto(self, buffer: Any) -> int:
+        return self._file.readinto(memoryview(buffer)[: MIB // 8])
+
+
 class _Unpacking(io.RawIOBase):
     def __init__(self, path: Path, packed: IO[bytes]) -> None:
-        self._path, self._packed, self._unpacked = path, packed, gzip.GzipFile(fileobj=packed)
+        # ISA-L inflates two to three times as fast as zlib.
+        self._path, self._packed, self._unpacked = path, packed, igzip.IGzipFile(fileobj=_Sips(packed))
         self._given = 0
 
     def readable(self) -> bool:

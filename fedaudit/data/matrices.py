@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.data.limits import check_archive, check_shape, format_of, opened, seekable
-from fedaudit.data.numbers import Numbers, is_missing, is_value
+from fedaudit.data.numbers import DIGIT, Numbers, is_missing, is_words
 from fedaudit.data.rows import LOOKAHEAD, PARQUET, as_text, read_parquet, read_rows
 from fedaudit.data.tables import ID_HEADERS, Table, folded, id_column, label
 from fedaudit.errors import InputError, listing
@@ -49,21 +49,18 @@ def numbered(width: int) -> tuple[str, ...]:
     return tuple(map(str, range(width)))
 
 
-def is_words(cells: Sequence[str]) -> bool:
-    """Whether a column holds text and not one digit, which makes it a remark and no damaged feature."""
-    return not all(map(is_value, cells)) and not any(re.search(r"\d", cell) and not is_missing(cell) for cell in cells)
-
-
 def _from_table(path: Path, skipped: Collection[str]) -> Matrix:
     table, numbers = Table(path), Numbers(path)
-    places = [p for p, header in enumerate(table.header) if p != table.id_column and folded(header) not in skipped]
+    places = [p for p, name in enumerate(table.folded) if p != table.id_column and name not in skipped]
     rest = iter(table)
     head = list(islice(rest, LOOKAHEAD))
-    sample = max((row for _, row in head), key=lambda row: len(row.text)).cells if head else table.header
+    fullest = max((row for _, row in head), key=lambda row: len(row.text), default=None)
+    sample = fullest.text.split(fullest.separator) if fullest else table.header
     # Columns that may be words are kept as text, so that the others can be parsed in bulk.
-    doubtful: dict[int, list[str]] = {place: [] for place in places if not re.search(r"\d", sample[place])}
+    doubtful: dict[int, list[str]] = {place: [] for place in places if not DIGIT.search(sample[place])}
     plain = [place for place in places if place not in doubtful]
-    rows, spans, ids, blocks = chain(head, rest), list(_spans(plain)), [], [np.empty((0, len(plain)))]
+    rows, spans, ids, blocks = chain(iter(head), rest), list(_spans(plain)), [], [np.empty((0, len(plain)))]
+    del head, sample  # tens of megabytes in a wide table
     while batch := list(islice(rows, 1 + _CELLS_AT_ONCE // len(table.header))):
         block = numbers.read_all([row for _, row in batch], spans)
         held = ~(np.isnan(block) | (block == -999) | (block == -9999)).all(axis=1)

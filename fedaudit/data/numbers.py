@@ -12,6 +12,9 @@ from fedaudit.data.rows import Row
 from fedaudit.errors import InputError
 
 MISSING = frozenset({"", "n/a", "na", "nan", "#n/a", "null"})
+DIGIT = re.compile(r"\d")
+_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
+_DECIMAL_COMMA = re.compile(rf"^(?!{_THOUSANDS}$)[-+]?\d*,\d+(?:[eE][-+]?\d+)?$", re.MULTILINE)
 
 
 def is_missing(cell: str) -> bool:
@@ -27,6 +30,11 @@ def is_value(cell: str) -> bool:
     except ValueError:
         return is_missing(cell)
     return True
+
+
+def is_words(cells: Sequence[str]) -> bool:
+    """Whether a column holds text and not one digit, which makes it a remark and no damaged feature."""
+    return not all(map(is_value, cells)) and not any(DIGIT.search(cell) and not is_missing(cell) for cell in cells)
 
 
 class Numbers:
@@ -49,18 +57,22 @@ class Numbers:
         """What ``read`` gives for the cells from ``first`` up to ``last`` of each span, a row for each row."""
         width = sum(last - first for first, last in spans)
         text = "\n".join(row.between(*span).replace(row.separator, "\n") for row in rows for span in spans)
-        if (values := _plain_numbers(text)) is not None and len(values) == len(rows) * width:
-            if not self._point and (point := re.search(r"\.\d", text)):
-                self._point = text[text.rfind("\n", 0, point.start()) + 1 :].partition("\n")[0].strip()
-        else:
+        if not self._point and "." in text and (point := re.search(r"\.\d", text)):
+            start = text.rfind("\n", 0, point.start()) + 1
+            self._point = text[start : point.end() + 40].partition("\n")[0].strip()
+        if "," in text and (comma := _DECIMAL_COMMA.search(text)):
+            self._comma, text = comma[0], text.replace(",", ".")
+            self.check()
+        if (values := _plain_numbers(text)) is None or len(values) != len(rows) * width:
             values = np.array([self.read([c for span in spans for c in row.cells[slice(*span)]]) for row in rows])
         return values.reshape(len(rows), width)
 
     def _read(self, cell: str) -> float:
-        if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell):
-            self._doubtful = cell
-        elif re.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?", cell):
-            self._comma = cell
+        if "," in cell:
+            if re.fullmatch(_THOUSANDS, cell):
+                self._doubtful = cell
+            elif _DECIMAL_COMMA.fullmatch(cell):
+                self._comma = cell
         try:
             return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
         except ValueError:
@@ -87,7 +99,8 @@ def _plain_numbers(lines: str) -> NDArray[np.float64] | None:
 
     # Arrow's own copy: its reading thread may let go of the buffer late, and must then not need the interpreter.
     sink = pyarrow.BufferOutputStream()
-    sink.write(f"{lines}\n".encode())
+    sink.write(lines.encode())
+    sink.write(b"\n")
     try:
         table = csv.read_csv(
             sink.getvalue(),

@@ -10,7 +10,17 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from fedaudit.data.limits import MIB, MOST_ROWS, check_archive, check_bytes, check_shape, format_of, opened, seekable
+from fedaudit.data.limits import (
+    MIB,
+    MOST_CELLS,
+    MOST_ROWS,
+    check_archive,
+    check_bytes,
+    check_shape,
+    format_of,
+    opened,
+    seekable,
+)
 from fedaudit.errors import InputError, listing
 
 LOOKAHEAD = 20
@@ -43,7 +53,8 @@ class Row:
 
     def between(self, first: int, last: int) -> str:
         """The cells from ``first`` up to ``last``, with their separators."""
-        return self.text.rsplit(self.separator, self.width - last)[0].split(self.separator, first)[-1]
+        text = self.text.rsplit(self.separator, self.width - last)[0] if last < self.width else self.text
+        return text.split(self.separator, first)[-1]
 
     def cell(self, place: int) -> str:
         return self.text.split(self.separator, place + 1)[place].strip()
@@ -89,7 +100,8 @@ def _text(path: Path) -> Iterator[Row]:
             row = Row(line, text.rstrip("\n"), separator)
         else:
             row = Row.of(line, text.split())
-        check_shape(path, line, widest := max(widest, row.width))
+        if row.width > widest or line * widest > MOST_CELLS:
+            check_shape(path, line, widest := max(widest, row.width))
         if row.filled:
             yield row
 

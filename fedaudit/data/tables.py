@@ -12,17 +12,18 @@ from fedaudit.errors import InputError, listing
 
 ID_HEADERS = ("participantid", "subjectid", "subid", "participant", "subject", "id")
 _FORMULA = ("=", "+", "-", "@")
+_PUNCTUATION, _QUOTED = re.compile(r"[\W_]+"), re.compile(r'["\t\r\n]')
 
 
 def folded(header: str) -> str:
     """A header without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", header)).casefold()
+    return _PUNCTUATION.sub("", unicodedata.normalize("NFKC", header)).casefold()
 
 
 def guarded(text: str) -> str:
     """A label as one cell of a tab-separated file, which no spreadsheet will run as a formula."""
     text = f"'{text}" if text.startswith(_FORMULA) else text
-    return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in '"\t\r\n') else text
+    return '"' + text.replace('"', '""') + '"' if _QUOTED.search(text) else text
 
 
 def label(cell: str) -> str:
@@ -61,12 +62,12 @@ class Table:
             raise InputError(f"{path} has participants on the sheets {listing(tables)}. Keep them on one sheet.")
         ((header, self.id_column, self._rows),) = tables.values()
         self.header = [label(cell) for cell in header.cells]
-        self._folded = [folded(cell) for cell in self.header]
+        self.folded = [folded(cell) for cell in self.header]
 
     def column(self, name: str) -> int | None:
-        if (count := self._folded.count(folded(name))) > 1:
+        if (count := self.folded.count(folded(name))) > 1:
             raise InputError(f"{self.path} has {count} columns named {name}. Keep one.")
-        return self._folded.index(folded(name)) if count else None
+        return self.folded.index(folded(name)) if count else None
 
     def __iter__(self) -> Iterator[tuple[str, Row]]:
         """Each participant's id and row, once."""

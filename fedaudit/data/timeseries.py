@@ -1,12 +1,13 @@
 """Region time series as pipelines write them: a row for each frame, a column for each region."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedaudit.data.numbers import Numbers, is_missing, is_value
+from fedaudit.data.numbers import DIGIT, Numbers, is_missing, is_value, is_words
 from fedaudit.data.rows import Row, read_rows
 from fedaudit.data.tables import folded, label
 from fedaudit.errors import InputError
@@ -30,8 +31,7 @@ def read_series(path: Path) -> Series:
     if len(rows) < _MIN_FRAMES:
         raise InputError(f"{path} has {len(rows)} rows, which is too few for a time series.")
     middle = rows[len(rows) // 2].cells
-    # Athena and AFNI put the file name and the frame's label in front.
-    first = next((place for place, cell in enumerate(middle) if is_value(cell)), len(middle))
+    first = _leading_labels(middle, rows[len(rows) // 2 + 1].cells)
     start = next((place for place, row in enumerate(rows) if not _is_title(row, len(middle))), 0)
     header = rows[start].cells if is_header(rows[start].cells[first:], middle[first:]) else None
     if header and (not header[0].strip() or folded(header[0]) in _CLOCKS):
@@ -40,6 +40,8 @@ def read_series(path: Path) -> Series:
     if len(frames) < _MIN_FRAMES:
         raise InputError(f"{path} has {len(frames)} frames, which is too few for a time series.")
     last = max(named, *(row.filled for row in frames))
+    while last > first and _is_remark(frames, last - 1):
+        last -= 1
     if last - first < 2:
         raise InputError(f"{path} has fewer than two columns of numbers. Each region needs a column.")
     if ragged := next((row for row in frames if row.width < last), None):
@@ -60,6 +62,24 @@ def read_series(path: Path) -> Series:
             "Correct it, or remove the file to leave this run out."
         )
     return Series(tuple(label(cell.strip(" #")) for cell in header[first:last]) if header else None, values)
+
+
+def _leading_labels(frame: list[str], following: list[str]) -> int:
+    """The number of text columns in front, where Athena and AFNI put the file's name and the frame's label.
+
+    A region with one damaged cell, or with a unit after its numbers, is no such column. It stays, to be reported.
+    """
+    for place, cells in enumerate(zip(frame, following, strict=False)):
+        has_units = cells[0] != cells[1] and all(re.fullmatch(r"\D*\d[\d\s.,]*[.,]\d+\D*", cell) for cell in cells)
+        if has_units or any(map(is_value, cells)):
+            return place
+    return next((place for place, cell in enumerate(frame) if is_value(cell)), len(frame))
+
+
+def _is_remark(frames: list[Row], place: int) -> bool:
+    """Whether a column holds words alone. Its first cell settles it for nearly all."""
+    cells = (row.cells[place] if place < row.width else "" for row in frames)
+    return not DIGIT.search(first := next(cells)) and is_words([first, *cells])
 
 
 def _is_title(row: Row, width: int) -> bool:

@@ -1,6 +1,7 @@
 """The hand-made feature sets that region time series give: FNC and ALFF."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from itertools import combinations
 from pathlib import Path
 
@@ -19,28 +20,40 @@ Floats = NDArray[np.float64]
 
 
 def flat_regions(series: Floats) -> NDArray[np.bool_]:
-    return np.ptp(series, axis=0) == 0
+    return (series == series[0]).all(axis=0)
 
 
 def fnc(series: Floats) -> Floats:
     """Pearson's r for each pair of regions, as the upper triangle. A flat region gives 0."""
     centred = series - series.mean(axis=0)
-    unit = centred / np.where(flat_regions(series), np.inf, np.linalg.norm(centred, axis=0))
-    return (unit.T @ unit)[~np.tri(series.shape[1], dtype=bool)]
+    products = centred.T @ centred
+    scale = 1 / np.where(flat_regions(series), np.inf, np.sqrt(products.diagonal()))
+    return (products * scale * scale[:, None]).take(_upper_triangle(len(scale)))
+
+
+@lru_cache(maxsize=2)
+def _upper_triangle(width: int) -> NDArray[np.intp]:
+    return np.flatnonzero(~np.tri(width, dtype=bool))
 
 
 def alff(series: Floats, tr: float) -> Floats:
     """The mean over 0.01–0.08 Hz of the root of the power spectral density, which scan length does not scale."""
-    frames = len(series)
+    cosine, sine = _band(len(series), tr) @ (series - series.mean(axis=0))
+    return np.sqrt(cosine**2 + sine**2).mean(axis=0)
+
+
+@lru_cache(maxsize=16)
+def _band(frames: int, tr: float) -> Floats:
+    """The band's rows of the Fourier transform, scaled to a density. They are few, so this is quicker than an FFT."""
     bins = np.arange(frames // 2 + 1)
     frequencies = bins / (frames * tr)
     # A bin that lies on an edge counts, whichever way its frequency was rounded.
     inside = (frequencies >= BAND[0] - 1e-12) & (frequencies <= BAND[1] + 1e-12)
     if not inside.any():
         raise InputError(f"{frames} frames at a TR of {tr:g} s hold no frequency from {BAND[0]} to {BAND[1]} Hz.")
-    spectrum = np.fft.rfft(series - series.mean(axis=0), axis=0)[inside]
+    angles = 2 * np.pi / frames * (np.outer(bins[inside], np.arange(frames)) % frames)
     sides = np.where(2 * bins[inside] == frames, 1, 2)
-    return (np.abs(spectrum) * np.sqrt(sides * tr / frames)[:, None]).mean(axis=0)
+    return np.array([np.cos(angles), np.sin(angles)]) * np.sqrt(sides * tr / frames)[:, None]
 
 
 def column_names(feature_set: str, regions: Sequence[str]) -> tuple[str, ...]:

@@ -174,6 +174,14 @@ def test_a_study_that_cannot_be_served_says_why(deployment, settings, message):
 
 
 def test_a_missing_extra_is_named(deployment):
-    script = "import sys; sys.modules['isal'] = None; from fedaudit.cli import main; main()"
+    script = """
+import sys
+class WithoutTorch:
+    def find_spec(self, name, *_):
+        if name == "torch":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, WithoutTorch())
+from fedaudit.cli import main
+main()"""
     ended = subprocess.run([sys.executable, "-c", script, "node", deployment.folder / "A.toml"], capture_output=True)
     assert ended.returncode == 2 and b".[embed]" in ended.stderr

@@ -148,6 +148,14 @@ def test_a_damaged_file_is_named(tmp_path, name):
         read_features(tmp_path / name, IDS)
 
 
+@pytest.mark.parametrize("damage", [lambda data: data[:-40], lambda data: data[:500] + bytes(9) + data[509:]])
+def test_a_cut_or_corrupt_gzip_file_gives_no_rows(tmp_path, rng, damage):
+    np.savetxt(tmp_path / "s.txt", rng.normal(size=(50, 8)))
+    (tmp_path / "s.txt.gz").write_bytes(damage(packed(tmp_path / "s.txt").read_bytes()))
+    with pytest.raises(InputError, match=r"s\.txt\.gz"):
+        read_series(tmp_path / "s.txt.gz")
+
+
 def test_an_unclosed_quote_swallows_no_rows(tmp_path):
     (tmp_path / "x.csv").write_text('id,a,remark\n7,1,"moved\n12,2,fine\n')
     with pytest.raises(InputError, match="line 2: a quote"):

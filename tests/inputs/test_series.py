@@ -53,6 +53,20 @@ def test_a_bad_cell_and_a_cut_line_are_named(tmp_path):
         read_series(write(path, [*VALUES, [0.5]]))
 
 
+@pytest.mark.parametrize(("rows", "form"), [([30], "#DIV/0!"), ([31], "lost"), (range(60), "{} mV")])
+def test_a_damaged_first_region_is_not_taken_for_a_label(tmp_path, rows, form):
+    cells = VALUES.astype(object)
+    cells[rows, 0] = [form.format(value) for value in VALUES[rows, 0]]
+    with pytest.raises(InputError, match=f"line {rows[0] + 1}, column 1"):
+        read_series(write(tmp_path / "s.tsv", cells))
+
+
+def test_a_last_column_of_remarks_is_passed_over(tmp_path):
+    cells = np.column_stack([VALUES.astype(object), ["", "moved", "fine"] * 20])
+    series = read_series(write(tmp_path / "s.tsv", cells, "a\tb\tc\tremark"))
+    assert series.regions == ("a", "b", "c") and np.array_equal(series.values, VALUES)
+
+
 def test_fnc_is_pearson_and_zero_for_a_flat_region():
     r = np.corrcoef(VALUES.T)
     assert fnc(np.column_stack([VALUES, np.full(60, 0.1)])) == pytest.approx([r[0, 1], r[0, 2], 0, r[1, 2], 0, 0])

@@ -95,6 +95,17 @@ def test_features_are_joined_by_id_and_covariates_passed_over(tmp_path):
     assert (found.ids, found.columns, found.values.tolist()) == (("sub-01", "sub-02"), ("a",), [[10], [20]])
 
 
+def test_a_second_id_column_is_no_feature(tmp_path):
+    assert features(tmp_path, "participant_id,Subject,a\nsub-01,1,0.5\nsub-02,2,1.5\n").columns == ("a",)
+
+
+def test_a_comma_before_three_digits_is_a_decimal_mark_only_if_another_cell_shows_it(tmp_path):
+    assert features(tmp_path, "id;a;b\n1;1,234;5\n2;7;0,5\n").values.tolist() == [[1.234, 5], [7, 0.5]]
+    for other, message in ("5", "may be a decimal mark"), ("0.5", "with a point"), ("1.234,5", "with a point"):
+        with pytest.raises(InputError, match=message):
+            features(tmp_path, f"id;a;b\n1;1,234;5\n2;7;{other}\n")
+
+
 @pytest.mark.parametrize("cell", ["", "NaN", "inf", "high", "-999", "1e300"])
 def test_a_bad_cell_is_named_by_file_participant_and_column(tmp_path, cell):
     with pytest.raises(

@@ -168,5 +168,5 @@ def test_unfit_settings(kind, table, message):
 
 
 def test_discovery_needs_no_imaging_library():
-    code = "import sys, fedaudit.data.scans; print({'nibabel', 'nilearn', 'isal'} & set(sys.modules))"
+    code = "import sys, fedaudit.data.scans; print({'nibabel', 'nilearn'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

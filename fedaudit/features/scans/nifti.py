@@ -9,18 +9,16 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 from isal import igzip
-from isal.igzip_lib import IsalError
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 from numpy.typing import NDArray
 
 from fedaudit.config.scans import LONGEST_TR, SHORTEST_TR
+from fedaudit.data.limits import INFLATING
 from fedaudit.data.scans import UnusableScan
 from fedaudit.features.scans.grid import Grid
 
-# isal's stubs declare its exception class as an instance.
-_INFLATING: Any = (zlib.error, IsalError)
-_DAMAGE = (OSError, EOFError, ValueError, ImageFileError, HeaderDataError, *_INFLATING)
+_DAMAGE = (OSError, EOFError, ValueError, ImageFileError, HeaderDataError, zlib.error, INFLATING)
 # By the time bits of xyzt_units. Many tools leave the unit unset (0) and mean seconds.
 _UNITS = {0: (1, "(no unit)"), 8: (1, "s"), 16: (1e-3, "ms"), 24: (1e-6, "µs")}
 
