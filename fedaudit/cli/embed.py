@@ -5,7 +5,6 @@ import typer
 
 from fedaudit.cli.options import Device, SiteFile
 from fedaudit.errors import InputError, listing
-from fedaudit.files import file_name
 from fedaudit.terminal import Terminal
 
 
@@ -30,6 +29,7 @@ def embed(
     """
     from fedaudit.data.feature_tables import write_features
     from fedaudit.features.series import FNC
+    from fedaudit.files import file_name
     from fedaudit.run.embedding import SiteRuns
     from fedaudit.run.loading import load_site, read_study
 

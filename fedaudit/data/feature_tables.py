@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 
 from fedaudit.data.ids import canonical, positions
 from fedaudit.data.matrices import read_matrix
+from fedaudit.data.numbers import MISSING_CODES
 from fedaudit.data.tables import ID_HEADERS, folded, guarded
 from fedaudit.data.vectors import read_vectors
 from fedaudit.errors import InputError, listing
@@ -76,7 +77,7 @@ def usable(features: FeatureSet, ids: Sequence[str], source: object) -> FeatureS
             f"the participants are {listing(ids, 3)}."
         )
     x = found.values
-    if len(bad := np.argwhere(~((x >= -LARGEST) & (x <= LARGEST)) | (x == -999) | (x == -9999))):
+    if len(bad := np.argwhere(~((x >= -LARGEST) & (x <= LARGEST)) | np.isin(x, MISSING_CODES))):
         row, column = bad[0]
         raise InputError(
             f"{source}: participant {found.ids[row]} has no usable number in column {found.columns[column]}"

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.data.limits import check_archive, check_shape, format_of, opened, seekable
-from fedaudit.data.numbers import DIGIT, Numbers, is_missing, is_words
+from fedaudit.data.numbers import DIGIT, MISSING_CODES, Numbers, is_missing, is_words
 from fedaudit.data.rows import LOOKAHEAD, PARQUET, as_text, read_parquet, read_rows
 from fedaudit.data.tables import ID_HEADERS, Table, folded, id_column, label
 from fedaudit.errors import InputError, listing
@@ -63,7 +63,7 @@ def _from_table(path: Path, skipped: Collection[str]) -> Matrix:
     del head, sample  # tens of megabytes in a wide table
     while batch := list(islice(rows, 1 + _CELLS_AT_ONCE // len(table.header))):
         block = numbers.read_all([row for _, row in batch], spans)
-        held = ~(np.isnan(block) | (block == -999) | (block == -9999)).all(axis=1)
+        held = np.asarray(~(np.isnan(block) | np.isin(block, MISSING_CODES)).all(axis=1))
         for number, (participant, row) in enumerate(batch):
             if held[number] or not all(is_missing(row.cells[place]) for place in plain or places):
                 held[number] = True

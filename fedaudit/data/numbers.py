@@ -12,6 +12,7 @@ from fedaudit.data.rows import Row
 from fedaudit.errors import InputError
 
 MISSING = frozenset({"", "n/a", "na", "nan", "#n/a", "null"})
+MISSING_CODES = (-999, -9999)
 DIGIT = re.compile(r"\d")
 _THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 _DECIMAL_COMMA = re.compile(rf"^(?!{_THOUSANDS}$)[-+]?\d*,\d+(?:[eE][-+]?\d+)?$", re.MULTILINE)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedaudit.data.ids import canonical, find_files
 from fedaudit.data.limits import check_shape, format_of
 from fedaudit.data.matrices import NUMPY, Matrix, numbered, read_arrays
-from fedaudit.data.numbers import Numbers, is_value
+from fedaudit.data.numbers import MISSING_CODES, Numbers, is_value
 from fedaudit.data.rows import read_rows
 from fedaudit.data.tables import folded, id_column, label
 from fedaudit.data.timeseries import is_header
@@ -47,7 +47,7 @@ def read_vectors(pattern: Path, ids: Sequence[str], skipped: Collection[str]) ->
 def _vector(path: Path, participant: str, skipped: Collection[str]) -> Vector:
     names, values = _from_array(path) if format_of(path) in NUMPY else _from_rows(path, participant, skipped)
     # Averaging runs would hide the code for a missing value.
-    return names, np.where((values == -999) | (values == -9999), np.nan, values)
+    return names, np.where(np.isin(values, MISSING_CODES), np.nan, values)
 
 
 def _from_array(path: Path) -> Vector:

@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedaudit.cli.options import SiteFile
+from fedaudit.errors import InputError
+
+
+def export(
+    site: SiteFile,
+    features: Annotated[str, typer.Argument(metavar="FEATURES", help="One of the study's feature sets.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .tsv table to write. A .json beside it describes it.")],
+    harmonizer: Annotated[str, typer.Option(metavar="NAME", help="One of the study's harmonizers.")] = "combat",
+    columns: Annotated[
+        str, typer.Option(metavar="NAME,...", help="site and study variables to write, unprotected; or none.")
+    ] = "site",
+    clip: Annotated[
+        float | None, typer.Option(metavar="NORM", help="Scale longer rows down to this public Euclidean norm.")
+    ] = None,
+    epsilon: Annotated[
+        float | None, typer.Option(metavar="NUMBER", help="Add Gaussian noise for this epsilon a row. Needs --clip.")
+    ] = None,
+    delta: Annotated[float | None, typer.Option(metavar="NUMBER", help="With --epsilon. Default: 1e-5")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the files if they exist.")] = False,
+) -> None:
+    """Write this site's harmonized rows for sharing, shuffled and under fresh random ids.
+
+    These are participants' rows, which no audit lets out. The command sends nothing, and is recorded in the site's
+    ledger. `fedaudit probe` shows what the rows give away.
+
+    Example: fedaudit export kki/site.toml brainlm --out kki.tsv
+
+    Example: fedaudit export kki/site.toml brainlm --columns site,diagnosis --clip 20 --epsilon 8 --out kki.tsv
+    """
+    from fedaudit.config.base import validate
+    from fedaudit.config.policy import Budget
+    from fedaudit.run.exporting import Export, export_rows
+    from fedaudit.run.loading import load_site
+
+    if epsilon is None and delta is not None:
+        raise InputError("--delta needs --epsilon.")
+    given = {key: value for key, value in (("epsilon", epsilon), ("delta", delta)) if value is not None}
+    names = [name for part in columns.split(",") if (name := part.strip())]
+    settings = Export(
+        features=features.strip(),
+        harmonizer=harmonizer.strip(),
+        columns=[] if columns.strip().casefold() == "none" else list(dict.fromkeys(names)),
+        clip=clip,
+        budget=validate(Budget, given, None) if given else None,
+    )
+    export_rows(load_site(site), settings, out, typer.echo, force=force)
