@@ -22,7 +22,8 @@ from fedaudit.errors import FedauditError, InputError, listing
 from fedaudit.files import file_name
 from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_outputs
 from fedaudit.report.results import read_results
-from fedaudit.report.verdict import summary, verdicts
+from fedaudit.report.summary import summary
+from fedaudit.report.verdict import verdicts
 from fedaudit.run.pooled import Pooled
 from fedaudit.run.simulation import simulate
 from fedaudit.terminal import Terminal

@@ -28,6 +28,6 @@ def command_line(*arguments: object) -> str:
 
 
 def conclude(results: "Results", out: Path) -> None:
-    from fedaudit.report.verdict import summary
+    from fedaudit.report.summary import summary
 
     typer.echo(f"\n{summary(results)}\n\nReport: {out / 'report.html'}")

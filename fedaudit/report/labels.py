@@ -1,5 +1,6 @@
 """What every output must say about a run, wherever it is copied to."""
 
+from fedaudit.config.policy import Budget
 from fedaudit.config.study import Study
 
 _CONTROLS = {"untrained": "its weights are random", "noise": "its model saw noise in place of each scan"}
@@ -12,8 +13,14 @@ def control_label(study: Study, features: str) -> str | None:
     return f"{features} is a control: {', and '.join(_CONTROLS[name] for name in model.controls)}."
 
 
+def guarantee(budget: Budget) -> str:
+    return f"ε = {budget.epsilon:g}, δ = {budget.delta:g}"
+
+
 def privacy_label(study: Study) -> str | None:
-    return None
+    if not study.dp:
+        return None
+    return f"Differentially private at {guarantee(study.dp)}: all figures are noised, counts included."
 
 
 def stamp(study: Study) -> str:

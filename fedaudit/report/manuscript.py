@@ -13,7 +13,7 @@ from fedaudit.analyses.leakage.probes import Leakage
 from fedaudit.analyses.permanova import Permanova
 from fedaudit.config.harmonizers import Harmonizer
 from fedaudit.config.study import Study
-from fedaudit.report.labels import control_label
+from fedaudit.report.labels import control_label, guarantee
 from fedaudit.report.results import Results
 from fedaudit.report.significance import ALPHA
 
@@ -37,6 +37,8 @@ _SOURCES = {
     "Ortega Caro et al. 2024": "Ortega Caro, J., et al. (2024). BrainLM: A foundation model for brain activity "
     "recordings. International Conference on Learning Representations.",
     "Tao et al. 2026": "Tao et al. (2026). Batch Effects in Brain Foundation Model Embeddings.",
+    "Yousefpour et al. 2021": "Yousefpour, A., et al. (2021). Opacus: User-friendly differential privacy library in "
+    "PyTorch. arXiv:2109.12298.",
 }
 _PROTOCOLS = {
     "inductive": "the training participants",
@@ -53,8 +55,10 @@ _CLASSIFIERS = {
 
 def methods(results: Results) -> tuple[str, list[str]]:
     """The paragraph, and its references."""
-    text = " ".join([*_setting(results), *_features(results), *_harmonizers(results.study), *_analyses(results)])
-    text += f" The study's random seed was {results.study.seed}."
+    study = results.study
+    analyses = _private_analyses(results) if study.dp else _analyses(results)
+    text = " ".join([*_setting(results), *_features(results), *_harmonizers(study), *analyses])
+    text += f" The study's random seed was {study.seed}{', which the noise does not depend on' * bool(study.dp)}."
     return text, [source for key, source in _SOURCES.items() if re.search(re.escape(key) + r"[;)]", text)]
 
 
@@ -66,14 +70,21 @@ def _setting(results: Results) -> Iterator[str]:
     study, members = results.study, [site for site in results.sites if not site.sat_out]
     yield (
         f"Site effects were audited with fedaudit {results.provenance.versions['fedaudit']}, following the design of "
-        f"an earlier pooled study (Tao et al. 2026), in {results.n_participants} {'synthetic ' * study.synthetic}"
-        f"participants at {len(members)} sites."
+        f"an earlier pooled study (Tao et al. 2026), in {'about ' * bool(study.dp)}{results.n_participants} "
+        f"{'synthetic ' * study.synthetic}participants at {len(members)} sites."
     )
     if absent := [site.site for site in results.sites if site.sat_out]:
-        yield f"{_and(absent)} had too few participants to take part."
+        yield f"{_and(absent)} did not take part."
     if left_out := sum(site.left_out or 0 for site in results.sites):
-        yield f"Another {left_out} lacked a study variable or a feature set, and could not be included."
-    if nodes := results.provenance.nodes:
+        yield f"Participants who lacked a study variable or a feature set were excluded (n = {left_out})."
+    if study.dp:
+        yield (
+            f"The analysis was federated over {len(study.nodes)} nodes, under differential privacy for each "
+            f"participant ({guarantee(study.dp)}): each site added Gaussian noise to every sum and count that it "
+            "released, and accounted for it with Opacus (Yousefpour et al. 2021). All reported numbers, sample sizes "
+            "included, carry this noise."
+        )
+    elif nodes := results.provenance.nodes:
         cell = max(study.min_cell, min(node.policy.min_cell for node in nodes.values()))
         yield (
             f"The analysis was federated over {len(nodes)} nodes, which released sums and counts and no individual "
@@ -84,8 +95,8 @@ def _setting(results: Results) -> Iterator[str]:
             f"Each site's participants were dealt into {study.folds} folds. Classifiers were "
             "cross-validated, and the other analyses tested on one fold."
             if study.folds
-            else f"Participants were split into {sum(site.n_train for site in members)} for training and {n_test} for "
-            "testing."
+            else f"Participants were split into {'about ' * bool(study.dp)}{sum(site.n_train for site in members)} "
+            f"for training and {n_test} for testing."
         )
 
 
@@ -170,3 +181,25 @@ def _analyses(results: Results) -> Iterator[str]:
         )
     if results.rows(Membership):
         yield "The audit's own disclosure was measured as the AUC with which releases tell training from test rows."
+
+
+def _private_analyses(results: Results) -> Iterator[str]:
+    terms = _and(["site", *filter(None, [results.study.target])])
+    yield "Each participant's features were mapped to a unit vector in at most 32 dimensions by a seeded projection."
+    if results.rows(Permanova):
+        yield (
+            f"The variance of these vectors explained by {terms} was measured by PERMANOVA (Anderson 2001), less the "
+            "known contribution of the noise, and compared by 95 % intervals of adjusted R² that cover the noise. "
+            f"P-values were simulated under a conservative null that includes the noise, and judged at α = {ALPHA}."
+        )
+    if {Classification.table, Leakage.table} & results.tables.keys():
+        yield (
+            "Classifiers were linear discriminant analysis (LDA) from noisy moments and logistic regression by "
+            "federated DP-SGD, scored on test participants with 95 % intervals that cover sampling and noise. LDA was "
+            "repeated after subtracting each site's noisy mean, as estimated from half of the training participants."
+        )
+    if results.rows(Leakage):
+        yield (
+            "Site identifiability is the balanced accuracy of the strongest of them, with an interval that allows for "
+            "that choice."
+        )

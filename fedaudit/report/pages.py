@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedaudit.analyses.base import Finding
 from fedaudit.analyses.controlled import Controlled
+from fedaudit.analyses.harmonization.study import harmonizations
 from fedaudit.config.harmonizers import NONE
 from fedaudit.report import words
 from fedaudit.report.comparison import comparisons
@@ -17,7 +18,7 @@ from fedaudit.report.figures import Figure
 from fedaudit.report.findings import concerns
 from fedaudit.report.findings.rules import RULES
 from fedaudit.report.identification import identification
-from fedaudit.report.labels import privacy_label
+from fedaudit.report.labels import guarantee, privacy_label
 from fedaudit.report.manuscript import methods
 from fedaudit.report.maps import BrainMap
 from fedaudit.report.results import Results
@@ -32,7 +33,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {f.__name__: f for f in (words.percent, words.decimal, words.p_text, words.size, words.state)}
-_TEMPLATES.globals |= {"between": words.between, "alpha": ALPHA, "rules": RULES}
+_TEMPLATES.globals |= {"between": words.between, "guarantee": guarantee, "alpha": ALPHA, "rules": RULES}
 
 _EVIDENCE = {
     "cohort": ("Cohort", "cohort"),
@@ -61,6 +62,7 @@ def render(template: str, results: Results, figures: Sequence[Figure], **more: A
         rows=lambda table, **wanted: results.rows(kinds[table], **wanted) if results.tables.get(table) else [],
         figures=lambda section: [figure for figure in figures if figure.section == section],
         privacy=privacy_label(results.study),
+        is_harmonized=len(harmonizations(results.study)) > 1,
         verdicts=verdicts(results),
         concerns=concerns(results),
         **more,

@@ -19,6 +19,13 @@ def is_significant(row: Permanova | Dispersion | CohortTest | None) -> bool:
     return row is not None and row.p_value is not None and row.p_value <= ALPHA
 
 
+def ends(row: Permanova) -> tuple[float, float]:
+    """The interval that noise leaves around an adjusted R². Without noise, both ends are the value itself."""
+    if row.adjusted_r2_low is None or row.adjusted_r2_high is None:
+        return row.adjusted_r2, row.adjusted_r2
+    return row.adjusted_r2_low, row.adjusted_r2_high
+
+
 def unequal_spread(results: Results, features: str) -> Dispersion | None:
     rows = results.rows(Dispersion, features=features, harmonization=NONE)
     return next((row for row in rows if row.rows != "test" and is_significant(row)), None)

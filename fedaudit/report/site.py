@@ -13,7 +13,7 @@ from fedaudit.core.registry import STATISTICS
 from fedaudit.core.selection import TRAINING_ROWS
 from fedaudit.core.views import SiteData, View
 from fedaudit.core.wire import Array, Malformed, size_of
-from fedaudit.privacy.ledger import Disclosure, Entry
+from fedaudit.privacy.ledger import NOTE, Disclosure, Entry
 from fedaudit.report.drawing.canvas import Canvas, Charts
 from fedaudit.report.drawing.planes import histogram
 from fedaudit.report.figures import Figure
@@ -56,6 +56,9 @@ class Local:
     runs: Runs | None
     parameters: Sequence[Parameters]
     ledger: Sequence[Entry]
+    """All of it, earlier runs included."""
+    budget: str | None
+    """What the node has spent, in ``dp`` mode."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,8 @@ def site_figures(results: Results, local: Local) -> list[Figure]:
 
 
 def site_page(results: Results, local: Local, figures: Sequence[Figure]) -> str:
+    run = next(entry.run for entry in reversed(local.ledger) if entry.run)
+    sent = [entry for entry in local.ledger if entry.run == run and entry.message != NOTE]
     return render(
         "site.html",
         results,
@@ -88,7 +93,9 @@ def site_page(results: Results, local: Local, figures: Sequence[Figure]) -> str:
         sites=results.study.nodes[local.node].sites,
         extremes=extremes([data.cohort for data in local.members]),
         membership=own_membership(local.members, local.views),
-        released=list(_released(local.ledger)),
+        sent=sent,
+        released=list(_released(sent)),
+        noted=[entry for entry in local.ledger if entry.note],
     )
 
 

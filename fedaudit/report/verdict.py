@@ -1,30 +1,37 @@
 """Results in words: can each feature set be trusted across these sites?"""
 
-import textwrap
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import Literal
 
 from fedaudit.analyses.base import Finding
-from fedaudit.analyses.classifiers.evaluation import Classification
+from fedaudit.analyses.classifiers.evaluation import Classification, Shortcut
+from fedaudit.analyses.harmonization.study import harmonizations
 from fedaudit.analyses.permanova import Permanova
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.errors import listing
 from fedaudit.report.findings import Concern, concerns
 from fedaudit.report.identification import identification
-from fedaudit.report.labels import control_label, privacy_label
+from fedaudit.report.labels import control_label
 from fedaudit.report.results import Results
-from fedaudit.report.significance import is_significant, one_way, unequal_spread
-from fedaudit.report.words import p_text, percent, printable
+from fedaudit.report.significance import ends, is_significant, one_way, unequal_spread
+from fedaudit.report.words import between, p_text, percent
 
 _CLEARLY = 0.05
 """How far above chance a probe's interval must lie to overrule tests that found nothing."""
-_MOST_NOTES = 4
+_DISTRUST = "Do not trust a result for {target} from these features unless it holds within sites."
+_HOLDS = "Do not pool these features as they are. They do tell {target} within sites, so compare people there."
+_DOES_NOT_HOLD = (
+    "Do not trust a result for {target} from these features. Within sites, LDA did not reliably beat chance."
+)
 
 
 class Outcome(StrEnum):
     SITE_OUTWEIGHS = "site_outweighs"
     TARGET_OUTWEIGHS = "target_outweighs"
+    TOO_CLOSE = "too_close"
+    """There is a site effect, and noise makes its interval overlap that of the target."""
     SITE_EFFECT = "site_effect"
     """There is a site effect, and no result for the target to weigh it against."""
     SPREAD_ONLY = "spread_only"
@@ -36,15 +43,16 @@ class Outcome(StrEnum):
 
 _Tone = Literal["serious", "caution", "fine", "unknown"]
 _WORDS: dict[Outcome, tuple[_Tone, str, str]] = {
-    Outcome.SITE_OUTWEIGHS: (
-        "serious",
-        "Site outweighs {target}.",
-        "Do not trust a result for {target} from these features unless it holds within sites.",
-    ),
+    Outcome.SITE_OUTWEIGHS: ("serious", "Site outweighs {target}.", _DISTRUST),
     Outcome.TARGET_OUTWEIGHS: (
         "caution",
         "The sites differ, but {target} explains more.",
         "These features can be used across sites, with site in the model.",
+    ),
+    Outcome.TOO_CLOSE: (
+        "serious",
+        "The sites differ. The noise leaves open whether {target} explains more.",
+        _DISTRUST,
     ),
     Outcome.SITE_EFFECT: (
         "serious",
@@ -106,71 +114,78 @@ def _outcome(results: Results, features: str) -> Outcome:
         return Outcome.NO_SITE_EFFECT
     if biology is None:
         return Outcome.SITE_EFFECT
-    return Outcome.SITE_OUTWEIGHS if site.adjusted_r2 > biology.adjusted_r2 else Outcome.TARGET_OUTWEIGHS
+    (site_low, site_high), (target_low, target_high) = ends(site), ends(biology)
+    if site_low > target_high:
+        return Outcome.SITE_OUTWEIGHS
+    return Outcome.TARGET_OUTWEIGHS if target_low >= site_high else Outcome.TOO_CLOSE
+
+
+def _advice(results: Results, features: str, outcome: Outcome, found: list[Concern]) -> tuple[_Tone, str]:
+    """The outcome's own, unless the other analyses have more to say."""
+    (tone, _, advice), rules = _WORDS[outcome], {(concern.rule, concern.harmonization) for concern in found}
+    given_site = results.rows(Permanova, features=features, term=results.study.target, adjusted_for=SITE)
+    is_borrowed = outcome is Outcome.TARGET_OUTWEIGHS and not any(map(is_significant, given_site))
+    if is_borrowed or any(rule == "shortcut" for rule, _ in rules):
+        tone, advice = "serious", _DISTRUST
+    if advice == _DISTRUST and (within := _within_sites(results, features)):
+        return tone, _HOLDS if within.within_sites_low and within.within_sites_low > 0.5 else _DOES_NOT_HOLD
+    if tone == "fine" and ("identifiable", NONE) in rules:
+        return "caution", "A classifier still told the site, by a narrow margin. Keep site in your models."
+    if tone == "fine" and results.study.dp and (site := one_way(results, features, SITE)):
+        return "unknown", f"This does not clear them: the noise could hide a site effect of {percent(ends(site)[1])}."
+    return tone, advice
+
+
+def _within_sites(results: Results, features: str) -> Shortcut | None:
+    rows = results.rows(Shortcut, features=features, harmonization=NONE)
+    return next((row for row in rows if row.within_sites is not None), None)
 
 
 def _verdict(results: Results, features: str, found: list[Concern]) -> Verdict:
     outcome, target = _outcome(results, features), results.study.target or "diagnosis"
-    tone, headline, advice = _WORDS[outcome]
-    given_site = results.rows(Permanova, features=features, term=target, adjusted_for=SITE)
-    is_borrowed = outcome is Outcome.TARGET_OUTWEIGHS and not any(map(is_significant, given_site))
-    if is_borrowed or any(concern.rule == "shortcut" for concern in found):
-        tone, _, advice = _WORDS[Outcome.SITE_OUTWEIGHS]
+    tone, advice = _advice(results, features, outcome, found)
     return Verdict(
         features=features,
         outcome=outcome,
-        headline=headline.format(target=target),
+        headline=_WORDS[outcome][1].format(target=target),
         advice=advice.format(target=target),
         tone=tone,
         control=control_label(results.study, features),
-        details=_details(results, features),
+        details=[*_variance(results, features), *_identifiability(results, features), *_accuracy(results, features)],
         alarms=[concern.statement for concern in found if concern.rule in ("shortcut", "artefact")],
     )
 
 
-def _details(results: Results, features: str) -> list[str]:
+def _variance(results: Results, features: str) -> Iterator[str]:
+    def beside(row: Permanova) -> str:
+        return f"{between(*ends(row))}; " * bool(results.study.dp) + p_text(row.p_value)
+
     site, biology = (one_way(results, features, term) for term in (SITE, results.study.target))
-    sentences = []
     if site:
-        other = f", and {biology.term} {percent(biology.adjusted_r2)} ({p_text(biology.p_value)})" if biology else ""
-        sentences.append(f"Site explains {percent(site.adjusted_r2)} of the variance ({p_text(site.p_value)}){other}.")
+        other = f", and {biology.term} {percent(biology.adjusted_r2)} ({beside(biology)})" if biology else ""
+        yield f"Site explains {percent(site.adjusted_r2)} of the variance ({beside(site)}){other}."
+
+
+def _identifiability(results: Results, features: str) -> Iterator[str]:
     if probe := identification(results, features, NONE):
         score = f"{percent(probe.accuracy)} (chance {percent(probe.chance)})"
-        sentences.append(
+        yield (
             f"A classifier tells the site with a balanced accuracy of {score}."
             if probe.succeeds
-            else f"No classifier told the site reliably: the best reached {score}."
+            else f"No classifier told the site reliably: the best reached {score}. A stronger one might."
         )
+    probes = {name: identification(results, features, name) for name in harmonizations(results.study)[1:]}
+    if left := [f"{name} {percent(own.accuracy)}" for name, own in probes.items() if own and own.succeeds]:
+        yield f"Harmonized, the site is identifiable, partly from the fit itself: {listing(left)}."
+
+
+def _accuracy(results: Results, features: str) -> Iterator[str]:
+    within = _within_sites(results, features)
     for row in results.rows(Classification, features=features, harmonization=NONE, classifier="lda"):
         if row.site_only_balanced is not None:
-            sentences.append(
-                f"For {row.target}, LDA reaches {percent(row.balanced_accuracy)}, "
-                f"and the site label alone {percent(row.site_only_balanced)}."
+            noise = f" ({between(row.balanced_accuracy_low, row.balanced_accuracy_high)})" * bool(results.study.dp)
+            yield (
+                f"For {row.target}, LDA has a balanced accuracy of {percent(row.balanced_accuracy)}{noise}"
+                + (f", and within sites {percent(within.within_sites)}" if within else "")
+                + f". The site label alone gets {percent(row.site_only_balanced)}."
             )
-    return sentences
-
-
-def summary(results: Results) -> str:
-    """The closing words in the terminal."""
-    absent = [site.site for site in results.sites if site.sat_out]
-    lines = [
-        f"{'SYNTHETIC DATA. ' * results.study.synthetic}{results.n_participants} participants at "
-        f"{len(results.sites) - len(absent)} sites, {results.rounds} rounds."
-        + f" Sat out: {listing(absent)}."
-        * bool(absent),
-        *filter(None, [privacy_label(results.study)]),
-    ]
-    for verdict in verdicts(results):
-        own = filter(None, [verdict.control, *verdict.alarms, *verdict.details])
-        lines += ["", f"{verdict.features}: {verdict.headline}", *(f"  {sentence}" for sentence in own)]
-    if found := concerns(results):
-        lines += ["", "Findings (the report says what to do about each):"]
-        for title in dict.fromkeys(concern.title for concern in found):
-            alike = [concern for concern in found if concern.title == title]
-            names = dict.fromkeys(filter(None, (concern.site or concern.features for concern in alike)))
-            is_all = all(concern.site or concern.features for concern in alike)
-            lines.append(f"  {title}: {listing(names, 4)}." if is_all else f"  {title}. {alike[0].statement}")
-    if notes := sorted(results.notes, key=lambda note: not note.startswith("Not computed")):
-        lines += ["", "Notes:" if len(notes) <= _MOST_NOTES else f"Notes ({_MOST_NOTES} of {len(notes)}):"]
-        lines += [f"  {textwrap.shorten(note, 230, placeholder=' …')}" for note in notes[:_MOST_NOTES]]
-    return "\n".join(map(printable, lines)).replace("\N{NO-BREAK SPACE}", " ")

@@ -33,6 +33,7 @@ class Keeper:
     """The node's sites that took part."""
     notes: Sequence[str]
     ledger: Ledger
+    budget: str | None
 
 
 def keep_outcome(outcome: Outcome, keeper: Keeper) -> None:
@@ -49,7 +50,6 @@ def keep_outcome(outcome: Outcome, keeper: Keeper) -> None:
     ]
     write_text(keeper.out / "consortium" / RESULTS, results.model_dump_json(indent=1))
     write_text(keeper.out / "consortium" / PAGE, consortium_page(results, figures(results)))
-    ledger = keeper.ledger.entries()
     local = Local(
         node=keeper.node,
         members=keeper.members,
@@ -57,7 +57,8 @@ def keep_outcome(outcome: Outcome, keeper: Keeper) -> None:
         notes=keeper.notes,
         runs=read_runs(keeper.out / "qc.tsv"),
         parameters=parameters,
-        ledger=[entry for entry in ledger if entry.run == ledger[-1].run],
+        ledger=keeper.ledger.entries(),
+        budget=keeper.budget,
     )
     write_figures(drawn := site_figures(results, local), keeper.out / "figures")
     write_text(keeper.out / PAGE, site_page(results, local, drawn))

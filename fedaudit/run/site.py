@@ -104,9 +104,9 @@ class SiteNode:
     def _keep(self, outcome: Outcome) -> None:
         if self._account:
             self._account.close()
-            self.notes.append(f"Of this node's privacy budget, {self._account.statement()}")
         members = [data for site, data in self._sites.items() if site in self._gate.plan.members]
-        keep_outcome(outcome, Keeper(self._name, self._study, self._out, members, self.notes, self._ledger))
+        budget = self._account.statement() if self._account else None
+        keep_outcome(outcome, Keeper(self._name, self._study, self._out, members, self.notes, self._ledger, budget))
 
 
 def _constant_features(cohort: Cohort) -> list[str]:

@@ -56,3 +56,18 @@ def audit(tmp_path_factory):
     results = group.run()
     write_outputs(results, folder / "deep" / "out")
     return Audit(frame, group, results, folder / "deep" / "out")
+
+
+@pytest.fixture(scope="session")
+def private(tmp_path_factory):
+    """A run in dp mode, with a site effect far beyond any noise."""
+    rng, folder = np.random.default_rng(2), tmp_path_factory.mktemp("private")
+    frame = people(rng, (300, 320, 340))
+    x = embeddings(rng, frame, 8, site=2, diagnosis=0)
+    group = consortium(folder / "nodes", frame, x, policies={"S0": {"dp": {"epsilon": 9}}}, dp={"epsilon": 4})
+    write_outputs(results := group.run(), folder)
+    return Audit(frame, group, results, folder)
+
+
+def changed(results, name, **columns):
+    return results.model_copy(update={"tables": results.tables | {name: [r | columns for r in results.tables[name]]}})

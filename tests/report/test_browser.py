@@ -58,12 +58,12 @@ def sized(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser(audit, sized):
+def browser(audit, private, sized):
     """After the audits, which cannot run inside Playwright's event loop."""
     if not (chromium := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--no-sandbox", *QUIET.split()])
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET.split())
 
 
 def visit(browser, path):
@@ -108,6 +108,12 @@ def test_the_consortiums_page(browser, audit):
 def test_a_nodes_pages(browser, audit, name):
     page, faults = visit(browser, audit.group.out / name)
     assert not faults and FEATURES in page.inner_text("body") and not page.locator("script, em, u, img").count()
+
+
+@pytest.mark.parametrize("name", ["report.html", "nodes/node-0/report.html"])
+def test_a_private_run_says_so_on_the_first_screen(browser, private, name):
+    page, faults = visit(browser, private.out / name)
+    assert not faults and page.get_by_text("ε = 4, δ = 1e-05: all figures are noised").first.bounding_box()["y"] < 200
 
 
 @pytest.mark.parametrize("n_sites", [2, 50])

@@ -13,11 +13,13 @@ from fedaudit.report.findings import concerns
 from fedaudit.report.findings.rules import RULES
 from fedaudit.report.identification import identification
 from fedaudit.report.outputs import write_outputs
-from fedaudit.report.verdict import summary, verdicts
+from fedaudit.report.summary import summary
+from fedaudit.report.verdict import verdicts
 from fedaudit.run.pooled import Pooled
 from fedaudit.run.simulation import simulate
 from fedaudit.terminal import Terminal
 from tests.consortium import consortium, embeddings, people, table
+from tests.report.conftest import changed
 
 QUICK = {"components": 8, "analyses": ["cohort", "permanova", "projections", "classifiers"], "harmonizers": {}}
 
@@ -34,10 +36,6 @@ def rescaled(frame, x, **gains):
 
 def sites_named(results, rule):
     return [concern.site for concern in concerns(results) if concern.rule == rule]
-
-
-def changed(results, name, **columns):
-    return results.model_copy(update={"tables": results.tables | {name: [r | columns for r in results.tables[name]]}})
 
 
 @pytest.mark.parametrize(
@@ -112,6 +110,22 @@ def test_a_diagnosis_that_is_only_the_site_is_not_trusted(tmp_path, rng):
     (verdict,) = verdicts(results.model_copy(update={"tables": {"permanova": rows}}))
     assert verdict.outcome == "target_outweighs" and verdict.advice.startswith("Do not trust")
     assert sites_named(results, "confounded") == [None, *frame.site.unique()]
+
+
+@pytest.mark.parametrize(("low", "advice"), [(0.51, "They do tell diagnosis within"), (0.5, "did not reliably beat")])
+def test_the_advice_says_whether_the_accuracy_holds_within_sites(audit, low, advice):
+    results = changed(audit.results, "shortcut", within_sites=0.6, within_sites_low=low, within_sites_high=0.7)
+    assert all(advice in v.advice and "within sites 60.0" in v.details[-1] for v in verdicts(results))
+
+
+@pytest.mark.parametrize(
+    ("low", "outcome", "tone"),
+    [(0.25, "no_site_effect", "fine"), (0.27, "no_site_effect", "caution"), (0.31, "identifiable", "caution")],
+)
+def test_no_all_clear_stands_beside_a_probe_that_succeeds(audit, low, outcome, tone):
+    results = changed(changed(audit.results, "permanova", p_value=0.5), "dispersion", p_value=0.5)
+    found = verdicts(changed(results, "identifiability", balanced_accuracy_low=low))
+    assert {(verdict.outcome, verdict.tone) for verdict in found} == {(outcome, tone)}
 
 
 def test_rules_follow_the_intervals_and_not_the_estimates(audit):

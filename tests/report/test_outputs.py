@@ -15,7 +15,7 @@ from fedaudit.errors import InputError
 from fedaudit.report.figures import figures
 from fedaudit.report.manuscript import methods
 from fedaudit.report.pages import consortium_page
-from fedaudit.report.verdict import summary
+from fedaudit.report.summary import summary
 from tests.report.conftest import FEATURES, LEVELS, SITES
 
 

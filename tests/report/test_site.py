@@ -11,6 +11,7 @@ from fedaudit.analyses.projections import Plane
 from fedaudit.config.study import Regions
 from fedaudit.errors import FedauditError
 from fedaudit.federation.rounds import Rounds
+from fedaudit.privacy.ledger import Ledger
 from fedaudit.report.results import Results
 from tests.consortium import consortium, embeddings, people
 from tests.oracles import combat_estimates, training
@@ -71,6 +72,18 @@ def test_parameters_and_quality(tmp_path, rng):
     most = np.abs(gamma).argmax()
     assert f"<td>{np.median(gamma):.2f}<td" in other and f"<td>{np.median(delta):.2f}<td" in other
     assert f"most: <bdi>f{most:05d}</bdi> (γ&nbsp;{gamma[most]:.2f}, δ&nbsp;{delta[most]:.2f})" in other
+
+
+def test_the_ledger_in_brief_counts_what_left_in_this_run_and_lists_the_notes(tmp_path, rng):
+    group = consortium(tmp_path, frame := people(rng), embeddings(rng, frame), analyses=["cohort"])
+    ledger = Ledger(tmp_path / "node-0/ledger.jsonl")
+    ledger.record("earlier", 3, "refusal", b"no", [], None, "It asked too much.")
+    ledger.note("Exported <rows>.")
+    group.run()
+    page = (tmp_path / "node-0/report.html").read_text()
+    assert f"<p>{len(group.sent['S0']) - 1} messages" in page and "Exported &lt;rows&gt;." in page
+    assert "an earlier one<td>It asked too much." in page
+    assert "Refusals" not in (tmp_path / "node-1/report.html").read_text()
 
 
 def tampered(monkeypatch, edit):

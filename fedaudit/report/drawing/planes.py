@@ -8,8 +8,6 @@ import numpy as np
 from fedaudit.core.wire import Array
 from fedaudit.report.drawing.canvas import BLUE, GRID, INK, MUTED, PALE, Axis, Canvas, text_width
 
-ACROSS, HEIGHT = 3, 270
-
 
 @dataclass(frozen=True)
 class Oval:
@@ -38,7 +36,7 @@ class Frame:
         extent: Array,
         names: tuple[str, str],
         *,
-        size: tuple[float, float] = (320, HEIGHT),
+        size: tuple[float, float],
         tick: Callable[[float], str] = "{:g}".format,
     ) -> None:
         left, right, top, bottom = corner[0] + 54, corner[0] + size[0] - 14, corner[1] + 26, corner[1] + size[1] - 40
@@ -67,7 +65,7 @@ class Frame:
             (rx, ry), angle = np.sqrt(np.maximum(variances, 0.5)), np.degrees(np.arctan2(vectors[1, 0], vectors[0, 0]))
             place = f"translate({self.x(oval.centre[0]):.1f} {self.y(oval.centre[1]):.1f}) rotate({angle:.1f})"
             look = {"fill": "none", "stroke": oval.colour, "stroke_dasharray": oval.dashes}
-            width = 0.9 if oval.colour == PALE else 1.7
+            width = 1.7 if oval.colour != PALE else min(0.9, 20 / len(ovals))
             self.canvas.add("ellipse", oval.name, rx=rx, ry=ry, transform=place, stroke_width=width, **look)
 
     def tags(self, ovals: Sequence[Oval]) -> None:

@@ -41,6 +41,6 @@ def pair_chart(results: Results) -> Charts:
             if row.variable == variable and (stars := sum(row.p_bonferroni <= p for p in (0.05, 0.01, 0.001)))
             for a, b in ((row.site_a, row.site_b), (row.site_b, row.site_a))
         }
-    if len(sites) > 2 and any(matrices.values()):
+    if len(sites) > 2 and (matrices := {variable: cells for variable, cells in matrices.items() if cells}):
         title = "Pairs of sites that differ: light to dark, corrected p ≤ 0.05 (*), 0.01 (**) and 0.001 (***)"
         yield "", matrix_chart(title, sites, matrices)

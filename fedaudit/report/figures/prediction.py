@@ -42,7 +42,9 @@ def confusion_charts(results: Results) -> Charts:
     for features in results.study.features:
         for target in filter(None, [SITE, results.study.target]):
             rows = results.rows(Classification, features=features, target=target)
-            if matrices := {f"{r.classifier}, {state(r.harmonization)}": _shaded(r.confusion) for r in rows}:
+            if matrices := {
+                f"{r.classifier}, {state(r.harmonization)}": _shaded(r.confusion) for r in rows if r.confusion
+            }:
                 title = f"{target} from {features}: true classes down, predicted ones across"
                 yield f"{target}_from_{features}", matrix_chart(title, rows[0].labels, matrices)
 

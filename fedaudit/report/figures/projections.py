@@ -10,8 +10,8 @@ from fedaudit.analyses.projections import Ellipse, Plane
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.core.wire import Array
-from fedaudit.report.drawing.canvas import COLOURS, INK, PALE, Canvas, Charts, Key
-from fedaudit.report.drawing.planes import ACROSS, HEIGHT, Frame, Oval
+from fedaudit.report.drawing.canvas import COLOURS, INK, PALE, WIDTH, Canvas, Charts, Key
+from fedaudit.report.drawing.planes import Frame, Oval
 from fedaudit.report.results import Results
 from fedaudit.report.words import state
 
@@ -54,6 +54,7 @@ def projection_chart(title: str, rows: Sequence[Ellipse], points: Mapping[Place,
         covariance = np.array([[row.variance_x, row.covariance], [row.covariance, row.variance_y]])
         oval = Oval(row.group, str(groups.index(row.group) + 1), (row.x, row.y), covariance, *looks[row.group])
         panels.setdefault(place_of(row), []).append(oval)
+    across, height = (3, 270) if len(groups) <= len(_LOOKS) else (2, 400)
     for method, names in _AXES.items():
         if not (places := [place for place in panels if place[0] == method]):
             continue
@@ -63,15 +64,18 @@ def projection_chart(title: str, rows: Sequence[Ellipse], points: Mapping[Place,
         )
         if method == "lda" and len(groups) == 2:
             names = names[0], "most variance beside it"
-        for place, corner in zip(places, canvas.grid(len(places), ACROSS, HEIGHT), strict=True):
-            frame = Frame(canvas, corner, f"{method.upper()}, {place[1]}", extent, names)
+        for place, corner in zip(places, canvas.grid(len(places), across, height), strict=True):
+            frame = Frame(canvas, corner, f"{method.upper()}, {place[1]}", extent, names, size=(WIDTH / across, height))
             for cloud in points.get(place, ()):
                 for name, is_training, (x, y) in zip(cloud.ids, cloud.is_training, cloud.places.tolist(), strict=True):
-                    canvas.symbol(
-                        frame.x(x), frame.y(y), "dot" if is_training else "ring", looks[cloud.site][0], 2, name
-                    )
+                    colour = looks[cloud.site][0]
+                    look = {"fill": colour if is_training else "white", "stroke": colour, "opacity": "0.45"}
+                    canvas.add("circle", name, cx=frame.x(x), cy=frame.y(y), r=1.8, **look)
             frame.ovals(panels[place])
             frame.tags(panels[place])
-    key = [Key(f"{number}: {group}", "line", *looks[group]) for number, group in enumerate(groups, 1)]
+    key = [
+        Key(f"{number}: {group}", "line" if group in coloured else "none", *looks[group])
+        for number, group in enumerate(groups, 1)
+    ]
     canvas.key(key + [Key("training participant", "dot", INK), Key("test participant", "ring", INK)] * bool(own))
     return canvas

@@ -9,6 +9,7 @@ from fedaudit.config.study import SITE
 from fedaudit.report.drawing.canvas import ORANGE, SKY, Charts, Key
 from fedaudit.report.drawing.rows import CHANCE, INTERVAL, Mark, Panel, Row, in_percent, row_chart
 from fedaudit.report.results import Results
+from fedaudit.report.significance import ends
 from fedaudit.report.words import decimal, percent, ratio, state
 
 
@@ -19,11 +20,20 @@ def variance_chart(results: Results) -> Charts:
     for row in rows:
         label = f"{state(row.harmonization)}, {row.rows} rows{', given the rest' * (row.adjusted_for != NONE)}"
         colour = ORANGE if row.term == SITE else SKY
-        marks[row.term][row.features, label] = Mark(row.adjusted_r2, percent(row.adjusted_r2), colour=colour)
-    shares = [row.adjusted_r2 for row in rows]
+        marks[row.term][row.features, label] = Mark(
+            row.adjusted_r2, percent(row.adjusted_r2), row.adjusted_r2_low, row.adjusted_r2_high, colour=colour
+        )
+    shares = [end for row in rows for end in ends(row)]
     limits = min(0, *shares), max(0.01, *shares)
     panels = [Panel(term, own, "bars", limits, tick=in_percent) for term, own in marks.items()]
-    yield "", row_chart("Variance explained (adjusted R²)", panels)
+    yield (
+        "",
+        row_chart(
+            "Variance explained (adjusted R²)",
+            panels,
+            [Key("95 % interval of the noise", "line")] * bool(results.study.dp),
+        ),
+    )
 
 
 def profile_charts(results: Results) -> Charts:

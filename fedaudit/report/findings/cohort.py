@@ -58,8 +58,8 @@ def unmatched(results: Results) -> Iterator[Hit]:
     "caution",
     "sites",
     "Not every site took part",
-    "Nothing in this report speaks for a site that sat out. Add participants there, or merge it with a site that "
-    "shares its scanner.",
+    "Nothing in this report speaks for a site that sat out. If it is too small, add participants there, or merge it "
+    "with a site that shares its scanner. If its policy stands in the way, ask its data steward.",
 )
 def sat_out(results: Results) -> Iterator[Hit]:
     for site in results.sites:

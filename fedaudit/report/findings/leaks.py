@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fedaudit.analyses.harmonization.study import harmonizations
 from fedaudit.analyses.leakage.membership import Membership
 from fedaudit.config.harmonizers import NONE
 from fedaudit.report.findings.rules import Hit, rule
@@ -55,11 +56,13 @@ def identifiable(results: Results) -> Iterator[Hit]:
 def still_identifiable(results: Results) -> Iterator[Hit]:
     for features in results.study.features:
         raw = identification(results, features, NONE)
-        for name in results.study.harmonizers:
+        for name in harmonizations(results.study)[1:]:
             if (found := identification(results, features, name)) and found.succeeds:
                 yield Hit(
-                    f"After {name} the site is identifiable, partly from the fit itself: {found.probe} reaches {found}."
-                    + " No probe identified it before." * bool(raw and not raw.succeeds),
+                    f"Harmonized by {name}, the site is identifiable, partly from the fit itself: "
+                    f"{found.probe} reaches {found}."
+                    + " No probe identified it before."
+                    * bool(raw and not raw.succeeds),
                     features,
                     name,
                 )
