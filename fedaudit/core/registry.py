@@ -83,6 +83,10 @@ class Rows:
         own = self._data.cohort.variables[target][self._chosen]
         return np.equal.outer(self._data.study.levels(target), own).astype(float)
 
+    def sites(self) -> Array:
+        """A row of indicators for each site of the study."""
+        return np.outer([site == self.site for site in self._data.study.sites], np.ones(self.n))
+
 
 Q = TypeVar("Q", bound=Query)
 R = TypeVar("R", bound=Model)

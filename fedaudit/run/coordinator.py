@@ -12,7 +12,7 @@ from fedaudit.analyses.base import ANALYSES, Finding, chosen_analyses, side_by_s
 from fedaudit.analyses.harmonization.fits import Fit, fit_file, write_fit
 from fedaudit.analyses.harmonization.study import harmonized, kept_fits
 from fedaudit.analyses.private.audit import audit_privately
-from fedaudit.analyses.private.models import Sizes
+from fedaudit.analyses.private.sizes import Sizes
 from fedaudit.config.study import Study
 from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.core.views import View

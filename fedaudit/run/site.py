@@ -19,6 +19,7 @@ from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.features.scaling import SCALING_FILE, Scaling
 from fedaudit.federation.node import Node, Outcome, Unscaled
 from fedaudit.privacy.dp.budget import Account
+from fedaudit.privacy.dp.rules import require_one_pipeline
 from fedaudit.privacy.gate import Gate
 from fedaudit.privacy.keys import PrivateKey, load_key, parse_public
 from fedaudit.privacy.ledger import Ledger
@@ -50,6 +51,8 @@ class SiteNode:
         self._ledger = Ledger(out / "ledger.jsonl")
         if policy.dp and not study.dp:
             raise PolicyError("This site's policy has [policy.dp], so it serves only studies with [dp].")
+        if study.dp:
+            require_one_pipeline(cohorts[0].features)
         data = hashlib.sha256(b"".join(cohort.digest() for cohort in cohorts)).hexdigest()
         self._account = Account((state or out) / "budget.json", study, policy.dp, data) if study.dp else None
         self._gate = Gate(name, study, policy, self._sites, key, self._ledger, self._account)

@@ -1,5 +1,6 @@
 """A run in ``dp`` mode: how its budget is divided, and its results as rows of the usual tables."""
 
+from asyncio import gather
 from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -10,16 +11,23 @@ from fedaudit.analyses.base import PRIVATE_FORMS, Finding, chosen_analyses, side
 from fedaudit.analyses.classifiers.evaluation import Classification
 from fedaudit.analyses.leakage.probes import Leakage, identifiability
 from fedaudit.analyses.private import groups
-from fedaudit.analyses.private.models import Name, Sizes, scores
+from fedaudit.analyses.private.models import Name, scores
 from fedaudit.analyses.private.scoring import Score
+from fedaudit.analyses.private.sizes import Sizes, count
 from fedaudit.analyses.private.sketch import Centre, centred_sketch
 from fedaudit.analyses.private.variance import private_permanova
 from fedaudit.config.harmonizers import LOCATION, NONE
 from fedaudit.config.study import SITE, Study
-from fedaudit.core.selection import ALL_ROWS, TEST_ROWS
+from fedaudit.core.selection import ALL_ROWS
+from fedaudit.data.participants import TEST
+from fedaudit.data.parts import FIT, PROBE
+from fedaudit.errors import InputError
 from fedaudit.federation.federation import Federation
 
-_TEST_COUNTS = 0.15
+_PART_COUNTS = {FIT: 0.05, PROBE: 0.05, TEST: 0.15}
+"""Of the models' share."""
+_SCATTER = 0.15
+"""Of PERMANOVA's share. It bounds the covariance under the null, which gains more power than it costs."""
 
 
 @dataclass(frozen=True)
@@ -34,28 +42,33 @@ class _Shares:
     @classmethod
     def of(cls, study: Study) -> "_Shares":
         chosen = set(chosen_analyses(study))
+        if not study.test_fraction and chosen != {"permanova"}:
+            raise InputError('Classifiers need test rows. Raise test_fraction, or set analyses = ["permanova"].')
         weights = np.array([5, 12, 43 * ("permanova" in chosen), 40 * bool(chosen - {"permanova"})])
         return cls(*(weights / weights.sum()).tolist())
 
 
 async def audit_privately(federation: Federation) -> tuple[list[Finding], Sizes]:
     study, shares = federation.study, _Shares.of(federation.study)
-    everyone = await groups.counts(federation, ALL_ROWS, shares.counts)
-    test = await groups.counts(federation, TEST_ROWS, _TEST_COUNTS * shares.models) if shares.models else None
-    sizes = Sizes(everyone, test or groups.Noisy(everyone.values * study.test_fraction, 1), study.test_fraction)
-    sets = len(study.features)
+    part_shares = {part: own * shares.models for part, own in _PART_COUNTS.items() if shares.models}
+    sizes = await count(federation, shares.counts, part_shares)
+    everyone, sets = sizes.everyone, len(study.features)
 
     async def variance(space: Centre) -> list[Finding]:
-        cells = await groups.sums(federation, space, ALL_ROWS, shares.permanova / sets, by_level=True)
+        cells, scatter = await gather(
+            groups.sums(federation, space, ALL_ROWS, (1 - _SCATTER) * shares.permanova / sets, by_level=True),
+            groups.scatter(federation, space, ALL_ROWS, _SCATTER * shares.permanova / sets),
+        )
         terms = [(SITE, 1), *([(study.target, 0)] if study.target else [])]
         features = space.view.features
         return [
-            private_permanova(features, term, cells.sum(axis), everyone.sum(axis), study.seed) for term, axis in terms
+            private_permanova(features, term, cells.sum(axis), everyone.sum(axis), scatter, study.seed)
+            for term, axis in terms
         ]
 
     async def models(space: Centre) -> list[Finding]:
-        share = shares.models / sets
-        found = await scores(federation, space, sizes, share, share * (1 - _TEST_COUNTS))
+        training, test = ((shares.models - part_shares[part]) / sets for part in (FIT, TEST))
+        found = await scores(federation, space, sizes, training, test)
         tables = {"classifiers": _classifications, "leakage": _leakage}
         return [
             row

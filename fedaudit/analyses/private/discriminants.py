@@ -2,18 +2,9 @@
 
 import numpy as np
 
-from fedaudit.analyses.moments import Linear, Values
+from fedaudit.analyses.moments import Linear
 from fedaudit.analyses.private.groups import Noisy
-from fedaudit.analyses.private.sketch import Space
-from fedaudit.core.registry import Release, Rows, statistic
 from fedaudit.core.wire import Array
-
-
-@statistic(Release.PRIVATE, sensitivity=1)
-def private_scatter(rows: Rows, query: Space) -> Values:
-    """Σzzᵀ of unit vectors z."""
-    z = query.directions(rows)
-    return Values(values=z.T @ z)
 
 
 def shrunk_means(sums: Noisy, sizes: Array) -> Array:

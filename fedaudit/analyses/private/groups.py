@@ -1,4 +1,4 @@
-"""Noisy counts and sums, by site and by level of the target."""
+"""Noisy counts and moments, by site and by level of the target."""
 
 from dataclasses import dataclass
 
@@ -26,6 +26,13 @@ def private_counts(rows: Rows, query: PrivateQuery) -> Values:
 def private_sums(rows: Rows, query: Grouped) -> Values:
     """Σz of unit vectors z, in all or for each level of the target."""
     return Values(values=(rows.levels() if query.by_level else np.ones((1, rows.n))) @ query.directions(rows))
+
+
+@statistic(Release.PRIVATE, sensitivity=1)
+def private_scatter(rows: Rows, query: Space) -> Values:
+    """Σzzᵀ of unit vectors z."""
+    z = query.directions(rows)
+    return Values(values=z.T @ z)
 
 
 @dataclass(frozen=True)
@@ -58,3 +65,8 @@ async def counts(federation: Federation, rows: Selection, share: float) -> Noisy
 async def sums(federation: Federation, space: Centre, rows: Selection, share: float, *, by_level: bool) -> Noisy:
     """Sites by levels by dimensions."""
     return await by_site(federation, private_sums, Grouped(**vars(space), rows=rows, share=share, by_level=by_level))
+
+
+async def scatter(federation: Federation, space: Centre, rows: Selection, share: float) -> Noisy:
+    """Over all sites."""
+    return (await by_site(federation, private_scatter, Space(**vars(space), rows=rows, share=share))).sum(0)

@@ -17,14 +17,12 @@ class Classifier(Space):
     """Dimensions by classes."""
     offsets: dict[str, Modest]
     """Each site's intercepts, which hold its harmonization."""
-    sites: tuple[str, ...] | None
-    """The classes, if they are sites and not the levels of the target."""
+    of_site: bool
+    """The classes are the study's sites, and not the levels of its target."""
 
     def truth(self, rows: Rows) -> Array:
         """A row of indicators for each class."""
-        truth = (
-            rows.levels() if self.sites is None else np.eye(len(self.sites))[:, [self.sites.index(rows.site)] * rows.n]
-        )
+        truth = rows.sites() if self.of_site else rows.levels()
         if self.weights.shape != (self.view.width, len(truth)) or self.offsets[rows.site].shape != (len(truth),):
             raise ValueError("The classifier does not fit the space and the classes.")
         return truth
@@ -37,7 +35,7 @@ def private_hits(rows: Rows, query: Classifier) -> Values:
     # Not a matrix product, whose rounding of one row can depend on how many there are, and would break ties.
     scores = (query.directions(rows)[:, :, None] * query.weights).sum(axis=1) + query.offsets[rows.site]
     signs = 2 * truth[scores.argmax(axis=1), np.arange(rows.n)] - 1
-    return Values(values=truth @ signs if query.sites is None else signs.sum(keepdims=True))
+    return Values(values=signs.sum(keepdims=True) if query.of_site else truth @ signs)
 
 
 @dataclass(frozen=True)

@@ -47,13 +47,7 @@ def private_gradient(rows: Rows, query: Classifier) -> Values:
 
 
 async def logistic(
-    federation: Federation,
-    space: Centre,
-    sites: tuple[str, ...] | None,
-    start: Linear,
-    sizes: Array,
-    total: Array,
-    share: float,
+    federation: Federation, space: Centre, start: Linear, sizes: Array, total: Array, share: float, *, of_site: bool
 ) -> Linear:
     """At equal priors, from the LDA solution. Steps are as long as the noise allows: short, with few people."""
     log_priors = np.log(sizes / sizes.sum())
@@ -62,10 +56,15 @@ async def logistic(
     for _ in range(_STEPS):
         offsets = dict.fromkeys(federation.sites, weights[-1] * _INTERCEPT)
         query = Classifier(
-            **vars(space), rows=TRAINING_ROWS, share=share / _STEPS, weights=weights[:-1], offsets=offsets, sites=sites
+            **vars(space),
+            rows=TRAINING_ROWS,
+            share=share / _STEPS,
+            weights=weights[:-1],
+            offsets=offsets,
+            of_site=of_site,
         )
         gradient = (await by_site(federation, private_gradient, query)).sum(0)
-        # With the covariance as preconditioner, steps up to 2 lower the loss (Böhning 1992).
+        # With the covariance as preconditioner, steps up to 2 lower the loss.
         length = min(2 / sizes.sum(), _LOGIT_NOISE / np.sqrt(_STEPS * gradient.variance * np.trace(inverse)))
         weights = weights - length * inverse @ gradient.values
     return Linear(weights=weights[:-1], offset=weights[-1] * _INTERCEPT - log_priors)

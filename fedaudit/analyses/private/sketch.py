@@ -14,6 +14,8 @@ from fedaudit.federation.federation import Federation
 
 _PROJECTED = 30
 _PULLS = 3
+_NEAREST = 1e-6
+"""No shorter difference is stretched to unit length, which would let rounding turn a row around."""
 
 
 class Sketch(Step):
@@ -28,20 +30,18 @@ class Sketch(Step):
         return min(before, _PROJECTED) + 2
 
     def apply(self, x: Array, site: SiteData) -> Array:
+        # A row that overflowed would end the run, and so tell that its owner is there.
+        x = np.clip(np.nan_to_num(x), -1e100, 1e100)
         if x.shape[1] > _PROJECTED:
             projection = np.random.default_rng(site.study.seed).normal(size=(_PROJECTED, x.shape[1]))
             # Row by row, so that not even the rounding of one row depends on the others.
             x = np.array([projection @ row.copy() for row in x]).reshape(-1, _PROJECTED)
-        angle = np.log(np.maximum(_lengths(x), 1e-150))
-        return np.hstack([unit(x), np.cos(angle), np.sin(angle)]) / np.sqrt(2)
+        lengths = np.maximum(_lengths(x), 1e-150)
+        return np.hstack([x / lengths, np.cos(np.log(lengths)), np.sin(np.log(lengths))]) / np.sqrt(2)
 
 
 def _lengths(x: Array) -> Array:
     return np.sqrt(np.square(x).sum(axis=1, keepdims=True))
-
-
-def unit(x: Array) -> Array:
-    return x / np.maximum(_lengths(x), 1e-150)
 
 
 def _is_modest(array: Array) -> Array:
@@ -58,15 +58,14 @@ class Space(PrivateQuery):
     view: View
     centre: Modest
 
-    def differences(self, rows: Rows) -> Array:
-        return rows.features(self.view) - self.centre.reshape(self.view.width)
-
-    def directions(self, rows: Rows) -> Array:
-        return unit(self.differences(rows))
+    def directions(self, rows: Rows, radius: float = _NEAREST) -> Array:
+        """Each person's way from the centre, cut off at ``radius`` and divided by it: no longer than 1."""
+        differences = rows.features(self.view) - self.centre.reshape(self.view.width)
+        return differences / np.maximum(_lengths(differences), radius)
 
 
 class Within(Space):
-    radius: float = Field(ge=1e-9)
+    radius: float = Field(ge=_NEAREST)
 
 
 class Pull(Model):
@@ -77,8 +76,7 @@ class Pull(Model):
 @statistic(Release.PRIVATE, sensitivity=1.25**0.5)
 def private_pull(rows: Rows, query: Within) -> Pull:
     """Σd and Σ‖d‖²/2, where d is a person's way from a centre, cut off at a radius and divided by it."""
-    d = query.differences(rows)
-    d = d / np.maximum(_lengths(d), query.radius)
+    d = query.directions(rows, query.radius)
     return Pull(total=d.sum(axis=0), half_squares=np.square(d).sum() / 2)
 
 
@@ -89,7 +87,7 @@ class Centre:
 
 
 async def centred_sketch(federation: Federation, features: str, n: float, share: float) -> Centre:
-    """Close in on the mean, with a radius that shrinks to what the last noisy step left (as Biswas et al. 2020)."""
+    """Close in on the mean, with a radius that shrinks to what the last noisy step left."""
     view = federation.view(features).then(Sketch())
     centre, radius = np.zeros(view.width), 1.0
     for _ in range(_PULLS):
@@ -101,5 +99,5 @@ async def centred_sketch(federation: Federation, features: str, n: float, share:
         taken = max(1 - error / (step @ step), 0)
         left = 2 * sum(pull.half_squares for pull in pulls) / n - taken * (step @ step - error)
         centre = centre + radius * taken * step / max(np.linalg.norm(taken * step), 1)
-        radius *= min(np.sqrt(2 * (max(left, 0) + 4 * np.sqrt(noise))), 1)
+        radius = max(radius * min(np.sqrt(2 * (max(left, 0) + 4 * np.sqrt(noise))), 1), _NEAREST)
     return Centre(view, centre)

@@ -11,7 +11,7 @@ from fedaudit.config.harmonizers import NONE
 from fedaudit.core.wire import Array
 
 
-def private_permanova(features: str, term: str, sums: Noisy, counts: Noisy, seed: int) -> Permanova:
+def private_permanova(features: str, term: str, sums: Noisy, counts: Noisy, scatter: Noisy, seed: int) -> Permanova:
     """From each group's sum and size. The interval covers the noise, and not the sampling of people."""
     sizes, (groups, width), noise = counts.sizes, sums.values.shape, sums.variance
     n, t, grand = sizes.sum(), groups - 1, sums.values.sum(axis=0)
@@ -36,7 +36,7 @@ def private_permanova(features: str, term: str, sums: Noisy, counts: Noisy, seed
         adjusted_for=NONE,
         pseudo_f=r2 / t / ((1 - r2) / (n - groups)),
         r2=r2,
-        p_value=_p_value(sums, counts, centring, seed),
+        p_value=_p_value(sums, counts, centring, _largest_variance(scatter, n), seed),
         adjusted_r2=adjusted,
         adjusted_r2_low=low,
         adjusted_r2_high=high,
@@ -46,18 +46,27 @@ def private_permanova(features: str, term: str, sums: Noisy, counts: Noisy, seed
     )
 
 
-def _p_value(sums: Noisy, counts: Noisy, centring: Array, seed: int) -> float:
+def _largest_variance(scatter: Noisy, n: float) -> float:
+    """An upper confidence bound on the root of the sum of the covariance's squared eigenvalues, and so on each."""
+    width, noise = len(scatter.values), scatter.variance / n**2
+    entries, squares = width * (width + 1) / 2, np.square((scatter.values + scatter.values.T) / (2 * n)).sum()
+    squares = max(squares - entries * noise, 1 / width)
+    return min(np.sqrt(squares + 3 * np.sqrt(2 * entries * noise**2 + 4 * noise * squares)), 1)
+
+
+def _p_value(sums: Noisy, counts: Noisy, centring: Array, largest: float, seed: int) -> float:
     """Groups weigh by how far they rise above the noise.
 
-    The covariance is not known, so the null takes the worst one: all variance lies along one direction.
+    The covariance is known only roughly, so the null takes a bad one: one direction has the ``largest`` variance that
+    any could have, and the others share the rest.
     """
     sizes, width = counts.sizes, sums.values.shape[1]
     weights = (sizes / (sizes / width + sums.variance)) ** 2
     form = centring.T * weights @ centring
     mean = sums.values.sum(axis=0) / sizes.sum()
     rng, draws = np.random.default_rng(seed), np.zeros(DRAWS)
-    worst = sums.variance + sizes + counts.variance * min(mean @ mean, 1)
-    for variances, dimensions in ((worst, 1), (np.full(len(sizes), sums.variance), width - 1)):
+    worst = sums.variance + largest * sizes + counts.variance * min(mean @ mean, 1)
+    for variances, dimensions in ((worst, 1), (sums.variance + sizes * (1 - largest) / (width - 1), width - 1)):
         values = np.linalg.eigvalsh(form * np.sqrt(np.outer(variances, variances)))
         draws += rng.chisquare(dimensions, (DRAWS, len(values))) @ values
     return (1 + int(np.sum(draws >= np.vdot(sums.values, form @ sums.values)))) / (1 + DRAWS)

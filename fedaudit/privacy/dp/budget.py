@@ -39,12 +39,12 @@ class Spending(BaseModel):
     format_version: Literal[1] = 1
     runs: list[_Run] = Field(default_factory=list)
 
-    def epsilon(self, delta: float) -> float:
-        return _epsilon(sum(run.cost for run in self.runs), delta)
+    def epsilon(self, limit: Budget) -> float:
+        return _epsilon(sum(run.cost for run in self.runs), limit)
 
 
-def _epsilon(mu_squared: float, delta: float) -> float:
-    """By Opacus's accountant, which gives an upper bound."""
+def _epsilon(mu_squared: float, limit: Budget) -> float:
+    """At the limit's δ, by Opacus's accountant, which gives an upper bound."""
     try:
         from opacus.accountants import PRVAccountant
     except ModuleNotFoundError:
@@ -53,10 +53,11 @@ def _epsilon(mu_squared: float, delta: float) -> float:
         ) from None
     if not mu_squared:
         return 0.0
-    accountant = PRVAccountant()
-    accountant.step(noise_multiplier=mu_squared**-0.5, sample_rate=1)
+    # Its grid is as fine as this error. One in proportion to a tiny charge would take gigabytes.
+    accountant, error = PRVAccountant(), max(limit.epsilon / 500, mu_squared / 1000)
+    accountant.step(noise_multiplier=1 / max(math.sqrt(mu_squared), error), sample_rate=1)
     with warnings.catch_warnings(action="ignore"):  # it takes the logarithm of the share that is not sampled
-        return max(float(accountant.get_epsilon(delta, eps_error=math.sqrt(mu_squared) / 300)), 0.0)
+        return max(float(accountant.get_epsilon(limit.delta, eps_error=error, delta_error=limit.delta / 1e4)), 0.0)
 
 
 class Account:
@@ -74,7 +75,7 @@ class Account:
                 run.answers = None
             runs.append(_Run(study=study.digest, data=data, started=datetime.now(UTC)))
         self._run, self._allowance = runs[-1], run_strength(study.dp) ** 2
-        after = _epsilon(sum(run.cost for run in runs[:-1]) + self._allowance, self._limit.delta)
+        after = _epsilon(sum(run.cost for run in runs[:-1]) + self._allowance, self._limit)
         if after > self._limit.epsilon:
             raise PolicyError(
                 f"The privacy budget does not cover this study. {self.statement()} The study would bring that to "
@@ -83,7 +84,7 @@ class Account:
 
     def statement(self) -> str:
         limit = self._limit
-        return f"ε = {self._spending.epsilon(limit.delta):.3g} of {limit.epsilon:g} is spent, at δ = {limit.delta:g}."
+        return f"ε = {self._spending.epsilon(limit):.3g} of {limit.epsilon:g} is spent, at δ = {limit.delta:g}."
 
     def release(self, request: Request, site: str, exact: Array) -> Array:
         """The noised values, charged. They may leave after ``save``."""
@@ -94,7 +95,10 @@ class Account:
             spent = Counter(self._run.spent.get(site, {}))
             spent.update(dict.fromkeys(query.rows.within(self._study), query.share * self._allowance))
             if max(spent.values(), default=0) > self._allowance * (1 + 1e-9):
-                raise PolicyError("it would spend more than the study's ε")
+                raise PolicyError(
+                    "it would spend more than the study's ε. If an interrupted run cannot go on because another "
+                    "site's answers have changed, give the study a new name, which starts a new run at full cost"
+                )
             self._run.spent[site] = dict(spent)
             answers[question] = noised(exact, noise_sd(self._budget, request)).tolist()
         return np.array(answers[question])

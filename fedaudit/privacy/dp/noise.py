@@ -1,15 +1,18 @@
 """The Gaussian mechanism.
 
 Its strength μ is the sensitivity over the noise's SD. Any sequence of such mechanisms, however adaptively chosen,
-is as private as one whose μ² is their sum (Dong, Roth and Su 2022; Smith and Thakurta 2022).
+is as private as one whose μ² is their sum (Smith and Thakurta 2022, arXiv:2210.17520).
 """
 
 import math
-import secrets
+from secrets import token_bytes
 
 import numpy as np
 
 from fedaudit.core.wire import Array
+
+_DRAWS = 8
+"""Summed for each value. One draw from 53 bits ends at 8.6 SD, and an answer beyond that would rule a neighbour out."""
 
 
 def strength(epsilon: float, delta: float) -> float:
@@ -24,9 +27,9 @@ def strength(epsilon: float, delta: float) -> float:
 
 def noised(values: Array, sd: float) -> Array:
     """``values`` plus Gaussian noise from the operating system's cryptographic source, never from a seed."""
-    bits = np.frombuffer(secrets.token_bytes(16 * values.size), np.uint64).reshape(2, *values.shape) >> np.uint64(11)
-    radius, angle = (bits + 1) / 2.0**53
-    noise = np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle)
+    bits = np.frombuffer(token_bytes(16 * _DRAWS * values.size), np.uint64) >> np.uint64(11)
+    radius, angle = (bits.reshape(2, _DRAWS, *values.shape) + 1) / 2.0**53
+    noise = (np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle)).sum(axis=0) / math.sqrt(_DRAWS)
     # The last bits of a floating-point sum can tell what the noise was added to (Mironov 2012), so they are dropped.
     grid = 2.0 ** (math.floor(math.log2(sd)) - 10)
     return np.rint((values + sd * noise) / grid) * grid + 0.0

@@ -1,15 +1,18 @@
-"""What may leave in ``dp`` mode. None of these rules looks at the data, so a refusal tells nothing of them."""
+"""What may leave in ``dp`` mode. A request is judged without the data, so a refusal tells nothing of them."""
 
 import functools
 import math
+from collections.abc import Mapping
 
 from fedaudit.config.policy import Budget
 from fedaudit.core.registry import PrivateQuery, Release, Request
+from fedaudit.data.feature_tables import FeatureSet
+from fedaudit.errors import InputError
 from fedaudit.privacy.dp.noise import strength
 from fedaudit.privacy.plan import Plan, Withheld
 
 _MARGIN = 0.99
-"""Opacus's accountant rounds ε up by a quarter of a percent. A study must still fit a budget of its own size."""
+"""Opacus's accountant rounds ε up by 0.2 % of the budget. A study must still fit a budget of its own size."""
 
 
 @functools.cache
@@ -27,16 +30,25 @@ def judge_private(plan: Plan, request: Request) -> Release:
     query = request.query
     if request.statistic.release is not Release.PRIVATE:
         raise Withheld(f"{request.statistic.name} has no private form")
-    if (
-        not request.separately
-        or request.sites != plan.members
-        or query.covariates
-        or query.rows.level
-        or query.rows.half
-    ):
+    is_whole = query.rows.within(plan.study) and query.rows.level is None and query.rows.half is None
+    if not (is_whole and request.separately and request.sites == plan.members) or query.covariates:
         raise Withheld("a private statistic is asked of every site, about whole parts of the split")
-    query.rows.within(plan.study)
-    for stage in (stage for view in query.views() for stage in view.lineage()):
-        if stage.step and not stage.step.is_public:
-            raise Withheld(f"through the step {type(stage.step).__name__}, one participant could move the others")
+    for view in query.views():
+        steps = [stage.step for stage in view.lineage() if stage.step]
+        if shared := [type(step).__name__ for step in steps if not step.is_public]:
+            raise Withheld(f"through the step {shared[0]}, one participant could move the others")
+        # With wide or deep views, a query could be sized so that the node runs out of memory above some head count.
+        if len(steps) != 1:
+            raise Withheld("a private statistic sees features through one public step")
     return Release.PRIVATE
+
+
+def require_one_pipeline(features: Mapping[str, FeatureSet]) -> None:
+    """A fingerprint leaves without noise, and lists each template and denoising that any one run has."""
+    for name, own in features.items():
+        for fact in ("template", "denoising"):
+            if ", " in own.fingerprint.get(fact, ""):
+                raise InputError(
+                    f"The runs behind {name} differ in their {fact} ({own.fingerprint[fact]}). The handshake would "
+                    "tell of a single such run, so a study with [dp] needs them alike. Redo or remove the odd ones."
+                )
