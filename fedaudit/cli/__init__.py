@@ -1,6 +1,7 @@
 """The commands. Heavy imports happen inside each one, so that help is quick."""
 
 import importlib
+import io
 import logging
 import os
 import pkgutil
@@ -70,6 +71,8 @@ def _options(
 def _run() -> None:
     try:
         app(prog_name="fedaudit")
+    except UnicodeEncodeError as error:
+        raise InputError(f"This system's locale cannot write {error.object!r}. Set PYTHONUTF8=1.") from None
     except ModuleNotFoundError as error:
         if (package := str(error.name).partition(".")[0]) not in _EMBED_EXTRA:
             raise
@@ -84,6 +87,8 @@ def main() -> None:
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
     end_with_parent()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run()
     except Exception as error:

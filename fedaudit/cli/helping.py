@@ -22,6 +22,7 @@ _EXAMPLES = {"node": ["fedaudit node kki/site.toml"], "serve": ["fedaudit serve 
 _OTHERS = "With the results"
 _EXAMPLE = "Example: "
 _WIDTH = 100
+_VERBOSITY = ("-q", "--quiet", "-v", "--verbose")
 
 
 def _parts(command: click.Command) -> tuple[list[str], list[str]]:
@@ -85,6 +86,13 @@ class Command(TyperCommand):
 
 
 class Group(TyperGroup):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """The verbosity may also be given after the command."""
+        if not ctx.parent:
+            end = args.index("--") if "--" in args else len(args)
+            args = sorted(args[:end], key=lambda word: word not in _VERBOSITY) + args[end:]
+        return super().parse_args(ctx, args)
+
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         _write_help(self, ctx, formatter)
 

@@ -64,6 +64,16 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
+def count_lines(path: Path) -> int:
+    """Of a large file, which can then be refused before it is parsed. 0 for a small one."""
+    lines = 0
+    if path.stat().st_size > 2 * MIB:
+        with opened(path) as file:
+            while block := file.read(MIB):
+                check_shape(path, lines := lines + block.count(b"\n"), 1)
+    return lines
+
+
 def seekable(path: Path, file: IO[bytes], most: int = MOST_BYTES) -> IO[bytes]:
     if file.seekable():
         return file

@@ -17,6 +17,7 @@ from fedaudit.data.limits import (
     check_archive,
     check_bytes,
     check_shape,
+    count_lines,
     format_of,
     opened,
     seekable,
@@ -87,6 +88,7 @@ def _text(path: Path) -> Iterator[Row]:
     rest = _lines(path)
     head = list(islice(rest, LOOKAHEAD))
     separator, lines, widest = _separator([text for _, text in head]), chain(head, rest), 0
+    total = count_lines(path) if len(head) == LOOKAHEAD else 0
     for line, text in lines:
         if '"' in text:
             # A quoted cell may go on over the next lines.
@@ -101,7 +103,7 @@ def _text(path: Path) -> Iterator[Row]:
         else:
             row = Row.of(line, text.split())
         if row.width > widest or line * widest > MOST_CELLS:
-            check_shape(path, line, widest := max(widest, row.width))
+            check_shape(path, max(line, total), widest := max(widest, row.width))
         if row.filled:
             yield row
 

@@ -52,7 +52,8 @@ class Table:
                     tables[sheet] = row, place, rows
                     break
         if not first:
-            raise InputError(f"{path} is empty.")
+            why = "is a pipe, and tables are read more than once. Save it as a file" if path.is_fifo() else "is empty"
+            raise InputError(f"{path} {why}.")
         if not tables:
             raise InputError(
                 f"{path} has no header with a column {id_header or 'participant_id'} and others beside it. "

@@ -12,7 +12,8 @@ from fedaudit.data.rows import Row, read_rows
 from fedaudit.data.tables import folded, label
 from fedaudit.errors import InputError
 
-_MIN_FRAMES = 3
+_MIN_FRAMES, _STEPS_OF_A_CLOCK = 3, 10
+_REGIONS = ("region", "regions", "regionname", "roi", "roiname", "parcel")
 _CLOCKS = ("time", "times", "timepoint", "frame", "volume", "tr", "index", "unnamed0")
 
 
@@ -39,6 +40,8 @@ def read_series(path: Path) -> Series:
     frames, named = rows[start + bool(header) :], rows[start].filled if header else 0
     if len(frames) < _MIN_FRAMES:
         raise InputError(f"{path} has {len(frames)} frames, which is too few for a time series.")
+    if _is_transposed(header, frames, first):
+        raise InputError(f"{path} seems to have a row for each region. Save it with a row for each frame.")
     last = max(named, *(row.filled for row in frames))
     while last > first and _is_remark(frames, last - 1):
         last -= 1
@@ -61,6 +64,8 @@ def read_series(path: Path) -> Series:
             f"{path}, line {row.line}, column {column + 1}: {row.cells[column]!r} is not a number. "
             "Correct it, or remove the file to leave this run out."
         )
+    if values.shape[1] > 2 and _is_clock(values[:, 0]):
+        first, values = first + 1, values[:, 1:]
     return Series(tuple(label(cell.strip(" #")) for cell in header[first:last]) if header else None, values)
 
 
@@ -74,6 +79,21 @@ def _leading_labels(frame: list[str], following: list[str]) -> int:
         if has_units or any(map(is_value, cells)):
             return place
     return next((place for place, cell in enumerate(frame) if is_value(cell)), len(frame))
+
+
+def _is_transposed(header: list[str] | None, frames: list[Row], labels: int) -> bool:
+    """Whether the first column lists regions: by its header, or as a different word without digits in each row."""
+    if header and folded(header[0]) in _REGIONS:
+        return True
+    if not labels or DIGIT.search(frames[0].cells[0]):
+        return False
+    return len({row.cell(0) for row in frames}) == len(frames)
+
+
+def _is_clock(column: NDArray[np.float64]) -> bool:
+    """Frame numbers or times under any name or none: they rise in even steps, which no signal does."""
+    steps = np.diff(column)
+    return len(steps) >= _STEPS_OF_A_CLOCK and bool(np.ptp(steps) < 0.02 * steps[0])
 
 
 def _is_remark(frames: list[Row], place: int) -> bool:

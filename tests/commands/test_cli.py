@@ -80,6 +80,18 @@ def test_version_and_errors(tmp_path):
     assert verbose.returncode == 2 and "Traceback" in verbose.stderr and verbose.stderr.endswith(quiet.stderr)
 
 
+def test_verbosity_may_follow_the_command():
+    ended = CliRunner().invoke(app, ["admit", "absent.toml", "-q", "--verbose"])
+    assert "not both" in str(ended.exception)
+    assert "Cannot read -q" in str(CliRunner().invoke(app, ["admit", "--", "-q"]).exception)
+
+
+def test_a_locale_that_is_not_utf8_is_no_crash(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    script = "import fedaudit.cli as cli; cli.app = lambda **_: print('ε'); cli.main()"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b"\\u03b5\n"
+
+
 @pytest.mark.parametrize(
     ("mode", "expected"),
     [({}, r"\[b]note\nWaiting\n"), ({"quiet": True}, ""), ({"verbose": True}, r"\S+ \S+ \[b]note\n\S+ \S+ Waiting\n")],

@@ -31,6 +31,13 @@ def test_endless_empty_lines(tmp_path):
     refused(tmp_path / "x.csv.gz", "1,000,000 rows")
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(1_000_001, 2), (600_000, 500)])
+def test_long_text_is_refused_before_its_rows_are_parsed(tmp_path, rows, columns):
+    """Parsing would stop at the first of these rows, which is cut short."""
+    (tmp_path / "x.csv").write_text("id" + ",f" * columns + "\n" + "1,25\n" * rows)
+    refused(tmp_path / "x.csv", "The limits for such a file")
+
+
 def test_a_large_file_and_a_long_line(tmp_path):
     with (tmp_path / "x.csv").open("wb") as file:
         for size, message in (MOST_BYTES + 1, "more than 4,096 MiB"), (MOST_BYTES, "longer than the limit of 32 MiB"):

@@ -6,9 +6,10 @@ import pytest
 
 from fedaudit.errors import InputError
 from fedaudit.run.pooled import Pooled, completed_study
-from fedaudit.run.simulation import simulate
+from fedaudit.run.simulation import run_in_process, simulate
+from fedaudit.run.splitting import split_by_site
 from fedaudit.terminal import Terminal
-from tests.consortium import column_names, embeddings, people, table
+from tests.consortium import column_names, embeddings, one, people, table, write_pooled
 
 
 def pseudo_f(folder, participants, features):
@@ -36,6 +37,20 @@ def test_site_codes_order_spelling_and_container_change_nothing(tmp_path, rng):
     for participant, row in features.iterrows():
         row.iloc[rng.permutation(6)].to_frame().T.to_csv(tmp_path / f"{participant}.csv", index=False)
     pd.testing.assert_series_equal(pseudo_f(tmp_path, "p.xlsx", "{id}.csv"), clean, rtol=1e-9, atol=0)
+
+
+def test_nodes_may_store_their_columns_in_different_orders(tmp_path, rng):
+    frame = people(rng, (40, 47, 53))
+    write_pooled(tmp_path, frame, x := embeddings(rng, frame, width=6))
+    pooled = Pooled(tmp_path / "participants.tsv", features={"x": tmp_path / "x.tsv"}, only=["permanova"])
+    consortium = split_by_site(pooled, tmp_path, tmp_path / "out", print)
+    with np.load(path := consortium.site_files["S1"].with_name("features-0.npz")) as held:
+        turned = {"ids": held["ids"][::-1], "columns": held["columns"][::-1], "values": held["values"][::-1, ::-1]}
+    np.savez(path, **turned)
+    results = run_in_process(consortium, lambda harvest: None, Terminal(quiet=True))
+    found = one(results, "permanova", harmonization="none", rows="all", term="site", adjusted_for="none")
+    within = np.square(x - pd.DataFrame(x).groupby(frame.site).transform("mean").to_numpy()).sum()
+    assert found.r2 == pytest.approx(1 - within / np.square(x - x.mean(axis=0)).sum(), rel=1e-9)
 
 
 def test_sex_as_numbers_is_never_guessed(tmp_path, rng):

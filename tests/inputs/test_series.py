@@ -61,6 +61,22 @@ def test_a_damaged_first_region_is_not_taken_for_a_label(tmp_path, rows, form):
         read_series(write(tmp_path / "s.tsv", cells))
 
 
+@pytest.mark.parametrize(("header", "regions"), [("", None), ("seconds\ta\tb\tc", ("a", "b", "c"))])
+def test_a_clock_is_no_region_whatever_its_name(tmp_path, header, regions):
+    series = read_series(write(tmp_path / "s.tsv", np.column_stack([np.arange(60) * 0.72, VALUES]).round(4), header))
+    assert series.regions == regions and np.array_equal(series.values, VALUES)
+
+
+@pytest.mark.parametrize(
+    ("header", "names"), [("", ["Insula_L", "Insula_R", "Vermis"]), ("ROI" + "\tt" * 60, [2001, 2002, 2101])]
+)
+def test_a_row_for_each_region_is_refused(tmp_path, header, names):
+    with pytest.raises(InputError, match="a row for each region"):
+        read_series(
+            write(tmp_path / "s.tsv", [[name, *row] for name, row in zip(names, VALUES.T, strict=True)], header)
+        )
+
+
 def test_a_last_column_of_remarks_is_passed_over(tmp_path):
     cells = np.column_stack([VALUES.astype(object), ["", "moved", "fine"] * 20])
     series = read_series(write(tmp_path / "s.tsv", cells, "a\tb\tc\tremark"))
