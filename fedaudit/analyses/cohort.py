@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from fedaudit.analyses.base import Finding, analysis, side_by_side
+from fedaudit.analyses.lengths import scan_lengths
 from fedaudit.analyses.moments import Values
 from fedaudit.config.study import SITE
 from fedaudit.core.registry import Query, Release, Rows, statistic
@@ -102,7 +103,7 @@ async def cohort(federation: Federation) -> list[Finding]:
         for by in filter(None, [SITE, study.target]):
             if by != variable:
                 jobs[f"the cohort's {variable} by {by}"] = describe(federation, variable, by)
-    return await side_by_side(federation, jobs)
+    return await side_by_side(federation, {**jobs, "scan length by site": scan_lengths(federation)})
 
 
 async def _continuous(federation: Federation, variable: str, by: str) -> list[Finding]:

@@ -64,6 +64,10 @@ class Rows:
             raise TypeError("The gate has not judged this view. Make it a field of the query.")
         return self._data.evaluate(view)
 
+    def frames(self) -> Array:
+        """The length of each person's runs."""
+        return self._data.cohort.frames[self._chosen]
+
     def design(self) -> Array:
         """The query's covariates, with a column for each level but the first of a categorical one."""
         return self._data.design(self._query.covariates)[self._chosen]

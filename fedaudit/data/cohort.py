@@ -32,6 +32,12 @@ class Cohort:
     notes: tuple[str, ...]
     """For the site's operator. They name participants."""
 
+    @property
+    def frames(self) -> NDArray[np.float64]:
+        """The mean length of each person's runs, or zeros if no feature set was made here from whole ones."""
+        known = (features.frames for features in self.features.values() if features.frames is not None)
+        return next(known, np.zeros(len(self.ids)))
+
     def digest(self) -> bytes:
         """Of everything that a statistic can see. It stays at the site."""
         digest = hashlib.sha256(repr((self.site, self.ids, self.parts.tolist(), self.probes.tolist())).encode())

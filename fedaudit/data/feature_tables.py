@@ -34,6 +34,8 @@ class FeatureSet:
     """A row for each id."""
     fingerprint: dict[str, str] = field(default_factory=dict)
     """How the features were made. It must be the same at every site."""
+    frames: NDArray[np.float64] | None = None
+    """The mean length of each person's runs, if the features were made here from whole ones."""
 
     @property
     def order(self) -> list[int]:
@@ -49,7 +51,8 @@ class FeatureSet:
         place = positions(self.ids, "The feature set")
         held = tuple(participant for participant in ids if canonical(participant) in place)
         rows = [place[canonical(participant)] for participant in held]
-        return FeatureSet(held, self.columns, self.values[rows], self.fingerprint)
+        frames = None if self.frames is None else self.frames[rows]
+        return FeatureSet(held, self.columns, self.values[rows], self.fingerprint, frames)
 
 
 def read_features(path: Path, ids: Sequence[str], not_features: Collection[str] = ()) -> FeatureSet:

@@ -111,12 +111,15 @@ class Extraction:
         return FeatureSet(tuple(first), columns, values, self._facts)
 
     def _mean(self, name: str, columns: tuple[str, ...], fingerprint: dict[str, str]) -> FeatureSet:
-        rows = defaultdict(list)
+        rows, lengths = defaultdict(list), defaultdict(list)
         for record in self._records:
             if not record.skipped and name in record.rows:
                 rows[record.participant].append(record.rows[name])
+                lengths[record.participant].append(record.frames)
         values = np.array([np.mean(own, axis=0, dtype=np.float64) for own in rows.values()])
-        return FeatureSet(tuple(rows), columns, values.reshape(len(rows), len(columns)), fingerprint)
+        is_whole = name in self._by_hand or self._settings.length is None
+        frames = np.array([np.mean(own) for own in lengths.values()]) if is_whole else None
+        return FeatureSet(tuple(rows), columns, values.reshape(len(rows), len(columns)), fingerprint, frames)
 
     def _is_scaled(self, name: str) -> bool:
         return self._encoders[name].input == "regions" and not self._settings.models[name].noise

@@ -93,12 +93,14 @@ def series_features(
     regions = Regions()
     rows: dict[str, dict[str, Floats]] = {name: {} for name in wanted}
     notes: list[str] = []
+    lengths: dict[str, float] = {}
 
     def read(participant: str) -> list[Series]:
         return [read_series(path) for path in files[participant]]
 
     def use(participant: str, series: list[Series]) -> None:
         runs = list(map(regions.align, series, files[participant]))
+        lengths[participant] = sum(map(len, runs)) / len(runs)
         if flat := int(np.any([flat_regions(run) for run in runs], axis=0).sum()):
             notes.append(f"Participant {participant} has no signal in {flat} of {len(regions.names)} regions.")
         if FNC in rows:
@@ -114,5 +116,6 @@ def series_features(
     features = {}
     for name, own in rows.items():
         columns = column_names(name, regions.names)
-        features[name] = FeatureSet(tuple(own), columns, np.array([*own.values()]).reshape(len(own), len(columns)))
+        values = np.array([*own.values()]).reshape(len(own), len(columns))
+        features[name] = FeatureSet(tuple(own), columns, values, frames=np.array([lengths[one] for one in own]))
     return features, notes

@@ -46,6 +46,11 @@ def read_runs(path: Path) -> Runs | None:
     )
 
 
+def lengths(cohorts: Sequence[Cohort]) -> dict[str, list[float]]:
+    """The lowest, median and highest number of frames at each site that knows them."""
+    return {own.site: np.quantile(own.frames, [0, 0.5, 1]).tolist() for own in cohorts if own.frames.any()}
+
+
 @dataclass(frozen=True)
 class Extreme:
     features: str

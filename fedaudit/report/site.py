@@ -20,7 +20,7 @@ from fedaudit.report.figures import Figure
 from fedaudit.report.figures.projections import Points, place_of, projection_chart
 from fedaudit.report.labels import stamp
 from fedaudit.report.pages import render
-from fedaudit.report.quality import Runs, extremes
+from fedaudit.report.quality import Runs, extremes, lengths
 from fedaudit.report.results import Results
 
 
@@ -83,6 +83,7 @@ def site_figures(results: Results, local: Local) -> list[Figure]:
 
 
 def site_page(results: Results, local: Local, figures: Sequence[Figure]) -> str:
+    cohorts = [data.cohort for data in local.members]
     run = next(entry.run for entry in reversed(local.ledger) if entry.run)
     sent = [entry for entry in local.ledger if entry.run == run and entry.message != NOTE]
     return render(
@@ -91,7 +92,8 @@ def site_page(results: Results, local: Local, figures: Sequence[Figure]) -> str:
         figures,
         local=local,
         sites=results.study.nodes[local.node].sites,
-        extremes=extremes([data.cohort for data in local.members]),
+        extremes=extremes(cohorts),
+        lengths=lengths(cohorts),
         membership=own_membership(local.members, local.views),
         sent=sent,
         released=list(_released(sent)),

@@ -168,7 +168,7 @@ def _variance(results: Results, features: str) -> Iterator[str]:
 
 def _identifiability(results: Results, features: str) -> Iterator[str]:
     if probe := identification(results, features, NONE):
-        score = f"{percent(probe.accuracy)} (chance {percent(probe.chance)})"
+        score = str(probe) if results.study.dp else f"{percent(probe.accuracy)} (chance {percent(probe.chance)})"
         yield (
             f"A classifier tells the site with a balanced accuracy of {score}."
             if probe.succeeds

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedaudit.analyses.lengths import Everyone
 from fedaudit.config.embedding import Embedding
+from fedaudit.core.selection import TEST_ROWS
 from fedaudit.report.findings import concerns
 from fedaudit.report.findings.rules import RULES
 from fedaudit.report.identification import identification
@@ -95,11 +97,12 @@ def test_an_offset_makes_an_outlier_and_no_amplitude(tmp_path, rng):
 
 def test_nyu_is_named_on_real_data(shared, tmp_path):
     data, study = shared / "data/adhd200", tmp_path / "study.toml"
-    study.write_text('features = ["alff"]\nanalyses = ["projections"]\nharmonizers = {}\n')
+    study.write_text('features = ["alff"]\nanalyses = ["cohort", "projections"]\nharmonizers = {}\n')
     pooled = Pooled(data / "participants.tsv", f"{data}/timeseries/sfnwmrda{{id}}_*.1D.gz", study=study)
     results = simulate(pooled, tmp_path / "out", Terminal(quiet=True), in_process=True)
     assert 0.07 < table(results, "site_profiles", site="NYU").amplitude.item() < 0.13
     assert "The amplitude at NYU" in (tmp_path / "out/report.html").read_text()
+    assert sites_named(results, "length") == [None]
 
 
 def test_a_diagnosis_that_is_only_the_site_is_not_trusted(tmp_path, rng):
@@ -158,14 +161,33 @@ def test_picking_the_best_classifier_widens_its_interval(audit):
     )
 
 
-@pytest.mark.parametrize(("frames", "rules"), [("native", {"shape", "length"}), (100, {"shape"})])
-def test_scan_length(audit, frames, rules):
+@pytest.mark.parametrize(("frames", "rules"), [("native", {"shape", "native_length"}), (100, {"shape"})])
+def test_what_encoders_see_of_scan_length(audit, frames, rules):
     embedding = Embedding(models={"noise": {"noise": True}}, frames=frames)
     study = audit.results.study.model_copy(update={"features": ("noise",), "embedding": embedding})
     results = changed(audit.results, "permanova", features="noise").model_copy(update={"study": study})
-    assert {concern.rule for concern in concerns(results)} & {"shape", "length"} == rules
+    assert {concern.rule for concern in concerns(results)} & {"shape", "native_length"} == rules
     assert "noise is a control" in summary(results)
     assert not sites_named(changed(results, "permanova", p_value=0.5), "shape")
+
+
+@pytest.mark.parametrize(("longest", "is_found"), [(58, False), (62, True)])
+def test_scan_length_is_each_sites_mean(tmp_path, rng, longest, is_found):
+    frame = people(rng, (24, 24, 24))
+    frame["frames"] = frame.site.map({"S0": 50, "S1": 55, "S2": longest}) + np.tile([-3, 0, 3], 24)
+    for person in frame.itertuples():
+        np.savetxt(tmp_path / f"{person.participant_id}.txt", rng.normal(size=(person.frames, 3)))
+    frame.sample(frac=1, random_state=0).to_csv(tmp_path / "participants.csv", index=False)
+    pooled = Pooled(tmp_path / "participants.csv", f"{tmp_path}/{{id}}.txt", only=["cohort"])
+    results = simulate(pooled, tmp_path / "out", Terminal(quiet=True), in_process=True)
+    assert table(results, "scan_lengths").frames.tolist() == [50, 55, longest]
+    assert bool(sites_named(results, "length")) == is_found
+    assert "S1<td>52<td>55<td>58" in (tmp_path / "out/sites/S1/report.html").read_text()
+
+
+def test_scan_length_cannot_be_asked_of_a_part_of_a_site():
+    with pytest.raises(ValueError, match="all of a site"):
+        Everyone(rows=TEST_ROWS)
 
 
 def test_the_manual_has_every_rule_and_no_other():

@@ -1,5 +1,6 @@
 """Charts with one labelled row for each thing, and a panel for each measure. They grow with the number of sites."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -8,7 +9,8 @@ from fedaudit.report.drawing.canvas import BLUE, GRID, INK, LINE, MUTED, WIDTH, 
 
 Row = tuple[str, str]
 """A heading, which is shown where it changes, and a label."""
-_MOST_PANELS = 4
+_NARROWEST = 160
+"""A panel."""
 CHANCE = Key("chance", "line", INK, "3 3")
 INTERVAL = Key("95 % interval", "line")
 SITE_ONLY = Key("the site label alone", "diamond")
@@ -51,15 +53,16 @@ def row_chart(title: str, panels: Sequence[Panel], key: Sequence[Key] = ()) -> C
     rows = list(dict.fromkeys(row for panel in panels for row in panel.marks))
     headings = list(dict.fromkeys(heading for heading, _ in rows))
     rows.sort(key=lambda row: headings.index(row[0]))
-    for first in range(0, len(panels), _MOST_PANELS):
-        _band(canvas, rows, panels[first : first + _MOST_PANELS])
+    margin = min(max(max(1.1 * text_width(heading), text_width(label) + 12) for heading, label in rows) + 16, 280)
+    across = math.ceil(len(panels) / math.ceil(len(panels) / ((WIDTH - margin) // _NARROWEST)))
+    for first in range(0, len(panels), across):
+        _band(canvas, rows, panels[first : first + across], margin, (WIDTH - margin) / across)
     canvas.key(key)
     return canvas
 
 
-def _band(canvas: Canvas, rows: Sequence[Row], panels: Sequence[Panel]) -> None:
-    margin = min(max(max(1.1 * text_width(heading), text_width(label) + 12) for heading, label in rows) + 16, 280)
-    width, top = (WIDTH - margin) / len(panels), canvas.y + 24
+def _band(canvas: Canvas, rows: Sequence[Row], panels: Sequence[Panel], margin: float, width: float) -> None:
+    top = canvas.y + 24
     y, middles, previous = top, {}, ""
     for heading, label in rows:
         if heading != previous:

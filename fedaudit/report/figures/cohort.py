@@ -1,6 +1,7 @@
 """The figures of who is at each site."""
 
 from fedaudit.analyses.cohort import CohortEntry, CohortPair
+from fedaudit.analyses.lengths import ScanLength
 from fedaudit.config.study import SITE
 from fedaudit.report.drawing.canvas import SKY, Charts
 from fedaudit.report.drawing.matrices import matrix_chart
@@ -28,7 +29,8 @@ def cohort_chart(results: Results) -> Charts:
     if any(panel.marks for panel in panels):
         sizes = {site.site: site.n_train + site.n_test for site in results.sites if not site.sat_out}
         people = Panel("participants", {("", s): Mark(n, str(n), colour=SKY) for s, n in sizes.items()}, "bars")
-        yield "", row_chart("Who is at each site", [people, *panels])
+        lengths = {("", row.site): Mark(row.frames, str(row.frames), colour=SKY) for row in results.rows(ScanLength)}
+        yield "", row_chart("Who is at each site", [people, *panels, Panel("frames in a run", lengths, "bars")])
 
 
 def pair_chart(results: Results) -> Charts:

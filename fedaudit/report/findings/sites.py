@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fedaudit.analyses.lengths import ScanLength
 from fedaudit.analyses.profiles import SiteProfile
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
@@ -14,6 +15,7 @@ from fedaudit.report.words import decimal, p_text, percent, ratio
 
 _FACTOR = 2
 """How many times the other sites' amplitude, spread or distance makes a site stand out."""
+_LONGER = 1.2
 
 
 def _side(low: float, high: float) -> int:
@@ -104,12 +106,27 @@ def spread(results: Results) -> Iterator[Hit]:
 
 @rule(
     "caution",
-    "methods",
-    "Scan length may differ by site",
-    "Give encoders one length at all sites, with frames under [embedding], or add a noise control to measure what "
-    "length gives away. Each site's own report shows its lengths.",
+    "cohort",
+    "Scan length differs by site",
+    "Length alone can tell a site: shorter scans give noisier FNC and ALFF, and encoders see it directly. Give "
+    "encoders one length, with frames under [embedding]. For FNC and ALFF, cut the runs to one length and audit again.",
 )
 def length(results: Results) -> Iterator[Hit]:
+    rows = sorted(results.rows(ScanLength), key=lambda row: row.frames)
+    if rows and rows[-1].frames > _LONGER * rows[0].frames:
+        yield Hit(
+            f"Runs have {rows[0].frames} frames on average at {rows[0].site}, and {rows[-1].frames} at {rows[-1].site}."
+        )
+
+
+@rule(
+    "caution",
+    "methods",
+    "Encoders got scans at their native length",
+    "Give them one length at all sites, with frames under [embedding], or add a noise control to measure what length "
+    "gives away.",
+)
+def native_length(results: Results) -> Iterator[Hit]:
     settings = results.study.embedding
     if settings.models and settings.length is None:
-        yield Hit("Encoders got each scan at its native length. Length alone can identify a site.")
+        yield Hit("Even a small difference in length between sites can identify them.")
