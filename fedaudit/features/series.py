@@ -57,7 +57,11 @@ def _band(frames: int, tr: float) -> Floats:
 
 
 def column_names(feature_set: str, regions: Sequence[str]) -> tuple[str, ...]:
-    return tuple(map("~".join, combinations(regions, 2))) if feature_set == FNC else tuple(regions)
+    """A pair has one name, such as ``2~10``, in whichever order a site's files hold the regions."""
+    if feature_set != FNC:
+        return tuple(regions)
+    pairs = combinations([(len(region) * region.isdecimal(), region) for region in regions], 2)
+    return tuple(f"{a[1]}~{b[1]}" if a < b else f"{b[1]}~{a[1]}" for a, b in pairs)
 
 
 class Regions:

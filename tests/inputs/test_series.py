@@ -97,6 +97,16 @@ def test_alff_follows_the_periodogram_with_edge_bins(rng, frames, tr, bins):
     np.testing.assert_allclose(alff(series, tr), np.sqrt(power[bins[0] : bins[1] + 1]).mean(axis=0))
 
 
+def test_nodes_whose_regions_are_in_different_orders_name_the_same_features(tmp_path):
+    files = (
+        write(tmp_path / "1.tsv", VALUES, "#2\t#10\t#11"),
+        write(tmp_path / "2.tsv", VALUES[:, ::-1], "#11\t#10\t#2"),
+    )
+    here, there = (series_features({"p": [path]}, {}, ["fnc"])[0]["fnc"] for path in files)
+    assert here.columns == ("2~10", "2~11", "10~11") and here.columns_hash == there.columns_hash
+    np.testing.assert_allclose(here.values[:, here.order], there.values[:, there.order])
+
+
 def test_runs_are_matched_by_region_and_averaged_after_the_features(tmp_path):
     runs = [write(tmp_path / "1.tsv", VALUES[:30], "a\tb\tc"), write(tmp_path / "2.tsv", VALUES[30:, ::-1], "c\tb\ta")]
     features, _ = series_features({"p": runs}, {"p": 2}, ["fnc"])
