@@ -1,0 +1,28 @@
+"""dp mode's accounting and its space, worked out without fedaudit or Opacus."""
+
+import numpy as np
+from scipy.integrate import quad
+from scipy.optimize import brentq
+from scipy.stats import norm
+from sklearn.preprocessing import normalize
+
+
+def delta(epsilon, mu):
+    """By the definition: the mean of (1 − exp(ε − L))⁺, where the privacy loss L is N(μ²/2, μ²)."""
+    start = epsilon / mu - mu / 2
+    return quad(lambda z: -np.expm1(-mu * z) * np.exp(-((start + z) ** 2) / 2), 0, 40, epsabs=0)[0] * norm.pdf(0)
+
+
+def epsilon(mu, at):
+    return brentq(lambda own: delta(own, mu) - at, 0, mu**2 / 2 + 8 * mu)
+
+
+def strength(of, at):
+    return brentq(lambda mu: delta(of, mu) - at, of / 20, of / 20 + 10)
+
+
+def sketch(x, seed=0):
+    if x.shape[1] > 30:
+        x = x @ np.random.default_rng(seed).normal(size=(30, x.shape[1])).T
+    angle = np.log(np.linalg.norm(x, axis=1))
+    return normalize(np.column_stack([normalize(x), np.cos(angle), np.sin(angle)]))
