@@ -177,7 +177,7 @@ def _analyses(results: Results) -> Iterator[str]:
             f"{_and(list(dict.fromkeys(row.probe for row in probes)))} (protocol: {protocols}), with an interval that "
             "allows for that choice."
             + " Under the disjoint protocol, separate participants fitted harmonizers, trained probes and scored them."
-            * ("disjoint" in protocols)
+            * ("disjoint" in protocols and bool(study.harmonizers))
         )
     if results.rows(Membership):
         yield "The audit's own disclosure was measured as the AUC with which releases tell training from test rows."

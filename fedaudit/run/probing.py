@@ -117,4 +117,5 @@ def _with_row_probes(results: Results, cohorts: dict[str, Cohort], terminal: Ter
     tables = {name: table for name, table in results.tables.items() if name != Membership.table}
     tables[Leakage.table] = [row.model_dump(mode="json") for row in rows]
     tables[Identifiability.table] = [strongest(rows).model_dump(mode="json")]
-    return results.model_copy(update={"tables": tables, "notes": notes + results.notes})
+    provenance = results.provenance.model_copy(update={"nodes": {}})  # or the report would say that no row was pooled
+    return results.model_copy(update={"tables": tables, "notes": notes + results.notes, "provenance": provenance})

@@ -50,6 +50,8 @@ def test_the_command_finds_what_only_rows_show(tmp_path, rng):
     assert (best["probe"], best["probes"], best["n_test"]) == (found.balanced_accuracy.idxmax(), 7, 300)
     assert best["balanced_accuracy_low"] < found.balanced_accuracy_low.max()
     assert (tmp_path / "out/report.html").exists() and not (tmp_path / "out/sites").exists()
+    page = (tmp_path / "out/report.html").read_text()
+    assert "computed from rows on one machine" in page and "No row or id left" not in page and "federated" not in page
 
 
 def test_the_svm_is_scikit_learns_with_scaling_inside_the_folds(rng):
