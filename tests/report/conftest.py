@@ -19,7 +19,7 @@ SITES = (
     "tiny\x1b[2J",
 )
 LEVELS = ("<b>control</b>", "مريض $x^2$")
-FEATURES = "+<i>/../x {target}"
+FEATURES = "+<i>/../x {target}_embedding"
 
 
 @dataclass

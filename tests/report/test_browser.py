@@ -50,7 +50,7 @@ def sized(tmp_path_factory):
             hosts={f"node {number}": sites[number::3] for number in range(min(3, n))},
             policy={"allow_full_width": True},
             components=3,
-            pairs=[sites[:2]],
+            analyses=["cohort", "projections", "classifiers"] if n == 50 else [],  # the others add only more rows
             harmonizers={},
         )
         write_outputs(group.run(), folder)

@@ -66,8 +66,10 @@ def tradeoff_charts(results: Results) -> Charts:
         canvas = Canvas(f"Privacy against utility in {features}: up and to the left is better")
         looks = dict(zip(harmonizations(results.study), zip(cycle(_SHAPES), cycle(COLOURS)), strict=False))
         for ((title, measure), own), corner in zip(places.items(), canvas.grid(len(places), 2, _SIZE[1]), strict=True):
-            extent = np.array([*own.values()])
-            extent = np.vstack([extent, [points[0].site_chance, extent[:, 1].min() - 0.06 * np.ptp(extent[:, 1])]])
+            xy, chance = np.array([*own.values()]), points[0].site_chance
+            # Room for the labels, and a span that does not make sampling error look like a trend.
+            room = 0.06 * np.ptp(xy[:, 1])
+            extent = np.vstack([xy, [chance, xy[:, 1].min() - room], [chance + 0.3, xy[:, 1].max() + room]])
             names = "balanced accuracy for site", measure
             _curves(Frame(canvas, corner, title, extent, names, size=_SIZE, tick=in_percent), own, looks)
         key = [Key(state(name), *look) for name, look in looks.items()]
