@@ -59,7 +59,8 @@ def check(
         "What would be left out, or said of this site",
         *preview.describe_absences(rehearsal, study, settings.policy, found.cohorts),
     )
-    show("What this site's policy means", *map(preview.bullet, warnings(settings.policy)))
+    show("The privacy budget", *preview.describe_budget(settings, study))
+    show("What this site's policy means", *map(preview.bullet, [] if study.dp else warnings(settings.policy)))
     fingerprint = site_fingerprint(settings, study)
     typer.echo(f"No problems with the data.\nFingerprint: {fingerprint}")
     if is_same(settings.approved or "", fingerprint):

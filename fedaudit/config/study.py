@@ -115,7 +115,7 @@ class Study(Settings):
         if not (isinstance(data, dict) and data.get("dp")):
             return data
         data = {"protocol": "disjoint", "harmonizers": {}, "embedding": {}, **data}
-        if isinstance(data["embedding"], dict):
+        if isinstance(data["embedding"], dict) and data["embedding"].get("models"):
             data["embedding"] = {"scaling": "scan", **data["embedding"]}
         return data
 

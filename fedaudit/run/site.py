@@ -18,7 +18,7 @@ from fedaudit.data.cohort import Cohort
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.features.scaling import SCALING_FILE, Scaling
 from fedaudit.federation.node import Node, Outcome, Unscaled
-from fedaudit.privacy.dp.budget import Account
+from fedaudit.privacy.dp.budget import BUDGET_FILE, Account
 from fedaudit.privacy.dp.rules import require_one_pipeline
 from fedaudit.privacy.gate import Gate
 from fedaudit.privacy.keys import PrivateKey, load_key, parse_public
@@ -54,7 +54,7 @@ class SiteNode:
         if study.dp:
             require_one_pipeline(cohorts[0].features)
         data = hashlib.sha256(b"".join(cohort.digest() for cohort in cohorts)).hexdigest()
-        self._account = Account((state or out) / "budget.json", study, policy.dp, data) if study.dp else None
+        self._account = Account((state or out) / BUDGET_FILE, study, policy.dp, data) if study.dp else None
         self._gate = Gate(name, study, policy, self._sites, key, self._ledger, self._account)
         unscaled = Unscaled(region_histograms, lambda scaling: self._embed(waiting, scaling)) if waiting else None
         self.node = Node(self._gate, self._sites, self._keep, unscaled)

@@ -59,15 +59,7 @@ def split_by_site(pooled: Pooled, folder: Path, outs: Path, say: Callable[[str],
     tables = {
         name: read_features(path, ids, skipped) for name, path in pooled.features.items() if name in study.features
     }
-    policy = Policy(
-        allow_wide=True,
-        allow_full_width=_has_thin_sums(study, people),
-        max_components=max(20, study.components),
-    )
-    say(
-        f"Whoever simulates holds all the rows already, so every site's policy sets allow_wide"
-        f"{' and allow_full_width' * policy.allow_full_width}."
-    )
+    policy = _policy(study, people, say)
 
     site_files: dict[str, Path] = {}
     for number, (node, member) in enumerate(study.nodes.items()):
@@ -103,6 +95,22 @@ def split_by_site(pooled: Pooled, folder: Path, outs: Path, say: Callable[[str],
         site = site.model_copy(update={"approved": site_fingerprint(site, study)})
         save(site, site_files.setdefault(node, home / "site.toml"))
     return Consortium(study, folder / "study.toml", site_files)
+
+
+def _policy(study: Study, people: Sequence[Participant], say: Callable[[str], None]) -> Policy:
+    if study.dp:
+        say("Each simulated site starts with a fresh privacy budget. If you publish several runs, their ε compose.")
+        return Policy(dp=study.dp)
+    policy = Policy(
+        allow_wide=True,
+        allow_full_width=_has_thin_sums(study, people),
+        max_components=max(20, study.components),
+    )
+    say(
+        f"Whoever simulates holds all the rows already, so every site's policy sets allow_wide"
+        f"{' and allow_full_width' * policy.allow_full_width}."
+    )
+    return policy
 
 
 def _has_thin_sums(study: Study, people: Sequence[Participant]) -> bool:

@@ -20,6 +20,8 @@ from fedaudit.files import read_state, write_state
 from fedaudit.privacy.dp.noise import noised
 from fedaudit.privacy.dp.rules import noise_sd, run_strength
 
+BUDGET_FILE = "budget.json"
+
 
 class _Run(BaseModel):
     study: str

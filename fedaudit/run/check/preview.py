@@ -8,9 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fedaudit.config.policy import Policy
+from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.core.registry import STATISTICS
 from fedaudit.data.cohort import Cohort
+from fedaudit.errors import PolicyError
+from fedaudit.privacy.dp.budget import BUDGET_FILE, Account
 from fedaudit.privacy.ledger import Entry
 from fedaudit.run.check.rehearsal import Rehearsal, at_true_widths
 
@@ -18,6 +21,11 @@ _CLASSES = (
     "pooled: masked, and seen only in a sum over the consortium. site: can be attributed to this site. "
     "counts: numbers of people. Fewest: the smallest group of one site's participants here that it is computed from. "
     "In a pooled sum, that group is hidden among the other sites' people."
+)
+_PRIVATE = (
+    "private: this site's own, unmasked, with noise, and charged to its budget. Fewest: the smallest group of one "
+    "site's participants here that it is computed from. The guarantee does not depend on that, nor on min_cell or the "
+    "policy's other limits. This is a rehearsal with generated stand-ins for the other sites, and it spent nothing."
 )
 _CAVEAT = (
     "This is a rehearsal on this machine, with this site's data and policy, and large generated stand-ins for the "
@@ -69,9 +77,11 @@ def describe_cohorts(study: Study, cohorts: Sequence[Cohort]) -> Iterator[str]:
 
 
 def describe_releases(rehearsal: Rehearsal) -> Iterator[str]:
+    is_private = bool(rehearsal.results.study.dp)
+    counts = "Then head counts: by part of the split, by level of each categorical variable, and of those left out."
     yield _wrapped(
-        "First a hello, with the study, this site's policy and each feature set's width and fingerprint. Then head "
-        "counts: by part of the split, by level of each categorical variable, and of those left out. Then:"
+        "First a hello, with the study, this site's policy and each feature set's width and fingerprint. "
+        f"{'No head count leaves without noise.' if is_private else counts} Then:"
     )
     kinds, previous = kinds_of(rehearsal.ledger, rehearsal.true_widths), None
     width = max((len(kind.features) for kind in kinds), default=0)
@@ -85,8 +95,20 @@ def describe_releases(rehearsal: Rehearsal) -> Iterator[str]:
     yield f"\n  In all: {values:,} numbers, in {rehearsal.results.rounds} rounds."
     if any(n in rehearsal.true_widths.values() for kind in kinds for _, shape in kind.shapes for n in shape):
         yield "  Wide feature sets were rehearsed on their first 2,000 or so columns. The shapes are the real ones."
-    yield _wrapped(_CLASSES)
-    yield _wrapped(_CAVEAT)
+    yield from map(_wrapped, [_PRIVATE] if is_private else [_CLASSES, _CAVEAT])
+
+
+def describe_budget(site: Site, study: Study) -> Iterator[str]:
+    """The real budget, which is read and not charged."""
+    if not study.dp:
+        return
+    try:
+        account = Account(site.state / BUDGET_FILE, study, site.policy.dp, "no interrupted run has these data")
+        yield bullet(f"{account.statement()} What is left covers this study.")
+    except PolicyError as refusal:
+        yield bullet(f"{refusal} The node would not start, unless to go on with an interrupted run of this study.")
+    if not site.policy.dp:
+        yield bullet("The site file has no [policy.dp], so the limit is the study's own, and exact studies are served.")
 
 
 def describe_absences(rehearsal: Rehearsal, study: Study, policy: Policy, cohorts: Sequence[Cohort]) -> Iterator[str]:
@@ -100,6 +122,6 @@ def describe_absences(rehearsal: Rehearsal, study: Study, policy: Policy, cohort
         f"Without allow_wide, {name} is analysed only if every part of the split has over {width:,} people in the "
         f"whole consortium. This node has {n} in the part {part}."
         for name in study.features
-        if not policy.allow_wide and (width := len(cohorts[0].features[name].columns)) >= n
+        if not (policy.allow_wide or study.dp) and (width := len(cohorts[0].features[name].columns)) >= n
     ]
-    yield from map(bullet, found or ["Nothing, if the other sites are large enough."])
+    yield from map(bullet, found or ["Nothing." if study.dp else "Nothing, if the other sites are large enough."])

@@ -54,7 +54,9 @@ def rehearse(
     true_widths = {cut: widths[features] for features, cut in cuts.items()}
     own = [_rehearsable(study, cohort, cuts) for cohort in cohorts]
     waits = SERIES in own[0].features
-    per_part = 0 if policy.allow_wide or waits else max((w for w in widths.values() if w <= NARROW), default=0)
+    per_part = (
+        0 if policy.allow_wide or study.dp or waits else max((w for w in widths.values() if w <= NARROW), default=0)
+    )
     others = [site for site in study.sites if site not in study.nodes[name].sites]
     everyone = {
         c.site: c for c in [*own, *stand_ins(study, others, own, max(study.min_cell, policy.min_cell), per_part)]

@@ -97,6 +97,7 @@ def describe_study(study: Study, address: str) -> list[str]:
         f"Coordinator: {address}",
         f"Feature sets: {', '.join(study.features)}",
         f"Analyses: {', '.join(chosen_analyses(study))}",
+        *([f"Differential privacy: ε = {study.dp.epsilon:g}, δ = {study.dp.delta:g} for each run"] if study.dp else []),
         f"Variables: {', '.join(variables)}",
         "Nodes and their sites:",
         *describe_roster(study.nodes),
