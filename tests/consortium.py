@@ -1,6 +1,7 @@
 """Synthetic consortia, run in this process through the real nodes, gates and masks."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -62,21 +63,28 @@ class Consortium:
     out: Path
     nodes: dict
     cohorts: list
+    openers: dict
     sent: dict = field(default_factory=dict)
     """Every reply of each node, as bytes."""
 
     def transport(self):
         def recorded(name):
             def handle(data):
-                self.sent.setdefault(name, []).append(self.nodes[name].node.handle(data))
-                return self.sent[name][-1]
+                sent = self.sent.setdefault(name, [])
+                if reply := self.nodes[name].node.handle(data):
+                    sent.append(reply)
+                return reply
 
             return handle
 
         return InProcess({name: recorded(name) for name in self.nodes})
 
-    def run(self):
-        return coordinate(self.study, self.transport(), lambda results: None)
+    def restart(self, *names):
+        """New nodes in the place of these, or of all, with nothing but what the old ones left on disk."""
+        self.nodes.update({name: self.openers[name]() for name in names or self.openers})
+
+    def run(self, **options):
+        return coordinate(self.study, self.transport(), lambda results: None, **options)
 
     def connect(self):
         rounds = Rounds(self.study, self.transport())
@@ -117,11 +125,12 @@ def consortium(out, frame, features, hosts=None, policy=None, policies=None, at_
         name: x if isinstance(x, FeatureSet) else FeatureSet(tuple(frame.participant_id), column_names(x), x)
         for name, x in features.items()
     }
-    nodes, cohorts = {}, {site: assemble(study, site, everyone, sets) for site in study.sites}
+    openers, cohorts = {}, {site: assemble(study, site, everyone, sets) for site in study.sites}
     for number, (node, sites) in enumerate(hosts.items()):
         own = Policy(**{"allow_wide": True, **(policy or {}), **(policies or {}).get(node, {})})
-        nodes[node] = SiteNode(node, study, own, keys[node], out / f"node-{number}", [cohorts[site] for site in sites])
-    return Consortium(study, out, nodes, list(cohorts.values()))
+        hosted = [cohorts[site] for site in sites]
+        openers[node] = partial(SiteNode, node, study, own, keys[node], out / f"node-{number}", hosted)
+    return Consortium(study, out, {node: open_() for node, open_ in openers.items()}, list(cohorts.values()), openers)
 
 
 def table(results, name, **wanted):

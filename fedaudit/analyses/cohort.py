@@ -67,7 +67,7 @@ class Moments(Model):
         return max(self.squares - self.total * self.mean, 0) / max(self.n - 1, 1)
 
 
-@statistic(Release.SITE)
+@statistic(Release.SITE, serves=("cohort", "leakage"))
 def variable_moments(rows: Rows, query: Query) -> Moments:
     """n, Σz and Σz² of one continuous variable, such as age. Discloses the group's mean and SD."""
     (z,) = rows.design().T
@@ -79,7 +79,7 @@ class Crossing(Query):
     second: tuple[str, tuple[str, ...]]
 
 
-@statistic(Release.COUNTS)
+@statistic(Release.COUNTS, serves=("cohort",))
 def cross_counts(rows: Rows, query: Crossing) -> Values:
     """People by the levels of two variables, such as diagnosis and sex. Discloses those counts."""
     first, second = (np.equal.outer(levels, rows.labels(name)) for name, levels in (query.first, query.second))

@@ -67,7 +67,7 @@ class _Setting:
     second: tuple[Cell, ...]
 
 
-@statistic(Release.COUNTS)
+@statistic(Release.COUNTS, serves=("controlled",))
 def positives(rows: Rows, query: OfView) -> Sums:
     """How many people there are, and how many score above 0 in each dimension. Discloses those counts."""
     return Sums(n=rows.n, total=(rows.features(query.view) > 0).sum(axis=0))

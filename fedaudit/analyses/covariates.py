@@ -29,14 +29,17 @@ class Regression(OfView):
     splines: Splines = ()
 
 
-class Products(Model):
+class DesignProducts(Model):
+    n: float
+    z: Array
+    zz: Array
+
+
+class Products(DesignProducts):
     """Σx, Σz, and the products of features x and covariates z."""
 
-    n: float
     x: Array
-    z: Array
     xx: Array
-    zz: Array
     zx: Array
 
     def explained(self, inverse: Array) -> Array:
@@ -63,7 +66,7 @@ def within_site_products(rows: Rows, query: Regression) -> WithinSites:
     )
 
 
-@statistic(Release.POOLED, weighs_sites=True)
+@statistic(Release.POOLED, weighs_sites=True, serves=("leakage", "permanova", "projections"))
 def plain_products(rows: Rows, query: OfView) -> Products:
     """Σx, Σz, Σx², Σzzᵀ and Σzxᵀ of features x and covariates z. Discloses the consortium's covariate effects."""
     x, z = rows.features(query.view), rows.design()
@@ -77,7 +80,7 @@ def around_the_mean(plain: Products) -> Products:
     )
 
 
-def generalized_inverse(sums: Products) -> tuple[Array, int]:
+def generalized_inverse(sums: DesignProducts) -> tuple[Array, int]:
     """An inverse of ``zz`` that passes over constant and collinear covariates, and its rank."""
     size = np.sqrt(np.maximum(np.diag(sums.zz), 0))
     size[size <= 1e-7 * np.abs(sums.z) / np.sqrt(sums.n)] = np.inf

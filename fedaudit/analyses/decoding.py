@@ -72,13 +72,13 @@ class Predicted(Towards):
     weights: Array
 
 
-@statistic(Release.POOLED)
+@statistic(Release.POOLED, serves=("decoding",))
 def cross_products(rows: Rows, query: Towards) -> Values:
     """Σzyᵀ of one feature set's components z and another's features y. Discloses how the two covary."""
     return Values(values=rows.features(query.view).T @ rows.features(query.target))
 
 
-@statistic(Release.POOLED)
+@statistic(Release.POOLED, serves=("decoding",))
 def squared_errors(rows: Rows, query: Predicted) -> Values:
     """Σ(y − zW)² for each feature y. Discloses how well the consortium's features are predicted."""
     return Values(values=np.square(rows.features(query.target) - rows.features(query.view) @ query.weights).sum(axis=0))

@@ -29,7 +29,7 @@ class Distances(Model):
     between: float
 
 
-@statistic(Release.POOLED)
+@statistic(Release.POOLED, serves=("permanova",))
 def distances_to_own_mean(rows: Rows, query: OfView) -> Distances:
     """Σd, Σd² and (Σd)² / n, for distances d from the site's mean. Discloses how unequal sites' spreads are."""
     x = rows.features(query.view)

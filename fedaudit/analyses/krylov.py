@@ -4,6 +4,7 @@ import numpy as np
 
 from fedaudit.analyses.moments import Centred, OfView, Values
 from fedaudit.core.registry import Release, Rows, statistic
+from fedaudit.core.views import block_key
 from fedaudit.core.wire import Array
 from fedaudit.federation.federation import Federation
 
@@ -29,6 +30,8 @@ class Krylov:
         self._rng = np.random.default_rng(federation.study.seed)
         self._basis: list[Array] = []
         self._next: Array | None = None
+        self.blocks: list[str] = []
+        """The keys of all directions that sites were sent."""
         self.projected = np.zeros((0, 0))
         """A, within the basis."""
         self.coupling = np.zeros((0, 0))
@@ -45,6 +48,7 @@ class Krylov:
     async def times(self, directions: Array) -> Array:
         """A times ``directions``."""
         query = Along(view=self._data.view, rows=self._data.rows, directions=directions)
+        self.blocks.append(block_key(query.view, directions))
         bound = self._data.trace * float(np.linalg.norm(directions, axis=0).max())
         return (await self._federation.sum(scatter_product, query, bound=2 * bound)).values
 

@@ -58,7 +58,7 @@ def scatter(rows: Rows, query: OfView) -> Values:
     return _upper_scatter(rows.features(query.view))
 
 
-@statistic(Release.SITE, rows_per_dimension=3)
+@statistic(Release.SITE, rows_per_dimension=3, serves=("classifiers", "leakage", "projections"))
 def class_scatter(rows: Rows, query: OfView) -> Values:
     """Σxxᵀ of a site or a diagnostic group with three people or more to each dimension. Discloses its covariance."""
     return _upper_scatter(rows.features(query.view))

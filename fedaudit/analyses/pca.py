@@ -33,6 +33,8 @@ class Components:
     scatter: Array
     """The sum of squares of each score over the fitted rows. Their cross-products are 0."""
     trace: float
+    blocks: tuple[str, ...] = ()
+    """The keys of the directions that finding them took, for wide features."""
 
     def maps(self) -> tuple[Array, Array, Array]:
         """The features' centre, the matrix from centred features to scores, and the one from scores back."""
@@ -66,21 +68,24 @@ async def pooled_scatter(federation: Federation, data: Centred) -> Array:
 async def pca(federation: Federation, view: View, rows: Selection, most: int | None = None) -> Components:
     """As scikit-learn's ``StandardScaler`` and then ``PCA``, both fitted on ``rows``."""
     data, wanted = await standardized(federation, view, rows), most or federation.study.components
+    blocks: tuple[str, ...] = ()
     if data.view.width <= NARROW:
         values, vectors = np.linalg.eigh(await pooled_scatter(federation, data))
         values, vectors = values[::-1][:wanted], vectors[:, ::-1][:, :wanted]
     else:
-        values, vectors = await _leading(federation, data, wanted)
+        values, vectors, blocks = await _leading(federation, data, wanted)
     real = values > 1e-10 * values[0]
     values, vectors = values[real], vectors[:, real]
     if len(values) < wanted and not most:
         federation.notes.add(f"{view.features} has only {len(values)} components, not {wanted}.")
     # A sign is arbitrary, and must not depend on the linear-algebra library.
     vectors = vectors * np.sign(np.random.default_rng(0).normal(size=len(vectors)) @ vectors)
-    return Components(data.view.then(Linear(weights=vectors, offset=np.zeros(len(values)))), data.n, values, data.trace)
+    return Components(
+        data.view.then(Linear(weights=vectors, offset=np.zeros(len(values)))), data.n, values, data.trace, blocks
+    )
 
 
-async def _leading(federation: Federation, data: Centred, wanted: int) -> tuple[Array, Array]:
+async def _leading(federation: Federation, data: Centred, wanted: int) -> tuple[Array, Array, tuple[str, ...]]:
     krylov = Krylov(federation, data, block=wanted + 12)
     for _ in range(_MOST_ROUNDS - 1):
         await krylov.extend()
@@ -92,4 +97,4 @@ async def _leading(federation: Federation, data: Centred, wanted: int) -> tuple[
             f"The PCA of {data.view.features} is approximate: after {_MOST_ROUNDS} rounds its relative residual "
             f"is {residuals.max():.0e}. The trailing components have almost equal variances."
         )
-    return values, krylov.expand(vectors)
+    return values, krylov.expand(vectors), tuple(krylov.blocks)

@@ -14,6 +14,7 @@ from fedaudit.analyses import covariates
 from fedaudit.analyses.base import Degenerate, Finding, analysis, side_by_side
 from fedaudit.analyses.dispersion import dispersion
 from fedaudit.analyses.harmonization.study import harmonizations, harmonized
+from fedaudit.analyses.leverage import products_overall, products_within_sites
 from fedaudit.analyses.moments import Centred, OfView, Values, centred, sums
 from fedaudit.analyses.permutation import p_value, spectrum
 from fedaudit.config.harmonizers import NONE
@@ -47,7 +48,7 @@ class Permanova(Finding):
     adjusted_r2_high: float | None = None
 
 
-@statistic(Release.POOLED)
+@statistic(Release.POOLED, serves=("permanova",))
 def between_sites(rows: Rows, query: OfView) -> Values:
     """n‖site mean‖² of centred features, one number. Summed, it is SS_between, and no site's mean leaves."""
     return Values(values=rows.n * np.square(rows.features(query.view).mean(axis=0)).sum())
@@ -63,7 +64,7 @@ class Hats(Query):
     """The consortium's size if the smaller model has one intercept, and None if it has one for each site."""
 
 
-@statistic(Release.POOLED)
+@statistic(Release.POOLED, serves=("permanova",))
 def leverage_squares(rows: Rows, query: Hats) -> Values:
     """Σh², one number, where h is the leverage that a term adds to a model. It involves no features."""
     z = rows.design()
@@ -173,9 +174,9 @@ async def _site_given(federation: Federation, data: Centred, others: tuple[str, 
     query = covariates.Regression(view=data.view, rows=data.rows, covariates=others)
     # This one first: if it is withheld, the other would have left for nothing.
     overall = covariates.around_the_mean(
-        await federation.sum(covariates.plain_products, OfView(view=data.view, rows=data.rows, covariates=others))
+        await products_overall(federation, OfView(view=data.view, rows=data.rows, covariates=others))
     )
-    within = await federation.sum(covariates.within_site_products, query)
+    within = await products_within_sites(federation, query)
     (inverse, rank), (inverse_within, rank_within) = map(covariates.generalized_inverse, (overall, within))
     hats = Hats(
         rows=data.rows, covariates=others, within=inverse_within, overall=inverse, centre=overall.z / data.n, n=data.n
@@ -194,7 +195,7 @@ async def _site_given(federation: Federation, data: Centred, others: tuple[str, 
 
 async def _given_site(federation: Federation, data: Centred, term: str) -> _Term:
     query = covariates.Regression(view=data.view, rows=data.rows, covariates=(term,))
-    within = await federation.sum(covariates.within_site_products, query)
+    within = await products_within_sites(federation, query)
     inverse, t = covariates.generalized_inverse(within)
     hats = Hats(rows=data.rows, covariates=(term,), within=inverse, overall=0 * inverse, centre=within.z, n=None)
     residuals, s = await gather(

@@ -33,7 +33,7 @@ class Spectrum:
     leading: Array
 
 
-@statistic(Release.POOLED)
+@statistic(Release.POOLED, serves=("permanova",))
 def fourth_powers(rows: Rows, query: OfView) -> Values:
     """Σ‖x‖⁴, one number. Discloses how heavy the consortium's tails are."""
     return Values(values=np.square(np.square(rows.features(query.view)).sum(axis=1)).sum())

@@ -8,6 +8,7 @@ from fedaudit.analyses import covariates
 from fedaudit.analyses.base import Finding, analysis, side_by_side
 from fedaudit.analyses.classifiers.classes import Classes, Problem, class_moments, own_covariances, regular
 from fedaudit.analyses.harmonization.study import harmonizations, reduced
+from fedaudit.analyses.leverage import products_overall
 from fedaudit.analyses.moments import OfView
 from fedaudit.analyses.profiles import site_distances, site_profiles
 from fedaudit.config.harmonizers import NONE
@@ -84,9 +85,7 @@ async def _pictures(
     scores = components.scores
     findings: list[Finding] = []
     if removed:
-        products = await federation.sum(
-            covariates.plain_products, OfView(view=scores, rows=TRAINING_ROWS, covariates=removed)
-        )
+        products = await products_overall(federation, OfView(view=scores, rows=TRAINING_ROWS, covariates=removed))
         scores = scores.then(covariates.least_squares(covariates.around_the_mean(products), removed))
         classes = await class_moments(federation, Problem(scores, TRAINING_ROWS, by))
         # A site's covariance here, less its raw one, would be a sum over its women, who may be one woman.

@@ -10,9 +10,10 @@ def node(site: SiteFile, device: Device = None) -> None:
     from fedaudit.federation.flower.client import serve_node
     from fedaudit.run.loading import load_site
     from fedaudit.run.site import SiteNode
+    from fedaudit.run.unfinished import alone_in
 
     settings = load_site(site, device)
-    with Terminal() as terminal:
+    with alone_in(settings.state), Terminal() as terminal:
         terminal.status("Reading the data")
         local = SiteNode.open(settings, terminal)
         for note in (*local.notes, *warnings(settings.policy)):

@@ -11,10 +11,20 @@ def serve(
     study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")],
     out: Out = Path("results"),
     force: Force = False,
+    without: Annotated[
+        list[str] | None, typer.Option(metavar="NODE", help="Go on without this node, if the others' policies allow.")
+    ] = None,
 ) -> None:
-    """Coordinate an audit: wait for the roster's nodes, run the study, and write the report."""
+    """Coordinate an audit: wait for the roster's nodes, run the study, and write the report.
+
+    After an interruption, the same command resumes the run.
+
+    Example: fedaudit serve study/study.toml --out results
+
+    Example: fedaudit serve study/study.toml --without north
+    """
     from fedaudit.run.serving import serve_study
 
     with Terminal() as terminal:
-        results = serve_study(study, out, terminal, force=force)
+        results = serve_study(study, out, terminal, force=force, without=without or ())
     conclude(results, out)

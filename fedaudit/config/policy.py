@@ -15,16 +15,28 @@ class Budget(Settings):
 class Policy(Settings):
     """The site's own limits. A study can tighten them and never loosen them."""
 
+    analyses: tuple[str, ...] | None = None
+    """The only analyses that the site takes part in. One that a site forbids is computed for nobody."""
+    features: tuple[str, ...] | None = None
+    """The only feature sets, likewise."""
+    min_nodes: int | None = Field(None, ge=2)
+    """The fewest nodes that a run may go on with. By default, none of the roster may be absent."""
     min_cell: int = Field(5, ge=2)
     """The fewest people that a release, or a difference of releases, may describe."""
     min_count: int = Field(1, ge=1)
     """Head counts by sex, diagnosis and the like are withheld when one of them is smaller."""
+    allow_site_releases: bool = True
+    """Without it, only head counts and counts of predictions can be attributed to the site."""
     max_components: int = Field(20, ge=1)
     """The most dimensions in a release that can be attributed to one site."""
     allow_full_width: bool = False
     """Lifts ``max_components``. A consortium of two nodes needs it."""
     allow_wide: bool = False
     """Allows feature sets with more columns than the consortium has people. Their sums reveal membership."""
+    max_rounds: int = Field(200, ge=1)
+    """Rounds of statistics in a run, those that are repeated after a fault included."""
+    max_bytes: int = Field(10_000_000_000, ge=1)
+    """What a run may send."""
     dp: Budget | None = None
     """Serve only differentially private studies, and no more of them than this covers together."""
 

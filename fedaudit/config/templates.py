@@ -25,6 +25,7 @@ pairs = []                    # for the controlled settings, such as [["North", 
 # decode = ["fnc", "alff"]    # what decoding predicts from the other feature sets
 seed = 0
 min_cell = 1                  # raises the min_cell of any site whose own is lower
+# dp = { epsilon = 4, delta = 1e-5 }   # noise on all that leaves; docs/dp.md says what else must change
 
 # Required. Someone who lacks one of these is left out, and counted.
 [variables.age]
@@ -62,7 +63,7 @@ host = "0.0.0.0"
 port = 9443
 certificate = "server.pem"    # required; it names the host that sites dial, and ca.pem vouches for it
 key = "server.key"            # required
-timeout = 3600                # seconds to wait for a node to join, or to answer
+timeout = 3600                # seconds to wait for a node to join, to answer, or to come back
 
 # The roster: `fedaudit admit` adds a table [nodes.NAME] below for each node.
 # Set at_coordinator = true in that of a node which the coordinator's own institution runs.
@@ -79,19 +80,27 @@ key = "node.key"              # private: never send it
 study = "study/study.toml"    # written by `fedaudit join`
 approved = ""                 # written by `fedaudit approve`; the node serves nothing else
 out = "out"                   # the ledger, this site's report, and harmonized features
+state = "state"               # earlier runs and the privacy budget; one folder for all studies of the same people
 
 # What may leave, with the defaults. No study or invitation can loosen it. docs/privacy.md explains each key.
 [policy]
+# analyses = ["permanova"]    # the only analyses allowed; by default, all of the approved study's
+# features = ["alff"]         # the only feature sets allowed, likewise
+# min_nodes = 4               # lets a run go on with this many nodes; by default none of the roster may be absent
 min_cell = 5                  # the fewest people that a release, or a difference of releases, may describe
 min_count = 1                 # smaller head counts by sex, diagnosis and the like are withheld
+allow_site_releases = true    # if false, only counts of people can be attributed to this site
 max_components = 20           # the most dimensions in a release that can be attributed to one site
 allow_full_width = false      # lifts max_components; a consortium of two nodes needs it
 allow_wide = false            # allows more columns than a part of the split has people; such sums show who took part
+max_rounds = 200              # rounds of statistics in a run
+max_bytes = 10_000_000_000    # what a run may send
+# dp = { epsilon = 4, delta = 1e-5 }   # serve only studies with [dp], and spend no more than this on all together
 
 [coordinator]
 address = "unknown.invalid:9443"   # written by `fedaudit join`
 ca = "study/ca.pem"
-patience = 600                # seconds to keep dialling a coordinator that is not up yet
+patience = 600                # seconds to keep dialling a coordinator that is not up yet, or has gone
 
 # NIfTI scans, in the place of timeseries. SwiFT needs them. docs/scans.md has the other selectors.
 # [scans]

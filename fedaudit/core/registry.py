@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from fedaudit.core.selection import Selection
-from fedaudit.core.views import Recipe, SiteData, View
+from fedaudit.core.views import Recipe, SiteData, View, block_key
 from fedaudit.core.wire import Array, Model
 
 
@@ -33,7 +33,7 @@ class Query(Model):
     covariates: tuple[str, ...] = ()
 
     def views(self) -> list[View]:
-        return [value for _, value in self if isinstance(value, Recipe)]
+        return [value for value in vars(self).values() if type(value) is Recipe]
 
 
 class PrivateQuery(Query):
@@ -54,9 +54,9 @@ class Rows:
         return self._everyone(view)[self._chosen]
 
     def along(self, view: View, directions: Array) -> Array:
-        """The features times ``directions``. The site keeps count of how much of each person those have captured."""
-        scores, captured = self._everyone(view) @ directions, self._data.captured
-        captured[view.key] = captured.get(view.key, 0) + scores**2 @ (1 / np.square(directions).sum(axis=0))
+        """The features times ``directions``. The site notes how much of each person those capture."""
+        scores = self._everyone(view) @ directions
+        self._data.captured[block_key(view, directions)] = scores**2 @ (1 / np.square(directions).sum(axis=0))
         return scores[self._chosen]
 
     def _everyone(self, view: View) -> Array:
@@ -108,13 +108,19 @@ class Statistic(Generic[Q, R]):
     rows_per_dimension: int
     weighs_sites: bool
     sensitivity: float
+    serves: tuple[str, ...]
 
 
 STATISTICS: dict[str, Statistic[Any, Any]] = {}
 
 
 def statistic(
-    release: Release, *, rows_per_dimension: int = 0, weighs_sites: bool = False, sensitivity: float = 0
+    release: Release,
+    *,
+    rows_per_dimension: int = 0,
+    weighs_sites: bool = False,
+    sensitivity: float = 0,
+    serves: tuple[str, ...] = (),
 ) -> Callable[[Callable[[Rows, Q], R]], Statistic[Q, R]]:
     """Register a pure function of one site's rows. The shape of its result must not depend on those rows.
 
@@ -129,6 +135,8 @@ def statistic(
         equation for the sites' means, so hiding those takes one more site.
     sensitivity
         For a ``PRIVATE`` one, the furthest that one participant moves it, in Euclidean length, whatever the query.
+    serves
+        The only analyses that need it, if it is particular to some. A site that allows none of them refuses it.
     """
     if bool(sensitivity) != (release is Release.PRIVATE):
         raise TypeError("Every private statistic has a sensitivity, and no other has one.")
@@ -149,6 +157,7 @@ def statistic(
             rows_per_dimension,
             weighs_sites,
             sensitivity,
+            serves,
         )
         return STATISTICS[name]
 

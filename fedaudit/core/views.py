@@ -6,8 +6,9 @@ so each step is sent once, and a node can keep what it has worked out.
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -70,7 +71,13 @@ class Recipe:
             yield from self.parent.lineage()
         yield self
 
-    @property
+    @cached_property
+    def outline(self) -> Hashable:
+        """All that the rules of release look at. They do not look at a step's numbers."""
+        own = (self.step.fitted_on(), self.step.shows(), type(self.step)) if self.step else self.features
+        return self.parent and self.parent.outline, own, self.width
+
+    @cached_property
     def narrowest(self) -> int:
         """How many numbers about each person survive the recipe."""
         return min(view.width for view in self.lineage())
@@ -89,6 +96,10 @@ def _resolve(value: Any, info: ValidationInfo) -> Recipe:
 View = Annotated[Recipe, PlainValidator(_resolve), PlainSerializer(lambda view: view.key)]
 
 
+def block_key(view: View, directions: Array) -> str:
+    return hashlib.sha256(view.key.encode() + directions.tobytes()).hexdigest()[:32]
+
+
 class SiteData:
     """One site's cohort, with the views that have been worked out for it."""
 
@@ -99,7 +110,7 @@ class SiteData:
         self.study = study
         self._cache: OrderedDict[str, Array] = OrderedDict()
         self.captured: dict[str, Array] = {}
-        """For a view's key, each person's squared length along all the directions that the site was sent."""
+        """By ``block_key``, each person's squared length along each block of directions that the site was sent."""
 
     def evaluate(self, view: View) -> Array:
         if view.key in self._cache:

@@ -11,6 +11,8 @@ from fedaudit.core.wire import Layout, Malformed, size_of, unflatten
 from fedaudit.privacy.replies import Segment
 from fedaudit.privacy.rings import Elements, ring_for
 
+_MOST_VALUES = 2**28
+
 
 class Answer:
     """The running total of one request. Only when every node's share is in do the masks cancel."""
@@ -27,8 +29,12 @@ class Answer:
             raise Malformed(f"a misplaced or misshapen answer to {self._request.statistic.name}")
         values = self._ring.from_bytes(segment.data) if segment.site is None else np.frombuffer(segment.data, "<f8")
         self._received[node, segment.site] += len(values)
+        if not segment.start + len(values) <= size_of(self._layout) <= _MOST_VALUES:
+            raise Malformed(f"an oversized answer to {self._request.statistic.name}")
         chunks = self._chunks[segment.site]
         if segment.start in chunks:
+            if len(values) != len(chunks[segment.start]):
+                raise Malformed(f"a misshapen answer to {self._request.statistic.name}")
             chunks[segment.start] += values
         else:
             chunks[segment.start] = values.copy()

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from fedaudit.core.registry import Q, R, Request, Statistic
 from fedaudit.core.selection import Selection
 from fedaudit.core.views import Recipe, View
+from fedaudit.errors import listing
 from fedaudit.federation.rounds import Rounds
 from fedaudit.privacy.dp.rules import noise_sd
 from fedaudit.privacy.plan import Withheld
@@ -33,6 +34,10 @@ class Federation:
         """What a reader of the results must be told: who sat out, and what was set aside."""
         self.omissions: dict[str, list[str]] = defaultdict(list)
         """For each reason, what was not computed."""
+
+    def require(self, analysis: str) -> None:
+        if sites := self._plan.forbidding("analyses", [analysis]):
+            raise Withheld(f"the policy of {listing(sites)} does not allow it")
 
     def view(self, features: str) -> View:
         return Recipe.of(features, self._plan.widths[features])

@@ -9,10 +9,17 @@ from fedaudit.core.wire import Blob, Model
 from fedaudit.features.scaling import Scaling
 from fedaudit.privacy.replies import Signed
 
+MOST_BYTES = 16_000_000
+"""Of one message, in either direction. Anything larger travels in pieces or slices."""
+
 
 class Invite(Model):
+    """Starts a handshake, at any time. A run that is resumed keeps its name."""
+
     kind: Literal["invite"] = "invite"
     run: str = Field(pattern=r"^[0-9a-f]{32}$")
+    absent: tuple[str, ...] = ()
+    """Nodes of the roster that the run goes without."""
 
 
 class Introduce(Model):
@@ -43,6 +50,8 @@ class Question(Model):
 
 class Ask(Model):
     kind: Literal["ask"] = "ask"
+    number: int
+    """Its place among the messages since the invitation."""
     views: tuple[Definition, ...]
     questions: tuple[Question, ...]
 
@@ -60,6 +69,12 @@ class Finish(Model):
     harmonized: dict[str, tuple[str, ...]]
     """For each harmonizer, the views that sites may keep as files."""
     results: Blob
+
+
+class Dismiss(Model):
+    """Every node has its results."""
+
+    kind: Literal["dismiss"] = "dismiss"
 
 
 class Abort(Model):
@@ -81,7 +96,7 @@ class More(Model):
     kind: Literal["more"] = "more"
 
 
-AnyMessage = Invite | Introduce | Announce | Ask | Scale | Finish | Abort | Piece | More
+AnyMessage = Invite | Introduce | Announce | Ask | Scale | Finish | Dismiss | Abort | Piece | More
 
 
 class Message(RootModel[Annotated[AnyMessage, Field(discriminator="kind")]]):

@@ -1,31 +1,33 @@
 """A node's side of a run: bytes in, and the gate's bytes out, whatever carries them."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from fedaudit.core.registry import STATISTICS, Request, Statistic
 from fedaudit.core.views import STEPS, Recipe, SiteData, View
 from fedaudit.core.wire import PROTOCOL, Malformed, OtherProtocol, decode
-from fedaudit.errors import FedauditError, FederationError, PolicyError
+from fedaudit.errors import FedauditError, FederationError, InputError, PolicyError
 from fedaudit.features.scaling import Scaling
 from fedaudit.federation import messages
 from fedaudit.privacy.gate import Gate
+from fedaudit.privacy.history import ConsentNeeded
 from fedaudit.privacy.replies import Reason
 from fedaudit.privacy.rings import Overflow
 
 log = logging.getLogger(__name__)
 
 ABORTED = "The coordinator ended the run:"
-_MOST_BYTES = 2_000_000_000
+_LEAST_ROOM = 256_000_000
 _MAY_FOLLOW: dict[type | None, tuple[type, ...]] = {
     None: (messages.Invite,),
     messages.Invite: (messages.Introduce,),
     messages.Introduce: (messages.Announce,),
-    messages.Announce: (messages.Ask, messages.Finish),
+    messages.Announce: (messages.Ask, messages.Scale, messages.Finish),
     messages.Ask: (messages.Ask, messages.Scale, messages.Finish),
     messages.Scale: (messages.Ask, messages.Finish),
+    messages.Finish: (),
 }
 
 
@@ -39,97 +41,134 @@ class Outcome:
     """Every view of the run, by its key."""
 
 
-@dataclass(frozen=True)
-class Unscaled:
-    """A node that holds region series, and lacks embeddings until it is sent the consortium's scaling."""
+class Host(Protocol):
+    """The site behind a node."""
 
-    statistic: Statistic[Any, Any]
-    """The only one that it answers until then."""
-    embed: Callable[[Scaling], None]
-    """Puts the embeddings in the place of the series."""
+    sites: dict[str, SiteData]
+    before_scaling: Statistic[Any, Any] | None
+    """While embeddings wait for the consortium's scaling, the only statistic that may leave."""
+
+    def begin(self) -> None:
+        """Go back to the data as they were read."""
+
+    def embed(self, scaling: Scaling) -> None:
+        """Put the embeddings in the place of the region series."""
+
+    def remember(self) -> None:
+        """Save what a restart would need. A reply waits for this."""
+
+    def keep(self, outcome: Outcome) -> None: ...
+
+    def forget(self) -> None:
+        """The run will not be resumed."""
 
 
 class Node:
     """Serves one run. Afterwards ``done`` is true, and ``error`` says why if it ended early."""
 
-    def __init__(
-        self,
-        gate: Gate,
-        sites: Mapping[str, SiteData],
-        keep: Callable[[Outcome], None],
-        unscaled: Unscaled | None = None,
-    ) -> None:
-        self._gate, self._sites, self._keep, self._unscaled = gate, sites, keep, unscaled
-        self._views = self._roots()
-        self._transcript = b""
+    def __init__(self, gate: Gate, host: Host) -> None:
+        self._gate, self._host = gate, host
         self._previous: type | None = None
         self._pieces = bytearray()
-        self.done = False
+        self._most_bytes = _most_bytes(next(iter(host.sites.values())))
+        self.has_results = self.done = False
         self.aborted = False
-        """The coordinator ended the run, and waits for no reply."""
+        """The coordinator ended the run."""
         self.error: FedauditError | None = None
 
     def handle(self, data: bytes) -> bytes:
+        """The reply, which is empty when the coordinator waits for none."""
+        if self.done:
+            return b""
         try:
+            if len(data) > messages.MOST_BYTES:
+                raise Malformed(f"it has over {messages.MOST_BYTES:,} bytes")
             return self._dispatch(data)
         except Exception as error:
             log.debug("The run failed at this node.", exc_info=True)
             reason, self.error = _explain(error)
             self.done = True
-            return self._gate.failure(reason)
+            # A local failure's text can name participants, and a ledger is shown to others.
+            return self._gate.failure(reason, None if reason is Reason.LOCAL else str(self.error))
 
     def _dispatch(self, data: bytes) -> bytes:
-        if self.done:
-            raise Malformed("the run is over")
         message = decode(messages.Message, data).root
         match message:
             case messages.Abort():
-                reason = "".join(char for char in message.reason if char.isprintable() or char == "\n")
+                reason = "".join(char for char in message.reason[:4000] if char.isprintable() or char == "\n")
                 self.done = self.aborted = True
                 self.error = FederationError(f"{ABORTED} {reason}")
-                return self._gate.received()
+                return b""
+            case messages.Dismiss():
+                self.done = True
+                self._host.forget()
+                if not self.has_results:
+                    self.error = self.error or FederationError("The run ended while this node was away.")
+                return b""
+            case messages.Invite():
+                self._host.begin()
+                self._views, self._pieces = self._roots(), bytearray()
+                self._previous, self._transcript, self._count = None, b"", 0
+            case _ if self._previous is None:
+                return self._gate.failure(Reason.RESTARTED)
             case messages.More():
                 return self._gate.next_slice()
             case messages.Piece():
                 self._pieces += message.data
-                if len(self._pieces) > _MOST_BYTES:
-                    raise Malformed("too large")
+                if len(self._pieces) > self._most_bytes:
+                    raise Malformed(f"it has over {self._most_bytes:,} bytes")
                 if not message.last:
                     return self._gate.received()
                 whole, self._pieces = bytes(self._pieces), bytearray()
                 return self._dispatch(whole)
 
+        self._count += 1
         if not isinstance(message, _MAY_FOLLOW[self._previous]):
             raise Malformed(f"{message.kind} is out of turn")
         self._previous = type(message)
         self._transcript = messages.extended(self._transcript, data)
+        return self._answer(message)
+
+    def _answer(self, message: messages.AnyMessage) -> bytes:
         match message:
             case messages.Invite():
-                return self._gate.hello(message.run)
+                return self._gate.hello(message.run, message.absent)
             case messages.Introduce():
                 return self._gate.census(message.hellos, self._transcript)
             case messages.Announce():
                 return self._gate.adopt_plan(message.censuses)
             case messages.Ask():
+                if message.number != self._count:
+                    raise Malformed(f"round {message.number} is replayed or out of turn, at round {self._count}")
                 self._define(message.views)
-                return self._gate.answer([*map(self._request, message.questions)], self._transcript)
+                reply = self._gate.answer([*map(self._request, message.questions)], self._transcript)
+                self._host.remember()
+                return reply
             case messages.Scale():
-                if not self._unscaled:
+                if not self._host.before_scaling:
                     raise Malformed("this node needs no scaling")
-                self._unscaled.embed(message.scaling)
-                self._unscaled, self._views = None, self._roots()
-                return self._gate.acknowledge()
+                self._host.embed(message.scaling)
+                self._views = self._roots()
             case messages.Finish():
-                if self._unscaled:
+                if self._host.before_scaling:
                     raise Malformed("the run cannot finish before the scaling")
                 self._define(message.views)
-                kept = {name: [self._views[key] for key in keys] for name, keys in message.harmonized.items()}
-                self._keep(Outcome(message.results, kept, self._views))
-                self.done = True
-                return self._gate.acknowledge()
+                self._keep(message)
+        return self._gate.acknowledge()
+
+    def _keep(self, message: messages.Finish) -> None:
+        try:
+            kept = {name: [self._views[key] for key in keys] for name, keys in message.harmonized.items()}
+            self._host.keep(Outcome(message.results, kept, self._views))
+            self.has_results, self.error = True, None
+        except Exception as error:
+            if not self._gate.plan.study.dp:
+                raise
+            # Whether it failed may depend on the data, and would leave without noise.
+            self.error = _explain(error)[1]
 
     def _roots(self) -> dict[str, View]:
-        features = next(iter(self._sites.values())).cohort.features
+        features = next(iter(self._host.sites.values())).cohort.features
         roots = (Recipe.of(name, len(feature_set.columns)) for name, feature_set in features.items())
         return {view.key: view for view in roots}
 
@@ -144,10 +183,17 @@ class Node:
         if question.statistic not in STATISTICS:
             raise Malformed(f"unknown statistic {question.statistic[:60]!r}")
         statistic = STATISTICS[question.statistic]
-        if self._unscaled and statistic is not self._unscaled.statistic:
-            raise PolicyError(f"only {self._unscaled.statistic.name} may leave before the scaling")
+        if (only := self._host.before_scaling) and statistic is not only:
+            raise PolicyError(f"only {only.name} may leave before the scaling")
         query = decode(statistic.query, question.query, views=self._views)
         return Request(statistic, query, question.sites, question.separately, question.bound)
+
+
+def _most_bytes(site: SiteData) -> int:
+    """Of a message in pieces: room for several bases of every feature set, harmonizer and fold of the study."""
+    study, width = site.study, sum(len(own.columns) for own in site.cohort.features.values())
+    bases = 8 * (study.folds or 1) * (len(study.harmonizers) + 1)
+    return _LEAST_ROOM + 8 * width * (study.components + 12) * bases
 
 
 def _explain(error: Exception) -> tuple[Reason, FedauditError]:
@@ -158,6 +204,8 @@ def _explain(error: Exception) -> tuple[Reason, FedauditError]:
             return Reason.MESSAGE, FederationError(text)
         case Malformed():
             return Reason.MESSAGE, FederationError(f"A message from the coordinator was refused: {error}.")
+        case ConsentNeeded():
+            return Reason.CONSENT, error
         case PolicyError():
             return Reason.POLICY, PolicyError(f"A request from the coordinator was refused: {error}.")
         case FederationError():
@@ -166,4 +214,6 @@ def _explain(error: Exception) -> tuple[Reason, FedauditError]:
             return Reason.OVERFLOW, FedauditError("A sum is too large for its ring. Are the features on a sane scale?")
         case FedauditError():
             return Reason.LOCAL, error
+        case OSError():
+            return Reason.LOCAL, InputError(f"Cannot use {error.filename or 'a file'}: {error.strerror}.")
     return Reason.LOCAL, FedauditError(f"The run failed at this node. {type(error).__name__}: {error}")

@@ -1,93 +1,169 @@
-"""The coordinator's side of a run: the handshake, then rounds of requests."""
+"""The coordinator's side of a run: the handshake, then rounds of requests that outlast the loss of a node."""
 
+import hashlib
 import secrets
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from fedaudit.config.study import Study
 from fedaudit.core.registry import Request
 from fedaudit.core.views import View
-from fedaudit.core.wire import PROTOCOL, OtherProtocol, decode, encode
-from fedaudit.errors import FederationError, PolicyError
+from fedaudit.core.wire import encode
+from fedaudit.errors import listing
 from fedaudit.features.scaling import Scaling
 from fedaudit.federation import messages
 from fedaudit.federation.answers import Answer
-from fedaudit.federation.transport import Transport
-from fedaudit.privacy import gate
+from fedaudit.federation.checkpoint import Checkpoint
+from fedaudit.federation.line import Line, blaming
+from fedaudit.federation.transport import Lost, Suspended, Transport
 from fedaudit.privacy.handshake import agreed_hellos, agreed_plan
-from fedaudit.privacy.replies import Failure, Reason, Received, Reply, Signed, Slice
+from fedaudit.privacy.replies import Hello, Received, Signed, Slice
 
-Expected = TypeVar("Expected", Signed, Slice, Received)
+T = TypeVar("T")
 Progress = Callable[[int, str], None]
 """Told the number of each round, and what it is for."""
+_ATTEMPTS = 12
+"""At one round."""
 
 
 class Rounds:
-    def __init__(self, study: Study, transport: Transport, progress: Progress = lambda *_: None) -> None:
-        self.study, self._transport, self._progress = study, transport, progress
-        self.run = secrets.token_hex(16)
+    def __init__(
+        self,
+        study: Study,
+        transport: Transport,
+        progress: Progress = lambda *_: None,
+        checkpoint: Checkpoint | None = None,
+        absent: Collection[str] = (),
+    ) -> None:
+        self.study, self._transport, self._progress, self._checkpoint = study, transport, progress, checkpoint
+        self.run = checkpoint.run if checkpoint else secrets.token_hex(16)
         self.count = 0
-        self.bytes_up: Counter[str] = Counter()
-        self.bytes_down: Counter[str] = Counter()
-        self._nodes = sorted(study.nodes)
-        self._transcript = b""
+        """Rounds so far. One that had to be repeated counts once."""
+        self.line = Line(transport, set(study.nodes) - set(absent))
+        self.hellos: dict[str, Hello] = {}
+        self._absent = tuple(sorted(set(absent)))
+        self._is_connected = False
+        self._scaling: Scaling | None = None
         self._defined: set[str] = set()
+        self._used: dict[View, None] = {}
+        """The views of all rounds. A node's own report draws on them, also after a restart."""
 
     def shake_hands(self) -> None:
-        hellos = dict(self._round(messages.Invite(run=self.run), Signed, "handshake"))
-        self.hellos = agreed_hellos(hellos, self.study, self.run)
-        censuses = dict(self._round(messages.Introduce(hellos=hellos), Signed, "head counts"))
-        self.plan = agreed_plan(censuses, self.study, self.hellos, self._transcript)
-        list(self._round(messages.Announce(censuses=censuses), Received, "planning cells"))
+        self._surely(lambda: None)
 
     def ask(self, requests: Sequence[Request]) -> list[Any]:
-        """One round. Replies are added up slice by slice, so no node's whole reply is ever held."""
-        message = messages.Ask(
-            views=self._definitions(view for request in requests for view in request.query.views()),
-            questions=tuple(
-                messages.Question(
-                    statistic=r.statistic.name,
-                    query=encode(r.query),
-                    sites=r.sites,
-                    separately=r.separately,
-                    bound=r.bound,
-                )
-                for r in requests
-            ),
+        """One round."""
+        questions = tuple(
+            messages.Question(
+                statistic=r.statistic.name, query=encode(r.query), sites=r.sites, separately=r.separately, bound=r.bound
+            )
+            for r in requests
         )
-        answers = [Answer(request, self.plan.node_of) for request in requests]
         purpose = ", ".join(dict.fromkeys(request.statistic.name.replace("_", " ") for request in requests))
-        slices = self._round(message, Slice, purpose)
+        line, key = self.line, self._key(questions) if self._checkpoint else ""
+        self._used |= dict.fromkeys(view for request in requests for view in request.query.views())
+        self.count += 1
+        if self._checkpoint and (saved := self._checkpoint.load(key, requests)):
+            self._progress(self.count, f"{purpose} (answered before the restart)")
+            line.bytes_up.update(saved[1])
+            line.bytes_down.update(saved[2])
+            return saved[0]
+        self._progress(self.count, purpose)
+        up, down = line.bytes_up.copy(), line.bytes_down.copy()
+        answers = self._surely(lambda: self._ask(requests, questions))
+        if self._checkpoint:
+            self._checkpoint.save(key, (answers, line.bytes_up - up, line.bytes_down - down))
+        return answers
+
+    def scale(self, scaling: Scaling) -> None:
+        self._begin("sites embed their series")
+        self._surely(lambda: self._tell(messages.Scale(scaling=scaling)))
+        self._scaling = scaling
+
+    def finish(self, results: bytes, harmonized: Mapping[str, Sequence[View]]) -> None:
+        """Nodes stay until all have their results, since one that restarts needs the rest for its handshake."""
+        views = [*self._used, *(view for own in harmonized.values() for view in own)]
+        keys = {name: tuple(view.key for view in own) for name, own in harmonized.items()}
+        self._begin("sites keep their results")
+        self._surely(lambda: self._tell(messages.Finish(views=self._new(views), harmonized=keys, results=results)))
+        if self._checkpoint:
+            self._checkpoint.remove()
+        self._transport.farewell(encode(messages.Dismiss()))
+
+    def abort(self, reason: str) -> None:
+        self._transport.farewell(encode(messages.Abort(reason=reason)))
+
+    def _begin(self, purpose: str) -> None:
+        self.count += 1
+        self._progress(self.count, purpose)
+
+    def _surely(self, act: Callable[[], T]) -> T:
+        """After a loss, all nodes shake hands anew, so no mask serves twice and the broken round stays masked."""
+        for _ in range(_ATTEMPTS):
+            try:
+                if not self._is_connected:
+                    self._connect()
+                return act()
+            except Lost as lost:
+                self._is_connected, last = False, lost
+                self._progress(self.count, f"{lost} Waiting until all nodes are back.")
+                self._transport.recover(self.line.nodes, lost)
+        raise Suspended(f"Round {self.count} broke off {_ATTEMPTS} times. {last}")
+
+    def _connect(self) -> None:
+        def step(number: int, purpose: str) -> None:
+            self.count = max(self.count, number)
+            self._progress(self.count, purpose)
+
+        line = self.line
+        step(1, "handshake")
+        signed = dict(line.broadcast(messages.Invite(run=self.run, absent=self._absent), Signed))
+        hellos = agreed_hellos(signed, self.study, self.run, self._absent)
+        if self.count > 3 and (
+            changed := [node for node in hellos if _standing(hellos[node]) != _standing(self.hellos[node])]
+        ):
+            raise Suspended(f"{listing(changed)} came back with other data or settings, so the run must start again.")
+        self.hellos = hellos
+        step(2, "head counts")
+        censuses = dict(line.broadcast(messages.Introduce(hellos=signed), Signed))
+        self.plan = agreed_plan(censuses, self.study, hellos, line.transcript)
+        step(3, "planning cells")
+        self._tell(messages.Announce(censuses=censuses))
+        self._defined.clear()
+        if self._scaling:
+            self._tell(messages.Scale(scaling=self._scaling))
+        self._is_connected = True
+
+    def _tell(self, message: messages.AnyMessage) -> None:
+        list(self.line.broadcast(message, Received))
+
+    def _ask(self, requests: Sequence[Request], questions: tuple[messages.Question, ...]) -> list[Any]:
+        """Replies are added up slice by slice, so no node's whole reply is ever held."""
+        views = self._new(view for request in requests for view in request.query.views())
+        answers = [Answer(request, self.plan.node_of) for request in requests]
+        slices = self.line.broadcast(messages.Ask(number=self.line.sent + 1, views=views, questions=questions), Slice)
         while True:
             unfinished = []
             for node, reply in slices:
-                with _blaming(node):
+                with blaming(node):
                     for segment in reply.segments:
                         answers[segment.question].add(node, segment)
                 if reply.more and reply.segments:
                     unfinished.append(node)
             if not unfinished:
-                with _blaming("A node"):
+                with blaming("A node"):
                     return [answer.result() for answer in answers]
-            slices = self._exchange(unfinished, encode(messages.More()), Slice)
+            slices = self.line.exchange(unfinished, encode(messages.More()), Slice)
 
-    def scale(self, scaling: Scaling) -> None:
-        list(self._round(messages.Scale(scaling=scaling), Received, "sites embed their series"))
+    def _key(self, questions: Iterable[messages.Question]) -> str:
+        nodes = {node: _standing(hello) for node, hello in self.hellos.items()}
+        digest = hashlib.sha256(repr((nodes, self._scaling and self._scaling.sha256)).encode())
+        for question in questions:
+            digest.update(encode(question))
+        return digest.hexdigest()
 
-    def finish(self, results: bytes, harmonized: Mapping[str, Sequence[View]]) -> None:
-        message = messages.Finish(
-            views=self._definitions(view for views in harmonized.values() for view in views),
-            harmonized={name: tuple(view.key for view in views) for name, views in harmonized.items()},
-            results=results,
-        )
-        list(self._round(message, Received, "sites keep their results"))
-
-    def abort(self, reason: str) -> None:
-        self._transport.farewell(encode(messages.Abort(reason=reason)))
-
-    def _definitions(self, views: Iterable[View]) -> tuple[messages.Definition, ...]:
+    def _new(self, views: Iterable[View]) -> tuple[messages.Definition, ...]:
+        """The steps of these views that the nodes have not been sent since the last handshake."""
         new = []
         for stage in (stage for view in views for stage in view.lineage()):
             if stage.parent and stage.step and stage.key not in self._defined:
@@ -96,42 +172,7 @@ class Rounds:
                 new.append(messages.Definition(parent=stage.parent.key, step=step, arguments=encode(stage.step)))
         return tuple(new)
 
-    def _round(
-        self, message: messages.AnyMessage, kind: type[Expected], purpose: str
-    ) -> Iterator[tuple[str, Expected]]:
-        self.count += 1
-        self._progress(self.count, purpose)
-        data, size = encode(message), gate.SLICE_BYTES
-        self._transcript = messages.extended(self._transcript, data)
-        if len(data) > size:
-            *starts, last = range(0, len(data), size)
-            for start in starts:
-                piece = messages.Piece(data=data[start : start + size], last=False)
-                list(self._exchange(self._nodes, encode(piece), Received))
-            data = encode(messages.Piece(data=data[last:], last=True))
-        return self._exchange(self._nodes, data, kind)
 
-    def _exchange(self, nodes: Collection[str], data: bytes, kind: type[Expected]) -> Iterator[tuple[str, Expected]]:
-        for node, raw in self._transport.exchange(nodes, data):
-            self.bytes_down[node] += len(data)
-            self.bytes_up[node] += len(raw)
-            with _blaming(node):
-                reply = decode(Reply, raw).root
-            if isinstance(reply, Failure):
-                error = PolicyError if reply.reason is Reason.POLICY else FederationError
-                raise error(f"{node} stopped in round {self.count}: {reply.reason}.")
-            if not isinstance(reply, kind):
-                raise FederationError(f"{node} answered out of turn in round {self.count}.")
-            yield node, reply
-
-
-@contextmanager
-def _blaming(node: str) -> Iterator[None]:
-    try:
-        yield
-    except OtherProtocol as error:
-        raise FederationError(
-            f"{node} speaks {error}, and the coordinator speaks {PROTOCOL}. Install the same fedaudit on both."
-        ) from None
-    except (ValueError, IndexError) as error:
-        raise FederationError(f"{node} sent a reply that cannot be used: {error}.") from None
+def _standing(hello: Hello) -> str:
+    """All that a node's answers depend on."""
+    return hello.model_dump_json(exclude={"masking_key"})

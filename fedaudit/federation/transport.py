@@ -3,14 +3,28 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Protocol
 
+from fedaudit.errors import FederationError
+
+
+class Suspended(FederationError):
+    """The run cannot go on for now. Nodes are not sent away, so that it can be resumed."""
+
+
+class Lost(Suspended):
+    """A node has dropped out of a round. The round's sums stay masked."""
+
 
 class Transport(Protocol):
     def exchange(self, nodes: Collection[str], message: bytes) -> Iterator[tuple[str, bytes]]:
-        """Send one message to ``nodes``, and yield each one's reply as it comes. Raises if a node is lost."""
+        """Send one message to ``nodes``, and yield each one's reply as it comes. May raise ``Lost``."""
+        ...
+
+    def recover(self, nodes: Collection[str], lost: Lost) -> None:
+        """Return when all of ``nodes`` are there again, or raise ``Suspended``."""
         ...
 
     def farewell(self, message: bytes) -> None:
-        """Send a last message to whichever nodes still listen, without waiting long."""
+        """Send a last message to whichever nodes still listen. They do not reply."""
         ...
 
 
@@ -24,5 +38,9 @@ class InProcess:
         for node in nodes:
             yield node, self._handlers[node](message)
 
+    def recover(self, nodes: Collection[str], lost: Lost) -> None:
+        raise lost
+
     def farewell(self, message: bytes) -> None:
-        """Nodes in this process end with it."""
+        for handle in self._handlers.values():
+            handle(message)

@@ -1,7 +1,7 @@
 """The one exit from a node. Every public method here returns bytes that the ledger already lists."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +13,11 @@ from fedaudit.core.registry import Release, Request, Rows
 from fedaudit.core.views import SiteData
 from fedaudit.core.wire import Layout, encode, flatten
 from fedaudit.data.feature_tables import FeatureSet
+from fedaudit.errors import FederationError, PolicyError, listing
 from fedaudit.privacy.census import count_heads
 from fedaudit.privacy.dp.budget import Account
 from fedaudit.privacy.handshake import agreed_hellos, agreed_plan
+from fedaudit.privacy.history import History
 from fedaudit.privacy.keys import PrivateKey, sign
 from fedaudit.privacy.ledger import Disclosure, Ledger
 from fedaudit.privacy.masking import Masks
@@ -68,17 +70,33 @@ class Gate:
         sites: Mapping[str, SiteData],
         key: PrivateKey,
         ledger: Ledger,
-        account: Account | None,
+        past: Account | History,
+        token: str,
     ) -> None:
+        """``past`` weighs this run against earlier ones: by a budget in ``dp`` mode, or by who is in them."""
         self._node, self._study, self._policy, self._sites = node, study, policy, sites
-        self._key, self._ledger, self._account = key, ledger, account
-        assert bool(account) == bool(study.dp)
-        self._masks = Masks(node)
+        self._key, self._ledger, self._past, self._token = key, ledger, past, token
+        assert isinstance(past, Account) == bool(study.dp)
+        self._asked = self._bytes = 0
         self._run, self._round = "", 0
         self._waiting: deque[_Chunk] = deque()
 
-    def hello(self, run: str) -> bytes:
-        self._run, self._round = run, 1
+    def hello(self, run: str, absent: Sequence[str]) -> bytes:
+        """Begins a handshake, with a new masking key. What is left of an unfinished round never leaves."""
+        if run != self._run:
+            # A new name for the run lifts no cap, and neither does a restart.
+            earlier = [entry for entry in self._ledger.entries() if entry.run == run]
+            self._asked = max(self._asked, len({entry.round for entry in earlier if entry.disclosures}))
+            self._bytes = max(self._bytes, sum(entry.bytes for entry in earlier))
+            self._run, self._round = run, max((entry.round for entry in earlier), default=0)
+        self._round += 1
+        self._masks, self._absent = Masks(self._node), absent
+        self._waiting.clear()
+        if not set(absent) <= set(self._study.nodes) - {self._node}:
+            raise FederationError("The coordinator calls this node absent, or one that is not on the roster.")
+        if absent and not self._policy.min_nodes:
+            raise PolicyError(f"the run would go without {listing(absent)}, and min_nodes is not set")
+        self._check_nodes(set(self._study.nodes) - set(absent))
         features = next(iter(self._sites.values())).cohort.features
         hello = Hello(
             run=run,
@@ -86,6 +104,7 @@ class Gate:
             terms=self._study.terms(),
             features={name: _describe(feature_set) for name, feature_set in features.items()},
             policy=self._policy,
+            token=self._token,
             masking_key=self._masks.public,
         )
         return self._send_signed(hello, hello.model_dump(mode="json", exclude={"masking_key"}))
@@ -93,9 +112,9 @@ class Gate:
     def census(self, hellos: Mapping[str, Signed], transcript: bytes) -> bytes:
         """Head counts, once every node on the roster is known to run the same study."""
         self._round += 1
-        self._hellos = agreed_hellos(hellos, self._study, self._run)
+        self._hellos = agreed_hellos(hellos, self._study, self._run, self._absent)
         if self._hellos[self._node].masking_key != self._masks.public:
-            raise ValueError("The coordinator returned an earlier hello of this node.")
+            raise FederationError("The coordinator returned an earlier hello of this node.")
         self._masks.agree({node: hello.masking_key for node, hello in self._hellos.items()})
         self._counted_at = transcript
         ceiling = max(self._study.min_cell, *(hello.policy.min_cell for hello in self._hellos.values()))
@@ -104,19 +123,27 @@ class Gate:
             for site, data in self._sites.items()
             if not self._study.dp
         }
-        named = self._study.decoded if self._node == min(self._study.nodes) else ()
+        named = self._study.decoded if self._node == min(self._hellos) else ()
         features = next(iter(self._sites.values())).cohort.features
         columns = {name: tuple(sorted(features[name].columns)) for name in named if name in features}
         census = Census(transcript=transcript.hex(), sites=counts, columns=columns)
+        if isinstance(self._past, History):
+            self._past.record()
         return self._send_signed(census, census.model_dump(mode="json"))
 
     def adopt_plan(self, censuses: Mapping[str, Signed]) -> bytes:
         self.plan = agreed_plan(censuses, self._study, self._hellos, self._counted_at)
+        self._check_nodes({self.plan.node_of[site] for site in self.plan.members})
+        if isinstance(self._past, History):
+            self._past.check(self.plan)
         return self.acknowledge()
 
     def answer(self, requests: Sequence[Request], transcript: bytes) -> bytes:
         """The first slice of a round's answers. If the plan forbids any one of them, none is computed."""
         self._round += 1
+        self._asked += 1
+        if self._asked > self._policy.max_rounds:
+            raise PolicyError(f"max_rounds is {self._policy.max_rounds}")
         releases = [judge(self.plan, request) for request in requests]
         self._masks.begin_round(transcript)
         self._waiting = deque(
@@ -124,8 +151,10 @@ class Gate:
             for question, (request, release) in enumerate(zip(requests, releases, strict=True))
             for chunk in self._compute(question, request, release)
         )
-        if self._account:
-            self._account.save()
+        if isinstance(self._past, Account):
+            self._past.save()
+        else:
+            self._past.record(self.plan)
         return self.next_slice()
 
     def next_slice(self) -> bytes:
@@ -148,9 +177,14 @@ class Gate:
         self._round += 1
         return self.received()
 
-    def failure(self, reason: Reason) -> bytes:
+    def failure(self, reason: Reason, note: str | None = None) -> bytes:
+        """``note`` goes into the ledger, and no further."""
         self._waiting.clear()
-        return self._send(Failure(reason=reason), "failure", content={"reason": reason.value})
+        return self._send(Failure(reason=reason), "failure", content={"reason": reason.value}, note=note)
+
+    def _check_nodes(self, nodes: Collection[str]) -> None:
+        if len(nodes) < (self._policy.min_nodes or 0):
+            raise PolicyError(f"{len(nodes)} nodes would take part, and min_nodes is {self._policy.min_nodes}")
 
     def _compute(self, question: int, request: Request, release: Release) -> Iterator[_Chunk]:
         statistic = request.statistic
@@ -165,8 +199,8 @@ class Gate:
                 np.isin(counts, np.arange(r.n + 1)).all() for r, counts in zip(rows, values, strict=True)
             ):
                 raise TypeError(f"{statistic.name} is declared as counts of people, and is not.")
-            if self._account:
-                values = (self._account.release(request, sites[0], values[0]),)
+            if isinstance(self._past, Account):
+                values = (self._past.release(request, sites[0], values[0]),)
             people = {r.site: r.n for r in rows}
             for start in range(0, max(len(values[0]), 1), step):
                 pieces = [flat[start : start + step] for flat in values]
@@ -181,7 +215,7 @@ class Gate:
             ring = ring_for(chunk.request)
             # Rounding site by site makes the total independent of how sites are spread over nodes.
             first, *others = map(ring.embed, chunk.values)
-            data = self._masks.hide(sum(others, first), ring, self._peers(chunk.request), chunk.question, chunk.start)
+            data = self._masks.hide(sum(others, first), ring, self._peers(chunk.request))
         else:
             data = chunk.values[0].astype("<f8").tobytes()
         return Segment(question=chunk.question, site=site, layout=chunk.layout, start=chunk.start, data=data)
@@ -210,9 +244,13 @@ class Gate:
         name: str,
         disclosures: Sequence[Disclosure] = (),
         content: dict[str, object] | None = None,
+        note: str | None = None,
     ) -> bytes:
         data = encode(reply)
-        self._ledger.record(self._run, self._round, name, data, list(disclosures), content)
+        if not isinstance(reply, Failure) and self._bytes + len(data) > self._policy.max_bytes:
+            raise PolicyError(f"max_bytes is {self._policy.max_bytes:,}")
+        self._ledger.record(self._run, self._round, name, data, list(disclosures), content, note)
+        self._bytes += len(data)
         return data
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 from fedaudit.config.study import Study
@@ -16,18 +16,18 @@ from fedaudit.privacy.replies import Census, HeadCount, Hello, Signed
 M = TypeVar("M", bound=Model)
 
 
-def _opened(kind: type[M], signed: Mapping[str, Signed], study: Study) -> dict[str, M]:
-    if set(signed) != set(study.nodes):
-        raise FederationError(f"The roster is {listing(study.nodes)}, but the nodes are {listing(signed)}.")
+def _opened(kind: type[M], signed: Mapping[str, Signed], study: Study, nodes: Collection[str]) -> dict[str, M]:
+    if set(signed) != set(nodes):
+        raise FederationError(f"The roster is {listing(nodes)}, but the nodes are {listing(signed)}.")
     for node, message in signed.items():
         if not is_signed(parse_public(study.nodes[node].key, node), message.content, message.signature):
             raise FederationError(f"The message from {node} is not signed with its key on the roster.")
     return {node: decode(kind, signed[node].content) for node in sorted(signed)}
 
 
-def agreed_hellos(signed: Mapping[str, Signed], study: Study, run: str) -> dict[str, Hello]:
+def agreed_hellos(signed: Mapping[str, Signed], study: Study, run: str, absent: Collection[str]) -> dict[str, Hello]:
     """Every node's hello, if all are genuine and describe the same study and the same features."""
-    hellos = _opened(Hello, signed, study)
+    hellos = _opened(Hello, signed, study, [node for node in study.nodes if node not in absent])
     problems = [f"{node} answered another run" for node, hello in hellos.items() if hello.run != run]
     terms = dict(_facts(study.terms(), "the study's"))
     for node, hello in hellos.items():
@@ -72,7 +72,7 @@ def _local_facts(hello: Hello) -> Iterator[tuple[str, str]]:
 def agreed_plan(signed: Mapping[str, Signed], study: Study, hellos: Mapping[str, Hello], transcript: bytes) -> Plan:
     counts: dict[str, HeadCount] = {}
     columns: dict[str, tuple[str, ...]] = {}
-    for node, census in _opened(Census, signed, study).items():
+    for node, census in _opened(Census, signed, study, hellos).items():
         counted = () if study.dp else study.nodes[node].sites
         if census.transcript != transcript.hex() or set(census.sites) != set(counted):
             raise FederationError(f"The head counts from {node} belong to another handshake or to other sites.")

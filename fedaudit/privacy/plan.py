@@ -1,14 +1,17 @@
 """The plan: who takes part, and in which cells. Everyone derives the same one from the signed head counts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import Literal
 
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
-from fedaudit.core.selection import ALL_ROWS, TRAINING_ROWS, Selection
+from fedaudit.core.registry import Release
+from fedaudit.core.selection import ALL_ROWS, HALVES, TRAINING_ROWS, Selection
 from fedaudit.data.participants import TEST
 from fedaudit.data.parts import PROBE, parts_of
 from fedaudit.errors import PolicyError
 from fedaudit.privacy.cells import People, plan_cells
+from fedaudit.privacy.limits import plan_limits
 from fedaudit.privacy.replies import HeadCount
 
 MIN_NODES = 3
@@ -31,16 +34,17 @@ class Plan:
         self.study, self.counts, self.widths, self.columns = study, counts, widths, columns
         self.parts = parts_of(study)
         self._sizes: dict[Selection, dict[str, int]] = {}
+        self.rulings: dict[Hashable, Release | str] = {}
+        """The class of each kind of request that has been judged, or why it is withheld."""
         self.node_of = {site: node for node, member in study.nodes.items() for site in member.sites}
-        self.policy = {site: policies[node] for site, node in self.node_of.items()}
+        self.policy = {site: policies[node] for site, node in self.node_of.items() if node in policies}
         self.min_cell = {site: max(study.min_cell, policy.min_cell) for site, policy in self.policy.items()}
-        if study.dp:  # no head counts, and so no cells
-            self.members: tuple[str, ...] = study.sites
-            return
         # A site is in every sum or in none. Were it in the sums over all rows and not in those over training
         # and test rows, the difference would be its own.
-        self.sitting_out = {site: reason for site in study.sites if (reason := self._too_small(site))}
+        self.sitting_out = {site: reason for site in study.sites if (reason := self._why_not(site))}
         self.members = tuple(site for site in study.sites if site not in self.sitting_out)
+        if study.dp:
+            return  # no head counts, and so no cells
         self.n = sum(self.sizes(ALL_ROWS).values())
         self.cells = {
             part: plan_cells(
@@ -48,8 +52,25 @@ class Plan:
             )
             for part in self.parts
         }
+        references = {own.reference for own in study.harmonizers.values()}
+        by_size = sorted(self.members, key=lambda site: (site in references, self.floor(site, ALL_ROWS), site))
+        self.limits = plan_limits(by_size, self.policy, self._hides_everywhere)
 
-    def _too_small(self, site: str) -> str | None:
+    def _hides_everywhere(self, sites: Collection[str]) -> bool:
+        levels = (None, *self.study.levels(self.study.target))
+        groups = [Selection(parts=(part,), level=level) for part in self.parts for level in levels]
+        return all(self.hides(self.sizes(rows).keys() & sites) for rows in (*groups, *HALVES))
+
+    def forbidding(self, key: Literal["analyses", "features"], names: Collection[str]) -> list[str]:
+        """The sites whose policies allow none of these."""
+        allowed = {site: getattr(self.policy[site], key) for site in self.members}
+        return [site for site, own in allowed.items() if own is not None and not set(own) & set(names)]
+
+    def _why_not(self, site: str) -> str | None:
+        if site not in self.policy:
+            return "its node was absent"
+        if self.study.dp:
+            return None
         sizes = {part: n for part, n in self.counts[site].sizes.items() if part != TEST and (n or self.study.folds)}
         part, n = min([("train", self.floor(site, TRAINING_ROWS)), *sizes.items()], key=lambda pair: pair[1])
         reason = f"the part '{part}' of its split has {n} participants, and its min_cell is {self.min_cell[site]}"

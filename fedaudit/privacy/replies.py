@@ -3,37 +3,53 @@
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, RootModel
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, RootModel
 
 from fedaudit.config.policy import Policy
 from fedaudit.core.wire import Blob, Layout, Model
 
 
-class FeatureDescription(Model):
+class _Described(Model):
+    """The manual lists its fields by their docstrings."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class FeatureDescription(_Described):
     width: PositiveInt
+    """The number of columns."""
     columns: str
     """A hash of the sorted column names."""
     fingerprint: dict[str, str]
+    """How it was made: the model and a hash of its weights, the atlas, the scaling and the preprocessing."""
 
 
-class Hello(Model):
+class Hello(_Described):
     """A node's side of the handshake. It holds nothing that depends on participants."""
 
     run: str
+    """The name that the coordinator gave the run."""
     version: str
+    """The release of fedaudit."""
     terms: dict[str, Any]
     """The node's copy of the study."""
     features: dict[str, FeatureDescription]
+    """A description of each feature set."""
     policy: Policy
+    """The site's policy."""
+    token: str
+    """Random, and the same for as long as an unfinished run can be resumed."""
     masking_key: Blob
+    """A public key for this handshake alone."""
 
 
-class HeadCount(Model):
+class HeadCount(_Described):
     sizes: dict[str, NonNegativeInt]
     """People in each part of the split."""
     probes: NonNegativeInt
     """People in the half of the training rows that trains the leakage probe."""
     left_out: NonNegativeInt
+    """People who lack a study variable or a feature set."""
     totals: dict[str, tuple[NonNegativeInt, ...] | None]
     """People at each level of each categorical variable. None if one of the counts is under ``min_count``."""
     levels: dict[str, tuple[NonNegativeInt, ...]]
@@ -42,9 +58,11 @@ class HeadCount(Model):
     """For each other categorical variable, and each part and half: people by the target's level and by its own."""
 
 
-class Census(Model):
+class Census(_Described):
     transcript: str
+    """A hash of the coordinator's messages so far."""
     sites: dict[str, HeadCount]
+    """Head counts of each site. There are none in ``dp`` mode."""
     columns: dict[str, tuple[str, ...]]
     """From the first node only: the sorted column names of the sets to decode, which all nodes are known to share."""
 
@@ -84,6 +102,8 @@ class Reason(StrEnum):
     MESSAGE = "it got a message that it does not understand, or did not expect"
     HANDSHAKE = "the handshake does not match its roster or its study"
     POLICY = "its policy forbids what was asked"
+    CONSENT = "its operator must first consent to the difference from an earlier run"
+    RESTARTED = "it has restarted, and needs a new handshake"
     OVERFLOW = "a value is too large to be summed exactly"
     LOCAL = "something failed there; its operator has the details"
 

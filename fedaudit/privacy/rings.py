@@ -19,6 +19,8 @@ class Overflow(ArithmeticError):
 
 class Ring(Protocol):
     bytes_each: int
+    word: str
+    """The type of an element's digits on the wire."""
 
     def embed(self, values: Floats) -> Elements: ...
     def read(self, total: Elements) -> Floats: ...
@@ -29,7 +31,7 @@ class Ring(Protocol):
 class BoundedRing:
     """The integers modulo 2⁶⁴, scaled to hold ``terms`` values of at most ``bound``."""
 
-    bytes_each = 8
+    bytes_each, word = 8, "<u8"
 
     def __init__(self, bound: float, terms: int) -> None:
         self._bound = bound
@@ -56,7 +58,7 @@ class WideRing:
     An element is eight 32-bit digits, lowest first, each held in 64 bits so that carrying can wait.
     """
 
-    bytes_each = 32
+    bytes_each, word = 32, "<u4"
     _WORTH = 2.0 ** (32 * np.arange(8) - 128)
 
     def __init__(self, terms: int) -> None:

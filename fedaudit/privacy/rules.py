@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
+from fedaudit.config.embedding import SERIES
 from fedaudit.core.registry import Query, Release, Request
 from fedaudit.core.selection import HALVES, Selection
 from fedaudit.core.views import Step, design_columns
@@ -11,6 +12,7 @@ from fedaudit.data.parts import FIT, PROBE, has_halves
 from fedaudit.errors import listing
 from fedaudit.privacy.cells import Grain
 from fedaudit.privacy.dp.rules import judge_private
+from fedaudit.privacy.limits import UNLIMITED
 from fedaudit.privacy.plan import Plan, Withheld
 
 UNKNOWNS_PER_SUM = 3
@@ -19,7 +21,22 @@ UNKNOWNS_PER_SUM = 3
 
 def judge(plan: Plan, request: Request) -> Release:
     """The class in which a request's answer would be seen. Raises ``Withheld`` if it may not be."""
+    query = request.query
+    views = tuple(view.outline for view in query.views())
+    kind = request.statistic.name, query.rows, query.covariates, views, request.sites, request.separately
+    if kind not in plan.rulings:
+        try:
+            plan.rulings[kind] = _judge(plan, request)
+        except Withheld as reason:
+            plan.rulings[kind] = str(reason)
+    if not isinstance(ruling := plan.rulings[kind], Release):
+        raise Withheld(ruling)
+    return ruling
+
+
+def _judge(plan: Plan, request: Request) -> Release:
     query, declared, study = request.query, request.statistic.release, plan.study
+    _check_allowed(plan, request)
     if study.dp:
         return judge_private(plan, request)
     if declared is Release.PRIVATE:
@@ -53,6 +70,17 @@ def judge(plan: Plan, request: Request) -> Release:
     sizes = [holders[site] for site in request.sites]
     _check_solvable(query, min(sizes) if request.separately else sum(sizes))
     return Release.SITE
+
+
+def _check_allowed(plan: Plan, request: Request) -> None:
+    serves = request.statistic.serves
+    if serves and (sites := plan.forbidding("analyses", serves)):
+        raise Withheld(f"{request.statistic.name} serves no analysis that the policy of {listing(sites)} allows")
+    for view in request.query.views():
+        # Region series serve only to scale what the study's models read.
+        names = plan.study.embedding.models if view.features == SERIES else [view.features]
+        if sites := plan.forbidding("features", names):
+            raise Withheld(f"the policy of {listing(sites)} does not allow {listing(names)}")
 
 
 def _steps(query: Query) -> list[Step]:
@@ -89,8 +117,8 @@ def _grains(plan: Plan, query: Query) -> dict[str, Grain]:
     A step's fitted rows count too. Their residuals sum to about zero, which leaves a sum over the others.
     """
     grains = dict.fromkeys(plan.parts, Grain.NONE)
-    for rows in _selections(query):
-        by_level = rows.level is not None or (rows is query.rows and plan.study.target in query.covariates)
+    for place, rows in enumerate(_selections(query)):
+        by_level = rows.level is not None or (place == 0 and plan.study.target in query.covariates)
         for part in rows.within(plan.study):
             grains[part] = max(grains[part], Grain.BY_LEVEL if by_level else Grain.WHOLE)
     return {part: grain for part, grain in grains.items() if grain}
@@ -115,15 +143,12 @@ def _check_pooled(plan: Plan, request: Request, grains: Mapping[str, Grain]) -> 
 
 
 def _check_width(plan: Plan, request: Request) -> None:
-    """Wide sums need the consent of their sites, and of any whose own then follows from the consortium's total."""
     width = max((view.narrowest for view in request.query.views()), default=0)
-    references = {own.reference for own in plan.study.harmonizers.values()}
-    others = [site for site in plan.members if site not in {*request.sites, *references}]
-    for site in (*request.sites, *([] if plan.hides(others) else others)):
-        policy = plan.policy[site]
-        is_reduced = request.statistic.release is Release.SITE and width <= policy.max_components
-        if width and not (is_reduced or policy.allow_full_width):
-            raise Withheld(f"its sums could be attributed to {site}, whose policy does not set allow_full_width")
+    if width and request.statistic.release is not Release.SITE:
+        width = UNLIMITED  # it was not made to be a site's own, in any space
+    for site in request.sites:
+        if width > plan.limits[site].width:
+            raise Withheld(plan.limits[site].why)
 
 
 def _check_site(plan: Plan, request: Request, site: str, grains: Mapping[str, Grain]) -> None:

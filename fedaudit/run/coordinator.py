@@ -1,7 +1,7 @@
 """The coordinator, assembled: from a study and a transport to results."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -19,9 +19,10 @@ from fedaudit.core.views import View
 from fedaudit.core.wire import PROTOCOL
 from fedaudit.errors import FedauditError, PolicyError, listing
 from fedaudit.features.scaling import SCALING_FILE, Scaling
+from fedaudit.federation.checkpoint import Checkpoint
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.rounds import Progress, Rounds
-from fedaudit.federation.transport import Transport
+from fedaudit.federation.transport import Suspended, Transport
 from fedaudit.privacy.plan import Plan
 from fedaudit.report.outputs import write_outputs
 from fedaudit.report.results import FeatureSummary, NodeSummary, Provenance, Results, SiteSummary
@@ -46,14 +47,20 @@ class Harvest:
 
 
 def coordinate(
-    study: Study, transport: Transport, keep: Callable[[Harvest], None], progress: Progress = lambda *_: None
+    study: Study,
+    transport: Transport,
+    keep: Callable[[Harvest], None],
+    progress: Progress = lambda *_: None,
+    checkpoint: Checkpoint | None = None,
+    absent: Collection[str] = (),
 ) -> Results:
     """Run the audit. ``keep`` gets the results before the nodes do, so that a late failure does not lose them."""
-    rounds = Rounds(study, transport, progress)
+    rounds = Rounds(study, transport, progress, checkpoint, absent)
     try:
         rounds.shake_hands()
         federation = Federation(rounds)
         federation.notes.update(embedding_notes(study.embedding))
+        federation.notes.update(_sitting_out(rounds.plan))
         scaling, views = None, dict[str, list[View]]()
         if study.dp:
             findings, sizes = federation.run(audit_privately(federation))
@@ -78,14 +85,20 @@ def coordinate(
         }
         keep(Harvest(results, fits, scaling))
         rounds.finish(results.model_dump_json().encode(), views)
-    except BaseException as error:
-        rounds.abort(str(error) if isinstance(error, FedauditError) else "it was interrupted, or it failed.")
+    except (Suspended, OSError):
+        raise  # as after a signal, nodes wait for the run to be resumed
+    except Exception as error:
+        rounds.abort(str(error) if isinstance(error, FedauditError) else "it failed.")
         raise
     return results
 
 
+def _sitting_out(plan: Plan) -> list[str]:
+    return [f"{site} sits out: {reason}." for site, reason in plan.sitting_out.items()]
+
+
 def _attendance(plan: Plan) -> list[str]:
-    notes = [f"{site} sits out: {reason}." for site, reason in plan.sitting_out.items()]
+    notes = _sitting_out(plan)
     if left_out := sum(count.left_out for count in plan.counts.values()):
         notes.append(f"Participants left out for lack of a study variable or a feature set: {left_out}.")
     if len(plan.members) < 2:
@@ -104,7 +117,11 @@ async def _audit(federation: Federation) -> tuple[list[Finding], dict[str, list[
         views[name].append(view)
         return []
 
-    jobs = {f"the analysis {name}": ANALYSES[name](federation) for name in chosen_analyses(study)}
+    async def if_allowed(name: str) -> Sequence[Finding]:
+        federation.require(name)
+        return await ANALYSES[name](federation)
+
+    jobs = {f"the analysis {name}": if_allowed(name) for name in chosen_analyses(study)}
     for features in study.features:
         for name in kept_fits(study):
             jobs[f"the harmonization {name} of {features}"] = for_the_sites(features, name)
@@ -122,6 +139,15 @@ def _sites(plan: Plan) -> list[SiteSummary]:
             sat_out=plan.sitting_out.get(site),
         )
         for site in plan.study.sites
+        if site in plan.counts
+    ]
+
+
+def _absent_sites(plan: Plan) -> list[SiteSummary]:
+    return [
+        SiteSummary(site=site, node=plan.node_of[site], n_train=0, n_test=0, left_out=0, sat_out=reason)
+        for site, reason in plan.sitting_out.items()
+        if site not in plan.policy
     ]
 
 
@@ -143,7 +169,7 @@ def _results(rounds: Rounds, sites: list[SiteSummary], findings: list[Finding], 
         rounds=rounds.count + 1,  # with the one that hands these results to the nodes
         n_participants=sum(site.n_train + site.n_test for site in sites if not site.sat_out),
         study=plan.study.model_copy(update={"coordinator": None}),
-        sites=sites,
+        sites=sorted([*sites, *_absent_sites(plan)], key=lambda summary: summary.site),
         notes=notes,
         tables=tables,
         provenance=Provenance(
@@ -155,8 +181,8 @@ def _results(rounds: Rounds, sites: list[SiteSummary], findings: list[Finding], 
             nodes={
                 node: NodeSummary(
                     policy=hello.policy,
-                    bytes_sent=rounds.bytes_up[node],
-                    bytes_received=rounds.bytes_down[node],
+                    bytes_sent=rounds.line.bytes_up[node],
+                    bytes_received=rounds.line.bytes_down[node],
                 )
                 for node, hello in rounds.hellos.items()
             },

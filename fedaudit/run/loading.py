@@ -27,8 +27,7 @@ def load_site(path: Path, device: str | None = None) -> Site:
 def load_study(site: Site) -> Study:
     """The study, for a node that is to serve it."""
     study = read_study(site)
-    if site.approved is not None:
-        require_approval(site, study)
+    require_approval(site, study)
     return study
 
 

@@ -80,11 +80,10 @@ def run_in_process(consortium: Consortium, keep: Callable[[Harvest], None], term
         transport = InProcess({name: node.handle for name, node in nodes.items()})
         try:
             return coordinate(consortium.study, transport, keep, terminal.round)
-        except FedauditError:
+        finally:
             for name, node in nodes.items():
-                if node.error:
+                if node.error and not node.aborted:
                     raise type(node.error)(f"At {name}: {node.error}") from None
-            raise
 
 
 def _as_processes(consortium: Consortium, out: Path, terminal: Terminal) -> Results:

@@ -4,27 +4,31 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fedaudit.analyses.base import ANALYSES
 from fedaudit.analyses.scaling import region_histograms
 from fedaudit.config.embedding import SERIES
 from fedaudit.config.policy import Policy
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
+from fedaudit.core.registry import Statistic
 from fedaudit.core.views import SiteData
 from fedaudit.data.cohort import Cohort
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.features.scaling import SCALING_FILE, Scaling
-from fedaudit.federation.node import Node, Outcome, Unscaled
+from fedaudit.federation.node import Node, Outcome
 from fedaudit.privacy.dp.budget import BUDGET_FILE, Account
 from fedaudit.privacy.dp.rules import require_one_pipeline
 from fedaudit.privacy.gate import Gate
+from fedaudit.privacy.history import History
 from fedaudit.privacy.keys import PrivateKey, load_key, parse_public
-from fedaudit.privacy.ledger import Ledger
+from fedaudit.privacy.ledger import LEDGER, Ledger
 from fedaudit.run.keeping import Keeper, keep_outcome
 from fedaudit.run.loading import load_cohorts, load_study, needs_embedding
+from fedaudit.run.unfinished import Unfinished
 from fedaudit.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -45,20 +49,30 @@ class SiteNode:
         state: Path | None = None,
     ) -> None:
         """``waiting`` holds the runs, if some of their embeddings wait for the consortium's scaling."""
-        self.key, self.notes = key, list(notes)
-        self._name, self._study, self._out = name, study, out
-        self._sites = {c.site: SiteData(c.held_to(max(study.min_cell, policy.min_cell)), study) for c in cohorts}
-        self._ledger = Ledger(out / "ledger.jsonl")
         if policy.dp and not study.dp:
             raise PolicyError("This site's policy has [policy.dp], so it serves only studies with [dp].")
         if study.dp:
             require_one_pipeline(cohorts[0].features)
+        if unknown := [name for name in policy.analyses or () if name not in ANALYSES]:
+            raise InputError(f"The policy's analysis {listing(unknown)} is none of {listing(sorted(ANALYSES), 20)}.")
+        state, min_cell = state or out, max(study.min_cell, policy.min_cell)
+        cohorts = [cohort.held_to(min_cell) for cohort in cohorts]
+        self.key, self.notes = key, [*notes, *(note for cohort in cohorts for note in _constant_features(cohort))]
+        self._name, self._study, self._out, self._runs = name, study, out, waiting
+        self._as_read = {cohort.site: SiteData(cohort, study) for cohort in cohorts}
+        self.sites = dict(self._as_read)
+        self.before_scaling: Statistic[Any, Any] | None = None
+        self._ledger = Ledger(out / LEDGER)
         data = hashlib.sha256(b"".join(cohort.digest() for cohort in cohorts)).hexdigest()
-        self._account = Account((state or out) / BUDGET_FILE, study, policy.dp, data) if study.dp else None
-        self._gate = Gate(name, study, policy, self._sites, key, self._ledger, self._account)
-        unscaled = Unscaled(region_histograms, lambda scaling: self._embed(waiting, scaling)) if waiting else None
-        self.node = Node(self._gate, self._sites, self._keep, unscaled)
-        self.notes += [note for cohort in cohorts for note in _constant_features(cohort)]
+        self._past: Account | History
+        if study.dp:
+            self._past = Account(state / BUDGET_FILE, study, policy.dp, data)
+        else:
+            self._past = History(state, study, cohorts, min_cell)
+            self._past.check()
+        self._unfinished = Unfinished(state, data, self.sites)
+        self._gate = Gate(name, study, policy, self.sites, key, self._ledger, self._past, self._unfinished.token)
+        self.node = Node(self._gate, self)
 
     @classmethod
     def open(cls, site: Site, terminal: Terminal | None = None) -> "SiteNode":
@@ -86,30 +100,43 @@ class SiteNode:
             site.name, study, site.policy, key, site.out, cohorts, skips + notes, runs if waiting else None, site.state
         )
 
-    def _embed(self, runs: "SiteRuns", scaling: Scaling) -> None:
-        waiting = runs.extraction.waiting
+    def begin(self) -> None:
+        self.sites.update(self._as_read)
+        self.before_scaling = region_histograms if self._runs else None
+        self.remember()
+
+    def embed(self, scaling: Scaling) -> None:
+        runs, self.before_scaling = self._runs, None
+        assert runs
         runs.extraction.adopt(scaling)
         scaling.write(self._out / SCALING_FILE)
         runs.compute()
         made = runs.extraction.features()
-        for site, data in self._sites.items():
+        for site, data in self._as_read.items():
             ids = data.cohort.ids
             features = {name: data.cohort.features[name] for name in self._study.features}
-            features |= {name: made[name].of(ids) for name in waiting}
+            features |= {name: made[name].of(ids) for name, own in features.items() if own.ids != ids}
             # The cells were planned for these people, and the histograms hold them.
-            if lost := set(ids) - set(features[waiting[0]].ids):
+            if lost := {person for own in features.values() for person in set(ids) - set(own.ids)}:
                 raise InputError(
                     f"Participants {listing(sorted(lost))} were counted, and then could not be embedded. "
                     f"{runs.quality_file} says why. Repair or remove their runs, and start again."
                 )
-            self._sites[site] = SiteData(replace(data.cohort, features=features), self._study)
+            self.sites[site] = SiteData(replace(data.cohort, features=features), self._study)
+            self.sites[site].captured = data.captured
 
-    def _keep(self, outcome: Outcome) -> None:
-        if self._account:
-            self._account.close()
-        members = [data for site, data in self._sites.items() if site in self._gate.plan.members]
-        budget = self._account.statement() if self._account else None
+    def remember(self) -> None:
+        self._unfinished.save()
+
+    def keep(self, outcome: Outcome) -> None:
+        members = [data for site, data in self.sites.items() if site in self._gate.plan.members]
+        budget = self._past.statement() if isinstance(self._past, Account) else None
         keep_outcome(outcome, Keeper(self._name, self._study, self._out, members, self.notes, self._ledger, budget))
+
+    def forget(self) -> None:
+        if isinstance(self._past, Account):
+            self._past.close()
+        self._unfinished.remove()
 
 
 def _constant_features(cohort: Cohort) -> list[str]:

@@ -102,7 +102,7 @@ def test_membership_equals_a_pooled_attack_and_each_node_knows_its_own(audited):
         np.average([*own.values()], weights=pairs)
     )
     node = group.nodes["S1"].node
-    assert {row.release: row.auc for row in own_membership([node._sites["S1"]], node._views)}[
+    assert {row.release: row.auc for row in own_membership([node._host.sites["S1"]], node._views)}[
         "scatter"
     ] == pytest.approx(own["S1"])
 

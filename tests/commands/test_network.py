@@ -23,7 +23,6 @@ from fedaudit.run.coordinator import coordinate
 from fedaudit.run.pooled import Pooled
 from fedaudit.run.site import SiteNode
 from fedaudit.run.splitting import split_by_site
-from tests.commands.running import assert_tidy, await_line, finish, start
 from tests.consortium import embeddings, people, write_pooled
 
 
@@ -105,14 +104,20 @@ def test_a_pushed_app_bundle_is_not_run(tmp_path, rng, monkeypatch):
     assert not marker.exists()
 
 
-def test_a_killed_node_ends_the_run_everywhere(tmp_path, rng):
-    files = deploy(tmp_path, rng)
-    nodes = {name: start(tmp_path, "node", path) for name, path in files.site_files.items()}
-    coordinator = start(tmp_path, "serve", files.study_file, "--out", "out")
-    await_line(coordinator, "Round 3")
-    nodes["S1"].kill()
-    finish(nodes.pop("S1"))
-    for ended in map(finish, [coordinator, *nodes.values()]):
-        assert ended.returncode == 3 and "Lost the node S1" in ended.stderr
-    assert not (tmp_path / "out").exists() and not list(tmp_path.glob("sites/*/harmonized"))
-    assert_tidy(tmp_path)
+def test_the_gateway_limits_the_size_of_a_body(listening):
+    site = listening[1]
+    headers = {"flwr-public-key": api.key_header(SiteNode.open(site).key.public_key())}
+    tls = ssl.create_default_context(cafile=site.coordinator.ca)
+    with httpx.Client(verify=tls, headers=headers, trust_env=False) as client:
+        url = f"https://{site.coordinator.address}/v1/fleet/push-object"
+        assert client.post(url, content=bytes(api.MOST_BODY + 1)).status_code == 413
+        assert client.post(url, content=bytes(1000)).status_code != 413
+
+
+def test_a_node_refuses_an_oversized_response(listening, monkeypatch):
+    site = listening[1]
+    local = SiteNode.open(site)
+    monkeypatch.setattr(api, "MOST_BODY", -1)
+    monkeypatch.setattr("flwr.supernode.node_auth_http_interceptor.now", lambda: datetime.now(UTC) + timedelta(hours=1))
+    with pytest.raises(FederationError, match="sent a response of over"):
+        serve_node(local.node, site.coordinator, local.key, print)

@@ -14,8 +14,10 @@ from fedaudit.cli import app
 from fedaudit.config.base import load
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
+from fedaudit.federation.flower.certificates import issue
 from fedaudit.federation.transport import InProcess
 from fedaudit.privacy.keys import new_key, public_line, save_key
+from fedaudit.run.approval import site_fingerprint
 from fedaudit.run.coordinator import coordinate
 from fedaudit.run.site import SiteNode
 from tests.scans.images import SPACE, grid_of, save
@@ -67,7 +69,15 @@ class Deployment:
     def table(self, name, node="A"):
         return pd.read_csv(self.folder / node / name, sep="\t", index_col=0)
 
+    def approve(self):
+        if not (self.folder / "ca.pem").exists():
+            issue(self.folder, "127.0.0.1")
+        study = load(Study, self.folder / "study.toml")
+        for name in (f"{node}.toml" for node in GAINS):
+            self.edit(name, "", approved=site_fingerprint(load(Site, self.folder / name), study))
+
     def connect(self):
+        self.approve()
         self.nodes = {node: SiteNode.open(load(Site, self.folder / f"{node}.toml")) for node in GAINS}
         return load(Study, self.folder / "study.toml"), InProcess({n: own.node.handle for n, own in self.nodes.items()})
 
@@ -100,6 +110,7 @@ def deployment(tmp_path, rng):
             "key": f"{node}.key",
             "study": "study.toml",
             "out": node,
+            "state": f"{node}-state",
             "coordinator": {"address": "127.0.0.1:1", "ca": "ca.pem"},
             "data": {"participants": f"{node}.tsv"},
             "scans": {"pattern": "{id}_*.nii.gz", "space": SPACE, "tr": 2},

@@ -103,6 +103,7 @@ def test_the_hello_does_not_depend_on_participants(pooling):
     pooling.audit()
     for number in range(2):
         (pooling.folder / f"A{number}_1.nii.gz").unlink()
+    (pooling.folder / "A-state/history.json").unlink()
     pooling.audit()
     first, second = (entry.content["features"] for entry in ledger(pooling) if entry.message == "hello")
     assert first == second and first["m_untrained"]["fingerprint"].keys() >= {"weights", "scaling", "frames", "atlas"}

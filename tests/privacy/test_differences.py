@@ -60,4 +60,4 @@ def test_a_reference_among_three_nodes_needs_the_others_consent(tmp_path, rng):
     settings = {"harmonizers": {"c": {"reference": "S0"}}, "policies": {"S0": {"allow_full_width": True}}}
     group = consortium(tmp_path, frame, embeddings(rng, frame), analyses=["cohort"], **settings)
     assert not released(group, statistic="sums")
-    assert any("attributed to S1" in note for note in group.results.notes)
+    assert any("S1, S2, where allow_full_width is off" in note for note in group.results.notes)

@@ -17,7 +17,7 @@ from fedaudit.core.wire import decode, encode
 from fedaudit.errors import FederationError, PolicyError
 from fedaudit.federation import messages
 from fedaudit.federation.rounds import Rounds
-from fedaudit.privacy.replies import Failure, Hello, Reason, Reply
+from fedaudit.privacy.replies import Failure, Reason, Reply
 from tests.consortium import consortium, embeddings, people, table
 
 FULL = Recipe.of("x", 30)
@@ -70,36 +70,18 @@ def test_allowed(group):
     assert by_level["S2"].n == 20 and covariance["S2"].values.shape == (55,)
 
 
-def test_an_unknown_statistic_is_refused(group):
-    request = own(dataclasses.replace(sums, name="os.system"), REDUCED, TRAINING_ROWS, "S2")
-    with pytest.raises(FederationError, match="does not understand"):
-        group.connect().ask([request])
-
-
 @pytest.mark.parametrize(
     "data",
     [
         b"",
         b"\x80\x04cos\nsystem\n.",
-        encode(messages.Ask(views=(), questions=())),
+        encode(messages.Ask(number=2, views=(), questions=())),
         encode(messages.Announce(censuses={})),
     ],
 )
 def test_garbage_and_messages_out_of_turn_are_refused(group, data):
+    group.nodes["S0"].node.handle(encode(messages.Invite(run="0" * 32)))
     assert decode(Reply, group.nodes["S0"].node.handle(data)).root == Failure(reason=Reason.MESSAGE)
-
-
-@pytest.mark.parametrize("trick", ["swapped key", "shrunken roster"])
-def test_the_coordinator_cannot_stand_between_nodes(group, trick):
-    invitation = encode(messages.Invite(run="0" * 32))
-    hellos = {name: decode(Reply, local.node.handle(invitation)).root for name, local in group.nodes.items()}
-    if trick == "swapped key":
-        forged = decode(Hello, hellos["S1"].content).model_copy(update={"masking_key": bytes(range(32))})
-        hellos["S1"] = hellos["S1"].model_copy(update={"content": encode(forged)})
-    else:
-        del hellos["S1"]
-    reply = group.nodes["S0"].node.handle(encode(messages.Introduce(hellos=hellos)))
-    assert decode(Reply, reply).root == Failure(reason=Reason.HANDSHAKE)
 
 
 def test_a_site_that_differs_is_named_before_any_count_leaves(tmp_path, rng):

@@ -15,9 +15,7 @@ def masked_shares(ring, shares, transcripts=None):
     for number, (node, own) in enumerate(masks.items()):
         own.agree({peer: other.public for peer, other in masks.items()})
         own.begin_round(transcripts[number] if transcripts else b"round")
-        sent.append(
-            ring.from_bytes(own.hide(ring.embed(np.array(shares[number], float)), ring, masks.keys() - {node}, 0, 0))
-        )
+        sent.append(ring.from_bytes(own.hide(ring.embed(np.array(shares[number], float)), ring, masks.keys() - {node})))
     return sent
 
 
@@ -51,11 +49,12 @@ def test_nothing_is_unmasked_when_a_node_is_missing_or_was_told_something_else()
     assert ring.read(sum(masked_shares(ring, zeros, [b"a", b"a", b"b"]))).std() > 1
 
 
-def test_masks_differ_by_round_question_and_slice():
+def test_masks_differ_between_rounds_and_within_one():
     ring, own = BoundedRing(1, 2), Masks("A")
     own.agree({"B": Masks("B").public})
     words = []
-    for transcript, question, start in [(b"a", 0, 0), (b"b", 0, 0), (b"a", 1, 0), (b"a", 0, 1)]:
+    for transcript in (b"a", b"b"):
         own.begin_round(transcript)
-        words += list(ring.from_bytes(own.hide(ring.embed(np.zeros(50)), ring, ["B"], question, start)))
+        for _ in range(2):
+            words += list(ring.from_bytes(own.hide(ring.embed(np.zeros(50)), ring, ["B"])))
     assert len(set(words)) == 200

@@ -83,7 +83,7 @@ def test_an_exception_text_stays_at_the_site(tmp_path, rng, monkeypatch):
     monkeypatch.setattr(combat.Combat, "apply", fail)
     frame = people(rng)
     group = consortium(tmp_path, frame, embeddings(rng, frame))
-    with pytest.raises(FederationError, match=r"S0 stopped in round \d+: something failed there") as caught:
+    with pytest.raises(FederationError, match=r"S0, S1, S2, S3 stopped: something failed there") as caught:
         group.run()
     assert "SECRET" in str(group.nodes["S0"].node.error)
     assert "SECRET" not in str(caught.value) and b"SECRET" not in b"".join(group.sent["S0"])

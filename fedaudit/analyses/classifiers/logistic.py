@@ -40,7 +40,7 @@ def _softmax(scores: Array) -> tuple[Array, Array]:
     return normalizers, np.exp(scores - normalizers[:, None])
 
 
-@statistic(Release.POOLED)
+@statistic(Release.POOLED, serves=("classifiers", "leakage"))
 def softmax_sums(rows: Rows, query: AtWeights) -> Softmax:
     """Σ log Σ exp(Wx), and its gradient Σ pxᵀ.
 

@@ -22,7 +22,7 @@ class Predicting(OfView):
     labels: tuple[str, ...]
 
 
-@statistic(Release.COUNTS)
+@statistic(Release.COUNTS, serves=("classifiers", "controlled", "leakage"))
 def confusion(rows: Rows, query: Predicting) -> Values:
     """How many people of each class are predicted as each class. Discloses those counts."""
     truth = np.full(rows.n, rows.site) if query.target == SITE else rows.labels(query.target)

@@ -11,6 +11,7 @@ import numpy as np
 from fedaudit.analyses import covariates
 from fedaudit.analyses.harmonization import bayes
 from fedaudit.analyses.harmonization.adjustment import Adjustment, Local
+from fedaudit.analyses.leverage import products_within_sites
 from fedaudit.analyses.moments import ROUNDING, Around, OfView, squares, sums
 from fedaudit.config.harmonizers import Harmonizer
 from fedaudit.core.selection import Selection
@@ -55,7 +56,7 @@ async def combat(federation: Federation, view: View, rows: Selection, settings: 
     splines = tuple((columns.index((name, None)), knots) for name, knots in settings.knots.items())
     columns += [(name, None) for name, knots in settings.knots.items() for _ in knots[2:]]
     query = covariates.Regression(view=view, rows=rows, covariates=study.covariates, splines=splines)
-    within = await federation.sum(covariates.within_site_products, query)
+    within = await products_within_sites(federation, query)
     covariates.refuse_confounded(within, columns)
     model = covariates.least_squares(within, study.covariates, splines)
     variance = (within.xx - (model.beta * within.zx).sum(axis=0)) / within.n

@@ -8,8 +8,9 @@ import numpy as np
 from fedaudit.analyses.base import Degenerate, Finding, side_by_side
 from fedaudit.analyses.classifiers.classes import Classes, regular
 from fedaudit.analyses.classifiers.discriminants import linear_discriminant
-from fedaudit.analyses.covariates import Products, plain_products
+from fedaudit.analyses.covariates import Products
 from fedaudit.analyses.leakage.space import balanced_score, probed
+from fedaudit.analyses.leverage import products_overall
 from fedaudit.analyses.moments import OfView, scatter, symmetric
 from fedaudit.config.harmonizers import NONE
 from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS, Selection
@@ -36,7 +37,7 @@ class Attribute(Finding):
 
 @once
 async def _moments(federation: Federation, view: View, rows: Selection, variable: str) -> tuple[Products, Array]:
-    products = await federation.sum(plain_products, OfView(view=view, rows=rows, covariates=(variable,)))
+    products = await products_overall(federation, OfView(view=view, rows=rows, covariates=(variable,)))
     return products, symmetric(await federation.sum(scatter, OfView(view=view, rows=rows)), view.width)
 
 

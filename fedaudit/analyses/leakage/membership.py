@@ -40,8 +40,8 @@ class Suspicion(Step):
     """Each person's rank within the site, by how much they look like one of those who fitted the release."""
 
     release: Literal["means", "scatter", "directions"]
-    of: str
-    """The key of the standardized view."""
+    blocks: tuple[str, ...] = ()
+    """The keys of the directions."""
 
     def width(self, before: int) -> int:
         return 1
@@ -51,7 +51,8 @@ class Suspicion(Step):
 
     def apply(self, x: Array, site: SiteData) -> Array:
         length = np.square(x).sum(axis=1)
-        score = site.captured[self.of] / np.maximum(length, 1e-300) if self.release == "directions" else -length
+        captured = sum(site.captured[block] for block in self.blocks)
+        score = captured / np.maximum(length, 1e-300) if self.release == "directions" else -length
         ordered = np.sort(score)
         return (ordered.searchsorted(score, "left") + ordered.searchsorted(score, "right") + 1)[:, None] / 2
 
@@ -64,11 +65,11 @@ async def membership(federation: Federation, features: str) -> list[Membership]:
         # Where the rows span less than the space, anything outside their span gives a non-member away.
         whitening = vectors / np.sqrt(np.maximum(values, 1e-9 * values[-1]))
         second = data.view.then(Linear(weights=whitening, offset=np.zeros(len(values))))
-        second = second.then(Suspicion(release="scatter", of=data.view.key))
+        second = second.then(Suspicion(release="scatter"))
     else:
-        await pca(federation, view, TRAINING_ROWS)
-        second = data.view.then(Suspicion(release="directions", of=data.view.key))
-    attacks = data.view.then(Suspicion(release="means", of=data.view.key)), second
+        blocks = (await pca(federation, view, TRAINING_ROWS)).blocks
+        second = data.view.then(Suspicion(release="directions", blocks=blocks))
+    attacks = data.view.then(Suspicion(release="means")), second
     ranks = await gather(*(federation.sum(sums, OfView(view=attack, rows=TRAINING_ROWS)) for attack in attacks))
     train, test = federation.sizes(TRAINING_ROWS), federation.sizes(TEST_ROWS)
     sizes = np.array([(n, test.get(site, 0)) for site, n in train.items()])

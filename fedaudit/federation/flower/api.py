@@ -34,10 +34,14 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
+from fedaudit.errors import FederationError
+from fedaudit.federation.messages import MOST_BYTES
 from fedaudit.privacy.keys import PrivateKey, PublicKey
 
 HEARTBEAT = HEARTBEAT_MIN_INTERVAL
 """A node or a run that is silent for twice this many seconds is given up."""
+MOST_BODY = MOST_BYTES + 1_000_000
+"""Of an HTTP request or response."""
 _UPLOAD_SECONDS = 600
 _NEVER_RUN = b"""
 [project]
@@ -67,6 +71,14 @@ def _own_http(client: ProtobufClient, tls: ssl.SSLContext, through_proxy: bool) 
     # Flower's own client follows redirects, which would let a coordinator send a node elsewhere.
     client._client.close()
     client._client = httpx.Client(verify=tls, timeout=httpx.Timeout(120, connect=10), trust_env=through_proxy)
+    client._client.event_hooks["response"].append(_refuse_oversized)
+
+
+def _refuse_oversized(response: httpx.Response) -> None:
+    """Before the body is read. A compressed or chunked one could have any size."""
+    size = response.headers.get("content-length", "")
+    if "content-encoding" in response.headers or not size.isdecimal() or int(size) > MOST_BODY:
+        raise FederationError(f"The coordinator sent a response of over {MOST_BODY:,} bytes, or of no stated size.")
 
 
 def _content(data: bytes, sender: int) -> RecordDict:
@@ -143,6 +155,7 @@ class Fleet:
 
     def __init__(self, address: str, tls: ssl.SSLContext, key: PrivateKey, retry: Retry, through_proxy: bool) -> None:
         self._key, self._retry = key, retry
+        self._uncollected: tuple[_Objects, message_pb2.ObjectTree] | None = None
         self._client = FleetHttpClient(
             f"https://{address}", interceptors=[NodeAuthHttpInterceptor(key, key.public_key())], verify=tls
         )
@@ -171,15 +184,20 @@ class Fleet:
                 raise Undelivered
             time.sleep(0.1)
         store.confirm(tree)
-        envelopes, trees, objects = _deflate([Message(_content(handle(data), self._node.node_id), reply_to=message)])
+        self._uncollected = None
+        if not (reply := handle(data)):
+            return True
+        envelopes, trees, objects = _deflate([Message(_content(reply, self._node.node_id), reply_to=message)])
         request = fleet_pb2.PushMessagesRequest(node=self._node, messages_list=envelopes, message_object_trees=trees)
         store.push(objects, self._retry(lambda: self._client.PushMessages(request)))
-        self._last_reply = store, trees[0]
+        self._uncollected = store, trees[0]
         return True
 
     def await_collection(self) -> None:
         """Wait until the last reply has been read. The SuperLink drops the reply of a node that has left."""
-        store, tree = self._last_reply
+        if not self._uncollected:
+            return
+        store, tree = self._uncollected
         deadline = time.monotonic() + 2 * HEARTBEAT
         with suppress(Undelivered):
             while time.monotonic() < deadline:

@@ -1,7 +1,5 @@
 """A node's transport: one long-lived Fleet client, with a diagnosis for each way of failing."""
 
-import ipaddress
-import re
 import ssl
 import time
 from collections.abc import Callable
@@ -10,6 +8,7 @@ from typing import Any
 
 import httpx
 
+from fedaudit.config.address import Address
 from fedaudit.config.site import Connection
 from fedaudit.errors import FederationError, InputError
 from fedaudit.federation.flower import api
@@ -19,13 +18,12 @@ from fedaudit.privacy.keys import PrivateKey
 
 _GIVEN_UP = 2 * api.HEARTBEAT + 5
 """Seconds of silence after which the coordinator has surely dropped a node."""
+_MOST_JOINS = 20
 
 
 def serve_node(node: Node, connection: Connection, key: PrivateKey, say: Callable[[str], None]) -> None:
-    """Answer the coordinator until the run ends. Raises if it ends early."""
-    address = connection.address.strip().removeprefix("https://").rstrip("/")
-    if not (parts := re.fullmatch(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}", address)):
-        raise InputError(f"The coordinator's address {connection.address!r} must be host:port.")
+    """Answer the coordinator until the run ends, and join again whenever it is lost. Raises if it ends early."""
+    address = Address.parse(connection.address)
     try:
         tls = ssl.create_default_context(cafile=connection.ca)
     except OSError as error:
@@ -34,35 +32,55 @@ def serve_node(node: Node, connection: Connection, key: PrivateKey, say: Callabl
     def retry(call: Callable[[], Any]) -> Any:
         return _persist(call, 0 if node.done else min(connection.patience, _GIVEN_UP))
 
-    with closing(api.Fleet(address, tls, key, retry, through_proxy=not _is_loopback(parts[1]))) as fleet:
-        say(f"Dialling {address}.")
+    say(f"Dialling {address}.")
+    with closing(api.Fleet(str(address), tls, key, retry, through_proxy=not address.is_loopback)) as fleet:
         try:
-            _persist(fleet.join, connection.patience)
-        except httpx.HTTPError as error:
-            raise FederationError(_why_not_joined(error, connection)) from None
-        say("Joined. Waiting for the run.")
-        try:
-            with beating(fleet.beat):
-                while not node.done:
-                    if not fleet.answer(node.handle):
-                        time.sleep(0.1)
-                if not node.aborted:
-                    fleet.await_collection()
-        except (httpx.HTTPError, api.Undelivered):
-            if not node.done:
-                raise FederationError(f"Lost the coordinator at {address} before the run was over.") from None
-        finally:
-            with suppress(httpx.HTTPError):
-                fleet.leave()
+            for _ in range(_MOST_JOINS):
+                _join(fleet, connection)
+                say("Joined. Waiting for the run.")
+                with suppress(httpx.HTTPError, api.Undelivered):
+                    _serve(fleet, node)
+                if node.done:
+                    break
+                say("Lost the coordinator. Dialling again.")
+            else:
+                raise FederationError(f"Lost the coordinator at {address} {_MOST_JOINS} times.")
+        except FederationError:
+            if not node.has_results:
+                raise
     if node.error:
         raise node.error
 
 
-def _is_loopback(host: str) -> bool:
+def _join(fleet: api.Fleet, connection: Connection) -> None:
+    deadline = time.monotonic() + _GIVEN_UP
+    while True:
+        try:
+            _persist(fleet.join, connection.patience)
+            return
+        except httpx.HTTPError as error:
+            # Until its silence is noticed, a node that was killed still counts as there.
+            if not _is_taken(error) or time.monotonic() > deadline:
+                raise FederationError(_why_not_joined(error, connection)) from None
+        time.sleep(1)
+
+
+def _serve(fleet: api.Fleet, node: Node) -> None:
     try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
+        with beating(fleet.beat):
+            while not node.done:
+                if not fleet.answer(node.handle):
+                    time.sleep(0.1)
+            fleet.await_collection()
+    finally:
+        with suppress(httpx.HTTPError):
+            fleet.leave()
+
+
+def _is_taken(error: httpx.HTTPError) -> bool:
+    """The SuperLink refused the key, and not the gateway."""
+    is_refusal = _status(error) not in (None, 401, 502, 503, 504)
+    return is_refusal and isinstance(error, httpx.HTTPStatusError) and bool(error.response.content)
 
 
 def _status(error: httpx.HTTPError) -> int | None:
@@ -95,7 +113,4 @@ def _why_not_joined(error: httpx.HTTPError, connection: Connection) -> str:
             return f"{where} refused this node's signed time. Check that both clocks are right, to within 5 seconds."
         case 403 if isinstance(error, httpx.HTTPStatusError) and not error.response.content:
             return f"{where} does not have this node's key on its roster."
-    return (
-        f"{where} refused this node (HTTP {_status(error)}). If a node with this key runs or has just been killed, "
-        f"wait {_GIVEN_UP} seconds."
-    )
+    return f"{where} refused this node (HTTP {_status(error)}). Is another node with this key running?"

@@ -15,6 +15,7 @@ from aiohttp import web
 
 from fedaudit.config.study import Coordinator
 from fedaudit.errors import InputError
+from fedaudit.federation.flower.api import MOST_BODY
 
 _ROUTES = (
     "activate-node",
@@ -26,7 +27,6 @@ _ROUTES = (
     "push-object",
     "confirm-message-received",
 )
-_MOST_BYTES = 32_000_000
 _HOLD_SECONDS = 5
 
 
@@ -38,6 +38,7 @@ class Gateway:
         self._loop = asyncio.new_event_loop()
         self.activity = threading.Event()
         """Set whenever a node has uploaded something, joined or left."""
+        self.joined: set[str] = set()
 
     def wake(self, nodes: Collection[str]) -> None:
         """Let these nodes' waiting polls through: their messages are ready."""
@@ -60,7 +61,7 @@ class Gateway:
             self._loop.close()
 
     async def _start(self, settings: Coordinator) -> web.AppRunner:
-        app = web.Application(client_max_size=_MOST_BYTES)
+        app = web.Application(client_max_size=MOST_BODY)
         app.router.add_post(f"/v1/fleet/{{route:{'|'.join(_ROUTES)}}}", self._forward)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, auto_decompress=False)
         tls = server_tls(settings)
@@ -97,6 +98,8 @@ class Gateway:
         if route == "pull-messages" and upstream.ok and content:
             self._mail[node].clear()
         elif route in ("push-object", "activate-node", "deactivate-node"):
+            if route == "activate-node" and upstream.ok:
+                self.joined.add(node)
             self.activity.set()
         return web.Response(status=upstream.status, body=content, content_type=upstream.content_type)
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
+from fedaudit.errors import FederationError
 from fedaudit.federation.flower.api import HEARTBEAT
 
 
@@ -16,7 +17,7 @@ def beating(beat: Callable[[], None]) -> Iterator[None]:
     def keep_beating() -> None:
         while not stop.wait(HEARTBEAT * 0.4):
             # The main thread meets the same failure, and can explain it.
-            with suppress(httpx.HTTPError, RuntimeError):
+            with suppress(httpx.HTTPError, FederationError, RuntimeError):
                 beat()
 
     threading.Thread(target=keep_beating, daemon=True).start()

@@ -17,11 +17,15 @@ from fedaudit.federation.flower import api
 from fedaudit.federation.flower.certificates import issue
 from fedaudit.federation.flower.gateway import Gateway, server_tls
 from fedaudit.federation.flower.heartbeat import beating
+from fedaudit.federation.transport import Lost, Suspended
 from fedaudit.privacy.keys import parse_public
 from fedaudit.processes import children, free_port
 
 _START_SECONDS = 180
-_FAREWELL_SECONDS = 3
+_FAREWELL_SECONDS = 20
+_LEAVING_SECONDS = 1
+"""For a node that has reported a failure to be gone."""
+_OR_WITHOUT = "`fedaudit serve --without NODE` goes on without it, if the other sites' policies allow."
 
 
 class OverFlower:
@@ -36,14 +40,22 @@ class OverFlower:
             if absent != missing:
                 waiting(missing := absent)
             if time.monotonic() > deadline:
-                raise FederationError(f"{listing(absent, 50)} did not join within {self._timeout:g} seconds.")
+                raise Suspended(f"{listing(absent, 50)} did not join within {self._timeout:g} seconds. {_OR_WITHOUT}")
             self._pause()
+
+    def recover(self, nodes: Collection[str], lost: Lost) -> None:
+        time.sleep(_LEAVING_SECONDS)
+        try:
+            self.await_nodes(nodes, lambda _: None)
+        except Suspended as error:
+            raise Suspended(f"{lost} {error}") from None
 
     def exchange(self, nodes: Collection[str], message: bytes) -> Iterator[tuple[str, bytes]]:
         self._send(nodes, message)
         silent, started = set(nodes), time.monotonic()
         while silent:
-            lost = set() if self._pause() else silent - self._run.online()
+            # A node that joins again has lost the message that it was working on.
+            lost = set(self._gateway.joined) if self._pause() else silent - self._run.online()
             for node, reply in self._run.replies():
                 if reply is None:
                     lost.add(node)
@@ -51,23 +63,22 @@ class OverFlower:
                     silent.discard(node)
                     yield node, reply
             if lost := lost & silent:
-                raise FederationError(f"Lost the node {listing(sorted(lost))}. The round's sums stay masked.")
+                raise Lost(f"Lost the node {listing(sorted(lost))}. The round's sums stay masked.")
             if silent and time.monotonic() > started + self._timeout:
-                raise FederationError(f"{listing(sorted(silent))} did not answer within {self._timeout:g} seconds.")
+                raise Suspended(
+                    f"{listing(sorted(silent))} did not answer within {self._timeout:g} seconds. {_OR_WITHOUT}"
+                )
 
     def farewell(self, message: bytes) -> None:
         with suppress(httpx.HTTPError, api.Undelivered):
             if online := self._run.online():
                 self._send(online, message)
-
-    def linger(self) -> None:
-        """Give the nodes a moment to read their last message and leave."""
-        deadline = time.monotonic() + _FAREWELL_SECONDS
-        with suppress(httpx.HTTPError):
+            deadline = time.monotonic() + _FAREWELL_SECONDS
             while self._run.online() and time.monotonic() < deadline:
                 self._pause()
 
     def _send(self, nodes: Collection[str], message: bytes) -> None:
+        self._gateway.joined.clear()
         self._run.send(nodes, message)
         self._gateway.wake(nodes)
 
@@ -115,10 +126,9 @@ def serving(study: Study, settings: Coordinator) -> Iterator[OverFlower]:
             gateway = Gateway(port, tls, {api.key_header(key): node for node, key in keys.items()})
             stack.enter_context(gateway.listening(settings))
             transport = OverFlower(run, gateway, settings.timeout)
-            stack.callback(transport.linger)
             yield transport
         except (httpx.HTTPError, api.Undelivered) as error:
-            raise FederationError(f"The Flower SuperLink failed: {error!r}. {_last_words(log)}") from None
+            raise Suspended(f"The Flower SuperLink failed: {error!r}. {_last_words(log)}") from None
 
 
 def _await_port(superlink: "subprocess.Popen[bytes]", port: int, log: Path) -> None:

@@ -37,8 +37,9 @@ class Rehearsal:
 
 
 class _Node(SiteNode):
-    def _embed(self, *_: Any) -> None:
+    def embed(self, *_: Any) -> None:
         """A scaling pooled with stand-ins is worth no model's time. The cohorts hold generated embeddings."""
+        self.before_scaling = None
 
 
 class _Computed(FedauditError):
@@ -95,7 +96,7 @@ def rehearse(
             with suppress(_Computed):
                 coordinate(study, InProcess({node: local.node.handle for node, local in nodes.items()}), keep, progress)
         except FedauditError as error:
-            cause = nodes[name].node.error or error
+            cause = error if nodes[name].node.aborted else nodes[name].node.error or error
             why = at_true_widths(str(cause), true_widths)
             raise type(cause)(f"In a rehearsal with stand-ins for the other sites, the run stopped. {why}") from None
         ledger = Ledger(outs[name] / "ledger.jsonl").entries()

@@ -1,0 +1,28 @@
+from typing import Annotated
+
+import typer
+
+from fedaudit.cli.options import SiteFile, command_line
+
+
+def consent(
+    site: SiteFile, code: Annotated[str, typer.Argument(metavar="CODE", help="As the node gave it when it stopped.")]
+) -> None:
+    """Accept that a run's sums can be subtracted from those of an earlier run.
+
+    A node stops when the participants, the split or the consortium differ a little from an earlier run, and says
+    what the difference would show. This accepts those differences and no others, and notes it in the ledger.
+
+    Example: fedaudit consent kki/site.toml 3FA94C07
+    """
+    from fedaudit.privacy import history
+    from fedaudit.privacy.ledger import LEDGER, Ledger
+    from fedaudit.run.loading import load_site
+    from fedaudit.run.unfinished import alone_in
+
+    settings = load_site(site)
+    with alone_in(settings.state):
+        ledger = Ledger(settings.out / LEDGER)
+        accepted = history.consent(settings.state, code)
+        ledger.note(" ".join(["The operator consented to a run that differs from an earlier one.", *accepted]))
+    typer.echo("\n  ".join(["Accepted:", *accepted]) + f"\nNext: {command_line('node', site)}")
