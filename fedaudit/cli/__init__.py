@@ -25,7 +25,7 @@ Exit status:
   1      another failure; --verbose shows where
   2      a file, setting or argument cannot be used
   3      the other side is unreachable or lost, or disagrees about the study
-  4      a site's policy forbids it, or the study is not the approved one
+  4      a site's policy forbids it, or it lacks the operator's approval or consent
   128+n  stopped by signal n"""
 
 app = typer.Typer(**PLAIN, epilog=_EXIT_CODES)

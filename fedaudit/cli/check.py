@@ -34,6 +34,7 @@ def check(
         return
 
     from fedaudit.config.policy import warnings
+    from fedaudit.privacy.history import History
     from fedaudit.run.approval import is_same, site_fingerprint
     from fedaudit.run.check import preview
     from fedaudit.run.check.inspection import inspect_site
@@ -61,6 +62,10 @@ def check(
     )
     show("The privacy budget", *preview.describe_budget(settings, study))
     show("What this site's policy means", *map(preview.bullet, [] if study.dp else warnings(settings.policy)))
+    if not study.dp:
+        min_cell = max(study.min_cell, settings.policy.min_cell)
+        history = History(settings.state, study, [cohort.held_to(min_cell) for cohort in found.cohorts], min_cell)
+        show("What the node will ask consent for", *map(preview.bullet, history.objections().values()))
     fingerprint = site_fingerprint(settings, study)
     typer.echo(f"No problems with the data.\nFingerprint: {fingerprint}")
     if is_same(settings.approved or "", fingerprint):
