@@ -1,7 +1,7 @@
 """The closed registry of statistics: all that a node will compute from its participants."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Generic, TypeVar, get_type_hints
@@ -87,9 +87,9 @@ class Rows:
         own = self._data.cohort.variables[target][self._chosen]
         return np.equal.outer(self._data.study.levels(target), own).astype(float)
 
-    def sites(self) -> Array:
-        """A row of indicators for each site of the study."""
-        return np.outer([site == self.site for site in self._data.study.sites], np.ones(self.n))
+    def sites(self, among: Collection[str]) -> Array:
+        """A row of indicators for each of the study's sites that is ``among`` these."""
+        return np.outer([site == self.site for site in self._data.study.sites if site in among], np.ones(self.n))
 
 
 Q = TypeVar("Q", bound=Query)

@@ -124,10 +124,10 @@ class Rounds:
         ):
             raise Suspended(f"{listing(changed)} came back with other data or settings, so the run must start again.")
         self.hellos = hellos
-        step(2, "head counts")
+        step(2, "comparing studies" if self.study.dp else "head counts")
         censuses = dict(line.broadcast(messages.Introduce(hellos=signed), Signed))
         self.plan = agreed_plan(censuses, self.study, hellos, line.transcript)
-        step(3, "planning cells")
+        step(3, "planning" if self.study.dp else "planning cells")
         self._tell(messages.Announce(censuses=censuses))
         self._defined.clear()
         if self._scaling:

@@ -228,7 +228,7 @@ class Gate:
             views=[view.describe() for view in query.views()],
             covariates=query.covariates,
             rows=query.rows.name,
-            people=chunk.people,
+            people={site: None if self._study.dp else n for site, n in chunk.people.items()},
             shapes=chunk.layout,
             masked_with=len(self._peers(chunk.request)),
         )

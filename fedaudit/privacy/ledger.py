@@ -28,8 +28,8 @@ class Disclosure(BaseModel):
     views: list[str]
     covariates: tuple[str, ...]
     rows: str
-    people: dict[str, int]
-    """How many of each of this node's sites are behind it."""
+    people: dict[str, int | None]
+    """How many of each of this node's sites are behind it. In ``dp`` mode that is a secret, and a ledger is shown."""
     shapes: Layout
     masked_with: int
     """The number of other nodes whose masks cover it."""

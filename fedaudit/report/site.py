@@ -138,6 +138,6 @@ def _released(ledger: Sequence[Entry]) -> Iterator[_Released]:
             description=STATISTICS[name].description,
             times=len(group),
             values=sum(size_of(disclosure.shapes) for disclosure in group),
-            fewest=min(sum(disclosure.people.values()) for disclosure in group),
+            fewest=min(sum(filter(None, disclosure.people.values())) for disclosure in group),
             masked=sum(disclosure.masked_with > 0 for disclosure in group),
         )

@@ -51,7 +51,8 @@ def _summary(entries: Sequence[Entry]) -> Iterator[str]:
             own = kinds[key]
             numbers = sum(size_of(disclosure.shapes) for disclosure in own)
             fewest = min((n for disclosure in own for n in disclosure.people.values() if n), default=0)
-            yield f"    {key[1]}: {len(own)} times, {numbers:,} numbers{_about(own)}, from {fewest} people or more."
+            behind = f", from {fewest} people or more" * bool(fewest)
+            yield f"    {key[1]}: {len(own)} times, {numbers:,} numbers{_about(own)}{behind}."
             yield f"      {described(key[1])}"
     yield from (f"  {_event(entry)}" for entry in entries if entry.message == "failure")
 
@@ -73,7 +74,7 @@ def _each_message(entries: Sequence[Entry]) -> Iterator[str]:
     for entry in entries:
         yield _event(entry)
         for own in entry.disclosures:
-            people = listing(f"{n} at {site}" for site, n in own.people.items())
+            people = listing(site if n is None else f"{n} at {site}" for site, n in own.people.items())
             masks = f"masked with {own.masked_with} nodes" if own.masked_with else "not masked"
             what = f"{own.statistic} ({own.release}, {masks}): {size_of(own.shapes):,} numbers{_about([own])}"
             yield f"  {what}, from the rows {own.rows!r}: {people}"

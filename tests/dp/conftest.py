@@ -30,12 +30,12 @@ class _Computed(Exception):
     pass
 
 
-def results_of(group):
+def results_of(group, **options):
     """Of a run that ends before the nodes draw their reports."""
 
     def keep(harvest):
         raise _Computed(harvest.results)
 
     with pytest.raises(_Computed) as ended:
-        coordinate(group.study, group.transport(), keep)
+        coordinate(group.study, group.transport(), keep, **options)
     return ended.value.args[0]

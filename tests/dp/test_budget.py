@@ -14,7 +14,7 @@ from fedaudit.privacy.dp.budget import Account, Spending
 from fedaudit.privacy.dp.noise import strength
 from tests.consortium import consortium, embeddings, people
 from tests.dp import oracles
-from tests.dp.conftest import request
+from tests.dp.conftest import request, results_of
 
 ZERO = np.zeros(2)
 
@@ -136,6 +136,16 @@ def test_a_node_that_crashed_right_after_a_reply_has_been_charged(tmp_path):
     del group
     with pytest.raises(PolicyError, match=r"ε = 3\.97 of 4 is spent"):
         small(tmp_path)
+
+
+def test_a_run_that_is_repeated_after_a_restart_has_the_same_results_and_cost(tmp_path):
+    def outcome():
+        return results_of(group).tables, [read_state(Spending, path) for path in sorted(tmp_path.rglob("budget.json"))]
+
+    group = small(tmp_path, analyses=["leakage"])
+    first = outcome()
+    group.restart()
+    assert outcome() == first and len(first[1]) == 2
 
 
 def test_nothing_leaves_if_the_charge_cannot_be_written(tmp_path):

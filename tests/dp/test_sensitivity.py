@@ -61,7 +61,7 @@ def crafted(rng, kind, data):
         "by_level": bool(rng.integers(2)),
         "of_site": of_site,
         "weights": weights,
-        "offsets": {"A": offsets},
+        "offsets": {"A": offsets, "B": offsets, "unknown": offsets},
     }
     return kind(**{name: fields[name] for name in kind.model_fields if name != "covariates"})
 

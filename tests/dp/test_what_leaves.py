@@ -20,6 +20,7 @@ from fedaudit.data.scans import Run
 from fedaudit.errors import InputError, PolicyError
 from fedaudit.features.scans import fingerprint_facts
 from fedaudit.privacy.dp import budget
+from fedaudit.privacy.dp.rules import judge_private
 from fedaudit.privacy.plan import Withheld
 from fedaudit.privacy.replies import Reply, Signed, Slice
 from fedaudit.privacy.rules import judge
@@ -58,7 +59,9 @@ def without_keys(data):
         return data
     content, _ = json.JSONDecoder().raw_decode(reply.content[6:].decode("latin-1"))
     content.get("terms", {}).pop("nodes", None)
-    return len(reply.content), {key: value for key, value in content.items() if key not in ("run", "transcript")}
+    return len(reply.content), {
+        key: value for key, value in content.items() if key not in ("run", "transcript", "token")
+    }
 
 
 def test_all_that_a_run_sends_is_noised_listed_and_within_the_study(tmp_path, rng, monkeypatch):
@@ -82,7 +85,7 @@ def test_all_that_a_run_sends_is_noised_listed_and_within_the_study(tmp_path, rn
         replies = [decode(Reply, data).root for data in group.sent[node]]
         segments = [segment for reply in replies if isinstance(reply, Slice) for segment in reply.segments]
         for segment, disclosure in zip(segments, listed, strict=True):
-            assert disclosure["release"] == "private"
+            assert (disclosure["release"], disclosure["people"]) == ("private", {segment.site: None})
             used.add(name := disclosure["statistic"])
             mu = STATISTICS[name].sensitivity / sd_of[segment.data]
             costs.setdefault(segment.site, np.zeros(3))[parts[disclosure["rows"]]] += mu**2
@@ -102,7 +105,7 @@ def test_the_gate_refuses_every_exact_statistic_and_every_other_step(tmp_path, r
             view = Recipe("key", "x", 3, root, step.model_construct()).then(Sketch())
             asked = request(group.study, private_sums, rows=ALL_ROWS, share=1, view=view, centre=[0], by_level=False)
             with pytest.raises(Withheld, match=f"through the step {name}"):
-                judge(plan, asked)
+                judge_private(plan, asked)
 
 
 @pytest.mark.parametrize(
@@ -147,10 +150,31 @@ def test_what_has_no_private_form_is_refused_by_name(tmp_path, rng):
             small(tmp_path, rng, **{key: value})
 
 
-def test_classifiers_without_test_rows_are_refused_before_anything_is_spent(tmp_path, rng):
-    with pytest.raises(InputError, match="need test rows"):
-        small(tmp_path, rng, test_fraction=0).run()
+@pytest.mark.parametrize(
+    ("settings", "why"),
+    [
+        ({"test_fraction": 0, "analyses": ["leakage"]}, "no test rows"),
+        ({"policies": {"M": {"analyses": ["cohort"]}}}, "the policy of S2 does not allow"),
+        ({"policies": {"M": {"allow_site_releases": False}}}, "S2 lacks allow_site_releases"),
+    ],
+)
+def test_a_study_that_can_yield_nothing_spends_nothing(tmp_path, rng, settings, why):
+    with pytest.raises(PolicyError, match=why):
+        small(tmp_path, rng, **settings).run()
     assert not list(tmp_path.rglob("budget.json"))
+
+
+def test_an_analysis_that_a_site_forbids_is_not_done(tmp_path, rng):
+    results = results_of(small(tmp_path, rng, dp={"epsilon": 100}, policies={"M": {"analyses": ["permanova"]}}))
+    assert "permanova" in results.tables and not {"classifiers", "leakage"} & results.tables.keys()
+    assert "private_hits" not in (tmp_path / "node-1/ledger.jsonl").read_text()
+
+
+def test_a_node_that_is_absent_is_no_class_and_spends_nothing(tmp_path, rng):
+    group = small(tmp_path, rng, hosts=None, policy={"min_nodes": 2}, analyses=["leakage"])
+    results = results_of(group, absent=["S0"])
+    assert {tuple(row["labels"]) for row in results.tables["leakage"]} == {("S1", "S2")}
+    assert sorted(path.parent.name for path in tmp_path.rglob("budget.json")) == ["node-1", "node-2"]
 
 
 def test_a_fingerprint_that_would_tell_of_one_run_stops_the_node(tmp_path, rng):

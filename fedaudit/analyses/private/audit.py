@@ -1,28 +1,28 @@
 """A run in ``dp`` mode: how its budget is divided, and its results as rows of the usual tables."""
 
 from asyncio import gather
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
-from fedaudit.analyses.base import PRIVATE_FORMS, Finding, chosen_analyses, side_by_side
+from fedaudit.analyses.base import PRIVATE_FORMS, Degenerate, Finding, chosen_analyses, side_by_side
 from fedaudit.analyses.classifiers.evaluation import Classification
 from fedaudit.analyses.leakage.probes import Leakage, identifiability
 from fedaudit.analyses.private import groups
 from fedaudit.analyses.private.models import Name, scores
-from fedaudit.analyses.private.scoring import Score
+from fedaudit.analyses.private.scoring import MODELS, Score
 from fedaudit.analyses.private.sizes import Sizes, count
 from fedaudit.analyses.private.sketch import Centre, centred_sketch
 from fedaudit.analyses.private.variance import private_permanova
 from fedaudit.config.harmonizers import LOCATION, NONE
-from fedaudit.config.study import SITE, Study
+from fedaudit.config.study import SITE
 from fedaudit.core.selection import ALL_ROWS
 from fedaudit.data.participants import TEST
 from fedaudit.data.parts import FIT, PROBE
-from fedaudit.errors import InputError
-from fedaudit.federation.federation import Federation
+from fedaudit.errors import PolicyError, listing
+from fedaudit.federation.federation import Federation, Withheld
 
 _PART_COUNTS = {FIT: 0.05, PROBE: 0.05, TEST: 0.15}
 """Of the models' share."""
@@ -40,16 +40,30 @@ class _Shares:
     models: float
 
     @classmethod
-    def of(cls, study: Study) -> "_Shares":
-        chosen = set(chosen_analyses(study))
-        if not study.test_fraction and chosen != {"permanova"}:
-            raise InputError('Classifiers need test rows. Raise test_fraction, or set analyses = ["permanova"].')
-        weights = np.array([5, 12, 43 * ("permanova" in chosen), 40 * bool(chosen - {"permanova"})])
+    def of(cls, analyses: Collection[str]) -> "_Shares":
+        weights = np.array([5, 12, 43 * ("permanova" in analyses), 40 * any(name in analyses for name in MODELS)])
         return cls(*(weights / weights.sum()).tolist())
 
 
+def _possible(federation: Federation) -> list[str]:
+    """The analyses that can be done. It raises if there are none, before anything is spent."""
+    study, possible = federation.study, []
+    for name in chosen_analyses(study):
+        try:
+            federation.require(name)
+            if name in MODELS and not study.test_fraction:
+                raise Degenerate("there are no test rows")
+            possible.append(name)
+        except (Withheld, Degenerate) as reason:
+            federation.omissions[str(reason)].append(f"the analysis {name}")
+    if not possible:
+        raise PolicyError(f"No analysis can be done, because {listing(federation.omissions)}.")
+    return possible
+
+
 async def audit_privately(federation: Federation) -> tuple[list[Finding], Sizes]:
-    study, shares = federation.study, _Shares.of(federation.study)
+    study, analyses = federation.study, _possible(federation)
+    shares = _Shares.of(analyses)
     part_shares = {part: own * shares.models for part, own in _PART_COUNTS.items() if shares.models}
     sizes = await count(federation, shares.counts, part_shares)
     everyone, sets = sizes.everyone, len(study.features)
@@ -72,7 +86,7 @@ async def audit_privately(federation: Federation) -> tuple[list[Finding], Sizes]
         tables = {"classifiers": _classifications, "leakage": _leakage}
         return [
             row
-            for name in chosen_analyses(study)
+            for name in analyses
             if name in tables
             for row in tables[name](federation, space.view.features, found, sizes)
         ]

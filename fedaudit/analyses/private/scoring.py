@@ -11,6 +11,9 @@ from fedaudit.analyses.private.sketch import Modest, Space
 from fedaudit.core.registry import Release, Rows, statistic
 from fedaudit.core.wire import Array
 
+MODELS = ("classifiers", "leakage")
+"""The analyses that train and score models."""
+
 
 class Classifier(Space):
     weights: Modest
@@ -18,17 +21,17 @@ class Classifier(Space):
     offsets: dict[str, Modest]
     """Each site's intercepts, which hold its harmonization."""
     of_site: bool
-    """The classes are the study's sites, and not the levels of its target."""
+    """The classes are the sites of ``offsets``, and not the levels of the target."""
 
     def truth(self, rows: Rows) -> Array:
         """A row of indicators for each class."""
-        truth = rows.sites() if self.of_site else rows.levels()
+        truth = rows.sites(self.offsets) if self.of_site else rows.levels()
         if self.weights.shape != (self.view.width, len(truth)) or self.offsets[rows.site].shape != (len(truth),):
             raise ValueError("The classifier does not fit the space and the classes.")
         return truth
 
 
-@statistic(Release.PRIVATE, sensitivity=1)
+@statistic(Release.PRIVATE, sensitivity=1, serves=MODELS)
 def private_hits(rows: Rows, query: Classifier) -> Values:
     """Right predictions less wrong ones: for each level of the target, or one number when the site is predicted."""
     truth = query.truth(rows)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedaudit.analyses.moments import Linear, Values
 from fedaudit.analyses.private.groups import by_site
-from fedaudit.analyses.private.scoring import Classifier
+from fedaudit.analyses.private.scoring import MODELS, Classifier
 from fedaudit.analyses.private.sketch import Centre
 from fedaudit.core.registry import Release, Rows, statistic
 from fedaudit.core.selection import TRAINING_ROWS
@@ -24,7 +24,7 @@ _LOGIT_NOISE = 0.3
 """The most that the noise of all steps together may move a logit."""
 
 
-@statistic(Release.PRIVATE, sensitivity=_CLIP)
+@statistic(Release.PRIVATE, sensitivity=_CLIP, serves=MODELS)
 def private_gradient(rows: Rows, query: Classifier) -> Values:
     """The sum of each person's gradient of the logistic loss, clipped to length 1."""
     import torch  # here, so that only a node of a private study needs it

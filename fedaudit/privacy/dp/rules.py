@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from fedaudit.config.policy import Budget
 from fedaudit.core.registry import PrivateQuery, Release, Request
 from fedaudit.data.feature_tables import FeatureSet
-from fedaudit.errors import InputError
+from fedaudit.errors import InputError, listing
 from fedaudit.privacy.dp.noise import strength
 from fedaudit.privacy.plan import Plan, Withheld
 
@@ -30,6 +30,8 @@ def judge_private(plan: Plan, request: Request) -> Release:
     query = request.query
     if request.statistic.release is not Release.PRIVATE:
         raise Withheld(f"{request.statistic.name} has no private form")
+    if unwilling := [site for site in plan.members if not plan.policy[site].allow_site_releases]:
+        raise Withheld(f"in dp mode every release is a site's own, and {listing(unwilling)} lacks allow_site_releases")
     is_whole = query.rows.within(plan.study) and query.rows.level is None and query.rows.half is None
     if not (is_whole and request.separately and request.sites == plan.members) or query.covariates:
         raise Withheld("a private statistic is asked of every site, about whole parts of the split")

@@ -23,9 +23,9 @@ _CLASSES = (
     "In a pooled sum, that group is hidden among the other sites' people."
 )
 _PRIVATE = (
-    "private: this site's own, unmasked, with noise, and charged to its budget. Fewest: the smallest group of one "
-    "site's participants here that it is computed from. The guarantee does not depend on that, nor on min_cell or the "
-    "policy's other limits. This is a rehearsal with generated stand-ins for the other sites, and it spent nothing."
+    "private: this site's own, unmasked, with noise, and charged to its budget. The guarantee holds for any "
+    "number of people, so min_cell does not apply. "
+    "This is a rehearsal with generated stand-ins for the other sites, and it spent nothing."
 )
 _CAVEAT = (
     "This is a rehearsal on this machine, with this site's data and policy, and large generated stand-ins for the "
@@ -90,7 +90,8 @@ def describe_releases(rehearsal: Rehearsal) -> Iterator[str]:
             yield f"\n  {(previous := kind.statistic)}"
             yield _wrapped(" ".join(STATISTICS[kind.statistic].description.split()), "    ")
         shapes = ", ".join(f"{name} {' × '.join(map(str, shape)) or 1}" for name, shape in kind.shapes)
-        yield f"      {kind.release:6}  {kind.features:{width}}  fewest {min(groups):<4} {len(groups):>3} × [{shapes}]"
+        fewest = "" if is_private else f"fewest {min(groups):<4} "
+        yield f"      {kind.release:6}  {kind.features:{width}}  {fewest}{len(groups):>3} × [{shapes}]"
     values = sum(len(groups) * math.prod(shape) for kind, groups in kinds.items() for _, shape in kind.shapes)
     yield f"\n  In all: {values:,} numbers, in {rehearsal.results.rounds} rounds."
     if any(n in rehearsal.true_widths.values() for kind in kinds for _, shape in kind.shapes for n in shape):
