@@ -6,6 +6,7 @@ exactly from three traces (Kazi-Aoual et al. 1995), and its shape is taken from 
 
 from asyncio import gather
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -95,6 +96,11 @@ def permutation_moments(gram: Spectrum, t: int, s: float) -> tuple[float, float]
     return mean, variance
 
 
+@lru_cache(2)
+def _leading_draws(t: int, seed: int) -> Array:
+    return np.random.default_rng(seed).standard_gamma(t / 2, (_LEADING, DRAWS))
+
+
 def p_value(gram: Spectrum, between: float, t: int, s: float, seed: int) -> float:
     """P(SS_between ≥ ``between``) over all permutations, approximately."""
     mean, variance = permutation_moments(gram, t, s)
@@ -105,9 +111,8 @@ def p_value(gram: Spectrum, between: float, t: int, s: float, seed: int) -> floa
     leading, others = gram.leading, gram.n - 1 - len(gram.leading)
     rest, rest_squares = max(gram.trace - leading.sum(), 0), gram.squares - leading @ leading
     count = min(rest**2 / rest_squares, others) if rest_squares > 1e-12 * gram.squares else 0
-    values = np.append(leading, [rest / count if count else 0, 0])
-    freedom = t * np.append(np.ones(len(leading)), [count, others - count])
-    chi = np.random.default_rng(seed).standard_gamma(freedom / 2, (DRAWS, len(values)))
-    draws = chi @ values / chi.sum(axis=1)
+    chi, rng = _leading_draws(t, seed)[: len(leading)], np.random.default_rng([seed, 1])
+    equal, zeros = (rng.standard_gamma(t * size / 2, DRAWS) for size in (count, others - count))
+    draws = (leading @ chi + (rest / count if count else 0) * equal) / (chi.sum(axis=0) + equal + zeros)
     draws = mean + (draws - draws.mean()) * np.sqrt(variance) / draws.std()
     return (1 + int(np.sum(draws >= between))) / (1 + DRAWS)

@@ -97,7 +97,8 @@ View = Annotated[Recipe, PlainValidator(_resolve), PlainSerializer(lambda view: 
 
 
 def block_key(view: View, directions: Array) -> str:
-    return hashlib.sha256(view.key.encode() + directions.tobytes()).hexdigest()[:32]
+    """Blocks of one view differ in every row, so the first few tell them apart."""
+    return hashlib.sha256(view.key.encode() + directions[:256].tobytes()).hexdigest()[:32]
 
 
 class SiteData:

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
@@ -37,12 +38,12 @@ class FeatureSet:
     frames: NDArray[np.float64] | None = None
     """The mean length of each person's runs, if the features were made here from whole ones."""
 
-    @property
-    def order(self) -> list[int]:
+    @cached_property
+    def order(self) -> NDArray[np.intp]:
         """Sorts the columns by name. Views hold them so, and sites need not store them in the same order."""
-        return sorted(range(len(self.columns)), key=self.columns.__getitem__)
+        return np.array(sorted(range(len(self.columns)), key=self.columns.__getitem__), np.intp)
 
-    @property
+    @cached_property
     def columns_hash(self) -> str:
         return hashlib.sha256(json.dumps(sorted(self.columns)).encode()).hexdigest()[:16]
 

@@ -1,0 +1,94 @@
+"""Generated consortia, and the time, memory and traffic of ``fedaudit simulate``. Needs psutil."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from fedaudit.data.feature_tables import FeatureSet, write_features
+
+LATENCY, BANDWIDTH = 0.1, 50e6 / 8
+"""A site's link: seconds for a round trip, and bytes a second."""
+TRIPS = 7
+"""HTTP requests for one message and its reply: three to fetch it, and four to send the reply."""
+
+
+def generate(folder: Path, sizes: Sequence[int], widths: Mapping[str, int]) -> list[str]:
+    """Sixty factors of falling size, shifted by site, under noise. Returns the arguments that name the files."""
+    rng, sites = np.random.default_rng(0), np.repeat(range(len(sizes)), sizes)
+    ids = tuple(map(str, range(len(sites))))
+    rows = [f"{i},S{site},{rng.uniform(10, 60):.1f},{'FM'[i // 2 % 2]},{'ab'[i % 2]}" for i, site in enumerate(sites)]
+    (folder / "people.csv").write_text("\n".join(["participant_id,site,age,sex,diagnosis", *rows]))
+    factors = rng.normal(size=(len(ids), 60)) + rng.normal(size=(len(sizes), 60))[sites] / 2
+    arguments = ["--participants", str(folder / "people.csv")]
+    for name, width in widths.items():
+        x = factors / np.arange(2, 62) ** 0.8 @ rng.normal(size=(60, width))
+        x += rng.normal(size=x.shape)
+        write_features(FeatureSet(ids, tuple(map(str, range(width))), x), folder / f"{name}.npz")
+        arguments += ["--features", f"{name}={folder / name}.npz"]
+    return arguments
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    rounds: int
+    coordinator: float
+    """Peak resident bytes of ``serve``, plus those of its SuperLink."""
+    node: float
+    traffic: Mapping[str, tuple[int, int, int]]
+    """Each node's messages, bytes up and bytes down."""
+    notes: Sequence[str]
+
+    def report(self) -> None:
+        messages, up, down = np.max([*self.traffic.values()], axis=0)
+        print(f"{self.rounds} rounds in {self.seconds:.0f} s")
+        print(f"Peak memory: coordinator {self.coordinator / 1e9:.2f} GB, largest node {self.node / 1e9:.2f} GB")
+        print(f"Most for a node: {messages} messages, {up / 1e6:.1f} MB up, {down / 1e6:.1f} MB down")
+        link = messages * TRIPS * LATENCY + (up + down) / BANDWIDTH
+        print(f"Calculated for links of 100 ms and 50 Mbit/s: {link:.0f} s on the network")
+        print(*self.notes, sep="\n", end="\n" * bool(self.notes), flush=True)
+
+
+def _peak(process: psutil.Process) -> int:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return max(int(kilobytes) * 1024 for kilobytes in re.findall(r"Vm(?:HWM|RSS):\s*(\d+)", status) or ["0"])
+
+
+def measure(arguments: Sequence[str], out: Path) -> Measured:
+    started, peaks, watched = time.monotonic(), dict[tuple[str, int], int](), dict[psutil.Process, str]()
+    command = [sys.executable, "-m", "fedaudit", "--quiet", "simulate", *arguments, "--out", str(out)]
+    run = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    while run.poll() is None:
+        with suppress(psutil.Error, OSError):
+            if sum(role == "coordinator" for role in watched.values()) < 2:
+                children = psutil.Process(run.pid).children(recursive=True)
+                watched = {own: "node" if "node" in own.cmdline() else "coordinator" for own in children}
+        for process, role in watched.items():
+            with suppress(OSError):
+                peaks[role, process.pid] = max(peaks.get((role, process.pid), 0), _peak(process))
+        with suppress(subprocess.TimeoutExpired):
+            run.wait(0.5)
+    if run.returncode:
+        sys.exit(run.returncode)
+    seconds, results = time.monotonic() - started, json.loads((out / "results.json").read_text())
+    ledgers = {path.parent.name: len(path.read_bytes().splitlines()) for path in out.glob("sites/*/ledger.jsonl")}
+    return Measured(
+        seconds=seconds,
+        rounds=results["rounds"],
+        coordinator=sum(peak for (role, _), peak in peaks.items() if role == "coordinator"),
+        node=max((peak for (role, _), peak in peaks.items() if role == "node"), default=0),
+        traffic={
+            node: (ledgers[node], own["bytes_sent"], own["bytes_received"])
+            for node, own in results["provenance"]["nodes"].items()
+        },
+        notes=results["notes"],
+    )

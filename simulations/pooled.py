@@ -1,0 +1,81 @@
+"""fedaudit's time on ADHD-200 against a pooled script that does the same, each from the time-series files.
+
+    python simulations/pooled.py ADHD200_FOLDER
+
+The folder holds participants.tsv and timeseries/. Needs the test extra. Start-up is included on every side.
+"""
+
+import contextlib
+import io
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+
+def pooled_audit(data: Path) -> None:
+    """PERMANOVA with 999 permutations, ComBat, and three classifiers for site and diagnosis, raw and harmonized."""
+    import numpy as np
+    import pandas as pd
+    from neuroCombat import neuroCombat
+    from scipy.signal import periodogram
+    from scipy.spatial.distance import pdist
+    from skbio import DistanceMatrix
+    from skbio.stats.distance import permanova
+    from sklearn.decomposition import PCA
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.svm import SVC
+
+    frame = pd.read_csv(data / "participants.tsv", sep="\t", dtype={"participant_id": str}).dropna()
+    files = {path.name[8:15]: path for path in data.glob("timeseries/sfnwmrda*")}
+    fnc, alff = [], []
+    for person in frame.itertuples():
+        series = pd.read_csv(files[person.participant_id], sep="\t").filter(like="Mean").to_numpy()
+        with np.errstate(invalid="ignore", divide="ignore"):
+            fnc.append(np.nan_to_num(np.corrcoef(series.T)[np.triu_indices(series.shape[1], 1)]))
+        frequency, power = periodogram(series, 1 / person.tr, axis=0)
+        alff.append(np.sqrt(power[(frequency > 0.01 - 1e-12) & (frequency < 0.08 + 1e-12)]).mean(axis=0))
+
+    train, site = (frame.split == "train").to_numpy(), pd.Categorical(frame.site).codes
+    design = np.column_stack([frame.sex == "M", frame.age]).astype(float)
+    for x in (np.array(fnc), np.array(alff)):
+        distances = DistanceMatrix(pdist(x))
+        for term in ("site", "diagnosis"):
+            permanova(distances, list(frame[term]), permutations=999)
+        with contextlib.redirect_stdout(io.StringIO()):
+            fit = neuroCombat(x[train].T, frame.loc[train, ["site", "age", "sex"]], "site", ["sex"], ["age"])[
+                "estimates"
+            ]
+        expected = fit["stand.mean"][:, 0] + design @ np.linalg.lstsq(design[train], fit["mod.mean"].T)[0]
+        sd = np.sqrt(fit["var.pooled"][:, 0])
+        harmonized = ((x - expected) / sd - fit["gamma.star"][site]) / np.sqrt(fit["delta.star"][site]) * sd + expected
+        for own in (x, harmonized):
+            scores = make_pipeline(StandardScaler(), PCA(20, svd_solver="full")).fit(own[train]).transform(own)
+            for term in ("site", "diagnosis"):
+                for model in (LinearDiscriminantAnalysis(), LogisticRegression(max_iter=1000), SVC()):
+                    model.fit(scores[train], frame[term][train]).score(scores[~train], frame[term][~train])
+
+
+def seconds(*arguments: object) -> float:
+    started = time.monotonic()
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    return time.monotonic() - started
+
+
+def main(data: Path) -> None:
+    print(f"Pooled script: {(pooled := seconds(__file__, data, '--alone')):.1f} s")
+    inputs = ["--participants", data / "participants.tsv", "--timeseries", f"{data}/timeseries/sfnwmrda{{id}}_*.1D.gz"]
+    for name, options in {"In one process": ["--in-process"], "Over Flower": []}.items():
+        with tempfile.TemporaryDirectory() as out:
+            own = seconds(
+                "-m", "fedaudit", "-q", "simulate", *inputs, "--only", "permanova,classifiers", "--out", out, *options
+            )
+        print(f"{name}: {own:.1f} s, ratio {own / pooled:.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    (pooled_audit if sys.argv[2:] == ["--alone"] else main)(Path(sys.argv[1]).resolve())
