@@ -6,10 +6,10 @@ The public interface is the commands, the files they write, and the names in ``_
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fedaudit.errors import FedauditError
+from fedaudit.errors import FedauditError, InputError
 
 __version__ = "0.1.0"
-__all__ = ["Audit", "FedauditError", "audit", "load"]
+__all__ = ["Audit", "FedauditError", "InputError", "audit", "load"]
 
 if TYPE_CHECKING:
     from fedaudit.api import Audit, audit, load

@@ -4,7 +4,6 @@ import importlib
 import io
 import logging
 import os
-import pkgutil
 import signal
 import sys
 from typing import Annotated
@@ -12,11 +11,19 @@ from typing import Annotated
 import typer
 
 from fedaudit import __version__
+from fedaudit.cli import init
 from fedaudit.cli.helping import PLAIN, Command
 from fedaudit.errors import FedauditError, InputError
 from fedaudit.processes import end_with_parent
 from fedaudit.terminal import ERROR, set_verbosity
 
+_COMMANDS = (
+    *("demo", "simulate", "report", "probe"),
+    *("admit", "invite", "serve"),
+    *("join", "check", "approve", "node", "consent", "ledger"),
+    *("fetch", "embed", "harmonize", "export"),
+)
+"""Each is the function of that name in the module of that name. Help lists them in this order."""
 _EMBED_EXTRA = ("huggingface_hub", "pooch", "safetensors", "torch")
 
 _EXIT_CODES = """\
@@ -29,14 +36,11 @@ Exit status:
   128+n  stopped by signal n"""
 
 app = typer.Typer(**PLAIN, epilog=_EXIT_CODES)
-for _name in (found.name for found in pkgutil.iter_modules(__path__)):
-    _module = importlib.import_module(f"{__name__}.{_name}")
-    if hasattr(_module, "SUBCOMMANDS"):
-        app.add_typer(_group := typer.Typer(**PLAIN, callback=getattr(_module, _name)), name=_name)
-        for _command in _module.SUBCOMMANDS:
-            _group.command(cls=Command)(_command)
-    elif hasattr(_module, _name):
-        app.command(cls=Command)(getattr(_module, _name))
+for _name in _COMMANDS:
+    app.command(cls=Command)(getattr(importlib.import_module(f"{__name__}.{_name}"), _name))
+app.add_typer(_init := typer.Typer(**PLAIN, callback=init.init), name="init")
+for _command in init.SUBCOMMANDS:
+    _init.command(cls=Command)(_command)
 
 
 def _show_version(asked: bool) -> None:

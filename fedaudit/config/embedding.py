@@ -11,6 +11,8 @@ from fedaudit.config.scans import Preprocessing
 from fedaudit.errors import listing
 
 A424 = "A424"
+REVISION = "1"
+"""Of the way from a scan to its features. It rises only when their values change, so caches outlast releases."""
 SERIES = "region series"
 """What a node holds in place of BrainLM's embeddings until the consortium has its scaling."""
 

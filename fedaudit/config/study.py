@@ -72,6 +72,8 @@ class Study(Settings):
     name: str = "fedaudit study"
     synthetic: bool = False
     """The data are generated, and every output says so."""
+    simulated: bool = False
+    """The sites were split from pooled data on one machine. ``fedaudit simulate`` sets it."""
     features: tuple[Label, ...] = Field(min_length=1)
     embedding: Embedding = Embedding()
     analyses: tuple[str, ...] = ()

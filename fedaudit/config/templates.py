@@ -10,6 +10,7 @@ STUDY = """\
 format_version = 1
 name = "example study"
 # synthetic = true            # the data are generated, and every output must say so
+# simulated = true            # all nodes run on one machine, and the methods paragraph says so
 
 # Required. fnc and alff can come from time series; any other name is a feature table at each site.
 features = ["fnc", "alff"]

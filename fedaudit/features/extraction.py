@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from fedaudit import __version__
-from fedaudit.config.embedding import Embedding
+from fedaudit.config.embedding import REVISION, Embedding
 from fedaudit.data.feature_tables import FeatureSet
 from fedaudit.errors import InputError
 from fedaudit.features.ahead import read_ahead
@@ -93,7 +92,7 @@ class Extraction:
         """Each person's mean over their runs. Embeddings that are ``waiting`` have no rows yet."""
         regions = self._source.regions
         # Ready series are taken on trust, like a table of FNC that another site brings in their place.
-        facts = self._source.facts | {"code_version": __version__} if isinstance(self._source, ScanFiles) else {}
+        facts = self._source.facts | {"code revision": REVISION} if isinstance(self._source, ScanFiles) else {}
         features = {name: self._mean(name, column_names(name, regions), facts) for name in self._by_hand}
         for name, model in self._encoders.items():
             columns = tuple(f"e{number:04d}" for number in range(model.width))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
-from fedaudit import __version__
+from fedaudit.config.embedding import REVISION
 from fedaudit.config.scans import Preprocessing
 from fedaudit.data.scans import Run
 from fedaudit.data.timeseries import read_series
@@ -62,7 +62,7 @@ class ScanFiles(Source):
 
     def key(self, run: Run) -> str:
         files = [path and self.cache.content(path) for path in (run.bold, run.mask, run.confounds)]
-        settings = self._atlas.sha256, self._preprocessing.model_dump(), __version__
+        settings = self._atlas.sha256, self._preprocessing.model_dump(), REVISION
         return key_of(files, bool(run.mask), run.tr, run.denoised, settings)
 
     def length(self, run: Run) -> int:
@@ -93,7 +93,7 @@ class SeriesFiles(Source):
         self.facts = {"input": "ready time series", "order of regions": key_of(self.regions)[:16]}
 
     def key(self, run: Run) -> str:
-        return key_of(self.cache.content(run.bold), run.tr, self.facts, __version__)
+        return key_of(self.cache.content(run.bold), run.tr, self.facts, REVISION)
 
     def length(self, run: Run) -> int:
         return self.read(run).quality.frames

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from fedaudit import __version__
+from fedaudit.config.embedding import REVISION
 from fedaudit.config.models import LocalModel, Model
 from fedaudit.errors import InputError, listing
 from fedaudit.models.encoder import Array, Encoder, Input, Scan
@@ -58,7 +58,7 @@ def load_encoder(
     fingerprint = encoder.fingerprint | {
         "model": f"plugin {local.plugin}" if model.name == "plugin" else model.name,
         "control": ", ".join(model.controls) or "none",
-        "code_version": __version__,
+        "code revision": REVISION,
     }
     return _Labelled(encoder.input, encoder.width, encoder.batch_size, fingerprint, encoder.windows, encoder.encode)
 

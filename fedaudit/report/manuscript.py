@@ -90,6 +90,8 @@ def _setting(results: Results) -> Iterator[str]:
             f"The analysis was federated over {len(nodes)} nodes, which released sums and counts and no individual "
             f"rows, with a minimum cell size of {cell}."
         )
+    if study.simulated:
+        yield "The nodes were simulated on one machine, from pooled data."
     if n_test := sum(site.n_test for site in members):
         yield (
             f"Each site's participants were dealt into {study.folds} folds. Classifiers were "

@@ -35,6 +35,7 @@ class Consortium:
 
 def split_by_site(pooled: Pooled, folder: Path, outs: Path, say: Callable[[str], None]) -> Consortium:
     settings = completed_study(pooled, say)
+    settings["simulated"] = True
     keys = {node: new_key() for node in settings["nodes"]}
     tls, port = issue(folder, "127.0.0.1"), free_port()
     settings["nodes"] = {node: {**settings["nodes"][node], "key": public_line(key)} for node, key in keys.items()}

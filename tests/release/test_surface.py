@@ -1,0 +1,85 @@
+"""What programs may rely on. A line of surface.txt is never changed or removed; new names get new lines."""
+
+import inspect
+from pathlib import Path
+
+import typer
+from pydantic import BaseModel
+
+import fedaudit
+from fedaudit.analyses.base import ANALYSES, Finding
+from fedaudit.cli import app
+from fedaudit.config.base import Settings
+from fedaudit.config.site import Site
+from fedaudit.config.study import Study
+from fedaudit.models.load import PLUGIN_GROUP
+from fedaudit.report import tables  # noqa: F401  # its findings are tables too
+from fedaudit.report.results import Results
+
+
+def signature(name, function):
+    parameters = inspect.signature(function).parameters.values()
+    yield f"python {name}"
+    for place, own in enumerate(parameters):
+        position = "keyword" if own.kind is own.KEYWORD_ONLY else place
+        yield f"python {name}({position}: {own.replace(annotation=own.empty)})"
+
+
+def python_names():
+    yield from (f"python {name}" for name in fedaudit.__all__)
+    for name in ("audit", "load"):
+        yield from signature(name, getattr(fedaudit, name))
+    for name, member in vars(fedaudit.Audit).items():
+        if not name.startswith("_"):
+            yield from signature(f"Audit.{name}", member) if callable(member) else [f"python Audit.{name}"]
+
+
+def commands(command, name):
+    yield f"command {name}"
+    arguments = [own for own in command.params if own.param_type_name == "argument"]
+    for own in command.params:
+        for word in [f"<{arguments.index(own)}>"] if own in arguments else own.opts:
+            kind = "flag" if getattr(own, "is_flag", False) else "required" if own.required else f"= {own.default}"
+            yield f"command {name} {word} {kind}"
+    for inner, own in getattr(command, "commands", {}).items():
+        yield from commands(own, f"{name} {inner}")
+
+
+def models_in(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for inner in getattr(annotation, "__args__", ()):
+        yield from models_in(inner)
+
+
+def keys(model, name):
+    for key, field in model.model_fields.items():
+        yield f"{name}.{key}"
+        for inner in models_in(field.annotation):
+            if issubclass(inner, Settings) == issubclass(model, Settings):
+                yield from keys(inner, f"{name}.{key}")
+
+
+def findings(kind):
+    for own in kind.__subclasses__():
+        yield from (f"table {own.table}.{column}" for column in own.model_fields if hasattr(own, "table"))
+        yield from findings(own)
+
+
+def surface():
+    return {
+        *python_names(),
+        *commands(typer.main.get_command(app), "fedaudit"),
+        *keys(Study, "key study"),
+        *keys(Site, "key site"),
+        *keys(Results, "key results"),
+        *findings(Finding),
+        *(f"analysis {name}" for name in ANALYSES),
+        f"entry point {PLUGIN_GROUP}",
+    }
+
+
+def test_the_public_surface_is_the_pinned_one():
+    pinned = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
+    assert not pinned - surface(), "programs rely on these"
+    assert not surface() - pinned, "add these to surface.txt if they are meant to be public for good"
