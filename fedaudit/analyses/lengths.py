@@ -31,7 +31,7 @@ class Frames(Model):
     mean: float
 
 
-@statistic(Release.SITE)
+@statistic(Release.SITE, serves=("cohort",))
 def mean_frames(rows: Rows, query: Everyone) -> Frames:
     """The mean number of frames in a run, rounded to a whole number. Discloses that, or 0 if it is not known."""
     return Frames(mean=round(rows.frames().mean()))

@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from fedaudit import __version__
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
-from fedaudit.core.registry import Release, Request, Rows
+from fedaudit.core.registry import Query, Release, Request, Rows
 from fedaudit.core.views import SiteData
 from fedaudit.core.wire import Layout, encode, flatten
 from fedaudit.data.feature_tables import FeatureSet
@@ -78,6 +79,7 @@ class Gate:
         self._key, self._ledger, self._past, self._token = key, ledger, past, token
         assert isinstance(past, Account) == bool(study.dp)
         self._asked = self._bytes = 0
+        self._measured: set[tuple[str, str]] = set()
         self._run, self._round = "", 0
         self._waiting: deque[_Chunk] = deque()
 
@@ -186,10 +188,23 @@ class Gate:
         if len(nodes) < (self._policy.min_nodes or 0):
             raise PolicyError(f"{len(nodes)} nodes would take part, and min_nodes is {self._policy.min_nodes}")
 
+    def _check_shapes(self, query: Query, sites: Sequence[str]) -> None:
+        """The rules go by declared widths. An array with more axes would broadcast, and a sum would keep the rows."""
+        if any(isinstance(value, np.ndarray) and value.ndim > 2 for value in vars(query).values()):
+            raise PolicyError("an array in a query has the shape of neither a vector nor a matrix")
+        stages = [stage for view in query.views() for stage in view.lineage() if stage.step]
+        for site, view in product(sites, stages):
+            if (site, view.key) not in self._measured:
+                if self._sites[site].evaluate(view).shape != (len(self._sites[site].cohort.ids), view.width):
+                    raise PolicyError(f"{view.describe()} does not have the shape that it declares")
+                self._measured.add((site, view.key))
+
     def _compute(self, question: int, request: Request, release: Release) -> Iterator[_Chunk]:
         statistic = request.statistic
         own = [site for site in request.sites if site in self._sites]
         step = SLICE_BYTES // _bytes_each(request)
+        if not self._study.dp:
+            self._check_shapes(request.query, own)
         for sites in [[site] for site in own] if request.separately else filter(None, [own]):
             rows = [Rows(self._sites[site], request.query, statistic.release) for site in sites]
             layouts, values = zip(*(flatten(statistic.compute(r, request.query)) for r in rows), strict=True)

@@ -1,4 +1,4 @@
-"""Who was behind a node's earlier runs. Two runs can be subtracted, so a small change needs the operator's consent."""
+"""Who was behind a node's earlier runs. Two runs can be subtracted, so a change needs the operator's consent."""
 
 import hashlib
 from collections import Counter
@@ -64,12 +64,11 @@ class History:
     def __init__(self, state: Path, study: Study, cohorts: Sequence[Cohort], min_cell: int) -> None:
         self._path, self._min_cell, self._sites = state / HISTORY, min_cell, [cohort.site for cohort in cohorts]
         self._past = read_state(_Past, self._path)
-        people = dict(pair for cohort in cohorts for pair in _people(study, cohort))
-        self._now = _Run(time=datetime.now(UTC), target=study.target, people=people)
+        self._now = _run_of(study, cohorts)
 
     def objections(self, plan: Plan | None = None) -> dict[str, str]:
         """What this run's difference from each earlier one would show, unless the operator has consented to it."""
-        now, found = self._under(plan), {}
+        now, found = self._under(plan, self._now), {}
         for old in (old for old in self._past.runs if old.people.keys() & now.people.keys()):
             for with_plan, compare in ((False, _of_people), (True, _of_plans)):
                 pair = sorted(run.digest(with_plan) for run in (old, now))
@@ -88,20 +87,32 @@ class History:
 
     def record(self, plan: Plan | None = None) -> None:
         """Before head counts leave, and with the ``plan`` before statistics do."""
-        now, runs = self._under(plan), self._past.runs
+        self._record(self._now, plan)
+
+    def record_embedded(self, plan: Plan, cohorts: Sequence[Cohort]) -> None:
+        """Embeddings that were made during the run. A later run may bring them, and not the series behind them."""
+        self._record(_run_of(plan.study, cohorts), plan)
+
+    def _record(self, run: _Run, plan: Plan | None) -> None:
+        now, runs = self._under(plan, run), self._past.runs
         if now.digest(bool(plan)) not in (run.digest(bool(plan)) for run in runs):
             self._past.runs = [*(run for run in runs if run.members or run.digest(False) != now.digest(False)), now]
             write_state(self._past, self._path)
 
-    def _under(self, plan: Plan | None) -> _Run:
+    def _under(self, plan: Plan | None, run: _Run) -> _Run:
         if plan is None:
-            return self._now
+            return run
         cells = {
             site: (*(int(own.sites[site]) for own in plan.cells.values()), plan.limits[site].width)
             for site in self._sites
             if site in plan.members
         }
-        return self._now.model_copy(update={"members": plan.members, "cells": cells})
+        return run.model_copy(update={"members": plan.members, "cells": cells})
+
+
+def _run_of(study: Study, cohorts: Sequence[Cohort]) -> _Run:
+    people = dict(pair for cohort in cohorts for pair in _people(study, cohort))
+    return _Run(time=datetime.now(UTC), target=study.target, people=people)
 
 
 def _people(study: Study, cohort: Cohort) -> Iterator[tuple[str, _Person]]:
@@ -134,25 +145,27 @@ def _of_people(old: _Run, now: _Run, min_cell: int) -> Iterator[str]:
     if moved := sum(a.part != b.part or (halved and a.is_probe != b.is_probe) for a, b in both.values()):
         yield f"{moved} participants have moved within the split, as with another seed, protocol or cohort"
 
-    def is_thin(keys: set[str]) -> bool:
+    def exposure(keys: set[str]) -> str:
+        """Many people are no cover: if no other node has changed, nothing masks their sums or limits their width."""
         people = ((key, run.people[key]) for key in keys for run in (old, now) if key in run.people)
         groups = {(key, (own.cell, own.part, halved and own.is_probe)) for key, own in people}
-        return any(n < min_cell for n in Counter(group for _, group in groups).values())
+        if any(n < min_cell for n in Counter(group for _, group in groups).values()):
+            return f"and a group has fewer than {min_cell} of them"
+        return "so sums over them alone may follow as this node's own, at full width and by each covariate"
 
-    fewer = f"and a group has fewer than {min_cell} of them"
-    if is_thin(others := old.people.keys() ^ now.people.keys()):
-        yield f"{len(others)} participants were added or removed, {fewer}"
+    if others := old.people.keys() ^ now.people.keys():
+        yield f"{len(others)} participants were added or removed, {exposure(others)}"
     for name in sorted(first.values.keys() & second.values.keys()):
         changed = {key for key, (a, b) in both.items() if a.values[name] != b.values[name]}
-        if 0 < len(changed) < len(both) and is_thin(changed | others):
-            yield f"{len(changed)} participants' {name} has changed, {fewer}"
+        if 0 < len(changed) < len(both):
+            yield f"{len(changed)} participants' {name} has changed, {exposure(changed | others)}"
 
 
 def _of_plans(old: _Run, now: _Run, min_cell: int) -> Iterator[str]:
     if old.members is None or now.members is None:
         return
     if others := sorted(set(old.members) ^ set(now.members)):
-        yield f"{listing(others)} has joined or left, so the difference of the pooled sums is its own"
+        yield f"{listing(others)} has joined or left, so the pooled sums differ by its own, whatever its policy"
     elif old.cells != now.cells:
         yield "this node's cells have changed, and they may have covered another site's"
 

@@ -76,8 +76,8 @@ def read_ledger(path: Path) -> list[Entry]:
         raise InputError(f"Cannot read the ledger {path}: {error.strerror}.") from None
 
 
-def _verified(file: BinaryIO, path: Path) -> tuple[list[Entry], _Head, int]:
-    """The entries, their head, and the bytes that they take."""
+def _verified(file: BinaryIO, path: Path, *, needs_head: bool = False) -> tuple[list[Entry], _Head, int]:
+    """The entries, their head, and the bytes that they take. A writer ``needs_head``, or it would vouch for a cut."""
 
     def damaged(how: str) -> InputError:
         return InputError(
@@ -103,6 +103,8 @@ def _verified(file: BinaryIO, path: Path) -> tuple[list[Entry], _Head, int]:
             raise damaged(f"line {number} was changed")
     if len(entries) < anchor.lines:
         raise damaged(f"it had {anchor.lines} lines, and has {len(entries)}")
+    if needs_head and not anchor.lines and len(entries) > 1:
+        raise damaged(f"{head_file(path).name} is missing")
     return entries, _Head(lines=len(entries), sha256=previous), size
 
 
@@ -155,7 +157,7 @@ class Ledger:
             with self.path.open("a+b") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 if (size := os.fstat(file.fileno()).st_size) != self._size:
-                    _, self._head, self._size = _verified(file, self.path)
+                    _, self._head, self._size = _verified(file, self.path, needs_head=True)
                     if self._size < size:
                         file.truncate(self._size)
                 yield file

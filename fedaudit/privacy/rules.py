@@ -59,7 +59,7 @@ def _judge(plan: Plan, request: Request) -> Release:
     if declared is Release.POOLED and not is_total:
         raise Withheld(f"{request.statistic.name} is released only as a sum over all sites")
     grains, contrasts = _grains(plan, query), list(_contrasts(plan, query, holders))
-    is_hidden = all(plan.hides(sites, _equations(plan, request)) for sites in (holders, probes))
+    is_hidden = all(_hides_means(plan, request, sites) for sites in (holders, probes))
     if is_total and is_hidden and all(plan.hides(people) for _, people in contrasts) and _is_spread(plan, grains):
         _check_pooled(plan, request, grains)
         _check_contrasts(plan, contrasts)
@@ -155,8 +155,12 @@ def _check_site(plan: Plan, request: Request, site: str, grains: Mapping[str, Gr
     query, whole = request.query, dict.fromkeys(plan.parts, Grain.WHOLE)
     # A cohort table's row, over all of a site's people, may leave whatever the size of its parts. In return, nothing
     # may show the sum of a covariate over one part unless every part is a cell.
-    if not query.views() and grains == whole and _is_spread(plan, whole):
-        grains = {}
+    if _is_spread(plan, whole):
+        is_own = request.separately or len(request.sites) < len(plan.members)
+        if not query.views() and grains == whole:
+            grains = {}
+        elif is_own and not all(map(plan.study.levels, query.covariates)):
+            grains = whole | dict(grains)
     if shown := [name for step in _steps(query) for name in step.shows()]:
         grains = whole | dict(grains)
         if any(plan.counts[site].totals.get(name, ()) is None for name in shown):
@@ -186,15 +190,20 @@ def _check_min_count(plan: Plan, sites: Iterable[str], parts: Collection[str]) -
             raise Withheld(f"it would show a count that {site} withholds")
 
 
-def _equations(plan: Plan, request: Request) -> int:
-    """How many differently weighted sums of the sites' means follow, at a width that sites do not release."""
+def _hides_means(plan: Plan, request: Request, sites: Collection[str]) -> bool:
+    """Whether the differently weighted sums of these sites' means, which covariates give, leave each mean unknown."""
     query, study = request.query, plan.study
-    reduced = min(plan.policy[site].max_components for site in plan.members)
-    if all(view.narrowest <= reduced for view in query.views()):
-        return 0
+    if not query.views():
+        return plan.hides(sites)
     # The target's plain sums are known, so its products within sites give those between sites too.
     weights = [name for name in query.covariates if request.statistic.weighs_sites or name == study.target]
-    return len(design_columns(study.variables, weights))
+    equations, width = len(design_columns(study.variables, weights)), max(view.narrowest for view in query.views())
+    reduced = min(plan.policy[site].max_components for site in plan.members)
+    # The means of sites with a wider limit may be known, and then hide nobody.
+    limits = {site: plan.limits[site].width for site in sites}
+    groups = ([site for site in sites if limits[site] <= limit] for limit in {*limits.values()} if limit < width)
+    is_covered = not equations or all(plan.hides(group, equations) for group in groups)
+    return is_covered and plan.hides(sites, equations * (width > reduced))
 
 
 def _check_views(plan: Plan, request: Request) -> None:

@@ -124,6 +124,8 @@ class SiteNode:
                 )
             self.sites[site] = SiteData(replace(data.cohort, features=features), self._study)
             self.sites[site].captured = data.captured
+        if isinstance(self._past, History):
+            self._past.record_embedded(self._gate.plan, [data.cohort for data in self.sites.values()])
 
     def remember(self) -> None:
         self._unfinished.save()

@@ -40,6 +40,8 @@ def code_in(error):
     [
         ({"frame": FRAME.drop(index=3)}, "1 participants were added or removed"),
         ({"frame": FRAME.drop(index=[0, 1, 2, 3, 4, 5])}, "6 participants were added or removed, and a group has"),
+        ({"frame": FRAME.drop(index=range(30))}, "30 participants were added or removed, so .* this node's own"),
+        ({"x": X + (np.arange(len(X)) < 30)[:, None]}, "30 participants' x has changed, so .* this node's own"),
         ({"frame": changed(3, "age", 50.0)}, "1 participants' age has changed"),
         ({"frame": changed(3, "diagnosis", "control")}, "diagnosis has changed"),
         ({"frame": changed(3, "split", "test")}, "1 participants have moved"),
@@ -48,7 +50,7 @@ def code_in(error):
         ({"target": "sex"}, "the target is sex"),
     ],
 )
-def test_a_small_change_stops_the_node_before_it_dials(tmp_path, second, why):
+def test_a_change_stops_the_node_before_it_dials(tmp_path, second, why):
     first_statistic(group(tmp_path))
     before = (tmp_path / "node-0/ledger.jsonl").read_bytes()
     with pytest.raises(ConsentNeeded, match=why):
@@ -72,8 +74,8 @@ def test_head_counts_alone_are_a_run_too(tmp_path):
 
 @pytest.mark.parametrize(
     "second",
-    [{}, {"analyses": ["cohort", "leakage"]}, {"x": np.tanh(X)}, {"frame": FRAME.drop(index=range(30))}],
-    ids=["the same", "other analyses", "everyone's features", "five or more in every group"],
+    [{}, {"analyses": ["cohort", "leakage"]}, {"x": np.tanh(X)}],
+    ids=["the same", "other analyses", "everyone's features"],
 )
 def test_what_needs_no_consent(tmp_path, second):
     first_statistic(group(tmp_path))

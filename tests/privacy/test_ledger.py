@@ -43,3 +43,16 @@ def test_two_writers_keep_one_chain(tmp_path):
     for number, ledger in enumerate([first, second, first]):
         ledger.note(str(number))
     assert [entry.note for entry in second.entries()] == ["0", "1", "2"]
+
+
+def test_a_writer_does_not_give_a_new_head_to_a_ledger_that_has_lost_its_own(tmp_path):
+    ledger = Ledger(path := tmp_path / "ledger.jsonl")
+    for number in range(3):
+        ledger.note(str(number))
+    path.with_suffix(".head").unlink()
+    first, second, _ = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(first + second)
+    with pytest.raises(InputError, match=r"ledger\.head is missing"):
+        Ledger(path)
+    path.write_bytes(first)  # as after a crash between the first line and its head
+    assert len(Ledger(path).entries()) == 1

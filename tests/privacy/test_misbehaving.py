@@ -5,13 +5,14 @@ import json
 import numpy as np
 import pytest
 
-from fedaudit.analyses.moments import OfView, scatter, sums
+from fedaudit.analyses.cohort import variable_moments
+from fedaudit.analyses.moments import Around, Linear, OfView, scatter, squares, sums
 from fedaudit.core import wire
-from fedaudit.core.registry import Request
-from fedaudit.core.selection import ALL_ROWS, TEST_ROWS
+from fedaudit.core.registry import Query, Request
+from fedaudit.core.selection import ALL_ROWS, TEST_ROWS, TRAINING_ROWS
 from fedaudit.core.views import Recipe
 from fedaudit.core.wire import decode, encode
-from fedaudit.errors import FederationError
+from fedaudit.errors import FederationError, PolicyError
 from fedaudit.federation import messages
 from fedaudit.privacy.ledger import read_ledger
 from fedaudit.privacy.replies import Failure, Hello, Reply, Slice
@@ -87,6 +88,29 @@ def test_two_subsets_that_differ_by_one(group):
     assert isinstance(tell(group, ask(sites=("S0",), separately=True)), Slice)
     without_the_patient = ask(5, rows=ALL_ROWS.where("control"), sites=("S0",), separately=True)
     assert_refused(group, tell(group, without_the_patient), "S0 has too few", released=1)
+
+
+def test_the_age_of_the_only_test_participant(tmp_path, rng):
+    frame = people(rng)
+    frame.loc[(frame.site == "S0") & (frame.index != 2), "split"] = "train"
+    group = consortium(tmp_path, frame, embeddings(rng, frame, 10))
+    group.connect()
+    everyone, training = (encode(Query(rows=rows, covariates=("age",))) for rows in (ALL_ROWS, TRAINING_ROWS))
+    own = {"statistic": variable_moments.name, "sites": ("S0",), "separately": True}
+    assert isinstance(tell(group, ask(query=everyone, **own)), Slice)
+    assert_refused(group, tell(group, ask(5, query=training, **own)), "S0 has too few test", released=1)
+
+
+@pytest.mark.parametrize("where", ["step", "query"])
+def test_arrays_with_more_axes_do_not_turn_a_sum_into_rows(group, where):
+    view = X.then(Linear(weights=np.tile(np.eye(10), (40, 1, 1, 1)), offset=np.zeros(1)))
+    statistic, query = {
+        "step": (sums, OfView(view=view, rows=ALL_ROWS)),
+        "query": (squares, Around(view=X, rows=ALL_ROWS, centre=np.zeros((1, 1, 10)))),
+    }[where]
+    with pytest.raises(PolicyError):
+        group.connect().ask([Request(statistic, query, ("S0",), separately=True)])
+    assert_refused(group, decode(Reply, group.sent["S0"][-1]).root, "shape")
 
 
 def test_a_replayed_round(group):

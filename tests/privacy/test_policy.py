@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from fedaudit.analyses.covariates import plain_products
+from fedaudit.analyses.lengths import Everyone, mean_frames
 from fedaudit.analyses.moments import Linear, OfView, sums
 from fedaudit.analyses.permanova import between_sites
 from fedaudit.core.registry import STATISTICS, Request
@@ -47,6 +49,12 @@ def test_the_gate_refuses_a_forbidden_analysis_or_feature_set(tmp_path):
         assert why in str(group.nodes["S0"].node.error) and not disclosures(tmp_path / key, 0)
 
 
+def test_scan_length_belongs_to_the_cohort_analysis(tmp_path):
+    group = consortium(tmp_path, FRAME, X, policies={"S0": {"analyses": ["permanova"]}})
+    with pytest.raises(PolicyError):
+        group.connect().ask([Request(mean_frames, Everyone(rows=ALL_ROWS), ("S0",), separately=True)])
+
+
 def test_a_forbidden_feature_set_is_left_out(tmp_path):
     group = consortium(tmp_path, FRAME, {"x": X, "y": -X}, analyses=["permanova"], policies={"S2": {"features": ["y"]}})
     assert set(table(group.run(), "permanova").features) == {"y"}
@@ -67,6 +75,7 @@ def test_a_site_without_releases_of_its_own_is_covered_by_the_smallest_others(tm
     assert own == {3, 4, 5, 6}
     assert set(table(results, "classifiers").target) == {"diagnosis"} and len(table(results, "permanova", term="site"))
     assert any("the policy of S0 allows no release" in note for note in results.notes)
+    assert set(table(results, "permanova", term="site").adjusted_for) == {"none"}
 
 
 @pytest.mark.parametrize(("site", "width", "is_allowed"), [("S1", 5, True), ("S1", 6, False), ("S3", 6, True)])
@@ -79,6 +88,16 @@ def test_a_narrower_limit_cannot_be_got_round_by_subtraction(tmp_path, site, wid
         with pytest.raises(PolicyError):
             group.connect().ask([request])
         assert "would follow by subtraction" in str(group.nodes[site].node.error)
+
+
+@pytest.mark.parametrize("limit", [{"allow_site_releases": False}, {"max_components": 5}], ids=str)
+def test_covariates_do_not_solve_for_the_means_of_a_site_and_its_cover(tmp_path, limit):
+    """The other sites' means are released. The total and two covariates would give three equations for these three."""
+    group = consortium(tmp_path, FRAME, X, policies={"S0": limit})
+    query = OfView(view=reduced(6), rows=ALL_ROWS, covariates=("sex", "diagnosis"))
+    with pytest.raises(PolicyError):
+        group.connect().ask([Request(plain_products, query, SITES)])
+    assert not disclosures(tmp_path, 0)
 
 
 @pytest.mark.parametrize("cap", [{"max_rounds": 2}, {"max_bytes": 20_000}], ids=str)
