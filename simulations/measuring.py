@@ -17,8 +17,8 @@ from fedaudit.data.feature_tables import FeatureSet, write_features
 
 LATENCY, BANDWIDTH = 0.1, 50e6 / 8
 """A site's link: seconds for a round trip, and bytes a second."""
-TRIPS = 7
-"""HTTP requests for one message and its reply: three to fetch it, and four to send the reply."""
+TRIPS = 5
+"""HTTP requests for one message and its reply: three to fetch it, and two to send the reply."""
 
 
 def generate(folder: Path, sizes: Sequence[int], widths: Mapping[str, int]) -> list[str]:

@@ -1,11 +1,12 @@
 """Flower's private API, behind two small classes that move bytes.
 
 A Flower message is a tree of objects. Ours has one leaf, a record with one bytes value, and that leaf is all
-that either side ever inflates. A node has no way to ask for an app bundle.
+that either side ever uploads or inflates. A node has no way to ask for an app bundle.
 """
 
 import base64
 import io
+import secrets
 import ssl
 import time
 import zipfile
@@ -16,16 +17,11 @@ from typing import Any
 
 import httpx
 from flwr.app import ConfigRecord, Message, RecordDict
-from flwr.app.message import remove_content_from_message
 from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, SUPERLINK_NODE_ID
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import control_pb2, fab_pb2, fleet_pb2, heartbeat_pb2, message_pb2, node_pb2, runtime_pb2
 from flwr.supercore.control import ControlHttpClient
-from flwr.supercore.inflatable.inflatable_object import (
-    get_all_nested_objects,
-    get_object_tree,
-    no_object_id_recompute,
-)
+from flwr.supercore.inflatable.inflatable_object import get_object_id
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.protobuf.client import ProtobufClient
@@ -81,24 +77,18 @@ def _refuse_oversized(response: httpx.Response) -> None:
         raise FederationError(f"The coordinator sent a response of over {MOST_BODY:,} bytes, or of no stated size.")
 
 
-def _content(data: bytes, sender: int) -> RecordDict:
-    # Flower stores equal objects once. The sender keeps two nodes' equal replies apart.
-    return RecordDict({"fedaudit": ConfigRecord({"bytes": data, "sender": str(sender)})})
+class _Parcel:
+    """Bytes, as the one leaf of one or more messages."""
 
-
-def _deflate(messages: list[Message]) -> tuple[list[Any], list[Any], dict[str, bytes]]:
-    """The envelopes, the trees of object ids, and the objects."""
-    with no_object_id_recompute():
-        objects = {}
+    def __init__(self, data: bytes, messages: list[Message]) -> None:
+        # Flower stores equal objects once, and deletes one when any reader has it. The nonce keeps them apart.
+        self.content = ConfigRecord({"bytes": data, "nonce": secrets.token_hex(16)}).deflate()
+        self.name = get_object_id(self.content)
         for message in messages:
-            message.metadata.__dict__["_message_id"] = message.object_id
-            objects.update(get_all_nested_objects(message))
-        envelopes = [message_to_proto(remove_content_from_message(message)) for message in messages]
-        return (
-            envelopes,
-            [*map(get_object_tree, messages)],
-            {name: item.deflate() for name, item in objects.items()},
-        )
+            message.metadata.__dict__["_message_id"] = secrets.token_hex(32)
+        self.envelopes = [*map(message_to_proto, messages)]
+        leaf = [message_pb2.ObjectTree(object_id=self.name)]
+        self.trees = [message_pb2.ObjectTree(object_id=own.metadata.message_id, children=leaf) for own in messages]
 
 
 @dataclass(frozen=True)
@@ -110,18 +100,16 @@ class _Objects:
     run_id: int
     retry: Retry = lambda call: call()
 
-    def push(self, objects: dict[str, bytes], receipt: Any) -> None:
-        # The leaf goes last, because its reader has the whole message deleted as soon as the leaf is there.
-        for name in (name for name in reversed(objects) if name in receipt.objects_to_push):
-            request = message_pb2.PushObjectRequest(
-                node=self.node,
-                run_id=self.run_id,
-                session_id=receipt.session_id,
-                object_id=name,
-                object_content=objects[name],
-            )
-            if not self.retry(lambda request=request: self.client.PushObject(request)).stored:  # type: ignore[misc]
-                raise Undelivered
+    def push(self, parcel: _Parcel, receipt: Any) -> None:
+        request = message_pb2.PushObjectRequest(
+            node=self.node,
+            run_id=self.run_id,
+            session_id=receipt.session_id,
+            object_id=parcel.name,
+            object_content=parcel.content,
+        )
+        if not self.retry(lambda: self.client.PushObject(request)).stored:
+            raise Undelivered
 
     def take(self, tree: message_pb2.ObjectTree) -> bytes | None:
         """A message's bytes, or None while its sender is still uploading."""
@@ -187,10 +175,12 @@ class Fleet:
         self._uncollected = None
         if not (reply := handle(data)):
             return True
-        envelopes, trees, objects = _deflate([Message(_content(reply, self._node.node_id), reply_to=message)])
-        request = fleet_pb2.PushMessagesRequest(node=self._node, messages_list=envelopes, message_object_trees=trees)
-        store.push(objects, self._retry(lambda: self._client.PushMessages(request)))
-        self._uncollected = store, trees[0]
+        parcel = _Parcel(reply, [Message(RecordDict(), reply_to=message)])
+        request = fleet_pb2.PushMessagesRequest(
+            node=self._node, messages_list=parcel.envelopes, message_object_trees=parcel.trees
+        )
+        store.push(parcel, self._retry(lambda: self._client.PushMessages(request)))
+        self._uncollected = store, parcel.trees[0]
         return True
 
     def await_collection(self) -> None:
@@ -245,12 +235,11 @@ class Run:
         return {node for node, number in self._ids.items() if number in ids}
 
     def send(self, nodes: Collection[str], data: bytes) -> None:
-        content = _content(data, SUPERLINK_NODE_ID)
-        envelopes, trees, objects = _deflate([Message(content, self._ids[node], "query") for node in nodes])
+        parcel = _Parcel(data, [Message(RecordDict(), self._ids[node], "query") for node in nodes])
         receipt = self._client.PushMessages(
-            runtime_pb2.PushAppMessagesRequest(messages_list=envelopes, message_object_trees=trees)
+            runtime_pb2.PushAppMessagesRequest(messages_list=parcel.envelopes, message_object_trees=parcel.trees)
         )
-        self._store.push(objects, receipt)
+        self._store.push(parcel, receipt)
         self._asked, self._arriving = dict(zip(receipt.message_ids, nodes, strict=True)), {}
 
     def replies(self) -> Iterator[tuple[str, bytes | None]]:

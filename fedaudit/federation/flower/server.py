@@ -23,6 +23,8 @@ from fedaudit.processes import children, free_port
 
 _START_SECONDS = 180
 _FAREWELL_SECONDS = 20
+_KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+"""Otherwise glibc returns every message's memory to the system, and faults it in again for the next."""
 _LEAVING_SECONDS = 1
 """For a node that has reported a failure to be gone."""
 _OR_WITHOUT = "`fedaudit serve --without NODE` goes on without it, if the other sites' policies allow."
@@ -85,7 +87,7 @@ class OverFlower:
     def _pause(self) -> bool:
         """Wait until a node does something, and say whether one did."""
         active = self._gateway.activity.wait(1)
-        time.sleep(0.05)  # a reply is three uploads, and others are close behind
+        time.sleep(0.02)  # other replies are close behind
         self._gateway.activity.clear()
         return active
 
@@ -116,7 +118,7 @@ def serving(study: Study, settings: Coordinator) -> Iterator[OverFlower]:
                 str(files.key),
             ),
         ]
-        environment = {"FLWR_HOME": str(home), "FLWR_LOG_LEVEL": "ERROR"}
+        environment = {"FLWR_HOME": str(home), "FLWR_LOG_LEVEL": "ERROR", **_KEEP_BUFFERS}
         superlink = stack.enter_context(children()).start(f"{__package__}.superlink", arguments, log, environment)
         _await_port(superlink, port, log)
         tls = ssl.create_default_context(cafile=files.ca)
