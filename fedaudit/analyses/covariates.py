@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedaudit.analyses.moments import ROUNDING, OfView
+from fedaudit.analyses.moments import ROUNDING, OfView, column_squares
 from fedaudit.core.registry import Release, Rows, statistic
 from fedaudit.core.selection import Selection
 from fedaudit.core.views import Column, SiteData, Step
@@ -60,9 +60,10 @@ def within_site_products(rows: Rows, query: Regression) -> WithinSites:
     """
     x, z = rows.features(query.view), with_splines(rows.design(), query.splines)
     flat = np.ptp(x, axis=0) == 0
-    xc, zc = (x - x.mean(axis=0)) * ~flat, z - z.mean(axis=0)
+    xc, zc = x - x.mean(axis=0), z - z.mean(axis=0)
+    xc[:, flat] = 0
     return WithinSites(
-        n=rows.n, x=x.sum(axis=0), z=z.sum(axis=0), xx=np.square(xc).sum(axis=0), zz=zc.T @ zc, zx=zc.T @ xc, flat=flat
+        n=rows.n, x=x.sum(axis=0), z=z.sum(axis=0), xx=column_squares(xc), zz=zc.T @ zc, zx=zc.T @ xc, flat=flat
     )
 
 
@@ -70,7 +71,7 @@ def within_site_products(rows: Rows, query: Regression) -> WithinSites:
 def plain_products(rows: Rows, query: OfView) -> Products:
     """Σx, Σz, Σx², Σzzᵀ and Σzxᵀ of features x and covariates z. Discloses the consortium's covariate effects."""
     x, z = rows.features(query.view), rows.design()
-    return Products(n=rows.n, x=x.sum(axis=0), z=z.sum(axis=0), xx=np.square(x).sum(axis=0), zz=z.T @ z, zx=z.T @ x)
+    return Products(n=rows.n, x=x.sum(axis=0), z=z.sum(axis=0), xx=column_squares(x), zz=z.T @ z, zx=z.T @ x)
 
 
 def around_the_mean(plain: Products) -> Products:
@@ -126,8 +127,12 @@ class Residual(Step):
     def expected(self, design: Array) -> Array:
         return self.alpha + with_splines(design, self.splines) @ self.beta
 
+    def residuals(self, x: Array, design: Array) -> Array:
+        expected = self.expected(design)
+        return np.subtract(x, expected, out=expected)
+
     def apply(self, x: Array, site: SiteData) -> Array:
-        return x - self.expected(site.design(self.covariates))
+        return self.residuals(x, site.design(self.covariates))
 
 
 def least_squares(sums: Products, covariates: tuple[str, ...], splines: Splines = ()) -> Residual:

@@ -1,5 +1,9 @@
 """Eigenvectors of a scatter matrix A = XᵀX that is too large to form, from pooled products with it."""
 
+import tempfile
+import weakref
+from collections.abc import Iterator
+
 import numpy as np
 
 from fedaudit.analyses.moments import Centred, OfView, Values
@@ -22,13 +26,33 @@ def scatter_product(rows: Rows, query: Along) -> Values:
     return Values(values=rows.features(query.view).T @ rows.along(query.view, query.directions))
 
 
+class _Basis:
+    """Blocks of directions in a nameless temporary file. At 89,676 features, each takes 23 MB."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._shapes: list[tuple[int, ...]] = []
+        weakref.finalize(self, self._file.close)
+
+    def append(self, block: Array) -> None:
+        self._file.seek(0, 2)
+        self._file.write(np.ascontiguousarray(block).data)
+        self._shapes.append(block.shape)
+
+    def __iter__(self) -> Iterator[Array]:
+        self._file.seek(0)
+        for shape in self._shapes:
+            self._file.readinto((block := np.empty(shape)).data)
+            yield block
+
+
 class Krylov:
     """Block Lanczos with full reorthogonalization. Each ``extend`` takes one round."""
 
     def __init__(self, federation: Federation, data: Centred, block: int) -> None:
         self._federation, self._data, self._block = federation, data, block
         self._rng = np.random.default_rng(federation.study.seed)
-        self._basis: list[Array] = []
+        self._basis = _Basis()
         self._next: Array | None = None
         self.blocks: list[str] = []
         """The keys of all directions that sites were sent."""
@@ -54,8 +78,9 @@ class Krylov:
 
     def outside(self, vectors: Array) -> Array:
         """What remains of ``vectors`` outside the basis."""
-        for block in self._basis * 2:  # one pass leaves rounding errors that Lanczos amplifies
-            vectors = vectors - block @ (block.T @ vectors)
+        for _ in range(2):  # one pass leaves rounding errors that Lanczos amplifies
+            for block in self._basis:
+                vectors = vectors - block @ (block.T @ vectors)
         return vectors
 
     async def extend(self) -> None:

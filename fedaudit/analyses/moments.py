@@ -38,6 +38,11 @@ def sums(rows: Rows, query: OfView) -> Sums:
     return Sums(n=rows.n, total=rows.features(query.view).sum(axis=0))
 
 
+def column_squares(x: Array) -> Array:
+    """Without a second array of the size of x."""
+    return np.einsum("ij,ij->j", x, x)
+
+
 class Around(OfView):
     centre: Array
 
@@ -45,7 +50,7 @@ class Around(OfView):
 @statistic(Release.SITE)
 def squares(rows: Rows, query: Around) -> Values:
     """Σ(x − c)² in each dimension. Discloses the group's variances."""
-    return Values(values=np.square(rows.features(query.view) - query.centre).sum(axis=0))
+    return Values(values=column_squares(rows.features(query.view) - query.centre))
 
 
 def _upper_scatter(x: Array) -> Values:
@@ -80,7 +85,9 @@ class Scale(Step):
         return int(np.count_nonzero(self.factor))
 
     def apply(self, x: Array, site: SiteData) -> Array:
-        return ((x - self.centre) * self.factor).compress(self.factor != 0, axis=1)
+        scaled = x - self.centre
+        scaled *= self.factor
+        return scaled if self.factor.all() else scaled.compress(self.factor != 0, axis=1)
 
 
 class Linear(Step):

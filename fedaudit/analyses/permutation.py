@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from fedaudit.analyses.krylov import NARROW, Krylov
-from fedaudit.analyses.moments import Centred, OfView, Values
+from fedaudit.analyses.moments import Centred, OfView, Values, column_squares
 from fedaudit.analyses.pca import pooled_scatter
 from fedaudit.core.registry import Release, Rows, statistic
 from fedaudit.core.wire import Array
@@ -37,7 +37,7 @@ class Spectrum:
 @statistic(Release.POOLED, serves=("permanova",))
 def fourth_powers(rows: Rows, query: OfView) -> Values:
     """Σ‖x‖⁴, one number. Discloses how heavy the consortium's tails are."""
-    return Values(values=np.square(np.square(rows.features(query.view)).sum(axis=1)).sum())
+    return Values(values=np.square(column_squares(rows.features(query.view).T)).sum())
 
 
 @once

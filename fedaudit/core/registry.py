@@ -51,7 +51,8 @@ class Rows:
         self.n = int(self._chosen.sum())
 
     def features(self, view: View) -> Array:
-        return self._everyone(view)[self._chosen]
+        everyone = self._everyone(view)
+        return everyone if self.n == len(everyone) else everyone[self._chosen]
 
     def along(self, view: View, directions: Array) -> Array:
         """The features times ``directions``. The site notes how much of each person those capture."""

@@ -101,32 +101,44 @@ def block_key(view: View, directions: Array) -> str:
     return hashlib.sha256(view.key.encode() + directions[:256].tobytes()).hexdigest()[:32]
 
 
+_ROOM, _SMALL_ROOM = 350_000_000, 64_000_000
+"""Bytes for a site's large views, less twice its data; and for the small ones, which large ones never push out."""
+
+
+class _Recent(OrderedDict[str, Array]):
+    def __init__(self, room: int) -> None:
+        super().__init__()
+        self._room = room
+
+    def make_room(self, size: int) -> None:
+        held = sum(x.nbytes for x in self.values())
+        while self and held + size > self._room:
+            held -= self.popitem(last=False)[1].nbytes
+
+
 class SiteData:
     """One site's cohort, with the views that have been worked out for it."""
-
-    _CACHE_BYTES = 400_000_000
 
     def __init__(self, cohort: Cohort, study: Study) -> None:
         self.cohort = cohort
         self.study = study
-        self._cache: OrderedDict[str, Array] = OrderedDict()
+        room = max(_ROOM - 2 * sum(own.values.nbytes for own in cohort.features.values()), 0)
+        self._large, self._small = _Recent(room), _Recent(_SMALL_ROOM)
         self.captured: dict[str, Array] = {}
         """By ``block_key``, each person's squared length along each block of directions that the site was sent."""
 
     def evaluate(self, view: View) -> Array:
-        if view.key in self._cache:
-            self._cache.move_to_end(view.key)
-            return self._cache[view.key]
-        if view.parent and view.step:
-            x = view.step.apply(self.evaluate(view.parent), self)
-        else:
+        size = 8 * view.width * len(self.cohort.ids)
+        kept = self._large if size > _SMALL_ROOM / 8 else self._small
+        if view.key not in kept:
             features = self.cohort.features[view.features]
-            x = features.values.take(features.order, axis=1)
-        x.flags.writeable = False
-        self._cache[view.key] = x
-        while len(self._cache) > 1 and sum(kept.nbytes for kept in self._cache.values()) > self._CACHE_BYTES:
-            self._cache.popitem(last=False)
-        return x
+            before = self.evaluate(view.parent) if view.parent else features.values
+            kept.make_room(size)
+            x = view.step.apply(before, self) if view.step else before.take(features.order, axis=1)
+            x.flags.writeable = False
+            kept[view.key] = x
+        kept.move_to_end(view.key)
+        return kept[view.key]
 
     def mask(self, rows: Selection) -> Any:
         return rows.mask(self.cohort, self.study)

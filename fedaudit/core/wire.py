@@ -12,6 +12,9 @@ PROTOCOL = 1
 """Rises whenever a message, a statistic or a step changes its meaning."""
 
 _PREFIX = struct.Struct("<HI")
+_ALIGNMENT = 8
+_BORROWED = 2**16
+"""A buffer of this many bytes or more is decoded as a view of its message, which it keeps in memory."""
 
 
 class Malformed(ValueError):
@@ -30,11 +33,11 @@ class Model(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-def _put(data: bytes, info: SerializationInfo) -> tuple[int, int]:
+def _put(data: bytes | memoryview, info: SerializationInfo) -> tuple[int, int]:
     assert info.context is not None
     buffers, start = info.context["buffers"], info.context["size"]
-    buffers.append(data)
-    info.context["size"] += len(data)
+    buffers += [data, bytes(-len(data) % _ALIGNMENT)]
+    info.context["size"] += len(data) + len(buffers[-1])
     return start, len(data)
 
 
@@ -44,11 +47,12 @@ def _take(place: Any, info: ValidationInfo) -> bytes:
     start, size = place
     if not 0 <= start <= start + size <= len(info.context["body"]):
         raise ValueError("a buffer lies outside the message")
-    return bytes(info.context["body"][start : start + size])
+    buffer = info.context["body"][start : start + size]
+    return buffer if size >= _BORROWED else bytes(buffer)
 
 
 def _put_array(array: NDArray[np.float64], info: SerializationInfo) -> tuple[Any, ...]:
-    return array.shape, _put(array.astype("<f8", copy=False).tobytes(), info)
+    return array.shape, _put(array.astype("<f8", copy=False).ravel().view(np.uint8).data, info)
 
 
 def _take_array(value: Any, info: ValidationInfo) -> NDArray[np.float64]:
@@ -72,18 +76,19 @@ M = TypeVar("M", bound=BaseModel)
 def encode(message: BaseModel) -> bytes:
     context: dict[str, Any] = {"buffers": [], "size": 0}
     header = message.model_dump_json(context=context).encode()
+    header += b" " * (-(_PREFIX.size + len(header)) % _ALIGNMENT)
     return b"".join([_PREFIX.pack(PROTOCOL, len(header)), header, *context["buffers"]])
 
 
-def decode(kind: type[M], data: bytes, **context: Any) -> M:
+def decode(kind: type[M], data: bytes | bytearray, **context: Any) -> M:
     if len(data) < _PREFIX.size:
         raise Malformed("too short")
     version, size = _PREFIX.unpack_from(data)
     if version != PROTOCOL:
         raise OtherProtocol(version)
-    end = _PREFIX.size + size
+    end, view = _PREFIX.size + size, memoryview(data).toreadonly()
     try:
-        return kind.model_validate_json(data[_PREFIX.size : end], context={"body": memoryview(data)[end:], **context})
+        return kind.model_validate_json(bytes(view[_PREFIX.size : end]), context={"body": view[end:], **context})
     except (ValueError, TypeError) as error:
         raise Malformed(f"not a valid {kind.__name__}") from error
 

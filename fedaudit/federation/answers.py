@@ -44,8 +44,9 @@ class Answer:
         layout, kind = self._layout, self._request.statistic.result
         if layout is None or any(count != size_of(layout) for count in self._received.values()):
             raise Malformed(f"an incomplete answer to {self._request.statistic.name}")
-        joined = {site: np.concatenate([*chunks.values()]) for site, chunks in self._chunks.items()}
+        read = np.asarray if self._request.separately else self._ring.read
+        joined = {site: np.concatenate([*map(read, chunks.values())]) for site, chunks in self._chunks.items()}
         self._chunks.clear()
         if self._request.separately:
             return {site: unflatten(kind, layout, joined[site]) for site in self._request.sites}
-        return unflatten(kind, layout, self._ring.read(joined[None]))
+        return unflatten(kind, layout, joined[None])

@@ -1,12 +1,12 @@
 """The answers of an unfinished run, from which a restarted coordinator goes on without asking again.
 
-An answer is filed under a hash of all that it depends on, and with a checksum. So one that is stale, cut short or
+An answer is filed under a hash of all that it depends on, in a zip archive, which has checksums. So one that is stale, cut short or
 from another release is never used: its question is asked again.
 """
 
-import hashlib
 import secrets
 import shutil
+import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field
 
 from fedaudit.config.study import Study
 from fedaudit.core.registry import Request
-from fedaudit.core.wire import Blob, Malformed, Model, decode, encode
+from fedaudit.core.wire import Model, decode, encode
 from fedaudit.errors import InputError
 from fedaudit.federation.transport import Suspended
 from fedaudit.files import read_state, replacing, write_state
@@ -30,11 +30,9 @@ class _About(BaseModel):
     run: str = Field(default_factory=lambda: secrets.token_hex(16), pattern=r"^[0-9a-f]{32}$")
 
 
-class _Round(Model):
-    answers: tuple[dict[str, Blob], ...]
-    """By site, or under ``_SUM``."""
-    bytes_up: dict[str, int]
-    bytes_down: dict[str, int]
+class _Traffic(Model):
+    up: dict[str, int]
+    down: dict[str, int]
 
 
 Answered = tuple[list[Any], dict[str, int], dict[str, int]]
@@ -57,27 +55,32 @@ class Checkpoint:
             write_state(self._about, self._folder / "run.json")
 
     def load(self, key: str, requests: Sequence[Request]) -> Answered | None:
-        try:
-            content = (self._folder / key).read_bytes()
-            if hashlib.sha256(data := content[32:]).digest() != content[:32]:
-                return None
-            saved = decode(_Round, data)
-        except (OSError, Malformed):
-            return None
         answers = []
-        for request, blobs in zip(requests, saved.answers, strict=True):
-            own = {site: decode(request.statistic.result, blob) for site, blob in blobs.items()}
-            answers.append(own if request.separately else own[_SUM])
-        return answers, saved.bytes_up, saved.bytes_down
+        try:
+            with zipfile.ZipFile(self._folder / key) as archive:
+                for number, request in enumerate(requests):
+                    own = {
+                        site: decode(request.statistic.result, archive.read(f"{number} {place}"))
+                        for place, site in enumerate(request.sites if request.separately else [_SUM])
+                    }
+                    answers.append(own if request.separately else own[_SUM])
+                traffic = decode(_Traffic, archive.read("traffic"))
+        except Exception:  # however it is damaged
+            return None
+        return answers, traffic.up, traffic.down
 
     def save(self, key: str, answered: Answered) -> None:
         answers, up, down = answered
-        by_site = (answer if isinstance(answer, dict) else {_SUM: answer} for answer in answers)
-        blobs = tuple({site: encode(own) for site, own in answer.items()} for answer in by_site)
-        data = encode(_Round(answers=blobs, bytes_up=up, bytes_down=down))
         try:
-            with replacing(self._folder / key) as scratch, scratch.open("wb") as file:
-                file.writelines([hashlib.sha256(data).digest(), data])
+            with (
+                replacing(self._folder / key) as scratch,
+                scratch.open("wb") as file,
+                zipfile.ZipFile(file, "w") as archive,
+            ):
+                for number, answer in enumerate(answers):
+                    for place, own in enumerate(answer.values() if isinstance(answer, dict) else [answer]):
+                        archive.writestr(f"{number} {place}", encode(own))
+                archive.writestr("traffic", encode(_Traffic(up=up, down=down)))
         except OSError as error:
             raise Suspended(f"Cannot write to {self._folder}: {error.strerror}.") from None
 

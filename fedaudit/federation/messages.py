@@ -103,6 +103,6 @@ class Message(RootModel[Annotated[AnyMessage, Field(discriminator="kind")]]):
     pass
 
 
-def extended(transcript: bytes, message: bytes) -> bytes:
+def extended(transcript: bytes, message: bytes | bytearray) -> bytes:
     """The hash of a run's messages, with one more."""
     return hashlib.sha256(transcript + hashlib.sha256(message).digest()).digest()

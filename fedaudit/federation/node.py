@@ -91,7 +91,7 @@ class Node:
             # A local failure's text can name participants, and a ledger is shown to others.
             return self._gate.failure(reason, None if reason is Reason.LOCAL else str(self.error))
 
-    def _dispatch(self, data: bytes) -> bytes:
+    def _dispatch(self, data: bytes | bytearray) -> bytes:
         message = decode(messages.Message, data).root
         match message:
             case messages.Abort():
@@ -119,7 +119,7 @@ class Node:
                     raise Malformed(f"it has over {self._most_bytes:,} bytes")
                 if not message.last:
                     return self._gate.received()
-                whole, self._pieces = bytes(self._pieces), bytearray()
+                whole, self._pieces = self._pieces, bytearray()
                 return self._dispatch(whole)
 
         self._count += 1
@@ -159,7 +159,7 @@ class Node:
     def _keep(self, message: messages.Finish) -> None:
         try:
             kept = {name: [self._views[key] for key in keys] for name, keys in message.harmonized.items()}
-            self._host.keep(Outcome(message.results, kept, self._views))
+            self._host.keep(Outcome(bytes(message.results), kept, self._views))
             self.has_results, self.error = True, None
         except Exception as error:
             if not self._gate.plan.study.dp:
@@ -176,7 +176,7 @@ class Node:
         for definition in definitions:
             if definition.step not in STEPS or definition.parent not in self._views:
                 raise Malformed("unknown step or view")
-            view = self._views[definition.parent].then(decode(STEPS[definition.step], definition.arguments))
+            view = self._views[definition.parent].then(decode(STEPS[definition.step], bytes(definition.arguments)))
             self._views[view.key] = view
 
     def _request(self, question: messages.Question) -> Request:

@@ -73,10 +73,10 @@ def _keep_harmonized(sites: Sequence[SiteData], view: View, name: str, out: Path
         site, fitted = data.cohort.site, data.mask(fit.stages[0].rows)
         x, design = data.evaluate(next(view.lineage())), data.design(fit.covariates)
         fit = fit.enrolled(site, x[fitted], design[fitted])
-        rows.append(fit.apply(site, x, design))
+        rows.append(fit.apply(site, x, design).take(np.argsort(features.order), axis=1))
         parameters.append(Parameters(view.features, name, site, fitted.sum(), columns, **fit.local[site][0]))
     write_fit(fit, fit_file(out, view.features, name))
     ids = tuple(participant for data in sites for participant in data.cohort.ids)
-    harmonized = FeatureSet(ids, features.columns, np.vstack(rows)[:, np.argsort(features.order)])
+    harmonized = FeatureSet(ids, features.columns, np.vstack(rows) if rows[1:] else rows[0])
     write_features(harmonized, out / "harmonized" / file_name(f"{view.features}_{name}.tsv"))
     return parameters

@@ -132,7 +132,7 @@ def test_a_coordinator_that_is_killed_and_restarted(tmp_path, undisturbed, damag
     for path in folder.iterdir():
         data = path.read_bytes()
         if damage != "none" and (damage == "index") == (path.name == "run.json"):
-            path.write_bytes(data[:-3] + bytes([data[-3] ^ 1]) + data[-2:] if damage == "flipped" else data[:-8])
+            path.write_bytes(data[:60] + bytes([data[60] ^ 1]) + data[61:] if damage == "flipped" else data[:-8])
     assert outcome(run(group, checkpoint=folder), group) == expected
     assert set(released(group)) == set(released(calm)) and not folder.exists()
     # S3 answers after S1, so it was not asked in the round that broke off.

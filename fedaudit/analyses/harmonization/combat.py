@@ -12,7 +12,7 @@ from fedaudit.analyses import covariates
 from fedaudit.analyses.harmonization import bayes
 from fedaudit.analyses.harmonization.adjustment import Adjustment, Local
 from fedaudit.analyses.leverage import products_within_sites
-from fedaudit.analyses.moments import ROUNDING, Around, OfView, squares, sums
+from fedaudit.analyses.moments import ROUNDING, Around, OfView, column_squares, squares, sums
 from fedaudit.config.harmonizers import Harmonizer
 from fedaudit.core.selection import Selection
 from fedaudit.core.views import View, design_columns
@@ -34,8 +34,10 @@ class Combat(Adjustment):
 
     def learn(self, x: Array, design: Array, site: str) -> Local:
         used = (self.sd > 0) & (np.ptp(x, axis=0) > 0) & (site != self.reference)
-        standard = (x - self.model.expected(design))[:, used] / self.sd[used]
-        mean, variance = standard.mean(axis=0), standard.var(axis=0, ddof=1)
+        residuals = self.model.residuals(x, design)
+        residuals -= (centre := residuals.mean(axis=0))
+        mean = centre[used] / self.sd[used]
+        variance = column_squares(residuals)[used] / (len(x) - 1) / self.sd[used] ** 2
         variance[variance == 0] = 1
         if self.empirical_bayes != "none" and used.sum() > 1:
             shrink = bayes.parametric if self.empirical_bayes == "parametric" else bayes.nonparametric
@@ -46,8 +48,11 @@ class Combat(Adjustment):
 
     def adjust(self, x: Array, design: Array, local: Local) -> Array:
         # Written as a correction, so that γ = 0 and δ = 1 return the very same numbers.
-        residual = x - self.model.expected(design)
-        return x + ((residual - local["gamma"] * self.sd) / local["delta"] - residual)
+        adjusted = self.model.residuals(x, design)
+        adjusted *= 1 / local["delta"] - 1
+        adjusted -= local["gamma"] * self.sd / local["delta"]
+        adjusted += x
+        return adjusted
 
 
 async def combat(federation: Federation, view: View, rows: Selection, settings: Harmonizer) -> Combat:

@@ -1,17 +1,21 @@
 """The stock ``flower-superlink`` command, made to end with the coordinator that starts it."""
 
+import itertools
 from typing import Any
 
+from fedaudit.federation.flower.garbage import free_bodies
 from fedaudit.processes import end_with_parent
 
 
-def _read_bodies_whole() -> None:
-    """Each piece of a request's body passes several layers of middleware, which cost more than its bytes do."""
+def _tune_for_large_bodies() -> None:
+    """Bodies are read whole, since each piece would pass several layers of middleware, and freed soon after."""
     from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
-    receive = RequestResponseCycle.receive
+    receive, requests = RequestResponseCycle.receive, itertools.count()
 
     async def whole(cycle: RequestResponseCycle) -> dict[str, Any]:
+        if next(requests) % 8 == 0:
+            free_bodies()
         pieces: list[Any] = [await receive(cycle)]
         while pieces[-1].get("more_body"):
             pieces.append(await receive(cycle))
@@ -22,7 +26,7 @@ def _read_bodies_whole() -> None:
 
 if __name__ == "__main__":
     end_with_parent()
-    _read_bodies_whole()
+    _tune_for_large_bodies()
 
     from flwr.superlink.cli.flower_superlink import flower_superlink
 
