@@ -12,6 +12,7 @@ import numpy as np
 from fedaudit.analyses.base import Degenerate, Finding, analysis, side_by_side
 from fedaudit.analyses.covariates import WithinSite
 from fedaudit.analyses.harmonization.study import harmonizations, harmonized, reduced
+from fedaudit.analyses.leverage import guard
 from fedaudit.analyses.moments import Around, Centred, OfView, Scale, Values, squares, standardized, sums
 from fedaudit.analyses.ridge import best_penalty
 from fedaudit.core.registry import Release, Rows, statistic
@@ -90,6 +91,9 @@ class Age(Step):
     def width(self, before: int) -> int:
         return 1
 
+    def shows(self) -> tuple[str, ...]:
+        return (AGE,)
+
     def apply(self, x: Array, site: SiteData) -> Array:
         return site.cohort.variables[AGE].astype(float)[:, None]
 
@@ -138,7 +142,8 @@ async def _decode(
 ) -> list[Finding]:
     if not federation.sizes(TEST_ROWS):
         raise Degenerate("there are no test rows")
-    is_features = target in federation.study.features
+    if not (is_features := target in federation.study.features):
+        await guard(federation, TRAINING_ROWS, (AGE,), (), False)
     view = await harmonized(federation, target, name) if is_features else federation.view(features).then(Age())
     z, y = await gather(reduced(federation, features, name), standardized(federation, view, TRAINING_ROWS))
     query = Towards(view=z.scores, target=y.view, rows=TRAINING_ROWS)

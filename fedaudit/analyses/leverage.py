@@ -46,19 +46,19 @@ def leveraged(rows: Rows, query: Leverage) -> Values:
 async def products_within_sites(federation: Federation, query: Regression) -> WithinSites:
     if reason := federation.refusal(covariates.within_site_products, query):
         raise Withheld(reason)
-    await _guard(federation, query.rows, query.covariates, query.splines, True)
+    await guard(federation, query.rows, query.covariates, query.splines, True)
     return await federation.sum(covariates.within_site_products, query)
 
 
 async def products_overall(federation: Federation, query: OfView) -> Products:
     if reason := federation.refusal(covariates.plain_products, query):
         raise Withheld(reason)
-    await _guard(federation, query.rows, query.covariates, (), False)
+    await guard(federation, query.rows, query.covariates, (), False)
     return await federation.sum(covariates.plain_products, query)
 
 
 @once
-async def _guard(
+async def guard(
     federation: Federation, rows: Selection, names: tuple[str, ...], splines: Splines, within: bool
 ) -> None:
     if len(names) < 2 and all(map(federation.study.levels, names)):

@@ -10,7 +10,7 @@ def consent(
 ) -> None:
     """Accept that a run's sums can be subtracted from those of an earlier run.
 
-    A node stops when the participants, the split or the consortium differ a little from an earlier run, and says
+    A node stops when the participants, the split or the consortium differ from an earlier run, and says
     what the difference would show. This accepts those differences and no others, and notes it in the ledger.
 
     Example: fedaudit consent kki/site.toml 3FA94C07
@@ -22,7 +22,5 @@ def consent(
 
     settings = load_site(site)
     with alone_in(settings.state):
-        ledger = Ledger(settings.out / LEDGER)
-        accepted = history.consent(settings.state, code)
-        ledger.note(" ".join(["The operator consented to a run that differs from an earlier one.", *accepted]))
+        accepted = history.consent(settings.state, code, Ledger(settings.out / LEDGER))
     typer.echo("\n  ".join(["Accepted:", *accepted]) + f"\nNext: {command_line('node', site)}")

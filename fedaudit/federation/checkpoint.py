@@ -1,7 +1,7 @@
 """The answers of an unfinished run, from which a restarted coordinator goes on without asking again.
 
-An answer is filed under a hash of all that it depends on, in a zip archive, which has checksums. So one that is stale, cut short or
-from another release is never used: its question is asked again.
+A round is a zip archive, with its checksums, under a hash of all that the answers depend on. So one that is stale,
+cut short or from another release is never used: its questions are asked again.
 """
 
 import secrets

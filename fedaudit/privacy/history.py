@@ -16,6 +16,7 @@ from fedaudit.data.ids import canonical
 from fedaudit.data.parts import has_halves
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.files import read_state, write_state
+from fedaudit.privacy.ledger import Ledger
 from fedaudit.privacy.plan import Plan
 
 HISTORY = "history.json"
@@ -174,7 +175,7 @@ def _code(objections: dict[str, str]) -> str:
     return _hash(sorted(objections))[:8].upper()
 
 
-def consent(state: Path, code: str) -> list[str]:
+def consent(state: Path, code: str, ledger: Ledger) -> list[str]:
     """Accept the objections that last stopped the node, and no others. Returns them."""
     past = read_state(_Past, state / HISTORY)
     if not past.pending:
@@ -184,5 +185,6 @@ def consent(state: Path, code: str) -> list[str]:
             "\n  ".join([f"What waits for consent has the code {_code(past.pending)}:", *past.pending.values()])
         )
     accepted, past.consented, past.pending = [*past.pending.values()], [*past.consented, *past.pending], {}
+    ledger.note(" ".join(["The operator consented to a run that differs from an earlier one.", *accepted]))
     write_state(past, state / HISTORY)
     return accepted

@@ -1,6 +1,7 @@
 """Invitations, fingerprints, and the node's refusal of anything that was not approved."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,11 +11,13 @@ from fedaudit.config.base import read_toml
 from fedaudit.config.study import Study
 from fedaudit.errors import InputError, PolicyError
 from fedaudit.features.scaling import Scaling
+from fedaudit.federation.rounds import Rounds
+from fedaudit.federation.transport import InProcess
 from fedaudit.privacy.keys import new_key, public_line
 from fedaudit.run.approval import fingerprint, site_fingerprint
 from fedaudit.run.loading import load_site, read_study
 from fedaudit.run.site import SiteNode
-from tests.enrolment.conftest import INVITATION, SITE, STUDY, edit, fedaudit, files_here, invite_again
+from tests.enrolment.conftest import INVITATION, NODES, SITE, STUDY, edit, fedaudit, files_here, invite_again
 
 COPY = "n0/study/study.toml"
 SCALING = Scaling(made_from={"atlas": "toy"}, median=(0, 0), iqr=(1, 2))
@@ -139,3 +142,16 @@ def test_only_certificates_that_the_fingerprint_covers_are_trusted(joined):
     Path(INVITATION).write_text(json.dumps(content))
     fedaudit("join", SITE, INVITATION, "--force")
     assert Path("n0/study/ca.pem").read_text() == Path("trial/ca.pem").read_text()
+
+
+def test_check_announces_a_difference_between_runs_and_consent_goes_into_the_ledger(joined):
+    for node in NODES:
+        fedaudit("approve", f"{node}/site.toml", joined)
+    nodes = {node: SiteNode.open(load_site(Path(node, "site.toml"))).node.handle for node in NODES}
+    Rounds(read_study(load_site(Path(SITE))), InProcess(nodes)).shake_hands()
+    Path("S0.csv").write_text("".join(Path("S0.csv").read_text().splitlines(keepends=True)[:-1]))
+    assert "1 participants were added or removed" in " ".join(fedaudit("check", SITE).split())
+    with pytest.raises(PolicyError) as caught:
+        open_node()
+    fedaudit("consent", SITE, re.search(r"consent SITE (\w+)", str(caught.value))[1])
+    assert open_node() and "The operator consented" in fedaudit("ledger", SITE)

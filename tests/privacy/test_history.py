@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from fedaudit.errors import FederationError, InputError, PolicyError
-from fedaudit.privacy.history import ConsentNeeded, consent
-from fedaudit.privacy.ledger import read_ledger
+from fedaudit.privacy import history
+from fedaudit.privacy.history import ConsentNeeded
+from fedaudit.privacy.ledger import Ledger, read_ledger
 from tests.consortium import consortium, embeddings, one, people
 
 FRAME = people(np.random.default_rng(0), (60, 66, 72, 78, 84))
@@ -29,6 +30,10 @@ def changed(rows, column, value):
     frame = FRAME.copy()
     frame.loc[rows, column] = value
     return frame
+
+
+def consent(folder, code):
+    return history.consent(folder, code, Ledger(folder / "ledger.jsonl"))
 
 
 def code_in(error):

@@ -120,10 +120,10 @@ def test_caps_hold_also_across_a_restart(tmp_path, cap):
 def test_one_extreme_covariate_does_not_give_a_row_away(tmp_path, age, is_guarded):
     frame = FRAME.copy()
     frame.loc[0, "age"] = age
-    results = consortium(tmp_path, frame, X, analyses=["permanova"]).run()
+    results = consortium(tmp_path, frame, X, analyses=["permanova", "decoding"], components=4).run()
     z = np.column_stack([frame.age, frame.sex == "M"])[frame.split == "train"]
     z -= z.mean(axis=0)
     assert (np.diag(z @ np.linalg.pinv(z)).max() > 0.5) == is_guarded
     with_features = [own for own in disclosures(tmp_path, 0) if "age" in own.covariates and own.views]
-    assert bool(with_features) != is_guarded
+    assert bool(with_features) == ("decoding" in results.tables) != is_guarded
     assert any("so extreme in age" in note for note in results.notes) == is_guarded
