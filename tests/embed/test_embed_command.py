@@ -174,6 +174,7 @@ def test_a_study_that_cannot_be_served_says_why(deployment, settings, message):
 
 
 def test_a_missing_extra_is_named(deployment):
+    deployment.approve()
     script = """
 import sys
 class WithoutTorch:
