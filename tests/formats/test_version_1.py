@@ -109,7 +109,7 @@ def test_a_history_knows_the_same_people_and_notices_one_fewer():
 
 def test_a_spent_budget_stays_spent():
     study = Study(**json.loads(Path("private/results.json").read_text())["study"])
-    with pytest.raises(PolicyError, match=r"ε = 3\.9\d of 4 is spent"):
+    with pytest.raises(PolicyError, match=r"ε = 3\.81 of 4 is spent"):
         Account(Path("n0/state/budget.json"), study, Budget(epsilon=4), "")
 
 
