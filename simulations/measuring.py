@@ -42,7 +42,7 @@ class Measured:
     seconds: float
     rounds: int
     coordinator: float
-    """Peak resident bytes of ``serve``, plus those of its SuperLink."""
+    """Peak resident bytes of ``serve``, plus those of its SuperLink, whenever each occurred."""
     node: float
     traffic: Mapping[str, tuple[int, int, int]]
     """Each node's messages, bytes up and bytes down."""

@@ -125,7 +125,9 @@ class Residual(Step):
         return self.covariates
 
     def expected(self, design: Array) -> Array:
-        return self.alpha + with_splines(design, self.splines) @ self.beta
+        expected = with_splines(design, self.splines) @ self.beta
+        expected += self.alpha
+        return expected
 
     def residuals(self, x: Array, design: Array) -> Array:
         expected = self.expected(design)

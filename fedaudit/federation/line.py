@@ -30,6 +30,7 @@ class Line:
         if isinstance(message, messages.Invite):
             self.transcript, self.sent = b"", 0
         data, size = encode(message), gate.SLICE_BYTES
+        del message  # it can hold a second copy of hundreds of megabytes
         self.transcript, self.sent = messages.extended(self.transcript, data), self.sent + 1
         if len(data) > size:
             *starts, last = range(0, len(data), size)

@@ -53,14 +53,8 @@ class Rounds:
 
     def ask(self, requests: Sequence[Request]) -> list[Any]:
         """One round."""
-        questions = tuple(
-            messages.Question(
-                statistic=r.statistic.name, query=encode(r.query), sites=r.sites, separately=r.separately, bound=r.bound
-            )
-            for r in requests
-        )
         purpose = ", ".join(dict.fromkeys(request.statistic.name.replace("_", " ") for request in requests))
-        line, key = self.line, self._key(questions) if self._checkpoint else ""
+        line, key = self.line, self._key(requests) if self._checkpoint else ""
         self._used |= dict.fromkeys(view for request in requests for view in request.query.views())
         self.count += 1
         if self._checkpoint and (saved := self._checkpoint.load(key, requests)):
@@ -70,7 +64,7 @@ class Rounds:
             return saved[0]
         self._progress(self.count, purpose)
         up, down = line.bytes_up.copy(), line.bytes_down.copy()
-        answers = self._surely(lambda: self._ask(requests, questions))
+        answers = self._surely(lambda: self._ask(requests))
         if self._checkpoint:
             self._checkpoint.save(key, (answers, line.bytes_up - up, line.bytes_down - down))
         return answers
@@ -137,11 +131,13 @@ class Rounds:
     def _tell(self, message: messages.AnyMessage) -> None:
         list(self.line.broadcast(message, Received))
 
-    def _ask(self, requests: Sequence[Request], questions: tuple[messages.Question, ...]) -> list[Any]:
+    def _ask(self, requests: Sequence[Request]) -> list[Any]:
         """Replies are added up slice by slice, so no node's whole reply is ever held."""
         views = self._new(view for request in requests for view in request.query.views())
         answers = [Answer(request, self.plan.node_of) for request in requests]
-        slices = self.line.broadcast(messages.Ask(number=self.line.sent + 1, views=views, questions=questions), Slice)
+        slices = self.line.broadcast(
+            messages.Ask(number=self.line.sent + 1, views=views, questions=tuple(map(_question, requests))), Slice
+        )
         while True:
             unfinished = []
             for node, reply in slices:
@@ -155,11 +151,11 @@ class Rounds:
                     return [answer.result() for answer in answers]
             slices = self.line.exchange(unfinished, encode(messages.More()), Slice)
 
-    def _key(self, questions: Iterable[messages.Question]) -> str:
+    def _key(self, requests: Iterable[Request]) -> str:
         nodes = {node: _standing(hello) for node, hello in self.hellos.items()}
         digest = hashlib.sha256(repr((nodes, self._scaling and self._scaling.sha256)).encode())
-        for question in questions:
-            digest.update(encode(question))
+        for request in requests:
+            digest.update(encode(_question(request)))
         return digest.hexdigest()
 
     def _new(self, views: Iterable[View]) -> tuple[messages.Definition, ...]:
@@ -171,6 +167,16 @@ class Rounds:
                 step = type(stage.step).__name__
                 new.append(messages.Definition(parent=stage.parent.key, step=step, arguments=encode(stage.step)))
         return tuple(new)
+
+
+def _question(request: Request) -> messages.Question:
+    return messages.Question(
+        statistic=request.statistic.name,
+        query=encode(request.query),
+        sites=request.sites,
+        separately=request.separately,
+        bound=request.bound,
+    )
 
 
 def _standing(hello: Hello) -> str:

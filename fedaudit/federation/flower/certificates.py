@@ -81,17 +81,22 @@ def hosts_named(path: Path) -> list[str]:
     return []
 
 
+def server_tls(certificate: Path, key: Path) -> ssl.SSLContext:
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        tls.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise InputError(
+            f"{certificate} and {key} are not a certificate and its key, as PEM files without a passphrase: "
+            f"{error.strerror}."
+        ) from None
+    return tls
+
+
 def verify(files: Certificates, host: str) -> None:
     """Shake hands in memory, as a node that trusts the CA and dials ``host`` will."""
     read_certificates(files.ca)
-    server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        server.load_cert_chain(files.certificate, files.key, password="")
-    except OSError as error:
-        raise InputError(
-            f"{files.certificate} and {files.key} are not a certificate and its key, as PEM files without a "
-            f"passphrase: {error.strerror}."
-        ) from None
+    server = server_tls(files.certificate, files.key)
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
     node = ssl.create_default_context(cafile=files.ca).wrap_bio(down, up, server_hostname=host)
     try:

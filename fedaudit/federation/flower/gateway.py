@@ -16,6 +16,7 @@ from aiohttp import web
 from fedaudit.config.study import Coordinator
 from fedaudit.errors import InputError
 from fedaudit.federation.flower.api import MOST_BODY
+from fedaudit.federation.flower.certificates import server_tls
 
 _ROUTES = (
     "activate-node",
@@ -28,6 +29,7 @@ _ROUTES = (
     "confirm-message-received",
 )
 _HOLD_SECONDS = 5
+_CHUNK = 2**19
 
 
 class Gateway:
@@ -36,6 +38,7 @@ class Gateway:
         self._upstream, self._upstream_tls, self._nodes = upstream, upstream_tls, nodes
         self._mail = {node: asyncio.Event() for node in nodes.values()}
         self._loop = asyncio.new_event_loop()
+        self._shared = b""
         self.activity = threading.Event()
         """Set whenever a node has uploaded something, joined or left."""
         self.joined: set[str] = set()
@@ -64,7 +67,7 @@ class Gateway:
         app = web.Application(client_max_size=MOST_BODY)
         app.router.add_post(f"/v1/fleet/{{route:{'|'.join(_ROUTES)}}}", self._forward)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, auto_decompress=False)
-        tls = server_tls(settings)
+        tls = server_tls(settings.certificate, settings.key)
         await runner.setup()
         try:
             await web.TCPSite(runner, settings.host, settings.port, ssl_context=tls).start()
@@ -79,11 +82,14 @@ class Gateway:
         await runner.cleanup()
         await self._session.close()
 
-    async def _forward(self, request: web.Request) -> web.Response:
+    async def _forward(self, request: web.Request) -> web.StreamResponse:
         route, node = request.match_info["route"], self._nodes.get(request.headers.get("flwr-public-key", ""))
         if node is None:
             return web.Response(status=403)
-        body = await request.read()
+        try:
+            body = await request.read()
+        except ConnectionError:  # the node died in the middle of an upload
+            return web.Response(status=400)
         if route == "pull-messages":
             # The SuperLink has no long polling, and idle polls would take its time from the nodes that work.
             with suppress(TimeoutError):
@@ -101,16 +107,15 @@ class Gateway:
             if route == "activate-node" and upstream.ok:
                 self.joined.add(node)
             self.activity.set()
-        return web.Response(status=upstream.status, body=content, content_type=upstream.content_type)
-
-
-def server_tls(settings: Coordinator) -> ssl.SSLContext:
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        tls.load_cert_chain(settings.certificate, settings.key, password="")
-    except OSError as error:
-        raise InputError(
-            f"Cannot use the certificate {settings.certificate} with the key {settings.key}: {error.strerror}. "
-            "Both must be PEM files, and the key must have no passphrase."
-        ) from None
-    return tls
+        if len(content) <= _CHUNK:
+            return web.Response(status=upstream.status, body=content, content_type=upstream.content_type)
+        # All nodes fetch the same message at once. They share one copy, and TLS encrypts it a little at a time.
+        self._shared = content = self._shared if content == self._shared else content
+        response = web.StreamResponse(status=upstream.status, headers={"content-type": upstream.content_type})
+        response.content_length = len(content)
+        del upstream
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            for start in range(0, len(content), _CHUNK):
+                await response.write(content[start : start + _CHUNK])
+        return response

@@ -14,8 +14,8 @@ import httpx
 from fedaudit.config.study import Coordinator, Study
 from fedaudit.errors import FederationError, listing
 from fedaudit.federation.flower import api
-from fedaudit.federation.flower.certificates import issue
-from fedaudit.federation.flower.gateway import Gateway, server_tls
+from fedaudit.federation.flower.certificates import issue, server_tls
+from fedaudit.federation.flower.gateway import Gateway
 from fedaudit.federation.flower.heartbeat import beating
 from fedaudit.federation.transport import Lost, Suspended
 from fedaudit.privacy.keys import parse_public
@@ -95,28 +95,15 @@ class OverFlower:
 @contextmanager
 def serving(study: Study, settings: Coordinator) -> Iterator[OverFlower]:
     keys = {node: parse_public(member.key, node) for node, member in study.nodes.items()}
-    server_tls(settings)  # so that a bad certificate is reported before anything starts
+    server_tls(settings.certificate, settings.key)  # so that a bad one is reported before anything starts
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedaudit-")))
         files, port, log = issue(home, "127.0.0.1"), free_port(), home / "superlink.log"
-        arguments = [
-            *(
-                "--isolation",
-                "process",
-                "--enable-supernode-auth",
-                "--host",
-                "127.0.0.1",
-                "--port",
-                str(port),
-            ),
-            *(
-                "--ssl-ca-certfile",
-                str(files.ca),
-                "--ssl-certfile",
-                str(files.certificate),
-                "--ssl-keyfile",
-                str(files.key),
-            ),
+        arguments = ["--isolation=process", "--enable-supernode-auth", "--host=127.0.0.1", f"--port={port}"]
+        arguments += [
+            f"--ssl-ca-certfile={files.ca}",
+            f"--ssl-certfile={files.certificate}",
+            f"--ssl-keyfile={files.key}",
         ]
         environment = {"FLWR_HOME": str(home), "FLWR_LOG_LEVEL": "ERROR", **_KEEP_BUFFERS}
         superlink = stack.enter_context(children()).start(f"{__package__}.superlink", arguments, log, environment)
