@@ -31,7 +31,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedaudit.errors import FederationError
-from fedaudit.federation.flower.garbage import free_bodies
+from fedaudit.federation.flower.garbage import LARGE, free_bodies
 from fedaudit.federation.messages import MOST_BYTES
 from fedaudit.privacy.keys import PrivateKey, PublicKey
 
@@ -39,7 +39,6 @@ HEARTBEAT = HEARTBEAT_MIN_INTERVAL
 """A node or a run that is silent for twice this many seconds is given up."""
 MOST_BODY = MOST_BYTES + 1_000_000
 """Of an HTTP request or response."""
-_LARGE = 2_000_000
 _UPLOAD_SECONDS = 600
 _NEVER_RUN = b"""
 [project]
@@ -112,7 +111,7 @@ class _Objects:
         )
         if not self.retry(lambda: self.client.PushObject(request)).stored:
             raise Undelivered
-        if len(parcel.content) > _LARGE:
+        if len(parcel.content) > LARGE:
             free_bodies()
 
     def take(self, tree: message_pb2.ObjectTree) -> bytes | None:
@@ -132,7 +131,7 @@ class _Objects:
             raise Undelivered from error
         if not isinstance(data, bytes):
             raise Undelivered
-        if len(data) > _LARGE:
+        if len(data) > LARGE:
             free_bodies()
         return data
 

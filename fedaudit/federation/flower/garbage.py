@@ -2,6 +2,9 @@
 
 import gc
 
+LARGE = 2_000_000
+"""Bytes of bodies that are worth a collection."""
+
 
 def free_bodies() -> None:
     is_first = not gc.get_freeze_count()

@@ -37,16 +37,26 @@ class Gateway:
         """``nodes`` names the node for each public-key header."""
         self._upstream, self._upstream_tls, self._nodes = upstream, upstream_tls, nodes
         self._mail = {node: asyncio.Event() for node in nodes.values()}
+        self._uploaded = asyncio.Event()
+        self._uploaded.set()
         self._loop = asyncio.new_event_loop()
         self._shared = b""
         self.activity = threading.Event()
         """Set whenever a node has uploaded something, joined or left."""
         self.joined: set[str] = set()
 
-    def wake(self, nodes: Collection[str]) -> None:
-        """Let these nodes' waiting polls through: their messages are ready."""
-        for node in nodes:
-            self._loop.call_soon_threadsafe(self._mail[node].set)
+    @contextmanager
+    def delivering(self, nodes: Collection[str]) -> Iterator[None]:
+        """Hold all polls while a message for these nodes is uploaded, and then let theirs through.
+
+        Nodes that saw it early would ask for its content over and over, and starve the upload.
+        """
+        self._loop.call_soon_threadsafe(self._uploaded.clear)
+        try:
+            yield
+        finally:
+            for event in (*(self._mail[node] for node in nodes), self._uploaded):
+                self._loop.call_soon_threadsafe(event.set)
 
     @contextmanager
     def listening(self, settings: Coordinator) -> Iterator[None]:
@@ -73,14 +83,19 @@ class Gateway:
             await web.TCPSite(runner, settings.host, settings.port, ssl_context=tls).start()
         except OSError as error:
             raise InputError(f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}.") from None
-        # The SuperLink is one worker. More requests at once would only hold more bodies in its memory.
-        connector = aiohttp.TCPConnector(ssl=self._upstream_tls, limit=4, keepalive_timeout=2)
-        self._session = aiohttp.ClientSession(f"https://127.0.0.1:{self._upstream}", connector=connector)
+        # A heartbeat that waited behind everyone's large messages would come too late.
+        self._session, self._heartbeats = self._queue(), self._queue()
         return runner
+
+    def _queue(self) -> aiohttp.ClientSession:
+        """The SuperLink is one worker. More requests at once would only hold more bodies in its memory."""
+        connector = aiohttp.TCPConnector(ssl=self._upstream_tls, limit=4, keepalive_timeout=2)
+        return aiohttp.ClientSession(f"https://127.0.0.1:{self._upstream}", connector=connector)
 
     async def _stop(self, runner: web.AppRunner) -> None:
         await runner.cleanup()
         await self._session.close()
+        await self._heartbeats.close()
 
     async def _forward(self, request: web.Request) -> web.StreamResponse:
         route, node = request.match_info["route"], self._nodes.get(request.headers.get("flwr-public-key", ""))
@@ -94,14 +109,17 @@ class Gateway:
             # The SuperLink has no long polling, and idle polls would take its time from the nodes that work.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._mail[node].wait(), _HOLD_SECONDS)
+            await self._uploaded.wait()
+        was_woken = self._mail[node].is_set()
+        queue = self._heartbeats if route == "send-node-heartbeat" else self._session
         headers = {name: value for name, value in request.headers.items() if name.lower().startswith("flwr-")}
         headers["content-type"] = headers["accept"] = "application/protobuf"
         try:
-            async with self._session.post(f"/v1/fleet/{route}", data=body, headers=headers) as upstream:
+            async with queue.post(f"/v1/fleet/{route}", data=body, headers=headers) as upstream:
                 content = await upstream.read()
         except (aiohttp.ClientError, TimeoutError):
             return web.Response(status=502)
-        if route == "pull-messages" and upstream.ok and content:
+        if route == "pull-messages" and upstream.ok and (content or was_woken):
             self._mail[node].clear()
         elif route in ("push-object", "activate-node", "deactivate-node"):
             if route == "activate-node" and upstream.ok:

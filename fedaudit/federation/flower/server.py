@@ -81,8 +81,8 @@ class OverFlower:
 
     def _send(self, nodes: Collection[str], message: bytes) -> None:
         self._gateway.joined.clear()
-        self._run.send(nodes, message)
-        self._gateway.wake(nodes)
+        with self._gateway.delivering(nodes):
+            self._run.send(nodes, message)
 
     def _pause(self) -> bool:
         """Wait until a node does something, and say whether one did."""

@@ -1,9 +1,8 @@
 """The stock ``flower-superlink`` command, made to end with the coordinator that starts it."""
 
-import itertools
 from typing import Any
 
-from fedaudit.federation.flower.garbage import free_bodies
+from fedaudit.federation.flower.garbage import LARGE, free_bodies
 from fedaudit.processes import end_with_parent
 
 
@@ -11,17 +10,26 @@ def _tune_for_large_bodies() -> None:
     """Bodies are read whole, since each piece would pass several layers of middleware, and freed soon after."""
     from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
-    receive, requests = RequestResponseCycle.receive, itertools.count()
+    receive, send, passed = RequestResponseCycle.receive, RequestResponseCycle.send, 0
 
     async def whole(cycle: RequestResponseCycle) -> dict[str, Any]:
-        if next(requests) % 8 == 0:
+        nonlocal passed
+        if passed > LARGE:
+            passed = 0
             free_bodies()
         pieces: list[Any] = [await receive(cycle)]
         while pieces[-1].get("more_body"):
             pieces.append(await receive(cycle))
-        return pieces[-1] | {"body": b"".join(piece.get("body", b"") for piece in pieces)}
+        body = b"".join(piece.get("body", b"") for piece in pieces)
+        passed += len(body)
+        return pieces[-1] | {"body": body}
 
-    RequestResponseCycle.receive = whole  # type: ignore[assignment]
+    async def counted(cycle: RequestResponseCycle, event: Any) -> None:
+        nonlocal passed
+        passed += len(event.get("body", b""))
+        await send(cycle, event)
+
+    RequestResponseCycle.receive, RequestResponseCycle.send = whole, counted  # type: ignore[assignment]
 
 
 if __name__ == "__main__":
