@@ -23,8 +23,8 @@ from fedaudit.processes import children, free_port
 
 _START_SECONDS = 180
 _FAREWELL_SECONDS = 20
-_KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
-"""Otherwise glibc returns every message's memory to the system, and faults it in again for the next."""
+_KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_ARENA_MAX": "1"}
+"""Makes glibc keep a message's memory for the next, and in one heap, since each thread's own would fill up in turn."""
 _LEAVING_SECONDS = 1
 """For a node that has reported a failure to be gone."""
 _OR_WITHOUT = "`fedaudit serve --without NODE` goes on without it, if the other sites' policies allow."
