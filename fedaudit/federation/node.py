@@ -70,7 +70,8 @@ class Node:
         self._gate, self._host = gate, host
         self._previous: type | None = None
         self._pieces = bytearray()
-        self._most_bytes = _most_bytes(next(iter(host.sites.values())))
+        site = next(iter(host.sites.values()))
+        self.study, self._most_bytes = site.study, _most_bytes(site)
         self.has_results = self.done = False
         self.aborted = False
         """The coordinator ended the run."""

@@ -26,8 +26,8 @@ from fedaudit.run.splitting import split_by_site
 from tests.consortium import embeddings, people, write_pooled
 
 
-def deploy(folder, rng):
-    frame = people(rng, (40, 47, 53))
+def deploy(folder, rng, sizes=(40, 47, 53)):
+    frame = people(rng, sizes)
     write_pooled(folder, frame, embeddings(rng, frame))
     pooled = Pooled(folder / "participants.tsv", features={"x": folder / "x.tsv"}, only=["permanova"])
     return split_by_site(pooled, folder, folder / "sites", print)
@@ -120,4 +120,16 @@ def test_a_node_refuses_an_oversized_response(listening, monkeypatch):
     monkeypatch.setattr(api, "MOST_BODY", -1)
     monkeypatch.setattr("flwr.supernode.node_auth_http_interceptor.now", lambda: datetime.now(UTC) + timedelta(hours=1))
     with pytest.raises(FederationError, match="sent a response of over"):
+        serve_node(local.node, site.coordinator, local.key, print)
+
+
+@pytest.mark.parametrize(("nodes", "seconds"), [(3, 10), (30, 30)])
+def test_a_node_of_a_larger_roster_may_be_silent_for_longer(tmp_path, rng, monkeypatch, nodes, seconds):
+    def declared(client, request):
+        raise FederationError(f"every {request.heartbeat_interval:g} seconds")
+
+    monkeypatch.setattr(api.FleetHttpClient, "ActivateNode", declared)
+    site = load(Site, deploy(tmp_path, rng, (40,) * nodes).site_files["S0"])
+    local = SiteNode.open(site)
+    with pytest.raises(FederationError, match=f"every {seconds} seconds"):
         serve_node(local.node, site.coordinator, local.key, print)

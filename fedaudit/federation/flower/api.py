@@ -17,7 +17,7 @@ from typing import Any
 
 import httpx
 from flwr.app import ConfigRecord, Message, RecordDict
-from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, SUPERLINK_NODE_ID
+from flwr.common.constant import HEARTBEAT_MAX_INTERVAL, HEARTBEAT_MIN_INTERVAL, SUPERLINK_NODE_ID
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import control_pb2, fab_pb2, fleet_pb2, heartbeat_pb2, message_pb2, node_pb2, runtime_pb2
 from flwr.supercore.control import ControlHttpClient
@@ -35,8 +35,6 @@ from fedaudit.federation.flower.garbage import LARGE, free_bodies
 from fedaudit.federation.messages import MOST_BYTES
 from fedaudit.privacy.keys import PrivateKey, PublicKey
 
-HEARTBEAT = HEARTBEAT_MIN_INTERVAL
-"""A node or a run that is silent for twice this many seconds is given up."""
 MOST_BODY = MOST_BYTES + 1_000_000
 """Of an HTTP request or response."""
 _UPLOAD_SECONDS = 600
@@ -57,6 +55,11 @@ Retry = Callable[[Callable[[], Any]], Any]
 
 class Undelivered(Exception):
     """The SuperLink no longer has a message, or it is not one of ours."""
+
+
+def heartbeat_interval(nodes: int) -> int:
+    """A node that is silent for twice this many seconds is given up. Its turn at the SuperLink comes after the rest."""
+    return min(max(nodes, HEARTBEAT_MIN_INTERVAL), HEARTBEAT_MAX_INTERVAL)
 
 
 def key_header(key: PublicKey) -> str:
@@ -146,8 +149,10 @@ class _Objects:
 class Fleet:
     """A node's connection. It dials out, and opens no port."""
 
-    def __init__(self, address: str, tls: ssl.SSLContext, key: PrivateKey, retry: Retry, through_proxy: bool) -> None:
-        self._key, self._retry = key, retry
+    def __init__(
+        self, address: str, tls: ssl.SSLContext, key: PrivateKey, retry: Retry, interval: int, through_proxy: bool
+    ) -> None:
+        self._key, self._retry, self.interval = key, retry, interval
         self._uncollected: tuple[_Objects, message_pb2.ObjectTree] | None = None
         self._client = FleetHttpClient(
             f"https://{address}", interceptors=[NodeAuthHttpInterceptor(key, key.public_key())], verify=tls
@@ -156,12 +161,12 @@ class Fleet:
 
     def join(self) -> None:
         public = public_key_to_bytes(self._key.public_key())
-        request = fleet_pb2.ActivateNodeRequest(public_key=public, heartbeat_interval=HEARTBEAT)
+        request = fleet_pb2.ActivateNodeRequest(public_key=public, heartbeat_interval=self.interval)
         self._node = node_pb2.Node(node_id=self._client.ActivateNode(request).node_id)
 
     def beat(self) -> None:
         self._client.SendNodeHeartbeat(
-            heartbeat_pb2.SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=HEARTBEAT)
+            heartbeat_pb2.SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=self.interval)
         )
 
     def answer(self, handle: Callable[[bytes], bytes]) -> bool:
@@ -193,7 +198,7 @@ class Fleet:
         if not self._uncollected:
             return
         store, tree = self._uncollected
-        deadline = time.monotonic() + 2 * HEARTBEAT
+        deadline = time.monotonic() + 2 * self.interval
         with suppress(Undelivered):
             while time.monotonic() < deadline:
                 time.sleep(0.2)

@@ -16,24 +16,22 @@ from fedaudit.federation.flower.heartbeat import beating
 from fedaudit.federation.node import Node
 from fedaudit.privacy.keys import PrivateKey
 
-_GIVEN_UP = 2 * api.HEARTBEAT + 5
-"""Seconds of silence after which the coordinator has surely dropped a node."""
 _MOST_JOINS = 20
 
 
 def serve_node(node: Node, connection: Connection, key: PrivateKey, say: Callable[[str], None]) -> None:
     """Answer the coordinator until the run ends, and join again whenever it is lost. Raises if it ends early."""
-    address = Address.parse(connection.address)
+    address, interval = Address.parse(connection.address), api.heartbeat_interval(len(node.study.nodes))
     try:
         tls = ssl.create_default_context(cafile=connection.ca)
     except OSError as error:
         raise InputError(f"Cannot use {connection.ca} as the coordinator's CA: {error.strerror}.") from None
 
     def retry(call: Callable[[], Any]) -> Any:
-        return _persist(call, 0 if node.done else min(connection.patience, _GIVEN_UP))
+        return _persist(call, 0 if node.done else min(connection.patience, _given_up(interval)))
 
     say(f"Dialling {address}.")
-    with closing(api.Fleet(str(address), tls, key, retry, through_proxy=not address.is_loopback)) as fleet:
+    with closing(api.Fleet(str(address), tls, key, retry, interval, through_proxy=not address.is_loopback)) as fleet:
         try:
             for _ in range(_MOST_JOINS):
                 _join(fleet, connection)
@@ -52,8 +50,13 @@ def serve_node(node: Node, connection: Connection, key: PrivateKey, say: Callabl
         raise node.error
 
 
+def _given_up(interval: int) -> int:
+    """Seconds of silence after which the coordinator has surely dropped a node."""
+    return 2 * interval + 5
+
+
 def _join(fleet: api.Fleet, connection: Connection) -> None:
-    deadline = time.monotonic() + _GIVEN_UP
+    deadline = time.monotonic() + _given_up(fleet.interval)
     while True:
         try:
             _persist(fleet.join, connection.patience)
@@ -67,7 +70,7 @@ def _join(fleet: api.Fleet, connection: Connection) -> None:
 
 def _serve(fleet: api.Fleet, node: Node) -> None:
     try:
-        with beating(fleet.beat):
+        with beating(fleet.beat, fleet.interval):
             while not node.done:
                 if not fleet.answer(node.handle):
                     time.sleep(0.1)

@@ -7,15 +7,14 @@ from contextlib import contextmanager, suppress
 import httpx
 
 from fedaudit.errors import FederationError
-from fedaudit.federation.flower.api import HEARTBEAT
 
 
 @contextmanager
-def beating(beat: Callable[[], None]) -> Iterator[None]:
+def beating(beat: Callable[[], None], interval: int) -> Iterator[None]:
     stop = threading.Event()
 
     def keep_beating() -> None:
-        while not stop.wait(HEARTBEAT * 0.4):
+        while not stop.wait(interval * 0.4):
             # The main thread meets the same failure, and can explain it.
             with suppress(httpx.HTTPError, FederationError, RuntimeError):
                 beat()

@@ -111,7 +111,7 @@ def serving(study: Study, settings: Coordinator) -> Iterator[OverFlower]:
         tls = ssl.create_default_context(cafile=files.ca)
         try:
             run = stack.enter_context(closing(api.Run(port, tls, keys)))
-            stack.enter_context(beating(run.beat))
+            stack.enter_context(beating(run.beat, api.heartbeat_interval(1)))
             gateway = Gateway(port, tls, {api.key_header(key): node for node, key in keys.items()})
             stack.enter_context(gateway.listening(settings))
             transport = OverFlower(run, gateway, settings.timeout)
