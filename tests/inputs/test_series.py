@@ -21,6 +21,8 @@ def write(path, values=VALUES, header="", delimiter="\t", lead=""):
         ({}, None),
         ({"delimiter": "  "}, None),
         ({"header": "0\t1\t2"}, ("0", "1", "2")),
+        ({"header": "0.0\t1.0\t2.0"}, ("0", "1", "2")),
+        ({"header": "1\t2.00e+00\t3.00e+00"}, ("1", "2", "3")),
         ({"header": "#10\t#11\t#17"}, ("10", "11", "17")),
         ({"header": "# a b c", "delimiter": " "}, ("a", "b", "c")),
         ({"header": "# made by a pipeline, on a Tuesday", "delimiter": " "}, None),
