@@ -1,7 +1,6 @@
 """Region time series as pipelines write them: a row for each frame, a column for each region."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,7 +34,7 @@ def read_series(path: Path) -> Series:
     middle = rows[len(rows) // 2].cells
     first = _leading_labels(middle, rows[len(rows) // 2 + 1].cells)
     start = next((place for place, row in enumerate(rows) if not _is_title(row, len(middle))), 0)
-    top = rows[start].cells[:first] + _plainly_counted(rows[start].cells[first:])
+    top = rows[start].cells[:first] + _plainly_counted(rows[start].cells[first:], path)
     header = top if is_header(top[first:], middle[first:]) else None
     if header and (not header[0].strip() or folded(header[0]) in _CLOCKS):
         first = max(first, 1)  # the row numbers of a data frame, or the frames' times
@@ -109,13 +108,14 @@ def _is_title(row: Row, width: int) -> bool:
     return not fits and not is_value(row.cells[0])
 
 
-def _plainly_counted(cells: list[str]) -> list[str]:
+def _plainly_counted(cells: list[str], path: Path) -> list[str]:
     """Region numbers that were saved in the format of the frames, such as 1.0, 2.0, 3.0, become 1, 2, 3."""
-    with suppress(ValueError):
-        numbers = [float(cell.replace(",", ".")) for cell in cells if cell.strip()]
-        if len(numbers) > 2 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all():
-            plain = (f"{number:.0f}" for number in numbers)
-            return [next(plain) if cell.strip() else cell for cell in cells]
+    if not all(map(is_value, cells)):
+        return cells
+    numbers = Numbers(path).read([cell for cell in cells if cell.strip()])
+    if len(numbers) > 2 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all():
+        plain = (f"{number:.0f}" for number in numbers)
+        return [next(plain) if cell.strip() else cell for cell in cells]
     return cells
 
 
