@@ -46,8 +46,9 @@ def warnings(policy: Policy) -> list[str]:
     wide = (
         "allow_wide is set. From the sums of a feature set with more columns than people, such as fnc, the coordinator "
         "or any site that holds someone's scan can tell almost without error whether that person took part: on "
-        "ADHD-200, the membership AUC is above 0.95, where 0.5 is guessing. The leakage analysis measures it for your "
-        "participants, and puts it in your report."
+        "ADHD-200, the membership AUC is above 0.95, where 0.5 is guessing. They can also tell that person's "
+        "diagnosis. Narrower feature sets disclose both too, less surely. The leakage analysis measures membership for "
+        "your participants, and puts it in your report."
     )
     full = "allow_full_width is set. Means and variances of every feature may leave as this node's own, unmasked."
     return [wide] * policy.allow_wide + [full] * policy.allow_full_width
