@@ -67,5 +67,5 @@ class Terminal:
         elif 10 * done // total > 10 * (done - 1) // total:
             self.say(f"{text} {done}/{total}")
 
-    def round(self, number: int, purpose: str) -> None:
-        self.status(f"Round {number}: {purpose}")
+    def round(self, number: int, total: int | None, purpose: str) -> None:
+        self.status(f"Round {number} of {total}: {purpose}" if total else f"Round {number}: {purpose}")

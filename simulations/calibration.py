@@ -21,7 +21,7 @@ from fedaudit.analyses.permutation import Spectrum, p_value, spectrum
 from fedaudit.config.base import load
 from fedaudit.config.site import Site
 from fedaudit.core.selection import ALL_ROWS, TEST_ROWS, Selection
-from fedaudit.core.views import SiteData
+from fedaudit.core.site_data import SiteData
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.rounds import Rounds
 from fedaudit.federation.transport import InProcess

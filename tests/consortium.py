@@ -9,6 +9,7 @@ import pandas as pd
 
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
+from fedaudit.core.releases import latest_version
 from fedaudit.data.cohort import assemble
 from fedaudit.data.feature_tables import FeatureSet
 from fedaudit.data.participants import Participant
@@ -126,10 +127,11 @@ def consortium(out, frame, features, hosts=None, policy=None, policies=None, at_
         for name, x in features.items()
     }
     openers, cohorts = {}, {site: assemble(study, site, everyone, sets) for site in study.sites}
+    approval = {"approved_releases": latest_version()}
     for number, (node, sites) in enumerate(hosts.items()):
         own = Policy(**{"allow_wide": True, **(policy or {}), **(policies or {}).get(node, {})})
         hosted = [cohorts[site] for site in sites]
-        openers[node] = partial(SiteNode, node, study, own, keys[node], out / f"node-{number}", hosted)
+        openers[node] = partial(SiteNode, node, study, own, keys[node], out / f"node-{number}", hosted, **approval)
     return Consortium(study, out, {node: open_() for node, open_ in openers.items()}, list(cohorts.values()), openers)
 
 

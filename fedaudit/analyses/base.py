@@ -2,13 +2,15 @@
 
 from asyncio import gather
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from fedaudit.config.study import Study
 from fedaudit.errors import InputError, listing
 from fedaudit.federation.federation import Federation, Withheld
+
+T = TypeVar("T")
 
 
 class Finding(BaseModel):
@@ -42,6 +44,14 @@ def chosen_analyses(study: Study) -> list[str]:
             f"The analysis {listing(exact)} has no private form. With [dp], choose among {listing(PRIVATE_FORMS)}."
         )
     return sorted(set(study.analyses or (PRIVATE_FORMS if study.dp else ANALYSES)))
+
+
+async def if_possible(job: Awaitable[T] | None) -> T | None:
+    """For a part that an analysis can do without."""
+    try:
+        return await job if job else None
+    except (Withheld, Degenerate):
+        return None
 
 
 async def side_by_side(federation: Federation, jobs: Mapping[str, Awaitable[Sequence[Finding]]]) -> list[Finding]:

@@ -8,12 +8,13 @@ from itertools import combinations
 import numpy as np
 
 from fedaudit.analyses.base import Finding, analysis, side_by_side
-from fedaudit.analyses.lengths import scan_lengths
+from fedaudit.analyses.lengths import mean_frames, scan_lengths, sees_whole_runs
 from fedaudit.analyses.moments import Values
 from fedaudit.config.study import SITE
-from fedaudit.core.registry import Query, Release, Rows, statistic
-from fedaudit.core.selection import ALL_ROWS
-from fedaudit.core.wire import Array, Model
+from fedaudit.core.registry import Group, Query, Release, Rows, statistic
+from fedaudit.core.releases import Allowed, Entries, Scope, allow, releases_of
+from fedaudit.core.selection import ALL_ROWS, Selection
+from fedaudit.core.wire import Array, Result
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
 
@@ -53,7 +54,7 @@ class CohortPair(Finding):
     """Of Welch's t or of χ² (with Yates's correction for 2 × 2), times the number of pairs."""
 
 
-class Moments(Model):
+class Moments(Result):
     n: float
     total: float
     squares: float
@@ -67,23 +68,43 @@ class Moments(Model):
         return max(self.squares - self.total * self.mean, 0) / max(self.n - 1, 1)
 
 
-@statistic(Release.SITE, serves=("cohort", "leakage"))
-def variable_moments(rows: Rows, query: Query) -> Moments:
+@statistic(Release.SITE)
+def variable_moments(group: Group, query: Query) -> Moments:
     """n, Σz and Σz² of one continuous variable, such as age. Discloses the group's mean and SD."""
-    (z,) = rows.design().T
-    return Moments(n=rows.n, total=z.sum(), squares=z @ z)
+    z = group.design()
+    return Moments(n=group.n, total=z.total.item(), squares=z.squares(0).item())
+
+
+def allow_variable_moments(variable: str, rows: Selection, *, separately: bool = False) -> Allowed:
+    shapes = dict.fromkeys(Moments.model_fields, ())
+    return allow(variable_moments, {**shapes}, rows=rows, covariates=(variable,), separately=separately)
 
 
 class Crossing(Query):
-    first: tuple[str, tuple[str, ...]]
-    second: tuple[str, tuple[str, ...]]
+    first: str
+    second: str
 
 
-@statistic(Release.COUNTS, serves=("cohort",))
+@statistic(Release.COUNTS)
 def cross_counts(rows: Rows, query: Crossing) -> Values:
     """People by the levels of two variables, such as diagnosis and sex. Discloses those counts."""
-    first, second = (np.equal.outer(levels, rows.labels(name)) for name, levels in (query.first, query.second))
+    first, second = (np.equal.outer(rows.study.levels(name), rows.values(name)) for name in (query.first, query.second))
     return Values(values=1.0 * first @ second.T)
+
+
+@releases_of("cohort")
+def _releases(scope: Scope) -> Entries:
+    study = scope.study
+    levels = study.levels(study.target)
+    for variable in study.variables:
+        if not study.levels(variable):
+            yield allow_variable_moments(variable, ALL_ROWS, separately=True)
+            yield from (allow_variable_moments(variable, ALL_ROWS.where(level)) for level in levels)
+        elif study.target not in (None, variable):
+            shape = (len(levels), len(study.levels(variable)))
+            yield allow(cross_counts, {"values": shape}, rows=ALL_ROWS, first=study.target, second=variable)
+    if sees_whole_runs(study):
+        yield allow(mean_frames, {"mean": ()}, rows=ALL_ROWS, separately=True)
 
 
 @dataclass(frozen=True)
@@ -153,9 +174,9 @@ async def _categorical(federation: Federation, variable: str, by: str) -> list[F
                 )
     else:
         sites = [site for site in known if federation.head_counts(by)[site]]
-        query = Crossing(rows=ALL_ROWS, first=(by, federation.study.levels(by)), second=(variable, levels))
+        query = Crossing(rows=ALL_ROWS, first=by, second=variable)
         table = (await federation.sum(cross_counts, query, sites=sites)).values.astype(int)
-        counts = dict(known := dict(zip(query.first[1], map(tuple, table.tolist()), strict=True)))
+        counts = dict(known := dict(zip(federation.study.levels(by), map(tuple, table.tolist()), strict=True)))
     entries = [
         CohortEntry(by=by, group=name, variable=variable, level=level, n=own[place] if own else None)
         for name, own in counts.items()

@@ -6,24 +6,32 @@ of cell means. A PCA of each pair would expose the whole span of that pair's row
 
 from asyncio import gather
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+from pydantic import PositiveInt
 
 from fedaudit.analyses.base import Degenerate, Finding, analysis, side_by_side
-from fedaudit.analyses.classifiers.classes import Classes, Problem, class_moments
+from fedaudit.analyses.classifiers.classes import Classes, Problem, class_moments, plan_classes, require_means
 from fedaudit.analyses.classifiers.discriminants import linear_discriminant
-from fedaudit.analyses.classifiers.scoring import Metrics, Predicting, confusion
-from fedaudit.analyses.harmonization.study import harmonizations, reduced
-from fedaudit.analyses.moments import Linear, OfView, Sums, sums
-from fedaudit.core.registry import Release, Rows, statistic
+from fedaudit.analyses.classifiers.models import LinearScores
+from fedaudit.analyses.classifiers.predictions import Predicting, allow_confusions, confusion
+from fedaudit.analyses.classifiers.scoring import Metrics
+from fedaudit.analyses.harmonization.study import plan_reduced, reduced, spaces
+from fedaudit.analyses.moments import OfView, Sums, allow_sums, sums
+from fedaudit.core.affine import Affine, require_shape
+from fedaudit.core.registry import Release, Rows, Scoring, statistic
+from fedaudit.core.releases import Entries, Scope, allow, releases_of
 from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS
-from fedaudit.core.views import View
-from fedaudit.core.wire import Array
+from fedaudit.core.views import FittedRows, Numbers, Step, View
+from fedaudit.core.wire import Array, Matrix, Vector
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation, Withheld
+
+_PAIRS, _LEFT_OUT = "pairs of cells", "leaving the site out"
+_FEWEST_COMPONENTS = 2
 
 Cell = tuple[str, str]
 """A site and a level of the target."""
@@ -67,18 +75,65 @@ class _Setting:
     second: tuple[Cell, ...]
 
 
-@statistic(Release.COUNTS, serves=("controlled",))
-def positives(rows: Rows, query: OfView) -> Sums:
-    """How many people there are, and how many score above 0 in each dimension. Discloses those counts."""
-    return Sums(n=rows.n, total=(rows.features(query.view) > 0).sum(axis=0))
+class Count(Numbers):
+    value: PositiveInt
+
+
+class Leading(Step):
+    """The first few components."""
+
+    count: Count
+
+    def width(self, before: int) -> int:
+        return min(before, self.count.value)
+
+    def affine(self, width: int, fitted: FittedRows | None) -> Affine:
+        return Affine(kept=np.arange(width) < self.count.value)
+
+
+class Margins(Scoring):
+    """A column of ``weights`` for each classifier of two classes."""
+
+    view: View
+    weights: Matrix
+    offset: Vector
+
+
+@statistic(Release.COUNTS)
+def positives(rows: Rows, query: Margins) -> Sums:
+    """How many people there are, and how many each classifier gives to its second class. Discloses those counts."""
+    require_shape(query.weights, query.view.width, len(query.offset))
+    return Sums(n=rows.n, total=(rows.features(query.view) @ query.weights + query.offset > 0).sum(axis=0))
+
+
+@releases_of("controlled")
+def _releases(scope: Scope) -> Entries:
+    study = scope.study
+    if not study.target:
+        return
+    levels = study.levels(study.target)
+    partners = min(len(study.sites) - 1, len(study.pairs) or len(study.sites))
+    # A cell meets each other level within its site, and then each partner site in three ways.
+    settings = (len(levels) - 1) + partners * (2 * (len(levels) - 1) + 1)
+    if study.pairs:
+        settings *= 2  # a pair may be named in both orders
+    for features, name in spaces(study):
+        scores = yield from plan_reduced(scope, features, name)
+        yield from plan_classes(scope, Problem(scores, TRAINING_ROWS, study.target))
+        leading = scores.planned(Leading)
+        yield replace(allow_confusions(study, leading, TEST_ROWS, study.target, _LEFT_OUT, 1), separately=True)
+        for level in levels:
+            yield allow_sums(leading, TRAINING_ROWS.where(level), separately=True)
+            query = {"view": leading, "rows": TEST_ROWS.where(level), "purpose": _PAIRS}
+            yield allow(positives, {"n": (), "total": (settings,)}, separately=True, times=1, **query)
 
 
 @analysis
 async def controlled(federation: Federation) -> list[Finding]:
     jobs = {
         f"the controlled settings of {features} (harmonization {name})": _in_one_space(federation, features, name)
-        for features in (federation.study.features if federation.study.target else ())
-        for name in harmonizations(federation.study)
+        for features, name in spaces(federation.study)
+        if federation.study.target
     }
     return await side_by_side(federation, jobs)
 
@@ -94,12 +149,13 @@ class _Cells:
                 self.all[_ELSEWHERE, level] = Sums(n=rest, total=n * mean - sum(cell.total for cell in own))
         self._within = (levels.scatter - _between(list(self.all.values()))) / levels.n.sum()
 
-    def lda(self, classes: Sequence[Sequence[Cell]]) -> Linear:
+    def lda(self, classes: Sequence[Sequence[Cell]]) -> LinearScores:
+        """Each class is named by the level of its first cell."""
         groups = [[self.all[cell] for cell in cells] for cells in classes]
         n = np.array([sum(cell.n for cell in group) for group in groups])
         means = np.array([sum(cell.total for cell in group) for group in groups]) / n[:, None]
         scatter = n.sum() * self._within + _between([cell for group in groups for cell in group])
-        return linear_discriminant(Classes(("",) * len(n), n, means, scatter))
+        return linear_discriminant(Classes(tuple(cells[0][1] for cells in classes), n, means, scatter))
 
 
 def _between(cells: Sequence[Sums]) -> Array:
@@ -109,19 +165,38 @@ def _between(cells: Sequence[Sums]) -> Array:
 async def _in_one_space(federation: Federation, features: str, name: str) -> list[Finding]:
     if not federation.sizes(TEST_ROWS):
         raise Degenerate("there are no test rows")
-    scores = (await reduced(federation, features, name)).scores
-    levels = await class_moments(federation, Problem(scores, TRAINING_ROWS, str(federation.study.target)))
-    by_level = await gather(
-        *(federation.each(sums, OfView(view=scores, rows=TRAINING_ROWS.where(at))) for at in levels.names)
+    components = (await reduced(federation, features, name)).scores
+    scores = components.then(Leading(count=Count(value=_allowed_components(federation, components.width))))
+    problem = Problem(components, TRAINING_ROWS, str(federation.study.target))
+    require_means(federation, problem)
+    names = federation.levels(TRAINING_ROWS)
+    levels, by_level = await gather(
+        class_moments(federation, problem),
+        gather(*(federation.each(sums, OfView(view=scores, rows=TRAINING_ROWS.where(at))) for at in names)),
     )
     cells = _Cells(
-        levels,
-        {(site, at): own for at, sites in zip(levels.names, by_level, strict=True) for site, own in sites.items()},
+        levels.leading(scores.width),
+        {(site, at): own for at, sites in zip(names, by_level, strict=True) for site, own in sites.items()},
     )
     pairs, left_out = await gather(
         _pairs(federation, scores, name, cells), _leave_one_out(federation, scores, name, cells)
     )
     return [*pairs, *left_out]
+
+
+def _allowed_components(federation: Federation, width: int) -> int:
+    """Under a cap on columns for each person, as many as the smallest site with two levels may release by level."""
+    if not (cap := federation.column_cap):
+        return width
+    by_level = [federation.sizes(TRAINING_ROWS.where(level)) for level in federation.levels(TRAINING_ROWS)]
+    sizes = [n for site, n in federation.sizes(TRAINING_ROWS).items() if sum(site in own for own in by_level) > 1]
+    allowed = min([width, *(int(cap * n) for n in sizes if cap * n >= _FEWEST_COMPONENTS)])
+    if allowed < width:
+        federation.notes.add(
+            f"The controlled settings use the first {allowed} components only. With more, a site's means by "
+            f"{federation.study.target} would go beyond max_columns_per_person."
+        )
+    return allowed
 
 
 def _settings(a: str, b: str, levels: Sequence[str]) -> Iterator[_Setting]:
@@ -138,15 +213,13 @@ def _settings(a: str, b: str, levels: Sequence[str]) -> Iterator[_Setting]:
 
 
 async def _pairs(federation: Federation, scores: View, name: str, cells: _Cells) -> list[Controlled]:
-    def query(level: str, view: View = scores) -> OfView:
-        return OfView(view=view, rows=TEST_ROWS.where(level))
+    def query(level: str, weights: Array, offset: Array) -> Margins:
+        return Margins(view=scores, rows=TEST_ROWS.where(level), purpose=_PAIRS, weights=weights, offset=offset)
 
-    # Many classifiers' counts would locate the people of a small test cell, so it must be large too.
-    usable = [
-        (site, level)
-        for site, level in cells.released
-        if federation.is_large(site, TEST_ROWS.where(level)) and not federation.refusal(positives, query(level), site)
-    ]
+    def may_be_scored(site: str, level: str) -> bool:
+        return not federation.refusal(positives, query(level, np.zeros((scores.width, 1)), np.zeros(1)), site)
+
+    usable = [cell for cell in cells.released if may_be_scored(*cell)]
     levels = federation.levels(TRAINING_ROWS)
     if small := sorted(
         {s for at in levels for s in federation.sizes(TRAINING_ROWS.where(at)) if (s, at) not in usable}
@@ -168,8 +241,8 @@ async def _pairs(federation: Federation, scores: View, name: str, cells: _Cells)
         if not own:
             return {}
         weights, offsets = np.array([m.weights for m in own.values()]), np.array([m.offset for m in own.values()])
-        margins = Linear(weights=np.diff(weights)[..., 0].T, offset=np.diff(offsets)[:, 0])
-        found = await federation.sum(positives, query(cell[1], scores.then(margins)), sites=[cell[0]])
+        margins = query(cell[1], np.diff(weights)[..., 0].T, np.diff(offsets)[:, 0])
+        found = await federation.at(cell[0], positives, margins)
         return dict(zip(own, np.column_stack([found.n - found.total, found.total]), strict=True))
 
     counts = dict(zip(usable, await gather(*map(count, usable)), strict=True))
@@ -196,10 +269,10 @@ async def _leave_one_out(federation: Federation, scores: View, name: str, cells:
         }
         if not all(classes.values()):
             return None
-        view, labels = scores.then(cells.lda(list(classes.values()))), federation.study.levels(target)
-        query = Predicting(view=view, rows=TEST_ROWS, target=target, classes=tuple(classes), labels=labels)
+        models = (cells.lda(list(classes.values())),)
+        query = Predicting(view=scores, rows=TEST_ROWS, purpose=_LEFT_OUT, by=target, models=models)
         try:
-            return (await federation.sum(confusion, query, sites=[site])).values
+            return (await federation.at(site, confusion, query)).values[0]
         except Withheld:
             return None
 

@@ -4,40 +4,33 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedaudit.analyses.moments import ROUNDING, OfView, column_squares
-from fedaudit.core.registry import Release, Rows, statistic
+from fedaudit.analyses.moments import ROUNDING, OfView
+from fedaudit.config.study import Study
+from fedaudit.core.affine import Affine, require_shape
+from fedaudit.core.design import Column, Design, Splines, all_columns
+from fedaudit.core.registry import Group, Release, statistic
+from fedaudit.core.releases import Allowed, allow
 from fedaudit.core.selection import Selection
-from fedaudit.core.views import Column, SiteData, Step
-from fedaudit.core.wire import Array, Model
+from fedaudit.core.views import FittedRows, Step, View
+from fedaudit.core.wire import Array, Layout, Matrix, Model, Result, Vector
 from fedaudit.errors import InputError, listing
 
-Splines = tuple[tuple[int, tuple[float, ...]], ...]
-"""Columns of a design, each with the knots of its spline."""
-
-
-def with_splines(design: Array, splines: Splines) -> Array:
-    """Append the terms that make each such column a natural cubic spline: two fewer than it has knots."""
-    terms = [design]
-    for column, knots in splines:
-        cubes = np.maximum(design[:, [column]] - knots, 0) ** 3
-        slopes = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - np.array(knots[:-1]))
-        terms.append(slopes[:, :-1] - slopes[:, -1:])
-    return np.hstack(terms)
+_NO_COVARIATES = Design()
 
 
 class Regression(OfView):
     splines: Splines = ()
 
+    def design(self) -> Design:
+        return Design(self.covariates, self.splines)
 
-class DesignProducts(Model):
+
+class Products(Result):
+    """Σx, Σz, and the products of features x and covariates z."""
+
     n: float
     z: Array
     zz: Array
-
-
-class Products(DesignProducts):
-    """Σx, Σz, and the products of features x and covariates z."""
-
     x: Array
     xx: Array
     zx: Array
@@ -52,26 +45,37 @@ class WithinSites(Products):
     """At how many sites each feature is constant."""
 
 
-@statistic(Release.POOLED)
-def within_site_products(rows: Rows, query: Regression) -> WithinSites:
+@statistic(Release.POOLED, multiplies=True)
+def within_site_products(group: Group, query: Regression) -> WithinSites:
     """Σx, Σz, the products of features x and covariates z around their site's means, and where x is constant.
 
     Discloses the consortium's means, variances within sites, and covariate effects.
     """
-    x, z = rows.features(query.view), with_splines(rows.design(), query.splines)
-    flat = np.ptp(x, axis=0) == 0
-    xc, zc = x - x.mean(axis=0), z - z.mean(axis=0)
-    xc[:, flat] = 0
-    return WithinSites(
-        n=rows.n, x=x.sum(axis=0), z=z.sum(axis=0), xx=column_squares(xc), zz=zc.T @ zc, zx=zc.T @ xc, flat=flat
-    )
+    x, z = group.features(query.view), group.design()
+    xx = x.squares()
+    return WithinSites(n=group.n, x=x.total, z=z.total, xx=xx, zz=z.products(z), zx=z.products(x), flat=xx == 0)
 
 
-@statistic(Release.POOLED, weighs_sites=True, serves=("leakage", "permanova", "projections"))
-def plain_products(rows: Rows, query: OfView) -> Products:
+@statistic(Release.POOLED, multiplies=True, weighs_sites=True)
+def plain_products(group: Group, query: OfView) -> Products:
     """Σx, Σz, Σx², Σzzᵀ and Σzxᵀ of features x and covariates z. Discloses the consortium's covariate effects."""
-    x, z = rows.features(query.view), rows.design()
-    return Products(n=rows.n, x=x.sum(axis=0), z=z.sum(axis=0), xx=column_squares(x), zz=z.T @ z, zx=z.T @ x)
+    x, z = group.features(query.view), group.design()
+    zz, zx = z.products_around_zero(z), z.products_around_zero(x)
+    return Products(n=group.n, x=x.total, z=z.total, xx=x.squares(0), zz=zz, zx=zx)
+
+
+def allow_within_site_products(study: Study, view: View, rows: Selection, design: Design = _NO_COVARIATES) -> Allowed:
+    shapes = _shapes(study, view, design) | {"flat": (view.width,)}
+    return allow(within_site_products, shapes, view=view, rows=rows, **design._asdict())
+
+
+def allow_plain_products(study: Study, view: View, rows: Selection, covariates: tuple[str, ...]) -> Allowed:
+    return allow(plain_products, _shapes(study, view, Design(covariates)), view=view, rows=rows, covariates=covariates)
+
+
+def _shapes(study: Study, view: View, design: Design) -> Layout:
+    d, q = view.width, len(all_columns(study, design))
+    return {"n": (), "z": (q,), "zz": (q, q), "x": (d,), "xx": (d,), "zx": (q, d)}
 
 
 def around_the_mean(plain: Products) -> Products:
@@ -81,7 +85,7 @@ def around_the_mean(plain: Products) -> Products:
     )
 
 
-def generalized_inverse(sums: DesignProducts) -> tuple[Array, int]:
+def generalized_inverse(sums: Products) -> tuple[Array, int]:
     """An inverse of ``zz`` that passes over constant and collinear covariates, and its rank."""
     size = np.sqrt(np.maximum(np.diag(sums.zz), 0))
     size[size <= 1e-7 * np.abs(sums.z) / np.sqrt(sums.n)] = np.inf
@@ -113,34 +117,53 @@ def refuse_confounded(sums: WithinSites, columns: Sequence[Column]) -> None:
         )
 
 
-class Residual(Step):
-    """x − α − zβ."""
+class CovariateModel(Model):
+    """α + zβ."""
 
     covariates: tuple[str, ...]
     splines: Splines = ()
-    alpha: Array
-    beta: Array
+    alpha: Vector
+    beta: Matrix
+
+    @classmethod
+    def planned(cls, design: Design) -> "CovariateModel":
+        return cls.model_construct(**design._asdict())
+
+    @property
+    def design(self) -> Design:
+        return Design(self.covariates, self.splines)
+
+    def require_width(self, width: int) -> None:
+        require_shape(self.alpha, width)
+        require_shape(self.beta, len(self.beta), width)
+
+
+class Residual(Step):
+    """x − α − zβ."""
+
+    rows: Selection
+    """Those on which the coordinator fitted the model."""
+    model: CovariateModel
+
+    def design(self) -> Design:
+        return self.model.design
 
     def shows(self) -> tuple[str, ...]:
-        return self.covariates
+        return self.model.covariates
 
-    def expected(self, design: Array) -> Array:
-        expected = with_splines(design, self.splines) @ self.beta
-        expected += self.alpha
-        return expected
-
-    def residuals(self, x: Array, design: Array) -> Array:
-        expected = self.expected(design)
-        return np.subtract(x, expected, out=expected)
-
-    def apply(self, x: Array, site: SiteData) -> Array:
-        return self.residuals(x, site.design(self.covariates))
+    def affine(self, width: int, fitted: FittedRows | None) -> Affine:
+        self.model.require_width(width)
+        return Affine(slopes=-self.model.beta, offset=-self.model.alpha)
 
 
-def least_squares(sums: Products, covariates: tuple[str, ...], splines: Splines = ()) -> Residual:
+def planned_residual(view: View, rows: Selection, design: Design) -> View:
+    return view.planned(Residual, rows=rows, model=CovariateModel.planned(design))
+
+
+def least_squares(sums: Products, design: Design) -> CovariateModel:
     """From products around a mean."""
     beta = generalized_inverse(sums)[0] @ sums.zx
-    return Residual(covariates=covariates, splines=splines, alpha=(sums.x - sums.z @ beta) / sums.n, beta=beta)
+    return CovariateModel(**design._asdict(), alpha=(sums.x - sums.z @ beta) / sums.n, beta=beta)
 
 
 class WithinSite(Step):
@@ -151,5 +174,6 @@ class WithinSite(Step):
     def fitted_on(self) -> Selection:
         return self.rows
 
-    def apply(self, x: Array, site: SiteData) -> Array:
-        return x - x[site.mask(self.rows)].mean(axis=0)
+    def affine(self, width: int, fitted: FittedRows | None) -> Affine:
+        assert fitted
+        return Affine(offset=-fitted.features.mean)

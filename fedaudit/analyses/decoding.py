@@ -5,22 +5,37 @@ After a harmonizer, both sides are harmonized, so that neither can be predicted 
 """
 
 from asyncio import gather
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fedaudit.analyses.base import Degenerate, Finding, analysis, side_by_side
 from fedaudit.analyses.covariates import WithinSite
-from fedaudit.analyses.harmonization.study import harmonizations, harmonized, reduced
-from fedaudit.analyses.leverage import guard
-from fedaudit.analyses.moments import Around, Centred, OfView, Scale, Values, squares, standardized, sums
+from fedaudit.analyses.harmonization.study import harmonized, plan_harmonized, plan_reduced, reduced, spaces
+from fedaudit.analyses.moments import (
+    Around,
+    Centred,
+    OfView,
+    Scale,
+    Values,
+    allow_squares,
+    allow_sums,
+    plan_scaling,
+    squares,
+    standardized,
+    sums,
+)
 from fedaudit.analyses.ridge import best_penalty
-from fedaudit.core.registry import Release, Rows, statistic
+from fedaudit.config.study import Study
+from fedaudit.core.affine import Affine, require_shape
+from fedaudit.core.design import Design
+from fedaudit.core.registry import Group, Release, statistic
+from fedaudit.core.releases import Entries, Scope, allow, releases_of
 from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS
-from fedaudit.core.views import SiteData, Step, View
-from fedaudit.core.wire import Array
+from fedaudit.core.views import FittedRows, Step, View
+from fedaudit.core.wire import Array, Matrix
 from fedaudit.data.regions import atlas_labels, networks_of
-from fedaudit.federation.federation import Federation, once
+from fedaudit.federation.federation import Federation, Withheld, once
 
 AGE = "age"
 _PENALTIES = np.logspace(-2, 4, 25)
@@ -70,19 +85,22 @@ class Towards(OfView):
 
 
 class Predicted(Towards):
-    weights: Array
+    is_last: ClassVar[bool] = True
+    weights: Matrix
 
 
-@statistic(Release.POOLED, serves=("decoding",))
-def cross_products(rows: Rows, query: Towards) -> Values:
+@statistic(Release.POOLED, multiplies=True)
+def cross_products(group: Group, query: Towards) -> Values:
     """Σzyᵀ of one feature set's components z and another's features y. Discloses how the two covary."""
-    return Values(values=rows.features(query.view).T @ rows.features(query.target))
+    return Values(values=group.features(query.view).products_around_zero(group.features(query.target)))
 
 
-@statistic(Release.POOLED, serves=("decoding",))
-def squared_errors(rows: Rows, query: Predicted) -> Values:
+@statistic(Release.POOLED, multiplies=True)
+def squared_errors(group: Group, query: Predicted) -> Values:
     """Σ(y − zW)² for each feature y. Discloses how well the consortium's features are predicted."""
-    return Values(values=np.square(rows.features(query.target) - rows.features(query.view) @ query.weights).sum(axis=0))
+    require_shape(query.weights, query.view.width, query.target.width)
+    errors = group.features(query.target) - group.features(query.view).times(query.weights)
+    return Values(values=errors.squares(0))
 
 
 class Age(Step):
@@ -91,11 +109,38 @@ class Age(Step):
     def width(self, before: int) -> int:
         return 1
 
+    def design(self) -> Design:
+        return Design((AGE,))
+
     def shows(self) -> tuple[str, ...]:
         return (AGE,)
 
-    def apply(self, x: Array, site: SiteData) -> Array:
-        return site.cohort.variables[AGE].astype(float)[:, None]
+    def affine(self, width: int, fitted: FittedRows | None) -> Affine:
+        return Affine(matrix=np.zeros((width, 1)), slopes=np.ones((1, 1)))
+
+
+def _tasks(study: Study) -> list[tuple[str, str, str]]:
+    """Each feature set and harmonization, with each target."""
+    has_age = AGE in study.variables and not study.levels(AGE) and AGE not in study.features
+    targets = [*study.decoded, AGE] if has_age else study.decoded
+    tasks = [(features, name, target) for features, name in spaces(study) for target in targets if target != features]
+    return sorted(tasks, key=lambda task: (study.features.index(task[0]), targets.index(task[2])))
+
+
+@releases_of("decoding")
+def _releases(scope: Scope) -> Entries:
+    for features, name, target in _tasks(scope.study):
+        scores = yield from plan_reduced(scope, features, name)
+        if target in scope.study.features:
+            view = yield from plan_harmonized(scope, target, name)
+        else:
+            view = scope.view(features).planned(Age, width=1)
+        y = yield from plan_scaling(view, TRAINING_ROWS, each_column=True)
+        yield allow(cross_products, {"values": (scores.width, y.width)}, view=scores, target=y, rows=TRAINING_ROWS)
+        yield allow(squared_errors, {"values": (y.width,)}, view=scores, target=y, rows=TEST_ROWS)
+        yield allow_sums(y, TEST_ROWS)
+        yield allow_squares(y, TEST_ROWS)
+        yield allow_squares(y.planned(WithinSite, rows=TRAINING_ROWS), TEST_ROWS)
 
 
 @analysis
@@ -112,29 +157,28 @@ async def decoding(federation: Federation) -> list[Finding]:
     for what, path, found in (("atlas", study.regions.atlas, labels), ("networks", study.regions.networks, networks)):
         if path and columns and not any(found.values()):
             federation.notes.add(f"The study's {what} ({path.name}) matches the columns of no decoded feature set.")
-    has_age = AGE in study.variables and not study.levels(AGE) and AGE not in study.features
     jobs = {
         f"decoding {target} from {features} (harmonization {name})": _decode(
             federation, features, name, target, networks.get(target, {})
         )
-        for features in study.features
-        for target in (*study.decoded, *[AGE] * has_age)
-        for name in harmonizations(study)
-        if target != features
+        for features, name, target in _tasks(study)
     }
     described = [Decoded(target=name, columns=list(own), labels=labels[name]) for name, own in columns.items()]
     return [*await side_by_side(federation, jobs), *described]
 
 
 @once
-async def _baselines(federation: Federation, y: Centred) -> tuple[Array, Array]:
-    """On the test rows: the sum of squares around their mean, and around each site's training mean."""
-    mean = (await federation.sum(sums, OfView(view=y.view, rows=TEST_ROWS))).mean
-    total, by_site = await gather(
-        federation.sum(squares, Around(view=y.view, rows=TEST_ROWS, centre=mean)),
-        federation.sum(squares, Around(view=y.view.then(WithinSite(rows=y.rows)), rows=TEST_ROWS, centre=0 * mean)),
+async def _target(federation: Federation, view: View) -> tuple[Centred, Array, Array]:
+    """Standardized; and on the test rows, its sum of squares around their mean and around each site's training mean."""
+    y = await standardized(federation, view, TRAINING_ROWS)
+    zero = np.zeros(y.view.width)
+    first, second, by_site = await gather(
+        federation.sum(sums, OfView(view=y.view, rows=TEST_ROWS)),
+        federation.sum(squares, Around(view=y.view, rows=TEST_ROWS, centre=zero)),
+        federation.sum(squares, Around(view=y.view.then(WithinSite(rows=y.rows)), rows=TEST_ROWS, centre=zero)),
     )
-    return np.where(total.values > 1e-20, total.values, np.nan), by_site.values
+    total = second.values - first.total * first.mean
+    return y, np.where(total > 1e-12 * second.values, total, np.nan), by_site.values
 
 
 async def _decode(
@@ -142,18 +186,17 @@ async def _decode(
 ) -> list[Finding]:
     if not federation.sizes(TEST_ROWS):
         raise Degenerate("there are no test rows")
-    if not (is_features := target in federation.study.features):
-        await guard(federation, TRAINING_ROWS, (AGE,), (), False)
+    is_features = target in federation.study.features
+    if is_features and federation.is_projected(target):
+        raise Withheld(f"{target} is audited in a projection, whose columns are no regions or connections")
     view = await harmonized(federation, target, name) if is_features else federation.view(features).then(Age())
-    z, y = await gather(reduced(federation, features, name), standardized(federation, view, TRAINING_ROWS))
+    z, (y, total, by_site) = await gather(reduced(federation, features, name), _target(federation, view))
     query = Towards(view=z.scores, target=y.view, rows=TRAINING_ROWS)
     products = (await federation.sum(cross_products, query, bound=2 * np.sqrt(z.scatter[0] * y.n))).values
     penalty = best_penalty(_PENALTIES * y.n, z.scatter, np.square(products).sum(axis=1), y.trace, y.n)
     weights = products / (z.scatter + penalty)[:, None]
-    errors, (total, by_site) = await gather(
-        federation.sum(squared_errors, Predicted(view=z.scores, target=y.view, rows=TEST_ROWS, weights=weights)),
-        _baselines(federation, y),
-    )
+    predicted = Predicted(view=z.scores, target=y.view, rows=TEST_ROWS, weights=weights)
+    errors = await federation.sum(squared_errors, predicted)
     assert isinstance(y.view.step, Scale)
     r2, site_only = np.full((2, view.width), np.nan)
     r2[y.view.step.factor > 0], site_only[y.view.step.factor > 0] = 1 - errors.values / total, 1 - by_site / total

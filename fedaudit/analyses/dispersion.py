@@ -1,12 +1,14 @@
 """Whether sites differ in spread (Anderson 2006), which PERMANOVA can mistake for a difference in location."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from fedaudit.analyses.base import Finding
 from fedaudit.analyses.moments import Centred, OfView
 from fedaudit.config.harmonizers import NONE
 from fedaudit.core.registry import Release, Rows, statistic
-from fedaudit.core.wire import Model
+from fedaudit.core.wire import Result
 from fedaudit.federation.federation import Federation
 
 
@@ -23,14 +25,18 @@ class Dispersion(Finding):
     """From the F distribution. None after harmonization."""
 
 
-class Distances(Model):
+class FromOwnMean(OfView):
+    is_last: ClassVar[bool] = True
+
+
+class Distances(Result):
     total: float
     squares: float
     between: float
 
 
-@statistic(Release.POOLED, serves=("permanova",))
-def distances_to_own_mean(rows: Rows, query: OfView) -> Distances:
+@statistic(Release.POOLED)
+def distances_to_own_mean(rows: Rows, query: FromOwnMean) -> Distances:
     """Σd, Σd² and (Σd)² / n, for distances d from the site's mean. Discloses how unequal sites' spreads are."""
     x = rows.features(query.view)
     # People lie closer to the mean of a small site, which they pull towards themselves (Stier et al. 2013).
@@ -43,7 +49,7 @@ async def dispersion(federation: Federation, data: Centred, harmonization: str) 
 
     sizes = [size for size in federation.sizes(data.rows).values() if size > 1]
     n, t = sum(sizes), len(sizes) - 1
-    found = await federation.sum(distances_to_own_mean, OfView(view=data.view, rows=data.rows))
+    found = await federation.sum(distances_to_own_mean, FromOwnMean(view=data.view, rows=data.rows))
     if t < 1 or (within := found.squares - found.between) <= 1e-12 * found.squares:
         return []
     between = found.between - found.total**2 / n

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedaudit.analyses.moments import Centred, OfView, Values
-from fedaudit.core.registry import Release, Rows, statistic
-from fedaudit.core.views import block_key
-from fedaudit.core.wire import Array
+from fedaudit.analyses.moments import Centred, OfView, Values, allow_triangle, scatter
+from fedaudit.core.affine import require_shape
+from fedaudit.core.registry import Group, Release, statistic
+from fedaudit.core.releases import Entries, allow
+from fedaudit.core.selection import Selection
+from fedaudit.core.views import View
+from fedaudit.core.wire import Array, Matrix
 from fedaudit.federation.federation import Federation
 
 NARROW = 2000
@@ -17,13 +20,24 @@ NARROW = 2000
 
 
 class Along(OfView):
-    directions: Array
+    block: int
+    """The most directions in a round. It tells apart two iterations on the same view."""
+    directions: Matrix
 
 
-@statistic(Release.POOLED)
-def scatter_product(rows: Rows, query: Along) -> Values:
+@statistic(Release.POOLED, is_covariance=True)
+def scatter_product(group: Group, query: Along) -> Values:
     """Xᵀ(XQ) for directions Q. Repeated, it discloses the leading components, which show who is in the consortium."""
-    return Values(values=rows.features(query.view).T @ rows.along(query.view, query.directions))
+    require_shape(query.directions, query.view.width, query.directions.shape[1])
+    x = group.features(query.view)
+    return Values(values=x.products_around_zero(x.times(query.directions)))
+
+
+def plan_scatter(view: View, rows: Selection, block: int, rounds: int) -> Entries:
+    """The matrix or products with it. A wide view may turn out narrow, once its constant columns are dropped."""
+    yield allow_triangle(scatter, view, rows, width=min(view.width, NARROW))
+    if view.width > NARROW:
+        yield allow(scatter_product, {"values": (view.width, block)}, times=rounds, view=view, rows=rows, block=block)
 
 
 class _Basis:
@@ -54,8 +68,6 @@ class Krylov:
         self._rng = np.random.default_rng(federation.study.seed)
         self._basis = _Basis()
         self._next: Array | None = None
-        self.blocks: list[str] = []
-        """The keys of all directions that sites were sent."""
         self.projected = np.zeros((0, 0))
         """A, within the basis."""
         self.coupling = np.zeros((0, 0))
@@ -71,8 +83,7 @@ class Krylov:
 
     async def times(self, directions: Array) -> Array:
         """A times ``directions``."""
-        query = Along(view=self._data.view, rows=self._data.rows, directions=directions)
-        self.blocks.append(block_key(query.view, directions))
+        query = Along(view=self._data.view, rows=self._data.rows, block=self._block, directions=directions)
         bound = self._data.trace * float(np.linalg.norm(directions, axis=0).max())
         return (await self._federation.sum(scatter_product, query, bound=2 * bound)).values
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedaudit.analyses.base import Degenerate
-from fedaudit.core.registry import Query, Release, Rows, statistic
+from fedaudit.core.affine import Affine, require_shape
+from fedaudit.core.registry import Group, Query, Release, Statistic, statistic
+from fedaudit.core.releases import Allowed, Planning, allow
 from fedaudit.core.selection import Selection
-from fedaudit.core.views import SiteData, Step, View
-from fedaudit.core.wire import Array, Model
+from fedaudit.core.views import FittedRows, Step, View
+from fedaudit.core.wire import Array, Matrix, Result, Vector
 from fedaudit.federation.federation import Federation, once
 
 ROUNDING = 1e-13
@@ -19,7 +21,7 @@ class OfView(Query):
     view: View
 
 
-class Sums(Model):
+class Sums(Result):
     n: float
     total: Array
 
@@ -28,45 +30,58 @@ class Sums(Model):
         return self.total / self.n
 
 
-class Values(Model):
+class Values(Result):
     values: Array
 
 
 @statistic(Release.SITE)
-def sums(rows: Rows, query: OfView) -> Sums:
+def sums(group: Group, query: OfView) -> Sums:
     """The number of people, and Σx. Discloses the group's mean."""
-    return Sums(n=rows.n, total=rows.features(query.view).sum(axis=0))
+    return Sums(n=group.n, total=group.features(query.view).total)
 
 
-def column_squares(x: Array) -> Array:
-    """Without a second array of the size of x."""
-    return np.einsum("ij,ij->j", x, x)
+def allow_sums(view: View, rows: Selection, *, separately: bool = False) -> Allowed:
+    return allow(sums, {"n": (), "total": (view.width,)}, view=view, rows=rows, separately=separately)
 
 
 class Around(OfView):
-    centre: Array
+    centre: Vector
 
 
-@statistic(Release.SITE)
-def squares(rows: Rows, query: Around) -> Values:
+@statistic(Release.SITE, multiplies=True)
+def squares(group: Group, query: Around) -> Values:
     """Σ(x − c)² in each dimension. Discloses the group's variances."""
-    return Values(values=column_squares(rows.features(query.view) - query.centre))
+    require_shape(query.centre, query.view.width)
+    return Values(values=group.features(query.view).squares(query.centre))
 
 
-def _upper_scatter(x: Array) -> Values:
-    return Values(values=(x.T @ x)[np.triu_indices(x.shape[1])])
+def allow_squares(view: View, rows: Selection, *, separately: bool = False) -> Allowed:
+    return allow(squares, {"values": (view.width,)}, view=view, rows=rows, separately=separately)
 
 
-@statistic(Release.POOLED)
-def scatter(rows: Rows, query: OfView) -> Values:
-    """Σxxᵀ. Discloses the consortium's covariance, which with fewer people than dimensions shows who is in it."""
-    return _upper_scatter(rows.features(query.view))
+def _upper_scatter(group: Group, view: View) -> Values:
+    x = group.features(view)
+    return Values(values=x.products_around_zero(x)[np.triu_indices(view.width)])
 
 
-@statistic(Release.SITE, rows_per_dimension=3, serves=("classifiers", "leakage", "projections"))
-def class_scatter(rows: Rows, query: OfView) -> Values:
+@statistic(Release.POOLED, is_covariance=True)
+def scatter(group: Group, query: OfView) -> Values:
+    """Σxxᵀ. Discloses the consortium's covariance, which with few people to each dimension shows who is in it."""
+    return _upper_scatter(group, query.view)
+
+
+@statistic(Release.SITE, is_covariance=True)
+def class_scatter(group: Group, query: OfView) -> Values:
     """Σxxᵀ of a site or a diagnostic group with three people or more to each dimension. Discloses its covariance."""
-    return _upper_scatter(rows.features(query.view))
+    return _upper_scatter(group, query.view)
+
+
+def allow_triangle(
+    of: Statistic[OfView, Values], view: View, rows: Selection, *, separately: bool = False, width: int | None = None
+) -> Allowed:
+    """For ``scatter`` or ``class_scatter``, which release the upper triangle."""
+    width = width or view.width
+    return allow(of, {"values": (width * (width + 1) // 2,)}, view=view, rows=rows, separately=separately)
 
 
 def symmetric(upper: Values, width: int) -> Array:
@@ -78,43 +93,47 @@ def symmetric(upper: Values, width: int) -> Array:
 class Scale(Step):
     """(x − centre) × factor. Columns whose factor is 0 are dropped."""
 
-    centre: Array
-    factor: Array
+    rows: Selection
+    """Those whose pooled mean and spread it takes away."""
+    each_column: bool
+    """Every column has a factor of its own. Otherwise all have the same."""
+    centre: Vector
+    factor: Vector
 
     def width(self, before: int) -> int:
         return int(np.count_nonzero(self.factor))
 
-    def apply(self, x: Array, site: SiteData) -> Array:
-        scaled = x - self.centre
-        scaled *= self.factor
-        return scaled if self.factor.all() else scaled.compress(self.factor != 0, axis=1)
+    def affine(self, width: int, fitted: FittedRows | None) -> Affine:
+        require_shape(self.centre, width)
+        require_shape(self.factor, width)
+        kept = self.factor != 0
+        return Affine(scale=self.factor, kept=kept, offset=-(self.centre * self.factor)[kept])
 
 
 class Linear(Step):
-    """x · weights + offset."""
+    """x · weights: the projection onto principal components."""
 
-    weights: Array
-    offset: Array
+    most: int
+    """How many components were asked for."""
+    weights: Matrix
 
     def width(self, before: int) -> int:
         return self.weights.shape[1]
 
-    def apply(self, x: Array, site: SiteData) -> Array:
-        return x @ self.weights + self.offset
+    def affine(self, width: int, fitted: FittedRows | None) -> Affine:
+        require_shape(self.weights, width, self.width(width))
+        return Affine(matrix=self.weights)
 
 
 @dataclass(frozen=True)
 class Centred:
-    """A view whose mean over ``rows`` is 0 and whose columns have a mean square of 1, on average."""
+    """A view whose mean is 0, and whose columns have a mean square of about 1 or less."""
 
     view: View
     rows: Selection
     n: int
-
-    @property
-    def trace(self) -> float:
-        """Σ‖x‖². It bounds every entry of the scatter matrix, and of its product with unit vectors."""
-        return float(self.n * self.view.width)
+    trace: float
+    """Σ‖x‖² over ``rows``. It bounds every entry of the scatter matrix, and of its product with unit vectors."""
 
 
 @once
@@ -137,10 +156,24 @@ async def _spread(federation: Federation, view: View, rows: Selection) -> tuple[
 async def standardized(federation: Federation, view: View, rows: Selection) -> Centred:
     """Every feature at mean 0 and variance 1, as scikit-learn's ``StandardScaler`` fitted on ``rows``."""
     n, mean, sd = await _spread(federation, view, rows)
-    return Centred(view.then(Scale(centre=mean, factor=1 / np.where(sd > 0, sd, np.inf))), rows, n)
+    factor = 1 / np.where(sd > 0, sd, np.inf)
+    return _scaled(view, Scale(rows=rows, each_column=True, centre=mean, factor=factor), n)
 
 
 async def centred(federation: Federation, view: View, rows: Selection) -> Centred:
     """One scale for all features, which keeps the ratios of Euclidean distances."""
     n, mean, sd = await _spread(federation, view, rows)
-    return Centred(view.then(Scale(centre=mean, factor=(sd > 0) / np.sqrt(np.mean(sd[sd > 0] ** 2)))), rows, n)
+    factor = (sd > 0) / np.sqrt(np.mean(sd[sd > 0] ** 2))
+    return _scaled(view, Scale(rows=rows, each_column=False, centre=mean, factor=factor), n)
+
+
+def _scaled(view: View, scale: Scale, n: int) -> Centred:
+    view = view.then(scale)
+    return Centred(view, scale.rows, n, float(n * view.width))
+
+
+def plan_scaling(view: View, rows: Selection, *, each_column: bool) -> Planning[View]:
+    """What ``standardized`` and ``centred`` ask for."""
+    yield allow_sums(view, rows)
+    yield allow_squares(view, rows)
+    return view.planned(Scale, rows=rows, each_column=each_column)

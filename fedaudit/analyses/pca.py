@@ -5,16 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedaudit.analyses.base import Finding
-from fedaudit.analyses.krylov import NARROW, Krylov
-from fedaudit.analyses.moments import Centred, Linear, OfView, Scale, scatter, standardized, symmetric
-from fedaudit.core.selection import Selection
+from fedaudit.analyses.krylov import NARROW, Krylov, plan_scatter
+from fedaudit.analyses.moments import Centred, Linear, OfView, Scale, plan_scaling, scatter, standardized, symmetric
+from fedaudit.core.releases import Planning, Scope
+from fedaudit.core.selection import TRAINING_ROWS, Selection
 from fedaudit.core.views import View
 from fedaudit.core.wire import Array
 from fedaudit.federation.federation import Federation, once
 
 _RESIDUAL = 1e-4
 """An eigenvalue's error is of the order of the square of this."""
-_MOST_ROUNDS = 18
+MOST_ROUNDS = 18
+_SPARE_DIRECTIONS = 12
 
 
 class Component(Finding):
@@ -33,8 +35,6 @@ class Components:
     scatter: Array
     """The sum of squares of each score over the fitted rows. Their cross-products are 0."""
     trace: float
-    blocks: tuple[str, ...] = ()
-    """The keys of the directions that finding them took, for wide features."""
 
     def maps(self) -> tuple[Array, Array, Array]:
         """The features' centre, the matrix from centred features to scores, and the one from scores back."""
@@ -64,37 +64,57 @@ async def pooled_scatter(federation: Federation, data: Centred) -> Array:
     return symmetric(upper, data.view.width)
 
 
-@once
 async def pca(federation: Federation, view: View, rows: Selection, most: int | None = None) -> Components:
-    """As scikit-learn's ``StandardScaler`` and then ``PCA``, both fitted on ``rows``."""
-    data, wanted = await standardized(federation, view, rows), most or federation.study.components
-    blocks: tuple[str, ...] = ()
+    """As scikit-learn's ``StandardScaler`` and then ``PCA``, both fitted on ``rows`` if the policies allow that.
+
+    Covariances over two sets of rows would give those over their difference. So without ``allow_wide``, components
+    always come from the training rows.
+    """
+    if rows != TRAINING_ROWS and not federation.allow_wide:
+        federation.notes.add(
+            "Without allow_wide, covariances of the features leave for one set of rows only. So all principal "
+            "components were fitted on the training rows (with folds, on those of the first fold), and not anew for "
+            "each fold, protocol or harmonizer's rows. They use no labels."
+        )
+        rows = TRAINING_ROWS
+    return await _pca(federation, view, rows, most or federation.study.components)
+
+
+def plan_pca(scope: Scope, view: View, rows: Selection, most: int | None = None) -> Planning[View]:
+    rows = rows if scope.allow_wide else TRAINING_ROWS
+    most = most or scope.study.components
+    scaled = yield from plan_scaling(view, rows, each_column=True)
+    yield from plan_scatter(scaled, rows, most + _SPARE_DIRECTIONS, MOST_ROUNDS)
+    return scaled.planned(Linear, width=min(most, view.width), most=most)
+
+
+@once
+async def _pca(federation: Federation, view: View, rows: Selection, wanted: int) -> Components:
+    data = await standardized(federation, view, rows)
     if data.view.width <= NARROW:
         values, vectors = np.linalg.eigh(await pooled_scatter(federation, data))
         values, vectors = values[::-1][:wanted], vectors[:, ::-1][:, :wanted]
     else:
-        values, vectors, blocks = await _leading(federation, data, wanted)
+        values, vectors = await _leading(federation, data, wanted)
     real = values > 1e-10 * values[0]
     values, vectors = values[real], vectors[:, real]
-    if len(values) < wanted and not most:
+    if len(values) < wanted == federation.study.components:
         federation.notes.add(f"{view.features} has only {len(values)} components, not {wanted}.")
     # A sign is arbitrary, and must not depend on the linear-algebra library.
     vectors = vectors * np.sign(np.random.default_rng(0).normal(size=len(vectors)) @ vectors)
-    return Components(
-        data.view.then(Linear(weights=vectors, offset=np.zeros(len(values)))), data.n, values, data.trace, blocks
-    )
+    return Components(data.view.then(Linear(most=wanted, weights=vectors)), data.n, values, data.trace)
 
 
-async def _leading(federation: Federation, data: Centred, wanted: int) -> tuple[Array, Array, tuple[str, ...]]:
-    krylov = Krylov(federation, data, block=wanted + 12)
-    for _ in range(_MOST_ROUNDS - 1):
+async def _leading(federation: Federation, data: Centred, wanted: int) -> tuple[Array, Array]:
+    krylov = Krylov(federation, data, block=wanted + _SPARE_DIRECTIONS)
+    for _ in range(MOST_ROUNDS - 1):
         await krylov.extend()
         values, vectors, residuals = krylov.eigen(wanted)
         if residuals.max() <= _RESIDUAL:
             break
     else:
         federation.notes.add(
-            f"The PCA of {data.view.features} is approximate: after {_MOST_ROUNDS} rounds its relative residual "
+            f"The PCA of {data.view.features} is approximate: after {MOST_ROUNDS} rounds its relative residual "
             f"is {residuals.max():.0e}. The trailing components have almost equal variances."
         )
-    return values, krylov.expand(vectors), tuple(krylov.blocks)
+    return values, krylov.expand(vectors)

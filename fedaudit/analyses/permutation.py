@@ -10,15 +10,20 @@ from functools import lru_cache
 
 import numpy as np
 
-from fedaudit.analyses.krylov import NARROW, Krylov
-from fedaudit.analyses.moments import Centred, OfView, Values, column_squares
+from fedaudit.analyses.krylov import NARROW, Krylov, plan_scatter
+from fedaudit.analyses.moments import Centred, OfView, Values
 from fedaudit.analyses.pca import pooled_scatter
-from fedaudit.core.registry import Release, Rows, statistic
-from fedaudit.core.wire import Array
+from fedaudit.core.registry import Group, Release, Rows, statistic
+from fedaudit.core.releases import Entries, Scope, allow
+from fedaudit.core.selection import TRAINING_ROWS, Selection
+from fedaudit.core.views import View
+from fedaudit.core.wire import Array, Result
 from fedaudit.federation.federation import Federation, once
 
 DRAWS = 99_999
 _LEADING = 20
+_BLOCK, _PRODUCTS = 16, 5
+"""For wide features: the directions in a round, and the rounds."""
 
 
 @dataclass(frozen=True)
@@ -34,19 +39,67 @@ class Spectrum:
     leading: Array
 
 
-@statistic(Release.POOLED, serves=("permanova",))
+@statistic(Release.POOLED)
 def fourth_powers(rows: Rows, query: OfView) -> Values:
     """Σ‖x‖⁴, one number. Discloses how heavy the consortium's tails are."""
-    return Values(values=np.square(column_squares(rows.features(query.view).T)).sum())
+    return Values(values=np.square(np.square(rows.features(query.view)).sum(axis=1)).sum())
+
+
+class Norms(Result):
+    trace: float
+    squared_trace: float
+    squares: float
+
+
+@statistic(Release.POOLED, multiplies=True)
+def scatter_norms(group: Group, query: OfView) -> Norms:
+    """tr S, (tr S)² and tr S² of the site's S = Σxxᵀ: three numbers. Discloses how alike people within sites are."""
+    x = group.features(query.view)
+    trace = x.squares(0).sum()
+    return Norms(trace=trace, squared_trace=trace**2, squares=x.scatter_norm())
+
+
+def is_spectrum_borrowed(rows: Selection, allow_wide: bool) -> bool:
+    """Without ``allow_wide``, the covariance leaves for the training rows alone."""
+    return rows != TRAINING_ROWS and not allow_wide
+
+
+def plan_spectrum(scope: Scope, view: View, rows: Selection) -> Entries:
+    yield allow(fourth_powers, {"values": ()}, view=view, rows=rows)
+    if is_spectrum_borrowed(rows, scope.allow_wide):
+        for each in (rows, TRAINING_ROWS):
+            yield allow(scatter_norms, {**dict.fromkeys(Norms.model_fields, ())}, view=view, rows=each)
+        rows = TRAINING_ROWS
+    yield from plan_scatter(view, rows, _BLOCK, _PRODUCTS)
 
 
 @once
 async def spectrum(federation: Federation, data: Centred) -> Spectrum:
+    is_borrowed = is_spectrum_borrowed(data.rows, federation.allow_wide)
     fourth, (leading, squares) = await gather(
         federation.sum(fourth_powers, OfView(view=data.view, rows=data.rows)),
-        (_exact if data.view.width <= NARROW else _estimated)(federation, data),
+        (_borrowed if is_borrowed else _measured)(federation, data),
     )
     return Spectrum(data.n, data.trace, squares, float(fourth.values), leading[: min(_LEADING, data.n - 1)])
+
+
+async def _measured(federation: Federation, data: Centred) -> tuple[Array, float]:
+    return await (_exact if data.view.width <= NARROW else _estimated)(federation, data)
+
+
+async def _borrowed(federation: Federation, data: Centred) -> tuple[Array, float]:
+    """Σλ² is the sum of (x·y)² over all pairs of people. It is exact for pairs within a site, which hold the extreme
+    terms. Pairs from different sites are taken to have the same mean squared cosine as among the training rows.
+    """
+    own, training = await gather(
+        *(federation.sum(scatter_norms, OfView(view=data.view, rows=rows)) for rows in (data.rows, TRAINING_ROWS))
+    )
+    n = sum(federation.sizes(TRAINING_ROWS).values())
+    leading, squares = await _measured(federation, Centred(data.view, TRAINING_ROWS, n, training.trace))
+    cosine = max(squares - training.squares, 0) / (training.trace**2 - training.squared_trace)
+    estimate = own.squares + cosine * (own.trace**2 - own.squared_trace)
+    leading = leading[:_LEADING] * np.sqrt(estimate / squares)
+    return leading * min(1, own.trace / leading.sum()), estimate
 
 
 async def _exact(federation: Federation, data: Centred) -> tuple[Array, float]:
@@ -56,7 +109,7 @@ async def _exact(federation: Federation, data: Centred) -> tuple[Array, float]:
 
 async def _estimated(federation: Federation, data: Centred) -> tuple[Array, float]:
     """Σλ² exactly within a small Krylov basis, and from random probes outside it."""
-    krylov = Krylov(federation, data, block=16)
+    krylov = Krylov(federation, data, block=_BLOCK)
     for _ in range(2):
         if not krylov.exhausted:
             await krylov.extend()

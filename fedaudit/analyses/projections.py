@@ -6,13 +6,22 @@ import numpy as np
 
 from fedaudit.analyses import covariates
 from fedaudit.analyses.base import Finding, analysis, side_by_side
-from fedaudit.analyses.classifiers.classes import Classes, Problem, class_moments, own_covariances, regular
-from fedaudit.analyses.harmonization.study import harmonizations, reduced
-from fedaudit.analyses.leverage import products_overall
+from fedaudit.analyses.classifiers.classes import (
+    Classes,
+    Problem,
+    Spread,
+    class_moments,
+    own_covariances,
+    plan_classes,
+    regular,
+)
+from fedaudit.analyses.harmonization.study import harmonizations, plan_reduced, reduced
 from fedaudit.analyses.moments import OfView
 from fedaudit.analyses.profiles import site_distances, site_profiles
 from fedaudit.config.harmonizers import NONE
-from fedaudit.config.study import SITE
+from fedaudit.config.study import SITE, Study
+from fedaudit.core.design import Design
+from fedaudit.core.releases import Entries, Scope, releases_of
 from fedaudit.core.selection import TRAINING_ROWS
 from fedaudit.core.wire import Array
 from fedaudit.federation.federation import Federation
@@ -62,17 +71,35 @@ class ComponentShare(Finding):
     r2: float
 
 
+def _spaces(study: Study) -> list[tuple[str, tuple[str, ...]]]:
+    """Each harmonization, and the covariates that are regressed out of its components."""
+    spaces: list[tuple[str, tuple[str, ...]]] = [(name, ()) for name in harmonizations(study)]
+    spaces[1:1] = [(NONE, study.covariates)] if study.covariates else []
+    return spaces
+
+
+@releases_of("projections")
+def _releases(scope: Scope) -> Entries:
+    study = scope.study
+    for features in study.features:
+        for name, removed in _spaces(study):
+            scores = yield from plan_reduced(scope, features, name)
+            if removed:
+                yield covariates.allow_plain_products(study, scores, TRAINING_ROWS, removed)
+                scores = covariates.planned_residual(scores, TRAINING_ROWS, Design(removed))
+            for by in filter(None, [SITE, study.target]):
+                yield from plan_classes(scope, Problem(scores, TRAINING_ROWS, by), spreads=not removed)
+
+
 @analysis
 async def projections(federation: Federation) -> list[Finding]:
     study = federation.study
-    spaces: list[tuple[str, tuple[str, ...]]] = [(name, ()) for name in harmonizations(study)]
-    spaces[1:1] = [(NONE, study.covariates)] if study.covariates else []
     jobs = {
         f"the picture of {features} by {by} (harmonization {name}{', covariates removed' * bool(removed)})": _pictures(
             federation, features, name, removed, by
         )
         for features in study.features
-        for name, removed in spaces
+        for name, removed in _spaces(study)
         for by in filter(None, [SITE, study.target])
     }
     return await side_by_side(federation, jobs)
@@ -85,15 +112,16 @@ async def _pictures(
     scores = components.scores
     findings: list[Finding] = []
     if removed:
-        products = await products_overall(federation, OfView(view=scores, rows=TRAINING_ROWS, covariates=removed))
-        scores = scores.then(covariates.least_squares(covariates.around_the_mean(products), removed))
+        query = OfView(view=scores, rows=TRAINING_ROWS, covariates=removed)
+        products = covariates.around_the_mean(await federation.sum(covariates.plain_products, query))
+        model = covariates.least_squares(products, Design(removed))
+        scores = scores.then(covariates.Residual(rows=TRAINING_ROWS, model=model))
         classes = await class_moments(federation, Problem(scores, TRAINING_ROWS, by))
         # A site's covariance here, less its raw one, would be a sum over its women, who may be one woman.
-        spreads = [(classes.within, "pooled")] * len(classes.names)
+        spreads: list[tuple[Array, Spread]] = [(classes.within, "pooled")] * len(classes.names)
     else:
         problem = Problem(scores, TRAINING_ROWS, by)
-        classes, own = await gather(class_moments(federation, problem), own_covariances(federation, problem))
-        spreads = [(covariance, "own" if is_full else "variances") for covariance, is_full in own]
+        classes, spreads = await gather(class_moments(federation, problem), own_covariances(federation, problem))
         shares = classes.n @ classes.means**2 / np.diag(classes.scatter)
         findings += [
             ComponentShare(features=features, harmonization=name, term=by, component=number, r2=share)
@@ -102,7 +130,7 @@ async def _pictures(
         if by == SITE:
             findings += site_distances(classes, features, name)
             findings += (
-                site_profiles(components, classes, [covariance for covariance, _ in own]) if name == NONE else []
+                site_profiles(components, classes, [covariance for covariance, _ in spreads]) if name == NONE else []
             )
     place = {"features": features, "harmonization": name, "regressed": "+".join(removed) or NONE}
     for method, axes in _planes(classes).items():

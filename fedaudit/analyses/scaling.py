@@ -12,9 +12,10 @@ from pydantic import Field, model_validator
 
 from fedaudit.config.embedding import SERIES
 from fedaudit.core.registry import Query, Release, Rows, statistic
+from fedaudit.core.releases import Entries, Scope, allow, releases_of
 from fedaudit.core.selection import ALL_ROWS
-from fedaudit.core.views import View
-from fedaudit.core.wire import Array, Model
+from fedaudit.core.views import Numbers, View
+from fedaudit.core.wire import Array, Result
 from fedaudit.errors import InputError
 from fedaudit.features.scaling import POOLED_FRAMES
 from fedaudit.federation.federation import Federation
@@ -28,22 +29,25 @@ _QUARTILES = (0.25, 0.5, 0.75)
 ClosedBin = Annotated[int, Field(ge=1, lt=len(EDGES))]
 
 
+class Division(Numbers):
+    bins: tuple[tuple[ClosedBin, ClosedBin, ClosedBin], ...] = ()
+    """For each region, the three bins to count in ``PARTS`` equal parts."""
+
+
 class Bins(Query):
     view: View
-    divided: tuple[tuple[ClosedBin, ClosedBin, ClosedBin], ...] = ()
-    """For each region, the three bins to count in ``PARTS`` equal parts. Empty to count in all bins."""
+    is_fine: bool
+    """Count in the parts of the ``divided`` bins, and not in all bins."""
+    divided: Division = Division()
 
     @model_validator(mode="after")
-    def _is_of_everyones_series(self) -> Self:
-        # A histogram of any other view has one value from each person, and would list them.
-        if self.view.features != SERIES or self.view.parent or self.rows != ALL_ROWS or self.covariates:
-            raise ValueError("histograms are of everyone's region series alone")
-        if self.divided and len(self.divided) * POOLED_FRAMES != self.view.width:
+    def _divides_each_region(self) -> Self:
+        if len(self.divided.bins) * POOLED_FRAMES != self.view.width * self.is_fine:
             raise ValueError("each region needs its bins")
         return self
 
 
-class Histogram(Model):
+class Histogram(Result):
     counts: Array
 
 
@@ -60,19 +64,29 @@ def region_histograms(rows: Rows, query: Bins) -> Histogram:
     for region, column in enumerate(values.T):
         signal = column[column != 0]
         bins = np.searchsorted(EDGES, signal, side="right")
-        if query.divided:
-            counts.append(
-                [np.histogram(signal[bins == i], PARTS, (EDGES[i - 1], EDGES[i]))[0] for i in query.divided[region]]
-            )
+        if query.is_fine:
+            divided = query.divided.bins[region]
+            counts.append([np.histogram(signal[bins == i], PARTS, (EDGES[i - 1], EDGES[i]))[0] for i in divided])
         else:
             counts.append([np.bincount(bins, minlength=len(EDGES) + 1)])
     return Histogram(counts=np.array(counts))
 
 
+@releases_of(None)
+def _releases(scope: Scope) -> Entries:
+    """Of the series alone. A histogram of any other view has one value from each person, and would list them."""
+    if SERIES in scope.widths:
+        view = scope.view(SERIES)
+        regions = view.width // POOLED_FRAMES
+        for is_fine, shape in ((False, (regions, 1, len(EDGES) + 1)), (True, (regions, len(_QUARTILES), PARTS))):
+            yield allow(region_histograms, {"counts": shape}, view=view, rows=ALL_ROWS, is_fine=is_fine)
+
+
 async def pooled_quartiles(federation: Federation, view: View) -> Array:
     """Of shape (regions, 3), and 0 for a region that is flat in everyone."""
     bound = POOLED_FRAMES * sum(federation.sizes(ALL_ROWS).values())
-    coarse = (await federation.sum(region_histograms, Bins(rows=ALL_ROWS, view=view), bound=bound)).counts
+    query = Bins(rows=ALL_ROWS, view=view, is_fine=False)
+    coarse = (await federation.sum(region_histograms, query, bound=bound)).counts
     totals = coarse.sum(axis=2)
     bins, ranks = _find(coarse, totals * _QUARTILES)
     bins = np.where(totals > 0, bins, len(_POWERS))
@@ -81,7 +95,7 @@ async def pooled_quartiles(federation: Federation, view: View) -> Array:
             f"The quartiles of some region's signal are not between {_POWERS[0]:.0e} and {_POWERS[-1]:.0e} in size. "
             'Check the units of the series, or set scaling = "scan".'
         )
-    query = Bins(rows=ALL_ROWS, view=view, divided=bins.tolist())
+    query = Bins(rows=ALL_ROWS, view=view, is_fine=True, divided=Division(bins=bins.tolist()))
     fine = (await federation.sum(region_histograms, query, bound=bound)).counts
     parts, ranks = _find(fine, ranks)
     within = ranks / np.maximum(np.take_along_axis(fine, parts[..., None], axis=2)[..., 0], 1)

@@ -11,10 +11,12 @@ def check(
     connect: Annotated[
         bool, typer.Option("--connect", help="Test the address, the CA, the key and the clock instead. No run starts.")
     ] = False,
+    each: Annotated[bool, typer.Option("--each", help="Print every entry of the list of releases.")] = False,
 ) -> None:
-    """List every problem with this site's data, and preview all that would leave.
+    """List every problem with this site's data, and the most that could leave in a run.
 
-    The preview comes from a rehearsal of the run on this machine, with generated stand-ins for the other sites.
+    The node refuses whatever is not on that list. The run is also rehearsed on this machine, with generated stand-ins
+    for the other sites.
     Nothing is dialled without --connect, and nothing is written.
 
     Example: fedaudit check kki/site.toml
@@ -34,11 +36,15 @@ def check(
         return
 
     from fedaudit.config.policy import warnings
+    from fedaudit.core.releases import latest_version
+    from fedaudit.core.site_data import SiteData
+    from fedaudit.privacy.dominance import dominance_notes, dominant_participants
     from fedaudit.privacy.history import History
     from fedaudit.run.approval import is_same, site_fingerprint
     from fedaudit.run.check import preview
     from fedaudit.run.check.inspection import inspect_site
     from fedaudit.run.check.rehearsal import rehearse
+    from fedaudit.run.check.upper_bound import describe_list
     from fedaudit.run.enrolment.joining import describe_study
 
     def show(title: str, *lines: str) -> None:
@@ -50,12 +56,21 @@ def check(
         found = inspect_site(settings, study, terminal)
     show(*describe_study(study, settings.coordinator.address))
     show("The data, as read", *preview.describe_cohorts(study, found.cohorts))
-    show("Notes, which stay here", *map(preview.bullet, found.notes))
+    dominant = [] if study.dp else dominant_participants([SiteData(cohort, study) for cohort in found.cohorts])
+    show("Notes, which stay here", *map(preview.bullet, [*found.notes, *dominance_notes(dominant, settings.policy)]))
     with Terminal() as terminal:
         rehearsal = rehearse(
             settings.name, study, settings.policy, found.cohorts, lambda *_: terminal.status("Rehearsing the run")
         )
-    show("What would leave", *preview.describe_releases(rehearsal))
+    if study.dp:
+        show("What would leave", *preview.describe_private_releases(rehearsal))
+    else:
+        show("The most that can leave in one run", *describe_list(study, settings.policy, found.cohorts, each=each))
+        if settings.approved and settings.approved_releases < latest_version():
+            show(
+                f"This site approved version {settings.approved_releases} of that list.",
+                "  Approve again for the rest.",
+            )
     show(
         "What would be left out, or said of this site",
         *preview.describe_absences(rehearsal, study, settings.policy, found.cohorts),

@@ -32,7 +32,13 @@ class Policy(Settings):
     allow_full_width: bool = False
     """Lifts ``max_components``. A consortium of two nodes needs it."""
     allow_wide: bool = False
-    """Allows feature sets with more columns than the consortium has people. Their sums reveal membership."""
+    """Allows sums that show who took part: of any number of columns, and covariances of the test rows too."""
+    max_columns_per_person: float | None = Field(None, gt=0, le=1)
+    """A wider feature set is audited in a projection. The people are those in the smallest part of the split."""
+    allow_dominant: bool | None = None
+    """Whether the node runs although one participant dominates some of its sums. Unset, it warns."""
+    max_runs: int | None = Field(None, ge=1)
+    """Runs of one approved study. Each may release all that is on its list again."""
     max_rounds: int = Field(200, ge=1)
     """Rounds of statistics in a run, those that are repeated after a fault included."""
     max_bytes: int = Field(10_000_000_000, ge=1)
@@ -40,15 +46,30 @@ class Policy(Settings):
     dp: Budget | None = None
     """Serve only differentially private studies, and no more of them than this covers together."""
 
+    @property
+    def column_cap(self) -> float | None:
+        """``allow_wide`` lifts it."""
+        return None if self.allow_wide else self.max_columns_per_person
+
 
 def warnings(policy: Policy) -> list[str]:
     """What an operator should know of this policy before a run."""
-    wide = (
-        "allow_wide is set. From the sums of a feature set with more columns than people, such as fnc, the coordinator "
-        "or any site that holds someone's scan can tell almost without error whether that person took part: on "
-        "ADHD-200, the membership AUC is above 0.95, where 0.5 is guessing. They can also tell that person's "
-        "diagnosis. Narrower feature sets disclose both too, less surely. The leakage analysis measures membership for "
-        "your participants, and puts it in your report."
-    )
-    full = "allow_full_width is set. Means and variances of every feature may leave as this node's own, unmasked."
-    return [wide] * policy.allow_wide + [full] * policy.allow_full_width
+    found = []
+    if policy.allow_wide:
+        found.append(
+            "allow_wide is set. The coordinator, or a site, that holds someone's scan can tell from the sums whether "
+            "that person took part, and their diagnosis. With more columns than people, as in fnc, it is almost never "
+            "wrong. With about as many, a participant whose values stand out can be read from the sums without their "
+            "scan. The leakage analysis estimates the first risk, and puts it in your report."
+        )
+    elif policy.max_columns_per_person is None:
+        found.append(
+            "max_columns_per_person is not set. The more columns a feature set has for each participant, the more "
+            "surely someone who holds a person's scan can tell that they took part, and their diagnosis. New site "
+            "files set it to 0.1."
+        )
+    if policy.allow_full_width:
+        found.append(
+            "allow_full_width is set. Means and covariances of every feature may leave as this node's own, unmasked."
+        )
+    return found

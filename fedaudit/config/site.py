@@ -75,6 +75,8 @@ class Site(Imaging):
     study: LocalPath
     approved: str | None = None
     """The fingerprint of the study, roster and coordinator that the operator has agreed to."""
+    approved_releases: int = Field(1, ge=1)
+    """The version of the list of releases that the operator saw then."""
     out: LocalPath = Field(Path("out"), validate_default=True)
     state: LocalPath = Field(Path("state"), validate_default=True)
     """What the node remembers between runs. Site files for the same people must share one."""

@@ -80,10 +80,11 @@ name = "north"                # this node's name on the study's roster
 key = "node.key"              # private: never send it
 study = "study/study.toml"    # written by `fedaudit join`
 approved = ""                 # written by `fedaudit approve`; the node serves nothing else
+approved_releases = 1         # likewise: the version of the list of releases that was approved
 out = "out"                   # the ledger, this site's report, and harmonized features
 state = "state"               # earlier runs and the privacy budget; one folder for all studies of the same people
 
-# What may leave, with the defaults. No study or invitation can loosen it. docs/privacy.md explains each key.
+# What may leave. No study or invitation can loosen it. docs/privacy.md explains each key.
 [policy]
 # analyses = ["permanova"]    # the only analyses allowed; by default, all of the approved study's
 # features = ["alff"]         # the only feature sets allowed, likewise
@@ -93,7 +94,10 @@ min_count = 1                 # smaller head counts by sex, diagnosis and the li
 allow_site_releases = true    # if false, only counts of people can be attributed to this site
 max_components = 20           # the most dimensions in a release that can be attributed to one site
 allow_full_width = false      # lifts max_components; a consortium of two nodes needs it
-allow_wide = false            # allows more columns than a part of the split has people; such sums show who took part
+max_columns_per_person = 0.1  # a wider feature set is audited in a projection, so that its sums say little of anyone
+allow_wide = false            # lifts that cap; sums then show whether a known scan took part, and its diagnosis
+allow_dominant = false        # if false, the node stops where one participant would dominate a sum, and names them
+max_runs = 5                  # runs of one approved study; each may release all that `fedaudit check` lists
 max_rounds = 200              # rounds of statistics in a run
 max_bytes = 10_000_000_000    # what a run may send
 # dp = { epsilon = 4, delta = 1e-5 }   # serve only studies with [dp], and spend no more than this on all together

@@ -5,8 +5,7 @@ so each step is sent once, and a node can keep what it has worked out.
 """
 
 import hashlib
-from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
@@ -14,20 +13,32 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
-from fedaudit.config.study import Study, Variable
+from fedaudit.core.affine import Affine
+from fedaudit.core.design import Design
+from fedaudit.core.moments import Moments
 from fedaudit.core.selection import Selection
 from fedaudit.core.wire import Array, Model, encode
-from fedaudit.data.cohort import Cohort
 
 STEPS: dict[str, type["Step"]] = {}
 """Every step that this installation will run. A message can only name one of these."""
+
+
+@dataclass(frozen=True)
+class FittedRows:
+    """What a step may learn from at one site: the moments of the rows that it is fitted on."""
+
+    site: str
+    features: Moments
+    covariates: Moments
 
 
 class Step(Model):
     """A change to every row of a site. Subclassing registers it."""
 
     is_public: ClassVar[bool] = False
-    """A row's result depends on no other row, so ``dp`` mode may use the step."""
+    """It is a ``PublicStep``."""
+    reweighs: ClassVar[bool] = False
+    """It scales the features differently at each site, so its map must say whether the site keeps its weight."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -37,6 +48,10 @@ class Step(Model):
     def width(self, before: int) -> int:
         return before
 
+    def design(self) -> Design:
+        """The covariates that the step mixes into the features."""
+        return Design()
+
     def fitted_on(self) -> Selection | None:
         """The rows from which the step learns something at each site, if it does."""
         return None
@@ -45,8 +60,22 @@ class Step(Model):
         """The covariates whose sum over a group can be solved for from that group's sum after this step."""
         return ()
 
-    def apply(self, x: Array, site: "SiteData") -> Array:
+    def affine(self, width: int, fitted: FittedRows | None) -> Affine:
+        """The step's map of ``width`` columns at one site. It gets ``fitted`` if it is fitted on some rows."""
         raise NotImplementedError
+
+
+class PublicStep(Step):
+    """A step of ``dp`` mode: any function of a row that depends on no other row. Exact mode refuses it."""
+
+    is_public: ClassVar[bool] = True
+
+    def apply(self, x: Array, seed: int) -> Array:
+        raise NotImplementedError
+
+
+class Numbers(Model):
+    """A part of a query that is the coordinator's to choose, such as a classifier. Arrays are that too."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +88,17 @@ class Recipe:
 
     @classmethod
     def of(cls, features: str, width: int) -> "Recipe":
-        return cls(hashlib.sha256(features.encode()).hexdigest(), features, width)
+        """A feature set. With fewer columns than it has, its seeded projection onto that many."""
+        return cls(hashlib.sha256(f"{width} {features}".encode()).hexdigest(), features, width)
 
     def then(self, step: Step) -> "Recipe":
         key = hashlib.sha256(f"{self.key} {type(step).__name__} ".encode() + encode(step)).hexdigest()
         return Recipe(key, self.features, step.width(self.width), self, step)
+
+    def planned(self, kind: type[Step], width: int | None = None, **options: Any) -> "Recipe":
+        """For the list of releases: a view with one more step, whose numbers are not known yet."""
+        step = kind.model_construct(**options)
+        return Recipe(f"{self.key} {terms(step)}", self.features, width or self.width, self, step)
 
     def lineage(self) -> Iterator["Recipe"]:
         """From the feature set to this view."""
@@ -71,11 +106,13 @@ class Recipe:
             yield from self.parent.lineage()
         yield self
 
+    def steps(self) -> list[Step]:
+        return [stage.step for stage in self.lineage() if stage.step]
+
     @cached_property
     def outline(self) -> Hashable:
-        """All that the rules of release look at. They do not look at a step's numbers."""
-        own = (self.step.fitted_on(), self.step.shows(), type(self.step)) if self.step else self.features
-        return self.parent and self.parent.outline, own, self.width
+        """The recipe without its numbers."""
+        return self.features, *map(terms, self.steps())
 
     @cached_property
     def narrowest(self) -> int:
@@ -83,7 +120,23 @@ class Recipe:
         return min(view.width for view in self.lineage())
 
     def describe(self) -> str:
-        return " > ".join(type(view.step).__name__ if view.step else self.features for view in self.lineage())
+        return " > ".join([self.features, *(type(step).__name__ for step in self.steps())])
+
+
+def terms(value: Any) -> Hashable:
+    """All of a query or a step that the study fixes: everything but the numbers that the coordinator works out."""
+    if isinstance(value, Recipe):
+        return value.outline
+    if not isinstance(value, Model):
+        return value
+    fields = {name: inner for name, inner in vars(value).items() if not _is_numbers(inner)}
+    return type(value).__name__, *((name, terms(fields[name])) for name in sorted(fields))
+
+
+def _is_numbers(value: Any) -> bool:
+    if isinstance(value, tuple) and value:
+        return all(isinstance(inner, Numbers) for inner in value)
+    return isinstance(value, np.ndarray | Numbers)
 
 
 def _resolve(value: Any, info: ValidationInfo) -> Recipe:
@@ -94,70 +147,3 @@ def _resolve(value: Any, info: ValidationInfo) -> Recipe:
 
 
 View = Annotated[Recipe, PlainValidator(_resolve), PlainSerializer(lambda view: view.key)]
-
-
-def block_key(view: View, directions: Array) -> str:
-    """Blocks of one view differ in every row, so the first few tell them apart."""
-    return hashlib.sha256(view.key.encode() + directions[:256].tobytes()).hexdigest()[:32]
-
-
-_ROOM, _SMALL_ROOM = 350_000_000, 64_000_000
-"""Bytes for a site's large views, less twice its data; and for the small ones, which large ones never push out."""
-
-
-class _Recent(OrderedDict[str, Array]):
-    def __init__(self, room: int) -> None:
-        super().__init__()
-        self._room = room
-
-    def make_room(self, size: int) -> None:
-        held = sum(x.nbytes for x in self.values())
-        while self and held + size > self._room:
-            held -= self.popitem(last=False)[1].nbytes
-
-
-class SiteData:
-    """One site's cohort, with the views that have been worked out for it."""
-
-    def __init__(self, cohort: Cohort, study: Study) -> None:
-        self.cohort = cohort
-        self.study = study
-        room = max(_ROOM - 2 * sum(own.values.nbytes for own in cohort.features.values()), 0)
-        self._large, self._small = _Recent(room), _Recent(_SMALL_ROOM)
-        self.captured: dict[str, Array] = {}
-        """By ``block_key``, each person's squared length along each block of directions that the site was sent."""
-
-    def evaluate(self, view: View) -> Array:
-        size = 8 * view.width * len(self.cohort.ids)
-        kept = self._large if size > _SMALL_ROOM / 8 else self._small
-        if view.key not in kept:
-            features = self.cohort.features[view.features]
-            before = self.evaluate(view.parent) if view.parent else features.values
-            kept.make_room(size)
-            x = view.step.apply(before, self) if view.step else before.take(features.order, axis=1)
-            x.flags.writeable = False
-            kept[view.key] = x
-        kept.move_to_end(view.key)
-        return kept[view.key]
-
-    def mask(self, rows: Selection) -> Any:
-        return rows.mask(self.cohort, self.study)
-
-    def design(self, covariates: Sequence[str]) -> Array:
-        columns = design_columns(self.study.variables, covariates)
-        return design_matrix(columns, self.cohort.variables, len(self.cohort.ids))
-
-
-Column = tuple[str, str | None]
-"""A continuous covariate and None, or a categorical one and the level that the column indicates."""
-
-
-def design_columns(variables: Mapping[str, Variable], covariates: Sequence[str]) -> list[Column]:
-    """One for each continuous covariate, and one for each level of a categorical one but its first."""
-    levels = {name: variables[name].levels for name in covariates}
-    return [(name, level) for name, own in levels.items() for level in (own[1:] if own else [None])]
-
-
-def design_matrix(columns: Sequence[Column], values: Mapping[str, Any], n: int) -> Array:
-    matrix = [values[name] if level is None else values[name] == level for name, level in columns]
-    return np.array(matrix, dtype=float).reshape(len(columns), n).T

@@ -6,9 +6,17 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    SerializationInfo,
+    ValidationInfo,
+)
 
-PROTOCOL = 1
+PROTOCOL = 2
 """Rises whenever a message, a statistic or a step changes its meaning."""
 
 _PREFIX = struct.Struct("<HI")
@@ -31,6 +39,12 @@ class Model(BaseModel):
     """Anything that travels."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Result(Model):
+    """The value of a statistic. At a site it may overflow, and an error would tell the coordinator so."""
+
+    model_config = ConfigDict(allow_inf_nan=True)
 
 
 def _put(data: bytes | memoryview, info: SerializationInfo) -> tuple[int, int]:
@@ -58,15 +72,31 @@ def _put_array(array: NDArray[np.float64], info: SerializationInfo) -> tuple[Any
 def _take_array(value: Any, info: ValidationInfo) -> NDArray[np.float64]:
     if info.context is not None:
         shape, place = value
-        value = np.frombuffer(_take(place, info), "<f8").reshape(shape)
-    array = np.asarray(value, dtype=np.float64)
+        value = _finite(np.frombuffer(_take(place, info), "<f8").reshape(shape))
+    return np.asarray(value, dtype=np.float64)
+
+
+def _finite(array: NDArray[np.float64]) -> NDArray[np.float64]:
     if not np.isfinite(array).all():
         raise ValueError("an array is not finite")
     return array
 
 
+def _with_axes(count: int) -> AfterValidator:
+    def check(array: NDArray[np.float64]) -> NDArray[np.float64]:
+        if array.ndim != count:
+            raise ValueError(f"an array has {array.ndim} axes, and needs {count}")
+        return _finite(array)
+
+    return AfterValidator(check)
+
+
 Blob = Annotated[bytes, PlainValidator(_take), PlainSerializer(_put)]
 Array = Annotated[NDArray[np.float64], PlainValidator(_take_array), PlainSerializer(_put_array)]
+Vector = Annotated[Array, _with_axes(1)]
+Matrix = Annotated[Array, _with_axes(2)]
+Matrices = Annotated[Array, _with_axes(3)]
+"""Queries use these three. An array with one axis more could broadcast over participants, and so address each one."""
 Layout = dict[str, tuple[int, ...]]
 """The shape of each field of a model whose fields are all numbers or arrays."""
 
@@ -104,6 +134,7 @@ def size_of(layout: Layout) -> int:
 
 def unflatten(kind: type[M], layout: Layout, values: NDArray[np.float64]) -> M:
     fields, start = {}, 0
+    _finite(values)
     for name, shape in layout.items():
         array = values[start : start + math.prod(shape)].reshape(shape)
         fields[name] = array if shape else float(array)

@@ -7,11 +7,20 @@ from typing import Any
 import numpy as np
 
 from fedaudit.core.registry import Request
-from fedaudit.core.wire import Layout, Malformed, size_of, unflatten
-from fedaudit.privacy.replies import Segment
+from fedaudit.core.wire import Layout, Malformed, Model, size_of, unflatten
+from fedaudit.errors import FederationError
+from fedaudit.privacy.replies import Declined, Objection, Segment
 from fedaudit.privacy.rings import Elements, ring_for
 
 _MOST_VALUES = 2**28
+_LARGEST_SUM = 2.0**120
+"""A sum that has wrapped around in the wide ring is nearly always larger."""
+
+
+class Refusal(Model):
+    """Takes the place of an answer that some sites declined."""
+
+    objections: dict[str, Objection]
 
 
 class Answer:
@@ -22,6 +31,12 @@ class Answer:
         self._layout: Layout | None = None
         self._received = {(node_of[site], site if request.separately else None): 0 for site in request.sites}
         self._chunks: dict[str | None, dict[int, Elements]] = defaultdict(dict)
+        self._objections: dict[str, Objection] = {}
+
+    def decline(self, declined: Declined) -> None:
+        if declined.site not in self._request.sites:
+            raise Malformed("a site declines what it was not asked")
+        self._objections[declined.site] = declined.objection
 
     def add(self, node: str, segment: Segment) -> None:
         self._layout = self._layout or segment.layout
@@ -40,13 +55,18 @@ class Answer:
             chunks[segment.start] = values.copy()
 
     def result(self) -> Any:
-        """The statistic's result type; or, if it was asked separately, one for each site."""
+        """The statistic's result type; or, if it was asked separately, one for each site; or a ``Refusal``."""
+        if self._objections:
+            return Refusal(objections=dict(sorted(self._objections.items())))
         layout, kind = self._layout, self._request.statistic.result
         if layout is None or any(count != size_of(layout) for count in self._received.values()):
             raise Malformed(f"an incomplete answer to {self._request.statistic.name}")
         read = np.asarray if self._request.separately else self._ring.read
         joined = {site: np.concatenate([*map(read, chunks.values())]) for site, chunks in self._chunks.items()}
         self._chunks.clear()
+        if not self._request.separately and np.abs(joined[None]).max(initial=0) > _LARGEST_SUM:
+            name = self._request.statistic.name
+            raise FederationError(f"The sum of {name} is too large to be exact. Are all variables on a sane scale?")
         if self._request.separately:
             return {site: unflatten(kind, layout, joined[site]) for site in self._request.sites}
         return unflatten(kind, layout, joined[None])

@@ -18,10 +18,12 @@ from fedaudit.config.study import Study
 from fedaudit.core.registry import Request
 from fedaudit.core.wire import Model, decode, encode
 from fedaudit.errors import InputError
+from fedaudit.federation.answers import Refusal
 from fedaudit.federation.transport import Suspended
 from fedaudit.files import read_state, replacing, write_state
 
 _SUM = ""
+_REFUSAL = "refusal"
 
 
 class _About(BaseModel):
@@ -55,10 +57,14 @@ class Checkpoint:
             write_state(self._about, self._folder / "run.json")
 
     def load(self, key: str, requests: Sequence[Request]) -> Answered | None:
-        answers = []
+        answers: list[Any] = []
         try:
             with zipfile.ZipFile(self._folder / key) as archive:
+                names = set(archive.namelist())
                 for number, request in enumerate(requests):
+                    if f"{number} {_REFUSAL}" in names:
+                        answers.append(decode(Refusal, archive.read(f"{number} {_REFUSAL}")))
+                        continue
                     own = {
                         site: decode(request.statistic.result, archive.read(f"{number} {place}"))
                         for place, site in enumerate(request.sites if request.separately else [_SUM])
@@ -79,7 +85,7 @@ class Checkpoint:
             ):
                 for number, answer in enumerate(answers):
                     for place, own in enumerate(answer.values() if isinstance(answer, dict) else [answer]):
-                        archive.writestr(f"{number} {place}", encode(own))
+                        archive.writestr(f"{number} {_REFUSAL if isinstance(own, Refusal) else place}", encode(own))
                 archive.writestr("traffic", encode(_Traffic(up=up, down=down)))
         except OSError as error:
             raise Suspended(f"Cannot write to {self._folder}: {error.strerror}.") from None

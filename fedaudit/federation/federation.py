@@ -5,21 +5,39 @@ import functools
 import selectors
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from fedaudit.core.registry import Q, R, Request, Statistic
+import numpy as np
+
+from fedaudit.core.registry import Q, Query, R, Request, Statistic
+from fedaudit.core.releases import first_version
 from fedaudit.core.selection import Selection
 from fedaudit.core.views import Recipe, View
+from fedaudit.core.wire import Array
 from fedaudit.errors import listing
+from fedaudit.federation.answers import Refusal
 from fedaudit.federation.rounds import Rounds
 from fedaudit.privacy.dp.rules import noise_sd
 from fedaudit.privacy.plan import Withheld
-from fedaudit.privacy.rules import UNKNOWNS_PER_SUM, judge
+from fedaudit.privacy.replies import Objection
+from fedaudit.privacy.rules import judge, too_few_to_fit
 
-__all__ = ["UNKNOWNS_PER_SUM", "Federation", "Withheld", "once"]
+__all__ = ["Answered", "Federation", "Withheld", "once"]
 
 T = TypeVar("T")
 P = ParamSpec("P")
+
+
+@dataclass(frozen=True)
+class Answered:
+    """What was released, without its numbers."""
+
+    statistic: Statistic[Any, Any]
+    view: View
+    rows: Selection
+    sites: tuple[str, ...]
+    separately: bool
 
 
 class Federation:
@@ -29,6 +47,11 @@ class Federation:
         self._rounds, self._plan = rounds, rounds.plan
         self._pending: list[tuple[Request, asyncio.Future[Any]]] = []
         self._shared: dict[Hashable, asyncio.Future[Any]] = {}
+        self._asked: dict[tuple[str, tuple[str, ...]], asyncio.Future[Any]] = {}
+        self._excused: dict[str, set[str]] = defaultdict(set)
+        """For the key of a harmonized view, the sites whose share of a pooled sum it shrinks."""
+        self._waiting_for_the_end: list[asyncio.Future[None]] = []
+        self.answered: list[Answered] = []
         self.study, self.sites = rounds.study, rounds.plan.members
         self.notes: set[str] = set()
         """What a reader of the results must be told: who sat out, and what was set aside."""
@@ -38,6 +61,21 @@ class Federation:
     def require(self, analysis: str) -> None:
         if sites := self._plan.forbidding("analyses", [analysis]):
             raise Withheld(f"the policy of {listing(sites)} does not allow it")
+        if nodes := [node for node, version in self._plan.approved.items() if version < first_version(analysis)]:
+            raise Withheld(f"{listing(nodes)} approved the study before fedaudit had it, and must approve again")
+
+    @property
+    def allow_wide(self) -> bool:
+        """Whether every site's policy sets it."""
+        return self._plan.allow_wide
+
+    @property
+    def column_cap(self) -> float | None:
+        """The strictest site's ``max_columns_per_person``."""
+        return self._plan.column_cap
+
+    def is_projected(self, features: str) -> bool:
+        return self._plan.widths[features] < self._plan.full_widths[features]
 
     def view(self, features: str) -> View:
         return Recipe.of(features, self._plan.widths[features])
@@ -86,6 +124,15 @@ class Federation:
         )
         return await self._request(Request(statistic, query, allowed, separately=True)) if allowed else {}
 
+    async def at(self, site: str, statistic: Statistic[Q, R], query: Q) -> R:
+        """One site's own statistic. Raises ``Withheld`` if it may not release it."""
+        return (await self._request(Request(statistic, query, (site,), separately=True)))[site]
+
+    async def end_of_rounds(self) -> None:
+        """Wait until no analysis has anything left to ask."""
+        self._waiting_for_the_end.append(asyncio.get_running_loop().create_future())
+        await self._waiting_for_the_end[-1]
+
     async def noisy(self, statistic: Statistic[Q, R], query: Q) -> tuple[list[R], float]:
         """In ``dp`` mode, the statistic of each of ``sites``, and the SD of the noise on each value."""
         assert self.study.dp
@@ -101,10 +148,19 @@ class Federation:
             return str(reason)
         return None
 
+    def refusal_to_fit(self, rows: Selection) -> str | None:
+        """Why the sites cannot each fit a step on these rows."""
+        return too_few_to_fit(self._plan, self.sites, rows)
+
     def _request(self, request: Request) -> asyncio.Future[Any]:
         judge(self._plan, request)
+        if future := self._asked.get((request.digest, request.sites)):
+            return future
         future = asyncio.get_running_loop().create_future()
         self._pending.append((request, future))
+        # Each answer leaves once. Those to a matrix are not asked twice, and can be too large to keep.
+        if not (self.study.dp or any(np.ndim(value) == 2 for value in _arrays(request.query))):
+            self._asked[request.digest, request.sites] = future
         return future
 
     def run(self, analysis: Coroutine[Any, Any, T]) -> T:
@@ -119,11 +175,63 @@ class Federation:
             loop.close()
 
     def _send_round(self) -> None:
-        pending, self._pending = self._pending, []
-        assert pending, "an analysis awaits something other than the federation"
-        answers = self._rounds.ask([request for request, _ in pending])
-        for (_, future), answer in zip(pending, answers, strict=True):
+        """Classifiers wait until nothing else is left to ask, since sites score them in one round only."""
+        last = [pair for pair in self._pending if pair[0].query.is_last]
+        others = [pair for pair in self._pending if not pair[0].query.is_last]
+        now = others or last
+        self._pending = last if others else []
+        if not now:
+            assert self._waiting_for_the_end, "an analysis awaits something other than the federation"
+            self._waiting_for_the_end.pop().set_result(None)
+            return
+        requests = [self._with_excuses(request) for request, _ in now]
+        for request, (_, future), answer in zip(requests, now, self._rounds.ask(requests), strict=True):
+            if isinstance(answer, Refusal):
+                self._after_refusal(request, answer, future)
+                continue
+            for view in request.query.views():
+                self.answered.append(
+                    Answered(request.statistic, view, request.query.rows, request.sites, request.separately)
+                )
             future.set_result(answer)
+
+    def _with_excuses(self, request: Request) -> Request:
+        """Sites that declined a sum after a harmonizer are excused from later ones, if the rules allow."""
+        sites = {site for view in _reweighed_views(request) for site in self._excused[view.key]}
+        excused = replace(request, excused=tuple(sorted(sites)))
+        try:
+            judge(self._plan, excused)
+        except Withheld:
+            return request
+        return excused
+
+    def _after_refusal(self, request: Request, refusal: Refusal, future: asyncio.Future[Any]) -> None:
+        """Ask again in the next round if excusing the sites will help, and otherwise give the request up."""
+        if set(refusal.objections.values()) == {Objection.WEIGHT}:
+            for view in _reweighed_views(request):
+                self._excused[view.key] |= refusal.objections.keys()
+            excused = set(self._with_excuses(request).excused)
+            if excused >= refusal.objections.keys() and excused > set(request.excused):
+                self._pending.append((request, future))
+                return
+        objection = max(refusal.objections.values(), key=list(Objection).index)
+        sites = [site for site, own in refusal.objections.items() if own is objection]
+        future.set_exception(Withheld(f"{listing(sites)} declined: {objection}; {_REMEDIES[objection]}"))
+
+
+_REMEDIES = {
+    Objection.WEIGHT: "check that all sites use the same units, or harmonize without covariates",
+    Objection.LEVERAGE: "its operator is told who, and can correct the value or set allow_dominant",
+}
+
+
+def _arrays(query: Query) -> list[Array]:
+    return [value for value in vars(query).values() if isinstance(value, np.ndarray)]
+
+
+def _reweighed_views(request: Request) -> list[View]:
+    stages = (stage for view in request.query.views() for stage in view.lineage())
+    return [stage for stage in stages if stage.step and stage.step.reweighs]
 
 
 class _WhenIdle(selectors.SelectSelector):

@@ -13,7 +13,7 @@ from fedaudit.privacy import gate
 from fedaudit.privacy.replies import Failure, Reason, Received, Reply, Signed, Slice
 
 Expected = TypeVar("Expected", Signed, Slice, Received)
-_PASSING = (Reason.RESTARTED, Reason.CONSENT, Reason.LOCAL)
+_PASSING = (Reason.RESTARTED, Reason.CONSENT, Reason.ANOTHER_RUN, Reason.LOCAL)
 """Failures after which a node, or its operator, can come back to the same run."""
 
 

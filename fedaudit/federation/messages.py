@@ -27,9 +27,11 @@ class Introduce(Model):
     hellos: dict[str, Signed]
 
 
-class Announce(Model):
-    kind: Literal["announce"] = "announce"
-    censuses: dict[str, Signed]
+class Planned(Model):
+    """A message that comes after the handshake. The first of them ends it, which saves a round."""
+
+    censuses: dict[str, Signed] | None = None
+    """In that first one, every node's head counts. All nodes derive the same plan from them."""
 
 
 class Definition(Model):
@@ -46,9 +48,10 @@ class Question(Model):
     sites: tuple[str, ...]
     separately: bool
     bound: PositiveFloat | None
+    excused: tuple[str, ...] = ()
 
 
-class Ask(Model):
+class Ask(Planned):
     kind: Literal["ask"] = "ask"
     number: int
     """Its place among the messages since the invitation."""
@@ -56,14 +59,14 @@ class Ask(Model):
     questions: tuple[Question, ...]
 
 
-class Scale(Model):
+class Scale(Planned):
     """The consortium's scaling, with which nodes can make the embeddings that waited for it."""
 
     kind: Literal["scale"] = "scale"
     scaling: Scaling
 
 
-class Finish(Model):
+class Finish(Planned):
     kind: Literal["finish"] = "finish"
     views: tuple[Definition, ...]
     harmonized: dict[str, tuple[str, ...]]
@@ -96,7 +99,7 @@ class More(Model):
     kind: Literal["more"] = "more"
 
 
-AnyMessage = Invite | Introduce | Announce | Ask | Scale | Finish | Dismiss | Abort | Piece | More
+AnyMessage = Invite | Introduce | Ask | Scale | Finish | Dismiss | Abort | Piece | More
 
 
 class Message(RootModel[Annotated[AnyMessage, Field(discriminator="kind")]]):

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from fedaudit.core.registry import STATISTICS, Request, Statistic
-from fedaudit.core.views import STEPS, Recipe, SiteData, View
+from fedaudit.core.site_data import SiteData
+from fedaudit.core.views import STEPS, Recipe, View
 from fedaudit.core.wire import PROTOCOL, Malformed, OtherProtocol, decode
 from fedaudit.errors import FedauditError, FederationError, InputError, PolicyError
 from fedaudit.features.scaling import Scaling
 from fedaudit.federation import messages
 from fedaudit.privacy.gate import Gate
 from fedaudit.privacy.history import ConsentNeeded
+from fedaudit.privacy.quota import AnotherRun
 from fedaudit.privacy.replies import Reason
-from fedaudit.privacy.rings import Overflow
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +24,7 @@ _LEAST_ROOM = 256_000_000
 _MAY_FOLLOW: dict[type | None, tuple[type, ...]] = {
     None: (messages.Invite,),
     messages.Invite: (messages.Introduce,),
-    messages.Introduce: (messages.Announce,),
-    messages.Announce: (messages.Ask, messages.Scale, messages.Finish),
+    messages.Introduce: (messages.Ask, messages.Scale, messages.Finish),
     messages.Ask: (messages.Ask, messages.Scale, messages.Finish),
     messages.Scale: (messages.Ask, messages.Finish),
     messages.Finish: (),
@@ -53,9 +53,6 @@ class Host(Protocol):
 
     def embed(self, scaling: Scaling) -> None:
         """Put the embeddings in the place of the region series."""
-
-    def remember(self) -> None:
-        """Save what a restart would need. A reply waits for this."""
 
     def keep(self, outcome: Outcome) -> None: ...
 
@@ -108,7 +105,7 @@ class Node:
                 return b""
             case messages.Invite():
                 self._host.begin()
-                self._views, self._pieces = self._roots(), bytearray()
+                self._pieces = bytearray()
                 self._previous, self._transcript, self._count = None, b"", 0
             case _ if self._previous is None:
                 return self._gate.failure(Reason.RESTARTED)
@@ -126,8 +123,15 @@ class Node:
         self._count += 1
         if not isinstance(message, _MAY_FOLLOW[self._previous]):
             raise Malformed(f"{message.kind} is out of turn")
+        ends_handshake = self._previous is messages.Introduce
         self._previous = type(message)
         self._transcript = messages.extended(self._transcript, data)
+        if isinstance(message, messages.Planned):
+            if ends_handshake != (message.censuses is not None):
+                raise Malformed("the head counts are missing or out of turn")
+            if message.censuses is not None:
+                self._gate.adopt_plan(message.censuses)
+                self._views = self._roots()
         return self._answer(message)
 
     def _answer(self, message: messages.AnyMessage) -> bytes:
@@ -136,15 +140,11 @@ class Node:
                 return self._gate.hello(message.run, message.absent)
             case messages.Introduce():
                 return self._gate.census(message.hellos, self._transcript)
-            case messages.Announce():
-                return self._gate.adopt_plan(message.censuses)
             case messages.Ask():
                 if message.number != self._count:
                     raise Malformed(f"round {message.number} is replayed or out of turn, at round {self._count}")
                 self._define(message.views)
-                reply = self._gate.answer([*map(self._request, message.questions)], self._transcript)
-                self._host.remember()
-                return reply
+                return self._gate.answer([*map(self._request, message.questions)], self._transcript)
             case messages.Scale():
                 if not self._host.before_scaling:
                     raise Malformed("this node needs no scaling")
@@ -163,14 +163,14 @@ class Node:
             self._host.keep(Outcome(bytes(message.results), kept, self._views))
             self.has_results, self.error = True, None
         except Exception as error:
-            if not self._gate.plan.study.dp:
-                raise
-            # Whether it failed may depend on the data, and would leave without noise.
+            if isinstance(error, InputError | OSError | Malformed) and not self.study.dp:
+                raise  # a full disk, say: the coordinator waits until it is mended
+            # The coordinator's numbers could make it fail for some participants' values and not for others'.
             self.error = _explain(error)[1]
 
     def _roots(self) -> dict[str, View]:
         features = next(iter(self._host.sites.values())).cohort.features
-        roots = (Recipe.of(name, len(feature_set.columns)) for name, feature_set in features.items())
+        roots = (Recipe.of(name, self._gate.plan.widths[name]) for name in features)
         return {view.key: view for view in roots}
 
     def _define(self, definitions: Iterable[messages.Definition]) -> None:
@@ -187,7 +187,7 @@ class Node:
         if (only := self._host.before_scaling) and statistic is not only:
             raise PolicyError(f"only {only.name} may leave before the scaling")
         query = decode(statistic.query, question.query, views=self._views)
-        return Request(statistic, query, question.sites, question.separately, question.bound)
+        return Request(statistic, query, question.sites, question.separately, question.bound, question.excused)
 
 
 def _most_bytes(site: SiteData) -> int:
@@ -207,12 +207,12 @@ def _explain(error: Exception) -> tuple[Reason, FedauditError]:
             return Reason.MESSAGE, FederationError(f"A message from the coordinator was refused: {error}.")
         case ConsentNeeded():
             return Reason.CONSENT, error
+        case AnotherRun():
+            return Reason.ANOTHER_RUN, error
         case PolicyError():
             return Reason.POLICY, PolicyError(f"A request from the coordinator was refused: {error}.")
         case FederationError():
             return Reason.HANDSHAKE, error
-        case Overflow():
-            return Reason.OVERFLOW, FedauditError("A sum is too large for its ring. Are the features on a sane scale?")
         case FedauditError():
             return Reason.LOCAL, error
         case OSError():

@@ -20,8 +20,9 @@ from fedaudit.privacy.handshake import agreed_hellos, agreed_plan
 from fedaudit.privacy.replies import Hello, Received, Signed, Slice
 
 T = TypeVar("T")
-Progress = Callable[[int, str], None]
-"""Told the number of each round, and what it is for."""
+P = TypeVar("P", bound=messages.Planned)
+Progress = Callable[[int, int | None, str], None]
+"""Told the number of each round, how many the run is expected to take if that is known yet, and what it is for."""
 _ATTEMPTS = 12
 """At one round."""
 
@@ -39,10 +40,14 @@ class Rounds:
         self.run = checkpoint.run if checkpoint else secrets.token_hex(16)
         self.count = 0
         """Rounds so far. One that had to be repeated counts once."""
+        self.expected: int | None = None
+        """The most rounds that the run should take."""
         self.line = Line(transport, set(study.nodes) - set(absent))
         self.hellos: dict[str, Hello] = {}
         self._absent = tuple(sorted(set(absent)))
         self._is_connected = False
+        self._censuses: dict[str, Signed] | None = None
+        """Those of the last handshake, until the next message has taken them to the nodes."""
         self._scaling: Scaling | None = None
         self._defined: set[str] = set()
         self._used: dict[View, None] = {}
@@ -58,11 +63,11 @@ class Rounds:
         self._used |= dict.fromkeys(view for request in requests for view in request.query.views())
         self.count += 1
         if self._checkpoint and (saved := self._checkpoint.load(key, requests)):
-            self._progress(self.count, f"{purpose} (answered before the restart)")
+            self._report(f"{purpose} (answered before the restart)")
             line.bytes_up.update(saved[1])
             line.bytes_down.update(saved[2])
             return saved[0]
-        self._progress(self.count, purpose)
+        self._report(purpose)
         up, down = line.bytes_up.copy(), line.bytes_down.copy()
         answers = self._surely(lambda: self._ask(requests))
         if self._checkpoint:
@@ -89,7 +94,10 @@ class Rounds:
 
     def _begin(self, purpose: str) -> None:
         self.count += 1
-        self._progress(self.count, purpose)
+        self._report(purpose)
+
+    def _report(self, purpose: str) -> None:
+        self._progress(self.count, self.expected and max(self.expected, self.count), purpose)
 
     def _surely(self, act: Callable[[], T]) -> T:
         """After a loss, all nodes shake hands anew, so no mask serves twice and the broken round stays masked."""
@@ -100,20 +108,20 @@ class Rounds:
                 return act()
             except Lost as lost:
                 self._is_connected, last = False, lost
-                self._progress(self.count, f"{lost} Waiting until all nodes are back.")
+                self._report(f"{lost} Waiting until all nodes are back.")
                 self._transport.recover(self.line.nodes, lost)
         raise Suspended(f"Round {self.count} broke off {_ATTEMPTS} times. {last}")
 
     def _connect(self) -> None:
         def step(number: int, purpose: str) -> None:
             self.count = max(self.count, number)
-            self._progress(self.count, purpose)
+            self._report(purpose)
 
         line = self.line
         step(1, "handshake")
         signed = dict(line.broadcast(messages.Invite(run=self.run, absent=self._absent), Signed))
         hellos = agreed_hellos(signed, self.study, self.run, self._absent)
-        if self.count > 3 and (
+        if self.count > 2 and (
             changed := [node for node in hellos if _standing(hellos[node]) != _standing(self.hellos[node])]
         ):
             raise Suspended(f"{listing(changed)} came back with other data or settings, so the run must start again.")
@@ -121,22 +129,28 @@ class Rounds:
         step(2, "comparing studies" if self.study.dp else "head counts")
         censuses = dict(line.broadcast(messages.Introduce(hellos=signed), Signed))
         self.plan = agreed_plan(censuses, self.study, hellos, line.transcript)
-        step(3, "planning" if self.study.dp else "planning cells")
-        self._tell(messages.Announce(censuses=censuses))
+        self._censuses = censuses
         self._defined.clear()
         if self._scaling:
             self._tell(messages.Scale(scaling=self._scaling))
         self._is_connected = True
 
-    def _tell(self, message: messages.AnyMessage) -> None:
-        list(self.line.broadcast(message, Received))
+    def _tell(self, message: messages.Scale | messages.Finish) -> None:
+        list(self.line.broadcast(self._with_censuses(message), Received))
+
+    def _with_censuses(self, message: P) -> P:
+        censuses, self._censuses = self._censuses, None
+        return message.model_copy(update={"censuses": censuses})
 
     def _ask(self, requests: Sequence[Request]) -> list[Any]:
         """Replies are added up slice by slice, so no node's whole reply is ever held."""
         views = self._new(view for request in requests for view in request.query.views())
         answers = [Answer(request, self.plan.node_of) for request in requests]
         slices = self.line.broadcast(
-            messages.Ask(number=self.line.sent + 1, views=views, questions=tuple(map(_question, requests))), Slice
+            self._with_censuses(
+                messages.Ask(number=self.line.sent + 1, views=views, questions=tuple(map(_question, requests)))
+            ),
+            Slice,
         )
         while True:
             unfinished = []
@@ -144,6 +158,8 @@ class Rounds:
                 with blaming(node):
                     for segment in reply.segments:
                         answers[segment.question].add(node, segment)
+                    for declined in reply.declined:
+                        answers[declined.question].decline(declined)
                 if reply.more and reply.segments:
                     unfinished.append(node)
             if not unfinished:
@@ -176,6 +192,7 @@ def _question(request: Request) -> messages.Question:
         sites=request.sites,
         separately=request.separately,
         bound=request.bound,
+        excused=request.excused,
     )
 
 

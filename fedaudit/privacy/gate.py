@@ -1,17 +1,20 @@
 """The one exit from a node. Every public method here returns bytes that the ledger already lists."""
 
-from collections import deque
+import hashlib
+import secrets
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from typing import Any
 
 import numpy as np
 
 from fedaudit import __version__
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
-from fedaudit.core.registry import Query, Release, Request, Rows
-from fedaudit.core.views import SiteData
+from fedaudit.core.registry import Release, Request
+from fedaudit.core.releases import key_of
+from fedaudit.core.site_data import SiteData
 from fedaudit.core.wire import Layout, encode, flatten
 from fedaudit.data.feature_tables import FeatureSet
 from fedaudit.errors import FederationError, PolicyError, listing
@@ -20,14 +23,18 @@ from fedaudit.privacy.dp.budget import Account
 from fedaudit.privacy.handshake import agreed_hellos, agreed_plan
 from fedaudit.privacy.history import History
 from fedaudit.privacy.keys import PrivateKey, sign
-from fedaudit.privacy.ledger import Disclosure, Ledger
+from fedaudit.privacy.ledger import Allowance, Amount, Disclosure, Ledger
 from fedaudit.privacy.masking import Masks
+from fedaudit.privacy.objections import objection
+from fedaudit.privacy.quota import Quota
 from fedaudit.privacy.replies import (
     AnyReply,
     Census,
+    Declined,
     Failure,
     FeatureDescription,
     Hello,
+    Objection,
     Reason,
     Received,
     Segment,
@@ -52,6 +59,8 @@ class _Chunk:
     start: int
     values: list[Floats]
     """One array for each site in ``people``."""
+    objections: dict[str, Objection]
+    """Of the sites that decline. With any, random bytes take the place of the values."""
 
     @property
     def size(self) -> int:
@@ -73,13 +82,16 @@ class Gate:
         ledger: Ledger,
         past: Account | History,
         token: str,
+        quota: Quota,
+        approved_releases: int,
     ) -> None:
         """``past`` weighs this run against earlier ones: by a budget in ``dp`` mode, or by who is in them."""
+        self._quota, self._approved_releases = quota, approved_releases
+        self._allowance: Allowance | None = None
         self._node, self._study, self._policy, self._sites = node, study, policy, sites
         self._key, self._ledger, self._past, self._token = key, ledger, past, token
         assert isinstance(past, Account) == bool(study.dp)
         self._asked = self._bytes = 0
-        self._measured: set[tuple[str, str]] = set()
         self._run, self._round = "", 0
         self._waiting: deque[_Chunk] = deque()
 
@@ -106,6 +118,7 @@ class Gate:
             terms=self._study.terms(),
             features={name: _describe(feature_set) for name, feature_set in features.items()},
             policy=self._policy,
+            releases=self._approved_releases,
             token=self._token,
             masking_key=self._masks.public,
         )
@@ -133,22 +146,21 @@ class Gate:
             self._past.record()
         return self._send_signed(census, census.model_dump(mode="json"))
 
-    def adopt_plan(self, censuses: Mapping[str, Signed]) -> bytes:
+    def adopt_plan(self, censuses: Mapping[str, Signed]) -> None:
         self.plan = agreed_plan(censuses, self._study, self._hellos, self._counted_at)
         self._check_nodes({self.plan.node_of[site] for site in self.plan.members})
         if isinstance(self._past, History):
             self._past.check(self.plan)
-        return self.acknowledge()
+            self._allowance = self._add_up_the_list()
 
     def answer(self, requests: Sequence[Request], transcript: bytes) -> bytes:
-        """The first slice of a round's answers. If the plan forbids any one of them, none is computed."""
+        """The first slice of a round's answers. If any one of them is forbidden, none leaves."""
         self._round += 1
         self._asked += 1
         if self._asked > self._policy.max_rounds:
             raise PolicyError(f"max_rounds is {self._policy.max_rounds}")
         releases = [judge(self.plan, request) for request in requests]
-        self._masks.begin_round(transcript)
-        self._waiting = deque(
+        chunks = deque(
             chunk
             for question, (request, release) in enumerate(zip(requests, releases, strict=True))
             for chunk in self._compute(question, request, release)
@@ -156,12 +168,15 @@ class Gate:
         if isinstance(self._past, Account):
             self._past.save()
         else:
+            self._quota.spend(self.plan, self._identity(), requests, self._sites)
             self._past.record(self.plan)
+        self._masks.begin_round(transcript)
+        self._waiting = chunks
         return self.next_slice()
 
     def next_slice(self) -> bytes:
         segments: list[Segment] = []
-        disclosures = []
+        disclosures, declined = [], []
         room = SLICE_BYTES
         while self._waiting and (self._waiting[0].size <= room or not segments):
             chunk = self._waiting.popleft()
@@ -169,7 +184,11 @@ class Gate:
             segments.append(self._seal(chunk))
             if chunk.start == 0:
                 disclosures.append(self._disclosure(chunk))
-        return self._send(Slice(segments=tuple(segments), more=bool(self._waiting)), "statistics", disclosures)
+                for site, why in chunk.objections.items():
+                    declined.append(Declined(question=chunk.question, site=site, objection=why))
+        reply = Slice(segments=tuple(segments), declined=tuple(declined), more=bool(self._waiting))
+        allowance, self._allowance = self._allowance, None
+        return self._send(reply, "statistics", disclosures=disclosures, allowance=allowance)
 
     def received(self) -> bytes:
         return self._send(Received(), "received")
@@ -188,38 +207,49 @@ class Gate:
         if len(nodes) < (self._policy.min_nodes or 0):
             raise PolicyError(f"{len(nodes)} nodes would take part, and min_nodes is {self._policy.min_nodes}")
 
-    def _check_shapes(self, query: Query, sites: Sequence[str]) -> None:
-        """The rules go by declared widths. An array with more axes would broadcast, and a sum would keep the rows."""
-        if any(isinstance(value, np.ndarray) and value.ndim > 2 for value in vars(query).values()):
-            raise PolicyError("an array in a query has the shape of neither a vector nor a matrix")
-        stages = [stage for view in query.views() for stage in view.lineage() if stage.step]
-        for site, view in product(sites, stages):
-            if (site, view.key) not in self._measured:
-                if self._sites[site].evaluate(view).shape != (len(self._sites[site].cohort.ids), view.width):
-                    raise PolicyError(f"{view.describe()} does not have the shape that it declares")
-                self._measured.add((site, view.key))
+    def _identity(self) -> str:
+        """The same for as long as a run can be resumed."""
+        standing = [hello.model_dump_json(exclude={"masking_key"}) for hello in self._hellos.values()]
+        return hashlib.sha256(repr(standing).encode()).hexdigest()
+
+    def _add_up_the_list(self) -> Allowance:
+        amounts: dict[str, Amount] = defaultdict(Amount)
+        for entry in self.plan.releases.values():
+            answers = len(self._sites) if entry.separately else 1
+            amounts[entry.statistic.name].times += answers * entry.times
+            amounts[entry.statistic.name].numbers += answers * entry.numbers
+        return Allowance(version=self.plan.version, statistics=amounts)
 
     def _compute(self, question: int, request: Request, release: Release) -> Iterator[_Chunk]:
-        statistic = request.statistic
-        own = [site for site in request.sites if site in self._sites]
+        hosted = [site for site in request.sites if site in self._sites]
+        if not hosted:
+            return
         step = SLICE_BYTES // _bytes_each(request)
-        if not self._study.dp:
-            self._check_shapes(request.query, own)
-        for sites in [[site] for site in own] if request.separately else filter(None, [own]):
-            rows = [Rows(self._sites[site], request.query, statistic.release) for site in sites]
-            layouts, values = zip(*(flatten(statistic.compute(r, request.query)) for r in rows), strict=True)
+        for sites in [[site] for site in hosted] if request.separately else [hosted]:
+            layouts, values = zip(*(self._values(site, request, release) for site in sites), strict=True)
             if any(layout != layouts[0] for layout in layouts):
-                raise TypeError(f"The shape of {statistic.name} depends on the site.")
-            if release is Release.COUNTS and not all(
-                np.isin(counts, np.arange(r.n + 1)).all() for r, counts in zip(rows, values, strict=True)
-            ):
-                raise TypeError(f"{statistic.name} is declared as counts of people, and is not.")
-            if isinstance(self._past, Account):
-                values = (self._past.release(request, sites[0], values[0]),)
-            people = {r.site: r.n for r in rows}
+                raise TypeError(f"The shape of {request.statistic.name} depends on the site.")
+            people = {site: int(self._sites[site].mask(request.query.rows).sum()) for site in sites}
+            found = {site: objection(self.plan, self._sites[site], request, release) for site in sites}
+            objections = {site: why for site, why in found.items() if why}
             for start in range(0, max(len(values[0]), 1), step):
                 pieces = [flat[start : start + step] for flat in values]
-                yield _Chunk(question, request, release, layouts[0], people, start, pieces)
+                yield _Chunk(question, request, release, layouts[0], people, start, pieces, objections)
+
+    def _values(self, site: str, request: Request, release: Release) -> tuple[Layout, Floats]:
+        statistic, data = request.statistic, self._sites[site]
+        with np.errstate(all="ignore"):
+            layout, values = flatten(statistic.at(data, request.query))
+        if isinstance(self._past, Account):
+            return layout, self._past.release(request, site, values)
+        if not self.plan.releases[key_of(statistic, request.query, request.separately)].holds(layout):
+            raise PolicyError(
+                f"the answer to {statistic.name} would not have the shape that is on the list of releases"
+            )
+        if release is Release.COUNTS and not np.isin(values, np.arange(len(data.cohort.ids) + 1)).all():
+            raise TypeError(f"{statistic.name} is declared as counts of people, and is not.")
+        # Whether the coordinator's numbers make a value overflow depends on the data, so that is no error.
+        return layout, np.nan_to_num(values, copy=False, nan=0, posinf=0, neginf=0)
 
     def _peers(self, request: Request) -> set[str]:
         return set() if request.separately else {self.plan.node_of[site] for site in request.sites} - {self._node}
@@ -233,6 +263,9 @@ class Gate:
             data = self._masks.hide(sum(others, first), ring, self._peers(chunk.request))
         else:
             data = chunk.values[0].astype("<f8").tobytes()
+        if chunk.objections:
+            # The masks were drawn all the same, to keep in step with the other nodes. Now they never cancel.
+            data = secrets.token_bytes(len(data))
         return Segment(question=chunk.question, site=site, layout=chunk.layout, start=chunk.start, data=data)
 
     def _disclosure(self, chunk: _Chunk) -> Disclosure:
@@ -246,6 +279,8 @@ class Gate:
             people={site: None if self._study.dp else n for site, n in chunk.people.items()},
             shapes=chunk.layout,
             masked_with=len(self._peers(chunk.request)),
+            query=None if self._study.dp else chunk.request.digest,
+            declined=next(iter(chunk.objections.values()), None),
         )
 
     def _send_signed(self, message: Hello | Census, content: dict[str, object]) -> bytes:
@@ -253,18 +288,12 @@ class Gate:
         signed = Signed(content=data, signature=sign(self._key, data))
         return self._send(signed, type(message).__name__.lower(), content=content)
 
-    def _send(
-        self,
-        reply: AnyReply,
-        name: str,
-        disclosures: Sequence[Disclosure] = (),
-        content: dict[str, object] | None = None,
-        note: str | None = None,
-    ) -> bytes:
+    def _send(self, reply: AnyReply, name: str, **about: Any) -> bytes:
+        """``about`` has further fields of the ledger's entry."""
         data = encode(reply)
         if not isinstance(reply, Failure) and self._bytes + len(data) > self._policy.max_bytes:
             raise PolicyError(f"max_bytes is {self._policy.max_bytes:,}")
-        self._ledger.record(self._run, self._round, name, data, list(disclosures), content, note)
+        self._ledger.record(self._run, self._round, name, data, **about)
         self._bytes += len(data)
         return data
 

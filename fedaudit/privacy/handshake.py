@@ -82,4 +82,5 @@ def agreed_plan(signed: Mapping[str, Signed], study: Study, hellos: Mapping[str,
         columns |= census.columns
     features = next(iter(hellos.values())).features
     policies = {node: hello.policy for node, hello in hellos.items()}
-    return Plan(study, policies, counts, {name: own.width for name, own in features.items()}, columns)
+    approved = {node: hello.releases for node, hello in hellos.items()}
+    return Plan(study, policies, counts, {name: own.width for name, own in features.items()}, columns, approved)

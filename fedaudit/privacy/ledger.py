@@ -33,6 +33,22 @@ class Disclosure(BaseModel):
     shapes: Layout
     masked_with: int
     """The number of other nodes whose masks cover it."""
+    query: str | None = None
+    """In exact mode, a hash of the query. The same query gets the same answer, so a repeat releases nothing new."""
+    declined: str | None = None
+    """Why random bytes left in its place, if they did."""
+
+
+class Amount(BaseModel):
+    times: int = 0
+    numbers: int = 0
+
+
+class Allowance(BaseModel):
+    """The run's list of releases, added up for each statistic over this node's sites."""
+
+    version: int
+    statistics: dict[str, Amount]
 
 
 class Entry(BaseModel):
@@ -44,6 +60,8 @@ class Entry(BaseModel):
     """The kind of message that left, or ``NOTE`` if none did."""
     disclosures: list[Disclosure] = Field(default_factory=list)
     """The statistics whose first value is in this message."""
+    allowance: Allowance | None = None
+    """With the first statistics after each handshake, in exact mode."""
     content: dict[str, object] | None = None
     """A message without statistics, in full."""
     note: str | None = None
@@ -115,20 +133,10 @@ class Ledger:
         with self._at_its_end():
             pass
 
-    def record(
-        self,
-        run: str,
-        round_: int,
-        message: str,
-        data: bytes,
-        disclosures: list[Disclosure],
-        content: dict[str, object] | None,
-        note: str | None = None,
-    ) -> None:
-        about = {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
-        self._append(
-            run=run, round=round_, message=message, disclosures=disclosures, content=content, note=note, **about
-        )
+    def record(self, run: str, round_: int, message: str, data: bytes, **about: Any) -> None:
+        """``about`` has further fields of the ``Entry``."""
+        digest = hashlib.sha256(data).hexdigest()
+        self._append(run=run, round=round_, message=message, bytes=len(data), sha256=digest, **about)
 
     def note(self, text: str) -> None:
         """Record something that the operator did."""

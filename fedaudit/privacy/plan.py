@@ -1,11 +1,13 @@
 """The plan: who takes part, and in which cells. Everyone derives the same one from the signed head counts."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from functools import cached_property
 from typing import Literal
 
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.core.registry import Release
+from fedaudit.core.releases import Allowed, Scope, list_of_releases
 from fedaudit.core.selection import ALL_ROWS, HALVES, TRAINING_ROWS, Selection
 from fedaudit.data.participants import TEST
 from fedaudit.data.parts import PROBE, parts_of
@@ -30,8 +32,13 @@ class Plan:
         counts: Mapping[str, HeadCount],
         widths: Mapping[str, int],
         columns: Mapping[str, tuple[str, ...]],
+        approved: Mapping[str, int],
     ) -> None:
-        self.study, self.counts, self.widths, self.columns = study, counts, widths, columns
+        """``approved`` has the version of the list of releases that each node has approved."""
+        self.study, self.counts, self.columns, self.approved = study, counts, columns, approved
+        self.full_widths = widths
+        self.widths = dict(widths)
+        """Those at which the feature sets are audited. A narrower one than the full width is that of a projection."""
         self.parts = parts_of(study)
         self._sizes: dict[Selection, dict[str, int]] = {}
         self.rulings: dict[Hashable, Release | str] = {}
@@ -54,9 +61,41 @@ class Plan:
         }
         references = {own.reference for own in study.harmonizers.values()}
         by_size = sorted(self.members, key=lambda site: (site in references, self.floor(site, ALL_ROWS), site))
-        self.limits = plan_limits(by_size, self.policy, self._hides_everywhere)
+        self.limits = plan_limits(by_size, self.policy, self.hides_everywhere)
+        self.allow_wide = all(self.policy[site].allow_wide for site in self.members)
+        self.column_cap = min(filter(None, (self.policy[site].column_cap for site in self.members)), default=None)
+        """The strictest site's. Without that site a sum would show its share, so it holds for all."""
+        if self.column_cap:
+            most = max(1, int(self.column_cap * self.smallest_part))
+            self.widths |= {name: min(widths[name], most) for name in study.features}
 
-    def _hides_everywhere(self, sites: Collection[str]) -> bool:
+    @property
+    def smallest_part(self) -> int:
+        """The people in it. Sums over all rows and over training rows give those over test rows, so it decides."""
+        sizes = (sum(self.sizes(Selection(parts=(part,))).values()) for part in self.parts)
+        return min(filter(None, sizes), default=0)
+
+    @cached_property
+    def releases(self) -> dict[Hashable, Allowed]:
+        """This run's list of releases."""
+        lists = (self.policy[site].analyses for site in self.members)
+        restrictions = [set(analyses) for analyses in lists if analyses is not None]
+        allowed = set.intersection(*restrictions) if restrictions else None
+        return list_of_releases([Scope(self.study, self.widths, self.allow_wide)], allowed, self.version)
+
+    @cached_property
+    def harmonized_by_site(self) -> set[str]:
+        """The covariates that a harmonizer writes into features whose moments the list has for each site."""
+        own = (entry.query for entry in self.releases.values() if entry.separately)
+        steps = (step for query in own for view in query.views() for step in view.steps())
+        return {name for step in steps if step.fitted_on() for name in step.design().covariates}
+
+    @property
+    def version(self) -> int:
+        """Of the list of releases: the latest that every node has approved."""
+        return min(self.approved.values())
+
+    def hides_everywhere(self, sites: Collection[str]) -> bool:
         levels = (None, *self.study.levels(self.study.target))
         groups = [Selection(parts=(part,), level=level) for part in self.parts for level in levels]
         return all(self.hides(self.sizes(rows).keys() & sites) for rows in (*groups, *HALVES))

@@ -37,6 +37,8 @@ class Hello(_Described):
     """A description of each feature set."""
     policy: Policy
     """The site's policy."""
+    releases: PositiveInt
+    """The version of the list of releases that the site has approved."""
     token: str
     """Random, and the same for as long as an unfinished run can be resumed."""
     masking_key: Blob
@@ -86,9 +88,27 @@ class Segment(Model):
     data: Blob
 
 
+class Objection(StrEnum):
+    """Why a site declines one question. The run goes on without that answer."""
+
+    WEIGHT = "the harmonizer would shrink its share of a pooled sum, which would then be the other sites' own"
+    LEVERAGE = (
+        "a participant there is so extreme in a covariate that its products with the features would be mostly that "
+        "person's"
+    )
+
+
+class Declined(Model):
+    question: NonNegativeInt
+    site: str
+    objection: Objection
+
+
 class Slice(Model):
     kind: Literal["slice"] = "slice"
     segments: tuple[Segment, ...]
+    declined: tuple[Declined, ...] = ()
+    """The segments of these questions hold random bytes."""
     more: bool
 
 
@@ -104,7 +124,7 @@ class Reason(StrEnum):
     POLICY = "its policy forbids what was asked"
     CONSENT = "its operator must first consent to the difference from an earlier run"
     RESTARTED = "it has restarted, and needs a new handshake"
-    OVERFLOW = "a value is too large to be summed exactly"
+    ANOTHER_RUN = "it has served a part of another run, and its operator must start it again for this one"
     LOCAL = "something failed there; its operator has the details"
 
 

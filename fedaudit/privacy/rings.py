@@ -13,11 +13,12 @@ Elements = NDArray[Any]
 """Members of a ring. They are added and subtracted with NumPy's own operators."""
 
 
-class Overflow(ArithmeticError):
-    """A value is too large for its ring. It is never wrapped or clipped."""
-
-
 class Ring(Protocol):
+    """A value that is too large wraps around, so the total depends on the true sum alone.
+
+    An error would tell the coordinator whether a site's value is above a bound of its choosing.
+    """
+
     bytes_each: int
     word: str
     """The type of an element's digits on the wire."""
@@ -34,13 +35,17 @@ class BoundedRing:
     bytes_each, word = 8, "<u8"
 
     def __init__(self, bound: float, terms: int) -> None:
-        self._bound = bound
-        self._shift = 62 - math.ceil(math.log2(bound * terms))
+        self._shift = 62 - math.ceil(math.log2(bound) + math.log2(terms))
 
     def embed(self, values: Floats) -> Elements:
-        if not (np.abs(values) <= self._bound).all():
-            raise Overflow
-        return np.rint(np.ldexp(values, self._shift)).astype(np.int64).view(np.uint64)
+        with np.errstate(over="ignore"):
+            scaled = np.rint(np.ldexp(values, self._shift))
+        if np.abs(scaled).max(initial=0) >= 2.0**63:
+            # Any float that is large enough to overflow is a multiple of 2⁶⁴.
+            scaled = np.nan_to_num(scaled, posinf=0, neginf=0)
+            scaled -= 2.0**64 * np.rint(scaled / 2.0**64)
+            scaled[scaled == 2.0**63] = -(2.0**63)
+        return scaled.astype(np.int64).view(np.uint64)
 
     def read(self, total: Elements) -> Floats:
         return np.ldexp(total.view(np.int64).astype(np.float64), -self._shift)
@@ -61,13 +66,8 @@ class WideRing:
     bytes_each, word = 32, "<u4"
     _WORTH = 2.0 ** (32 * np.arange(8) - 128)
 
-    def __init__(self, terms: int) -> None:
-        self._bound = 2.0**126 / terms
-
     def embed(self, values: Floats) -> Elements:
-        rest = np.abs(values)
-        if not (rest <= self._bound).all():
-            raise Overflow
+        rest = np.fmod(np.abs(values), 2.0**128)
         digits = np.empty((len(values), 8), np.int64)
         for place in reversed(range(8)):
             digit, rest = np.divmod(rest, self._WORTH[place])
@@ -93,5 +93,4 @@ class WideRing:
 
 
 def ring_for(request: Request) -> Ring:
-    terms = len(request.sites)
-    return BoundedRing(request.bound, terms) if request.bound else WideRing(terms)
+    return BoundedRing(request.bound, len(request.sites)) if request.bound else WideRing()

@@ -1,32 +1,40 @@
 """The rules of release. Each gate enforces them, and the coordinator consults them so as not to ask in vain."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
 from fedaudit.config.embedding import SERIES
-from fedaudit.core.registry import Query, Release, Request
-from fedaudit.core.selection import HALVES, Selection
-from fedaudit.core.views import Step, design_columns
-from fedaudit.data.parts import FIT, PROBE, has_halves
+from fedaudit.core.design import design_columns
+from fedaudit.core.registry import Query, Release, Request, Scoring
+from fedaudit.core.releases import key_of
+from fedaudit.core.selection import HALVES, TRAINING_ROWS, Selection
+from fedaudit.core.views import Step
+from fedaudit.data.parts import has_halves
 from fedaudit.errors import listing
 from fedaudit.privacy.cells import Grain
+from fedaudit.privacy.contrasts import check_contrasts, contrasts, sites_that_cover
 from fedaudit.privacy.dp.rules import judge_private
 from fedaudit.privacy.limits import UNLIMITED
 from fedaudit.privacy.plan import Plan, Withheld
 
-UNKNOWNS_PER_SUM = 3
-"""A non-linear map of n people in k dimensions may have n × k / 3 sums. With n × k, they can be solved for the rows."""
+PEOPLE_PER_DIMENSION = 3
+"""A site or a level of the target releases its own covariance only if it has this many."""
 
 
 def judge(plan: Plan, request: Request) -> Release:
     """The class in which a request's answer would be seen. Raises ``Withheld`` if it may not be."""
-    query = request.query
-    views = tuple(view.outline for view in query.views())
-    kind = request.statistic.name, query.rows, query.covariates, views, request.sites, request.separately
+    if plan.study.dp:
+        _check_features(plan, request)
+        return judge_private(plan, request)
+    widths = tuple(stage.width for view in request.query.views() for stage in view.lineage())
+    entry = key_of(request.statistic, request.query, request.separately)
+    kind = entry, widths, request.sites, request.excused
     if kind not in plan.rulings:
         try:
-            plan.rulings[kind] = _judge(plan, request)
+            _check_features(plan, request)
+            _check_listed(plan, request)
+            plan.rulings[kind] = judge_listed(plan, request)
         except Withheld as reason:
             plan.rulings[kind] = str(reason)
     if not isinstance(ruling := plan.rulings[kind], Release):
@@ -34,48 +42,7 @@ def judge(plan: Plan, request: Request) -> Release:
     return ruling
 
 
-def _judge(plan: Plan, request: Request) -> Release:
-    query, declared, study = request.query, request.statistic.release, plan.study
-    _check_allowed(plan, request)
-    if study.dp:
-        return judge_private(plan, request)
-    if declared is Release.PRIVATE:
-        raise Withheld(f"{request.statistic.name} belongs to dp mode")
-    if query.rows.level not in (None, *study.levels(study.target)):
-        raise Withheld("the study has no such level")
-    if not set(query.covariates) <= set(study.variables):
-        raise Withheld("the study has no such covariate")
-    probes = _check_halves(plan, query)
-    holders = plan.sizes(query.rows)
-    if not request.sites or len(holders.keys() & request.sites) < len(request.sites):
-        raise Withheld(f"no site that takes part has such participants ({query.rows.name})")
-    _check_views(plan, request)
-    if declared is Release.COUNTS:
-        if request.separately or not plan.hides(request.sites):
-            _check_min_count(plan, request.sites, query.rows.within(study))
-        return declared
-
-    is_total = not request.separately and len(request.sites) == len(holders)
-    if declared is Release.POOLED and not is_total:
-        raise Withheld(f"{request.statistic.name} is released only as a sum over all sites")
-    grains, contrasts = _grains(plan, query), list(_contrasts(plan, query, holders))
-    is_hidden = all(_hides_means(plan, request, sites) for sites in (holders, probes))
-    if is_total and is_hidden and all(plan.hides(people) for _, people in contrasts) and _is_spread(plan, grains):
-        _check_pooled(plan, request, grains)
-        _check_contrasts(plan, contrasts)
-        return Release.POOLED
-    _check_width(plan, request)
-    for site in request.sites:
-        _check_site(plan, request, site, grains)
-    sizes = [holders[site] for site in request.sites]
-    _check_solvable(query, min(sizes) if request.separately else sum(sizes))
-    return Release.SITE
-
-
-def _check_allowed(plan: Plan, request: Request) -> None:
-    serves = request.statistic.serves
-    if serves and (sites := plan.forbidding("analyses", serves)):
-        raise Withheld(f"{request.statistic.name} serves no analysis that the policy of {listing(sites)} allows")
+def _check_features(plan: Plan, request: Request) -> None:
     for view in request.query.views():
         # Region series serve only to scale what the study's models read.
         names = plan.study.embedding.models if view.features == SERIES else [view.features]
@@ -83,8 +50,91 @@ def _check_allowed(plan: Plan, request: Request) -> None:
             raise Withheld(f"the policy of {listing(sites)} does not allow {listing(names)}")
 
 
+def _check_listed(plan: Plan, request: Request) -> None:
+    """Shapes are checked on the answer, and counts by the ``Quota``."""
+    entry = plan.releases.get(key_of(request.statistic, request.query, request.separately))
+    if entry is None or not set(request.sites) <= set(entry.sites or request.sites):
+        raise Withheld(f"such a query of {request.statistic.name} is not on the study's list of releases")
+    widest = {stage.outline: stage.width for view in entry.query.views() for stage in view.lineage()}
+    for view in request.query.views():
+        if any(not 0 < stage.width <= widest[stage.outline] for stage in view.lineage()):
+            raise Withheld(f"{view.describe()} does not have a width that the study's list of releases allows")
+
+
+def judge_listed(plan: Plan, request: Request) -> Release:
+    """What the policies and the head counts make of a request that is on the list."""
+    query, declared = request.query, request.statistic.release
+    probes = _check_halves(plan, query)
+    holders = plan.sizes(query.rows)
+    if not request.sites or len(holders.keys() & request.sites) < len(request.sites):
+        raise Withheld(f"no site that takes part has such participants ({query.rows.name})")
+    _check_views(plan, request)
+    if isinstance(query, Scoring) or declared is Release.COUNTS:
+        _check_counts(plan, request)
+        return declared
+
+    is_total = not request.separately and len(request.sites) == len(holders)
+    if not is_total and (declared is Release.POOLED or not request.separately):
+        raise Withheld(f"{request.statistic.name} is released only as a sum over all sites")
+    grains = _grains(plan, query)
+    groups = list(contrasts(plan, query.rows, multiplied(request), holders))
+    is_hidden = (
+        is_total
+        and all(_hides_means(plan, request, sites) for sites in (holders, probes))
+        and all(_hides(plan, group.people, request.excused) for group in groups)
+        and _is_spread(plan, grains, request.excused)
+    )
+    if is_total:
+        check_contrasts(plan, groups)
+    if is_hidden:
+        _check_pooled(plan, request, grains)
+        return Release.POOLED
+    _check_width(plan, request)
+    for site in request.sites:
+        _check_site(plan, request, site, grains)
+    return Release.SITE
+
+
+def multiplied(request: Request) -> tuple[str, ...]:
+    """The covariates whose products with the features the answer holds, or can be made to hold through a step."""
+    names = list(request.query.covariates)
+    if request.statistic.multiplies:
+        names += [name for step in _steps(request.query) for name in step.design().covariates]
+    return tuple(dict.fromkeys(names))
+
+
+def _hides(plan: Plan, sites: Collection[str], excused: Collection[str]) -> bool:
+    """Whether a sum over these sites is nobody's own. One whose share a harmonizer shrinks hides nobody.
+
+    A reference site cannot be excused, since it alone can check that the harmonizer does not shrink all the others.
+    """
+    if any(harmonizer.reference in excused for harmonizer in plan.study.harmonizers.values()):
+        return False
+    weighty = [site for site in sites if site not in excused]
+    return plan.hides(weighty) and (bool(weighty) or not sites)
+
+
+def _check_counts(plan: Plan, request: Request) -> None:
+    query = request.query
+    is_attributable = request.separately or not plan.hides(request.sites)
+    by = query.by if isinstance(query, Scoring) else None
+    if is_attributable and (by or query.rows.level or not isinstance(query, Scoring)):
+        _check_min_count(plan, request.sites, query.rows.within(plan.study))
+    if not isinstance(query, Scoring):
+        return  # head counts, for which min_count is the rule
+    cells = [query.rows]
+    if by and by == plan.study.target:
+        cells = [query.rows.where(level) for level in plan.study.levels(by)]
+    for sites in [[site] for site in request.sites] if request.separately else [request.sites]:
+        for cell in cells:
+            people = {site: plan.floor(site, cell) for site in sites}
+            if any(n and sum(people.values()) < plan.min_cell[site] for site, n in people.items()):
+                raise Withheld(f"too few participants would be scored ({cell.name} rows of {listing(sites)})")
+        check_contrasts(plan, contrasts(plan, query.rows, (by,) if by else (), sites))
+
+
 def _steps(query: Query) -> list[Step]:
-    return [stage.step for view in query.views() for stage in view.lineage() if stage.step]
+    return [step for view in query.views() for step in view.steps()]
 
 
 def _selections(query: Query) -> list[Selection]:
@@ -133,11 +183,10 @@ def _check_pooled(plan: Plan, request: Request, grains: Mapping[str, Grain]) -> 
     for part, grain in grains.items():
         if plan.cells[part].pooled < grain:
             raise Withheld(f"the consortium has {_too_few(plan, part, grain)}")
-    _check_solvable(query, sum(plan.sizes(query.rows).values()))
     if (level := query.rows.level) is None:
         return
     by_part = [_levels_beside_others(plan, rows) for rows in _parts(plan, query.rows) if plan.sizes(rows.where(None))]
-    _check_covariance(request, level, {name: min(own[name] for own in by_part) for name in by_part[0]})
+    _check_covariance(plan, request, level, {name: min(own[name] for own in by_part) for name in by_part[0]})
     if not query.views() and 0 < _levels_beside_others(plan, query.rows)[level] < max(plan.min_cell.values()):
         raise Withheld(f"beside the sites' own means, it would single out a few people at the level {level}")
 
@@ -152,20 +201,8 @@ def _check_width(plan: Plan, request: Request) -> None:
 
 
 def _check_site(plan: Plan, request: Request, site: str, grains: Mapping[str, Grain]) -> None:
-    query, whole = request.query, dict.fromkeys(plan.parts, Grain.WHOLE)
-    # A cohort table's row, over all of a site's people, may leave whatever the size of its parts. In return, nothing
-    # may show the sum of a covariate over one part unless every part is a cell.
-    if _is_spread(plan, whole):
-        is_own = request.separately or len(request.sites) < len(plan.members)
-        if not query.views() and grains == whole:
-            grains = {}
-        elif is_own and not all(map(plan.study.levels, query.covariates)):
-            grains = whole | dict(grains)
-    if shown := [name for step in _steps(query) for name in step.shows()]:
-        grains = whole | dict(grains)
-        if any(plan.counts[site].totals.get(name, ()) is None for name in shown):
-            raise Withheld(f"it would show a count that {site} withholds")
-    for part, grain in grains.items():
+    query = request.query
+    for part, grain in _grains_at_site(plan, request, grains).items():
         if plan.cells[part].sites[site] < grain:
             raise Withheld(
                 f"{site} has {_too_few(plan, part, grain)} for a release of its own, "
@@ -173,11 +210,46 @@ def _check_site(plan: Plan, request: Request, site: str, grains: Mapping[str, Gr
             )
         if grain is Grain.BY_LEVEL:
             _check_min_count(plan, [site], [part])
-    _check_contrasts(plan, _contrasts(plan, query, [site]))
+    shown = [name for step in _steps(query) for name in step.shows()]
+    if any(plan.counts[site].totals.get(name, ()) is None for name in shown):
+        raise Withheld(f"it would show a count that {site} withholds")
+    if request.separately and query.rows.level:
+        _check_columns_by_level(plan, query, site)
+    check_contrasts(plan, contrasts(plan, query.rows, multiplied(request), [site]))
+    covering = sites_that_cover(plan, query.rows, multiplied(request)) if request.separately else set()
+    if site in covering:
+        raise Withheld(f"{site} covers another site that has too few participants at a level of a covariate")
     # Covariances over different unions of parts, as in folds, give that of each part.
     by_part = [plan.sizes(rows) for rows in _parts(plan, query.rows)]
     sizes = {holder: min(own[holder] for own in by_part if holder in own) for holder in plan.sizes(query.rows)}
-    _check_covariance(request, site, sizes)
+    _check_covariance(plan, request, site, sizes, covering)
+
+
+def _grains_at_site(plan: Plan, request: Request, grains: Mapping[str, Grain]) -> Mapping[str, Grain]:
+    """The cells that a site needs for a release of its own.
+
+    A cohort table's row, over all of a site's people, may leave whatever the size of its parts. In return, nothing may
+    show the sum of a covariate over one part unless every part is a cell. A site's mean after a harmonizer shows that
+    sum, so where the list has such means it is the cohort table that gives way.
+    """
+    query, whole = request.query, dict.fromkeys(plan.parts, Grain.WHOLE)
+    if any(step.shows() for step in _steps(query)):
+        return whole | dict(grains)
+    if not _is_spread(plan, whole):
+        return grains
+    if not query.views() and grains == whole and not plan.harmonized_by_site.intersection(query.covariates):
+        return {}
+    if request.separately and not all(map(plan.study.levels, query.covariates)):
+        return whole | dict(grains)
+    return grains
+
+
+def _check_columns_by_level(plan: Plan, query: Query, site: str) -> None:
+    """A site's means by diagnosis tell a known participant's diagnosis as the consortium's do, from fewer people."""
+    cap, people = plan.policy[site].column_cap, plan.floor(site, query.rows.where(None))
+    has_one_level = plan.floor(site, query.rows) == people
+    if cap and not has_one_level and any(view.width > cap * people for view in query.views()):
+        raise Withheld(f"{site} has too few participants for so many columns, by its max_columns_per_person")
 
 
 def _parts(plan: Plan, rows: Selection) -> list[Selection]:
@@ -207,61 +279,40 @@ def _hides_means(plan: Plan, request: Request, sites: Collection[str]) -> bool:
 
 
 def _check_views(plan: Plan, request: Request) -> None:
-    # Sums over all rows and over training rows give those over test rows, so the smallest part decides.
-    groups = [*(Selection(parts=(part,)) for part in plan.parts), *(HALVES if request.query.rows.half else ())]
-    fewest = min(filter(None, (sum(plan.sizes(rows).values()) for rows in groups)))
-    for view in request.query.views():
-        unwilling = [site for site in plan.members if not plan.policy[site].allow_wide]
-        if unwilling and plan.widths[view.features] >= fewest:
+    query = request.query
+    fewest = plan.smallest_part
+    if query.rows.half:
+        fewest = min(fewest, *filter(None, (sum(plan.sizes(half).values()) for half in HALVES)))
+    for view in [] if plan.allow_wide else query.views():
+        unwilling = listing(site for site in plan.members if not plan.policy[site].allow_wide)
+        if plan.widths[view.features] >= fewest:
             raise Withheld(
                 f"{view.features} has {plan.widths[view.features]} columns and a part of the split has {fewest} "
-                f"people, so its sums show who took part; allow_wide is not set at {listing(unwilling)}"
+                f"people, so its sums show who took part; allow_wide is not set at {unwilling}"
+            )
+        # Covariances over two sets of rows give those over their difference, such as the test rows or one fold.
+        if request.statistic.is_covariance and view.width > plan.study.components and query.rows != TRAINING_ROWS:
+            raise Withheld(
+                f"covariances of more than {plan.study.components} columns leave for the training rows alone; "
+                f"allow_wide is not set at {unwilling}"
             )
     for rows in _selections(request.query)[1:]:
-        if small := [site for site in request.sites if plan.floor(site, rows) < plan.min_cell[site]]:
-            raise Withheld(f"{listing(small)} would be fitted on too few participants ({rows.name})")
+        if reason := too_few_to_fit(plan, request.sites, rows):
+            raise Withheld(reason)
 
 
-def _is_spread(plan: Plan, grains: Mapping[str, Grain]) -> bool:
+def too_few_to_fit(plan: Plan, sites: Iterable[str], rows: Selection) -> str | None:
+    small = [site for site in sites if plan.floor(site, rows) < plan.min_cell[site]]
+    return f"{listing(small)} would be fitted on too few participants ({rows.name})" if small else None
+
+
+def _is_spread(plan: Plan, grains: Mapping[str, Grain], excused: Collection[str] = ()) -> bool:
     """Whether enough nodes share in each pooled cell. Every level counts: the others are one subtraction away."""
     return all(
-        plan.hides(plan.sizes(Selection(parts=(part,), level=level)))
+        _hides(plan, plan.sizes(Selection(parts=(part,), level=level)), excused)
         for part, grain in grains.items()
         for level in (plan.study.levels(plan.study.target) if grain is Grain.BY_LEVEL else [None])
     )
-
-
-Contrast = tuple[str, Mapping[str, int]]
-"""A description, and how many people at each site are behind it."""
-
-
-def _contrasts(plan: Plan, query: Query, sites: Collection[str]) -> Iterator[Contrast]:
-    """The groups that a product with a categorical covariate sums over.
-
-    They are the people at a level; and, after means by site or by target are subtracted, the minority in each.
-    """
-    study = plan.study
-    targets = [place for place, level in enumerate(study.levels(study.target)) if query.rows.level in (None, level)]
-    for name in (name for name in query.covariates if name != study.target):
-        for part in (FIT, PROBE) if query.rows.half else query.rows.within(study):
-            for place, level in enumerate(study.levels(name)):
-                tables = np.array([plan.counts[site].crossed[name][part] for site in sites])[:, targets or [0]]
-                at, other = tables[:, :, place], tables.sum(axis=2) - tables[:, :, place]
-                for people in (at.sum(1), np.minimum(at.sum(1), other.sum(1)), np.minimum(at, other).sum(1)):
-                    text = f"too few {part} participants tell {name} = {level} from the rest"
-                    yield text, {site: int(n) for site, n in zip(sites, people, strict=True) if n}
-
-
-def _check_contrasts(plan: Plan, contrasts: Iterable[Contrast]) -> None:
-    for text, people in contrasts:
-        if any(sum(people.values()) < plan.min_cell[site] for site in people):
-            raise Withheld(f"{text}; merge rare levels, or take that variable out of the covariates")
-
-
-def _check_solvable(query: Query, n: int) -> None:
-    for view in query.views():
-        if view.width > max(view.narrowest, n * view.narrowest // UNKNOWNS_PER_SUM):
-            raise Withheld(f"{view.width} sums over {n} participants could be solved for their rows")
 
 
 def _levels_beside_others(plan: Plan, rows: Selection) -> dict[str, int]:
@@ -271,11 +322,22 @@ def _levels_beside_others(plan: Plan, rows: Selection) -> dict[str, int]:
     return dict(zip(levels, np.minimum(table, table.sum(axis=1, keepdims=True) - table).sum(axis=0), strict=True))
 
 
-def _check_covariance(request: Request, name: str, sizes: Mapping[str, int]) -> None:
-    """The group ``name`` must be large enough, and so must what is left of the total after all the large ones."""
-    needed = request.statistic.rows_per_dimension * max((view.width for view in request.query.views()), default=0)
-    held_back = 0
-    for group in sorted(sizes, key=lambda group: (sizes[group], group)):
+def _check_covariance(
+    plan: Plan, request: Request, name: str, sizes: Mapping[str, int], withheld: Collection[str] = ()
+) -> None:
+    """The group ``name`` must be large enough, and so must what is left of the total after all the large ones.
+
+    ``withheld`` are the groups that keep their covariance for another reason.
+    """
+    if not (request.statistic.is_covariance and request.statistic.release is Release.SITE):
+        return
+    width = max(view.width for view in request.query.views())
+    needed = PEOPLE_PER_DIMENSION * width
+    if plan.column_cap:
+        # Beside another group's covariance, each entry tells about a known person as one column of a mean does.
+        needed = max(needed, round(width * (width + 1) / 2 / plan.column_cap))
+    held_back = sum(sizes[group] for group in withheld)
+    for group in sorted(sizes.keys() - withheld, key=lambda group: (sizes[group], group)):
         if sizes[group] >= needed and not 0 < held_back < needed:
             return
         if group == name:

@@ -1,7 +1,8 @@
 """The scorecard: feature sets and harmonizers side by side, with what each holds of the site and of biology."""
 
 from fedaudit.analyses.base import Finding
-from fedaudit.analyses.classifiers.evaluation import Classification, Shortcut
+from fedaudit.analyses.classifiers.evaluation import Classification
+from fedaudit.analyses.classifiers.shortcut import Shortcut
 from fedaudit.analyses.decoding import AGE, Decoding
 from fedaudit.analyses.harmonization.study import harmonizations
 from fedaudit.analyses.permanova import Permanova

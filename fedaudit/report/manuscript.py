@@ -10,10 +10,10 @@ from fedaudit.analyses.decoding import Decoding
 from fedaudit.analyses.dispersion import Dispersion
 from fedaudit.analyses.leakage.membership import Membership
 from fedaudit.analyses.leakage.probes import Leakage
-from fedaudit.analyses.permanova import Permanova
+from fedaudit.analyses.permanova import BORROWED_SPECTRUM, Permanova
 from fedaudit.config.harmonizers import Harmonizer
 from fedaudit.config.study import Study
-from fedaudit.report.labels import control_label, guarantee
+from fedaudit.report.labels import control_label, guarantee, projection_label, used_stand_ins
 from fedaudit.report.results import Results
 from fedaudit.report.significance import ALPHA
 
@@ -106,6 +106,7 @@ def _features(results: Results) -> Iterator[str]:
     study, settings = results.study, results.study.embedding
     widths = [f"{name} ({about.width:,} features)" for name, about in results.provenance.features.items()]
     yield f"The feature set{'s were' if len(widths) > 1 else ' was'} {_and(widths)}."
+    yield from filter(None, (projection_label(results, name) for name in study.features))
     for name, model in settings.models.items():
         source = {"swift": "SwiFT (Kim et al. 2023)", "plugin": "a plug-in encoder"}.get(
             model.name, f"BrainLM {model.name} (Ortega Caro et al. 2024)"
@@ -156,10 +157,13 @@ def _analyses(results: Results) -> Iterator[str]:
             "compared by adjusted R². P-values were approximated from the exact moments of the permutation "
             f"distribution (Kazi-Aoual et al. 1995), and judged at α = {ALPHA}."
         )
+    if results.rows(Permanova, p_method=BORROWED_SPECTRUM):
+        yield "The eigenvalues that enter those moments were estimated from the training participants."
     if results.rows(Dispersion):
         yield "Unequal spread was tested by an ANOVA of distances from each site's mean (Anderson 2006)."
     if rows := results.rows(Classification):
-        names = [_CLASSIFIERS.get(name, name) for name in dict.fromkeys(row.classifier for row in rows)]
+        known = _CLASSIFIERS | {"rbf": "an RBF-kernel SVM"} if used_stand_ins(results) else _CLASSIFIERS
+        names = [known.get(name, name) for name in dict.fromkeys(row.classifier for row in rows)]
         yield (
             f"From {components}, {terms} {'were' if study.target else 'was'} predicted by {_and(names)}, and scored "
             "on test participants with 95 % Wilson intervals"
@@ -181,8 +185,16 @@ def _analyses(results: Results) -> Iterator[str]:
             + " Under the disjoint protocol, separate participants fitted harmonizers, trained probes and scored them."
             * ("disjoint" in protocols and bool(study.harmonizers))
         )
-    if results.rows(Membership):
-        yield "The audit's own disclosure was measured as the AUC with which releases tell training from test rows."
+    if used_stand_ins(results):
+        yield (
+            "Logistic regression and the RBF-kernel SVM were fitted with scikit-learn on synthetic stand-ins, drawn "
+            "from the released means and covariances of the training participants, and scored on real participants."
+        )
+    if risks := results.rows(Membership):
+        yield (
+            "The audit's own disclosure is given as the AUC with which its releases tell participants from others, "
+            f"{risks[0].method}."
+        )
 
 
 def _private_analyses(results: Results) -> Iterator[str]:

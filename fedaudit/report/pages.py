@@ -18,7 +18,7 @@ from fedaudit.report.figures import Figure
 from fedaudit.report.findings import concerns
 from fedaudit.report.findings.rules import RULES
 from fedaudit.report.identification import identification
-from fedaudit.report.labels import guarantee, privacy_label
+from fedaudit.report.labels import guarantee, privacy_label, training_label
 from fedaudit.report.manuscript import methods
 from fedaudit.report.maps import BrainMap
 from fedaudit.report.results import Results
@@ -61,6 +61,7 @@ def render(template: str, results: Results, figures: Sequence[Figure], **more: A
         study=results.study,
         rows=lambda table, **wanted: results.rows(kinds[table], **wanted) if results.tables.get(table) else [],
         figures=lambda section: [figure for figure in figures if figure.section == section],
+        training=training_label(results),
         privacy=privacy_label(results.study),
         is_harmonized=len(harmonizations(results.study)) > 1,
         verdicts=verdicts(results),

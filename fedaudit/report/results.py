@@ -34,6 +34,8 @@ class NodeSummary(BaseModel):
 class FeatureSummary(BaseModel):
     width: int
     fingerprint: dict[str, str]
+    projected_to: int | None = None
+    """The width of the seeded projection in which it was audited, if a policy capped its columns."""
 
 
 class Provenance(BaseModel):

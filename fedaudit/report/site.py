@@ -1,19 +1,18 @@
 """A node's own report: its participants among the consortium, its quality, its fits and its ledger."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedaudit.analyses.leakage.membership import own_membership
 from fedaudit.analyses.projections import Ellipse, Plane
 from fedaudit.config.study import SITE
-from fedaudit.core.registry import STATISTICS
 from fedaudit.core.selection import TRAINING_ROWS
-from fedaudit.core.views import SiteData, View
-from fedaudit.core.wire import Array, Malformed, size_of
-from fedaudit.privacy.ledger import NOTE, Disclosure, Entry
+from fedaudit.core.site_data import SiteData
+from fedaudit.core.views import View
+from fedaudit.core.wire import Array, Malformed
+from fedaudit.privacy.ledger import NOTE, Entry
+from fedaudit.privacy.summary import summarize
 from fedaudit.report.drawing.canvas import Canvas, Charts
 from fedaudit.report.drawing.planes import histogram
 from fedaudit.report.figures import Figure
@@ -61,18 +60,6 @@ class Local:
     """What the node has spent, in ``dp`` mode."""
 
 
-@dataclass(frozen=True)
-class _Released:
-    statistic: str
-    release: str
-    description: str
-    times: int
-    values: int
-    fewest: int
-    masked: int
-    """How many of the times."""
-
-
 def site_figures(results: Results, local: Local) -> list[Figure]:
     sections = {"participants": _participants(results, local), "parameters": _parameters(local.parameters)}
     return [
@@ -94,9 +81,8 @@ def site_page(results: Results, local: Local, figures: Sequence[Figure]) -> str:
         sites=results.study.nodes[local.node].sites,
         extremes=extremes(cohorts),
         lengths=lengths(cohorts),
-        membership=own_membership(local.members, local.views),
         sent=sent,
-        released=list(_released(sent)),
+        summary=summarize(sent),
         noted=[entry for entry in local.ledger if entry.note],
     )
 
@@ -113,7 +99,12 @@ def _points(plane: Plane, local: Local) -> list[Points]:
     if view is None or view.width != len(plane.axes):
         raise Malformed("a plane of a view that the run does not have")
     return [
-        Points(data.cohort.site, data.cohort.ids, data.mask(TRAINING_ROWS), data.evaluate(view) @ np.array(plane.axes))
+        Points(
+            data.cohort.site,
+            data.cohort.ids,
+            data.mask(TRAINING_ROWS).tolist(),
+            data.evaluate(view) @ np.array(plane.axes),
+        )
         for data in local.members
     ]
 
@@ -125,19 +116,3 @@ def _parameters(parameters: Sequence[Parameters]) -> Charts:
         histogram(canvas, left, "Shift γ", own.gamma, "in the consortium's standard deviations; 0 is no shift", 0)
         histogram(canvas, right, "Scale δ", own.delta, "as a multiple of the consortium's; 1 is no scaling", 1)
         yield f"{own.features}_{own.harmonizer}_{own.site}", canvas
-
-
-def _released(ledger: Sequence[Entry]) -> Iterator[_Released]:
-    groups: dict[tuple[str, str], list[Disclosure]] = defaultdict(list)
-    for disclosure in (disclosure for entry in ledger for disclosure in entry.disclosures):
-        groups[disclosure.statistic, disclosure.release].append(disclosure)
-    for (name, release), group in sorted(groups.items()):
-        yield _Released(
-            statistic=name,
-            release=release,
-            description=STATISTICS[name].description,
-            times=len(group),
-            values=sum(size_of(disclosure.shapes) for disclosure in group),
-            fewest=min(sum(filter(None, disclosure.people.values())) for disclosure in group),
-            masked=sum(disclosure.masked_with > 0 for disclosure in group),
-        )

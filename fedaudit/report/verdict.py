@@ -5,7 +5,8 @@ from enum import StrEnum
 from typing import Literal
 
 from fedaudit.analyses.base import Finding
-from fedaudit.analyses.classifiers.evaluation import Classification, Shortcut
+from fedaudit.analyses.classifiers.evaluation import Classification
+from fedaudit.analyses.classifiers.shortcut import Shortcut
 from fedaudit.analyses.harmonization.study import harmonizations
 from fedaudit.analyses.permanova import Permanova
 from fedaudit.config.harmonizers import NONE
@@ -13,7 +14,7 @@ from fedaudit.config.study import SITE
 from fedaudit.errors import listing
 from fedaudit.report.findings import Concern, concerns
 from fedaudit.report.identification import identification
-from fedaudit.report.labels import control_label
+from fedaudit.report.labels import control_label, projection_label
 from fedaudit.report.results import Results
 from fedaudit.report.significance import ends, is_significant, one_way, unequal_spread
 from fedaudit.report.words import between, p_text, percent
@@ -131,6 +132,11 @@ def _advice(results: Results, features: str, outcome: Outcome, found: list[Conce
         return tone, _HOLDS if within.within_sites_low and within.within_sites_low > 0.5 else _DOES_NOT_HOLD
     if tone == "fine" and ("identifiable", NONE) in rules:
         return "caution", "A classifier still told the site, by a narrow margin. Keep site in your models."
+    if tone == "fine" and projection_label(results, features):
+        return (
+            "unknown",
+            "This does not clear them: a site effect can lie in the columns that the projection mixes away.",
+        )
     if tone == "fine" and results.study.dp and (site := one_way(results, features, SITE)):
         return "unknown", f"This does not clear them: the noise could hide a site effect of {percent(ends(site)[1])}."
     return tone, advice
@@ -151,7 +157,12 @@ def _verdict(results: Results, features: str, found: list[Concern]) -> Verdict:
         advice=advice.format(target=target),
         tone=tone,
         control=control_label(results.study, features),
-        details=[*_variance(results, features), *_identifiability(results, features), *_accuracy(results, features)],
+        details=[
+            *filter(None, [projection_label(results, features)]),
+            *_variance(results, features),
+            *_identifiability(results, features),
+            *_accuracy(results, features),
+        ],
         alarms=[concern.statement for concern in found if concern.rule in ("shortcut", "artefact")],
     )
 

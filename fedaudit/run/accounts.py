@@ -1,7 +1,7 @@
 """A ledger in plain words."""
 
 import textwrap
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -9,8 +9,9 @@ from typing import Any
 
 from fedaudit.core.wire import size_of
 from fedaudit.errors import listing
-from fedaudit.privacy.ledger import NOTE, Disclosure, Entry, head_file, read_ledger
-from fedaudit.run.catalogue import MEANINGS, described
+from fedaudit.privacy.ledger import NOTE, Entry, head_file, read_ledger
+from fedaudit.privacy.summary import Summary, subjects, summarize
+from fedaudit.run.catalogue import MEANINGS
 
 
 def describe_ledger(path: Path, each: bool) -> Iterator[str]:
@@ -22,6 +23,7 @@ def describe_ledger(path: Path, each: bool) -> Iterator[str]:
             indent = " " * (len(line) - len(line.lstrip()) + 2)
             yield textwrap.fill(printable, 110, subsequent_indent=indent, break_long_words=False)
         yield ""
+    yield from _all_runs(entries)
     if head_file(path).exists():
         yield f"Verified: the {len(entries)} entries form one chain, and none was cut from its end."
     else:
@@ -42,24 +44,39 @@ def _summary(entries: Sequence[Entry]) -> Iterator[str]:
     for site, count in contents.get("census", {"sites": {}})["sites"].items():
         sizes = listing((f"{n} {part}" for part, n in count["sizes"].items()), 10)
         yield f"  Head counts of {site}: {sizes}, {count['left_out']} left out; and by {listing(count['totals'])}."
-    kinds = defaultdict(list)
-    for disclosure in (disclosure for entry in entries for disclosure in entry.disclosures):
-        kinds[disclosure.release, disclosure.statistic].append(disclosure)
-    for release, keys in groupby(sorted(kinds), lambda key: key[0]):
-        yield f"  {MEANINGS[release]}"
-        for key in keys:
-            own = kinds[key]
-            numbers = sum(size_of(disclosure.shapes) for disclosure in own)
-            fewest = min((n for disclosure in own for n in disclosure.people.values() if n), default=0)
-            behind = f", from {fewest} people or more" * bool(fewest)
-            yield f"    {key[1]}: {len(own)} times, {numbers:,} numbers{_about(own)}{behind}."
-            yield f"      {described(key[1])}"
+    summary = summarize(entries)
+    yield from (f"  {line}" for line in describe_released(summary))
+    if summary.repeats:
+        yield f"  {summary.repeats} answers were sent again, which released nothing new."
+    for objection, times in Counter(summary.declined).items():
+        yield f"  The node declined {times} questions, because {objection}."
+    if summary.released and not contents.get("hello", {"terms": {}})["terms"].get("dp"):
+        yield f"  {summary.comparison()}"
     yield from (f"  {_event(entry)}" for entry in entries if entry.message == "failure")
 
 
-def _about(disclosures: Sequence[Disclosure]) -> str:
-    names = [name for own in disclosures for name in (*(view.split(" > ")[0] for view in own.views), *own.covariates)]
-    return f", about {listing(dict.fromkeys(names))}" if names else ""
+def describe_released(summary: Summary) -> Iterator[str]:
+    for release, rows in groupby(summary.released, lambda row: row.release):
+        yield MEANINGS[release]
+        for row in rows:
+            behind = f", from {row.fewest} people or more" if row.fewest else ""
+            yield f"  {row.statistic}: {row.times} times, {row.numbers:,} numbers{_about(row.about)}{behind}."
+            yield f"    {row.description}"
+
+
+def _all_runs(entries: Sequence[Entry]) -> Iterator[str]:
+    """Each run may release its whole list again, so they add up."""
+    runs: dict[str, list[Entry]] = {}
+    for entry in entries:
+        runs.setdefault(entry.run, []).append(entry)
+    totals = [summary.total for summary in map(summarize, runs.values()) if summary.released]
+    if len(totals) > 1:
+        answers, numbers = sum(total.times for total in totals), sum(total.numbers for total in totals)
+        yield f"In all, {len(totals)} runs released {answers:,} answers, with {numbers:,} numbers."
+
+
+def _about(names: Sequence[str]) -> str:
+    return f", about {listing(names)}" if names else ""
 
 
 def _event(entry: Entry) -> str:
@@ -76,5 +93,6 @@ def _each_message(entries: Sequence[Entry]) -> Iterator[str]:
         for own in entry.disclosures:
             people = listing(site if n is None else f"{n} at {site}" for site, n in own.people.items())
             masks = f"masked with {own.masked_with} nodes" if own.masked_with else "not masked"
-            what = f"{own.statistic} ({own.release}, {masks}): {size_of(own.shapes):,} numbers{_about([own])}"
+            what = f"{own.statistic} ({own.release}, {masks}): {size_of(own.shapes):,} numbers{_about(subjects([own]))}"
+            what = f"{own.statistic}: declined" if own.declined else what
             yield f"  {what}, from the rows {own.rows!r}: {people}"

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 import fedaudit.analyses  # noqa: F401  # registers the statistics
-from fedaudit.core.registry import STATISTICS, Release
+from fedaudit.core.registry import EXCEPTIONS, STATISTICS, Release
 from fedaudit.core.wire import Model
-from fedaudit.privacy.replies import Census, FeatureDescription, HeadCount, Hello, Reason
+from fedaudit.privacy.replies import Census, FeatureDescription, HeadCount, Hello, Objection, Reason
+from fedaudit.privacy.summary import described
 
 MEANINGS = {
     Release.POOLED: "Masked, and seen only in a sum over the consortium:",
@@ -13,10 +14,6 @@ MEANINGS = {
     Release.COUNTS: "Numbers of people:",
     Release.PRIVATE: "Attributable to a site, with noise, and charged to its budget:",
 }
-
-
-def described(statistic: str) -> str:
-    return " ".join(STATISTICS[statistic].description.split()) if statistic in STATISTICS else "(not in this release)"
 
 
 def catalogue() -> Iterator[str]:
@@ -35,12 +32,17 @@ def catalogue() -> Iterator[str]:
     yield "\n## Statistics\n"
     yield "x is a person's features, and z their covariates. A statistic stands under the most revealing way in which"
     yield "it is meant to leave. The ledger records how each one did."
+    yield "\nIn exact mode each is a function of the group's count, means and covariances, unless the last column says"
+    yield "otherwise. Those exceptions see the rows, and the column says how much one answer holds."
     for release, meaning in MEANINGS.items():
-        yield f"\n### {release}\n\n{meaning}\n\n| Statistic | Fields | What it is | Only for |\n|---|---|---|---|"
+        last = "Sensitivity" if release is Release.PRIVATE else "Exception"
+        yield f"\n### {release}\n\n{meaning}\n\n| Statistic | Fields | What it is | {last} |\n|---|---|---|---|"
         for name, own in sorted(STATISTICS.items()):
             if own.release is release:
-                text = described(name) + f" Sensitivity {own.sensitivity:.4g}." * bool(own.sensitivity)
-                yield f"| `{name}` | {', '.join(own.result.model_fields)} | {text} | {', '.join(own.serves)} |"
+                bound = f"{own.sensitivity:.4g}" if own.sensitivity else EXCEPTIONS.get(name, "")
+                yield f"| `{name}` | {', '.join(own.result.model_fields)} | {described(name)} | {bound} |"
+    yield "\n## Objections\n\nA site can decline one question, and send random bytes for it. It then says that:\n"
+    yield from (f"- {objection}" for objection in Objection)
     yield "\n## Receipts and failures\n\nA receipt is empty. A failure is one of these sentences about the node:\n"
     yield from (f"- {reason}" for reason in Reason)
 

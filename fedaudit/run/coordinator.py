@@ -26,6 +26,7 @@ from fedaudit.federation.transport import Suspended, Transport
 from fedaudit.privacy.plan import Plan
 from fedaudit.report.outputs import write_outputs
 from fedaudit.report.results import FeatureSummary, NodeSummary, Provenance, Results, SiteSummary
+from fedaudit.run.progress import expected_rounds
 from fedaudit.run.scaling import embedding_notes, pool_scaling
 
 
@@ -58,6 +59,7 @@ def coordinate(
     rounds = Rounds(study, transport, progress, checkpoint, absent)
     try:
         rounds.shake_hands()
+        rounds.expected = expected_rounds(study, rounds.plan.widths)
         federation = Federation(rounds)
         federation.notes.update(embedding_notes(study.embedding))
         federation.notes.update(_sitting_out(rounds.plan))
@@ -67,6 +69,7 @@ def coordinate(
             sites = _noisy_sites(rounds.plan, sizes)
         else:
             federation.notes.update(_attendance(rounds.plan))
+            federation.notes.update(_projections(rounds.plan))
             if scaling := pool_scaling(rounds, federation):
                 rounds.scale(scaling)
             findings, views = federation.run(_audit(federation))
@@ -108,6 +111,17 @@ def _attendance(plan: Plan) -> list[str]:
     return notes
 
 
+def _projections(plan: Plan) -> list[str]:
+    return [
+        f"{name} was audited in a seeded random projection onto {plan.widths[name]:,} of its "
+        f"{plan.full_widths[name]:,} dimensions: max_columns_per_person is {plan.column_cap:g}, and the smallest part "
+        f"of the split has {plan.smallest_part:,} people. Its R² is that of the projection, classifiers find less than "
+        "on all columns, and no harmonized files or fits are kept."
+        for name in plan.study.features
+        if plan.widths[name] < plan.full_widths[name]
+    ]
+
+
 async def _audit(federation: Federation) -> tuple[list[Finding], dict[str, list[View]]]:
     study = federation.study
     views: dict[str, list[View]] = defaultdict(list)
@@ -123,7 +137,7 @@ async def _audit(federation: Federation) -> tuple[list[Finding], dict[str, list[
 
     jobs = {f"the analysis {name}": if_allowed(name) for name in chosen_analyses(study)}
     for features in study.features:
-        for name in kept_fits(study):
+        for name in () if federation.is_projected(features) else kept_fits(study):
             jobs[f"the harmonization {name} of {features}"] = for_the_sites(features, name)
     return await side_by_side(federation, jobs), views
 
@@ -164,7 +178,15 @@ def _results(rounds: Rounds, sites: list[SiteSummary], findings: list[Finding], 
     plan, tables = rounds.plan, defaultdict(list)
     for finding in findings:
         tables[finding.table].append(finding.model_dump(mode="json"))
-    features = {name: next(iter(rounds.hellos.values())).features[name] for name in plan.study.features}
+    described = next(iter(rounds.hellos.values())).features
+    features = {
+        name: FeatureSummary(
+            width=described[name].width,
+            fingerprint=described[name].fingerprint,
+            projected_to=plan.widths[name] if plan.widths[name] < plan.full_widths[name] else None,
+        )
+        for name in plan.study.features
+    }
     return Results(
         rounds=rounds.count + 1,  # with the one that hands these results to the nodes
         n_participants=sum(site.n_train + site.n_test for site in sites if not site.sat_out),
@@ -177,7 +199,7 @@ def _results(rounds: Rounds, sites: list[SiteSummary], findings: list[Finding], 
             finished=datetime.now(UTC),
             protocol=PROTOCOL,
             versions={"fedaudit": __version__, "numpy": version("numpy"), "flwr": version("flwr")},
-            features={name: FeatureSummary(width=f.width, fingerprint=f.fingerprint) for name, f in features.items()},
+            features=features,
             nodes={
                 node: NodeSummary(
                     policy=hello.policy,

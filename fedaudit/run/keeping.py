@@ -9,7 +9,9 @@ import numpy as np
 from fedaudit.analyses.harmonization.fits import Fit, fit_file, write_fit
 from fedaudit.analyses.harmonization.study import kept_fits
 from fedaudit.config.study import Regions, Study
-from fedaudit.core.views import SiteData, View
+from fedaudit.core.design import Design
+from fedaudit.core.site_data import SiteData
+from fedaudit.core.views import View
 from fedaudit.core.wire import Malformed
 from fedaudit.data.feature_tables import FeatureSet, write_features
 from fedaudit.federation.node import Outcome
@@ -71,7 +73,7 @@ def _keep_harmonized(sites: Sequence[SiteData], view: View, name: str, out: Path
     columns, parameters = sorted(features.columns), []
     for data in sites:
         site, fitted = data.cohort.site, data.mask(fit.stages[0].rows)
-        x, design = data.evaluate(next(view.lineage())), data.design(fit.covariates)
+        x, design = data.evaluate(next(view.lineage())), data.design(Design(fit.covariates))
         fit = fit.enrolled(site, x[fitted], design[fitted])
         rows.append(fit.apply(site, x, design).take(np.argsort(features.order), axis=1))
         parameters.append(Parameters(view.features, name, site, fitted.sum(), columns, **fit.local[site][0]))

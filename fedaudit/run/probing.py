@@ -101,7 +101,8 @@ def _with_row_probes(results: Results, cohorts: dict[str, Cohort], terminal: Ter
     for probe in PROBES:
         terminal.status(f"Cross-validating {probe} in {FOLDS} folds")
         metrics = Metrics(cross_validated(probe, x, site, results.study.seed % 2**32))
-        rows.append(scored(metrics, labels, features=features, harmonization=NONE, protocol=PROTOCOL, probe=probe))
+        about = {"features": features, "harmonization": NONE, "protocol": PROTOCOL}
+        rows.append(scored(metrics, labels, **about, probe=probe, trained_on="rows"))
 
     notes = [
         "These rows were pooled on one machine, and judged as they came. A probe that fails does not make them safe."

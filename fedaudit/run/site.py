@@ -1,8 +1,9 @@
 """A node, assembled: its data, its gate, and the files that it keeps."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,18 +15,22 @@ from fedaudit.config.embedding import SERIES
 from fedaudit.config.policy import Policy
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
+from fedaudit.core.design import study_designs
 from fedaudit.core.registry import Statistic
-from fedaudit.core.views import SiteData
+from fedaudit.core.site_data import SiteData
 from fedaudit.data.cohort import Cohort
+from fedaudit.data.feature_tables import LARGEST
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.features.scaling import SCALING_FILE, Scaling
 from fedaudit.federation.node import Node, Outcome
+from fedaudit.privacy.dominance import dominance_notes, dominant_participants
 from fedaudit.privacy.dp.budget import BUDGET_FILE, Account
 from fedaudit.privacy.dp.rules import require_one_pipeline
 from fedaudit.privacy.gate import Gate
 from fedaudit.privacy.history import History
 from fedaudit.privacy.keys import PrivateKey, load_key, parse_public
 from fedaudit.privacy.ledger import LEDGER, Ledger
+from fedaudit.privacy.quota import Quota
 from fedaudit.run.keeping import Keeper, keep_outcome
 from fedaudit.run.loading import load_cohorts, load_study, needs_embedding
 from fedaudit.run.unfinished import Unfinished
@@ -47,6 +52,7 @@ class SiteNode:
         notes: Sequence[str] = (),
         waiting: "SiteRuns | None" = None,
         state: Path | None = None,
+        approved_releases: int = 1,
     ) -> None:
         """``waiting`` holds the runs, if some of their embeddings wait for the consortium's scaling."""
         if policy.dp and not study.dp:
@@ -61,6 +67,10 @@ class SiteNode:
         self._name, self._study, self._out, self._runs = name, study, out, waiting
         self._as_read = {cohort.site: SiteData(cohort, study) for cohort in cohorts}
         self.sites = dict(self._as_read)
+        self._policy = policy
+        if not study.dp:
+            _require_summable(self.sites.values())
+            self._check_dominance()
         self.before_scaling: Statistic[Any, Any] | None = None
         self._ledger = Ledger(out / LEDGER)
         data = hashlib.sha256(b"".join(cohort.digest() for cohort in cohorts)).hexdigest()
@@ -70,8 +80,12 @@ class SiteNode:
         else:
             self._past = History(state, study, cohorts, min_cell)
             self._past.check()
-        self._unfinished = Unfinished(state, data, self.sites)
-        self._gate = Gate(name, study, policy, self.sites, key, self._ledger, self._past, self._unfinished.token)
+        self._unfinished = Unfinished(state, data)
+        self._quota = Quota(state, study, policy.max_runs)
+        token = self._unfinished.token
+        self._gate = Gate(
+            name, study, policy, self.sites, key, self._ledger, self._past, token, self._quota, approved_releases
+        )
         self.node = Node(self._gate, self)
 
     @classmethod
@@ -82,10 +96,18 @@ class SiteNode:
         if roster[site.name] != key.public_key():
             raise InputError(f"{site.key} is not the key that the roster of {site.study} lists for {site.name}.")
         sites = study.nodes[site.name].sites
+        node = partial(
+            cls,
+            site.name,
+            study,
+            site.policy,
+            key,
+            site.out,
+            state=site.state,
+            approved_releases=site.approved_releases,
+        )
         if not needs_embedding(site, study):
-            return cls(
-                site.name, study, site.policy, key, site.out, *load_cohorts(study, site.data, sites), state=site.state
-            )
+            return node(*load_cohorts(study, site.data, sites))
 
         from fedaudit.run.embedding import SiteRuns  # a node that brings tables may lack the embed extra
 
@@ -96,14 +118,16 @@ class SiteNode:
         at_hand = made | dict.fromkeys([SERIES, *waiting], runs.extraction.series()) if waiting else made
         cohorts, notes = load_cohorts(study, site.data, sites, at_hand)
         cohorts = [replace(c, features={**c.features, **{name: made[name] for name in waiting}}) for c in cohorts]
-        return cls(
-            site.name, study, site.policy, key, site.out, cohorts, skips + notes, runs if waiting else None, site.state
-        )
+        return node(cohorts, skips + notes, runs if waiting else None)
+
+    def _check_dominance(self) -> None:
+        found = dominant_participants(self.sites.values())
+        self.notes += [note for note in dominance_notes(found, self._policy) if note not in self.notes]
 
     def begin(self) -> None:
         self.sites.update(self._as_read)
         self.before_scaling = region_histograms if self._runs else None
-        self.remember()
+        self._unfinished.save()
 
     def embed(self, scaling: Scaling) -> None:
         runs, self.before_scaling = self._runs, None
@@ -123,12 +147,9 @@ class SiteNode:
                     f"{runs.quality_file} says why. Repair or remove their runs, and start again."
                 )
             self.sites[site] = SiteData(replace(data.cohort, features=features), self._study)
-            self.sites[site].captured = data.captured
+        self._check_dominance()
         if isinstance(self._past, History):
             self._past.record_embedded(self._gate.plan, [data.cohort for data in self.sites.values()])
-
-    def remember(self) -> None:
-        self._unfinished.save()
 
     def keep(self, outcome: Outcome) -> None:
         members = [data for site, data in self.sites.items() if site in self._gate.plan.members]
@@ -138,7 +159,17 @@ class SiteNode:
     def forget(self) -> None:
         if isinstance(self._past, Account):
             self._past.close()
+        self._quota.close()
         self._unfinished.remove()
+
+
+def _require_summable(sites: Iterable[SiteData]) -> None:
+    """A sum that is too large wraps around in silence, since an error would tell the coordinator about a value."""
+    for data in sites:
+        for design in study_designs(data.study):
+            if np.abs(data.design(design)).max(initial=0) > LARGEST:
+                names = listing(design.covariates)
+                raise InputError(f"At {data.cohort.site}, {names} has values too large to be summed. Change its unit.")
 
 
 def _constant_features(cohort: Cohort) -> list[str]:

@@ -11,7 +11,8 @@ from fedaudit.config.base import save, validate
 from fedaudit.config.policy import Policy
 from fedaudit.config.site import Connection, Data, Site
 from fedaudit.config.study import SITE, Study
-from fedaudit.core.views import design_columns
+from fedaudit.core.design import design_columns
+from fedaudit.core.releases import latest_version
 from fedaudit.data.feature_tables import read_features, write_features
 from fedaudit.data.participants import Participant, read_participants
 from fedaudit.errors import InputError, listing
@@ -92,6 +93,7 @@ def split_by_site(pooled: Pooled, folder: Path, outs: Path, say: Callable[[str],
             scans=pooled.imaging.scans,
             embedding=local.model_copy(update={"cache": local.cache or folder / "cache"}),
             policy=policy,
+            approved_releases=latest_version(),
         )
         site = site.model_copy(update={"approved": site_fingerprint(site, study)})
         save(site, site_files.setdefault(node, home / "site.toml"))

@@ -2,15 +2,13 @@
 
 import fcntl
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 from pydantic import BaseModel, Field
 
-from fedaudit.core.views import SiteData
 from fedaudit.errors import InputError
 from fedaudit.files import read_state, write_state
 
@@ -19,11 +17,10 @@ class _Kept(BaseModel):
     format_version: Literal[1] = 1
     data: str = ""
     token: str = Field(default_factory=lambda: secrets.token_hex(16))
-    captured: dict[str, dict[str, list[float]]] = Field(default_factory=dict)
 
 
 class Unfinished:
-    def __init__(self, state: Path, data: str, sites: Mapping[str, SiteData]) -> None:
+    def __init__(self, state: Path, data: str) -> None:
         """If the file is damaged, or of other ``data``, the token is new and so the coordinator starts again."""
         self._path, self._kept = state / "unfinished.json", _Kept(data=data)
         with suppress(InputError):
@@ -31,18 +28,9 @@ class Unfinished:
                 self._kept = found
         self.token = self._kept.token
         """Random. It tells the coordinator that earlier answers still hold."""
-        self._captured = {site: own.captured for site, own in sites.items()}
-        for site, blocks in self._kept.captured.items():
-            self._captured[site].update({block: np.array(values) for block, values in blocks.items()})
-        self._saved = -1
 
     def save(self) -> None:
-        if self._saved != (count := sum(map(len, self._captured.values()))):
-            self._kept.captured = {
-                site: {block: values.tolist() for block, values in own.items()} for site, own in self._captured.items()
-            }
-            write_state(self._kept, self._path)
-            self._saved = count
+        write_state(self._kept, self._path)
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -9,7 +9,6 @@ from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from sklearn.preprocessing import StandardScaler
 
 from fedaudit.analyses.classifiers.scoring import Metrics
-from fedaudit.analyses.leakage.membership import own_membership
 from fedaudit.analyses.leakage.probes import fano_bits, scored, strongest
 from fedaudit.analyses.moments import OfView, sums
 from fedaudit.core.selection import HALVES

@@ -3,7 +3,7 @@ import pytest
 
 from fedaudit.analyses.pca import pca
 from fedaudit.core.selection import TRAINING_ROWS
-from fedaudit.core.views import SiteData
+from fedaudit.core.site_data import SiteData
 from tests.consortium import consortium, embeddings, people
 from tests.oracles import pooled_scores, training
 

@@ -21,7 +21,7 @@ from fedaudit.analyses.private.sgd import private_gradient
 from fedaudit.analyses.private.sizes import Sizes
 from fedaudit.core.registry import Release, Rows
 from fedaudit.core.selection import ALL_ROWS
-from fedaudit.core.views import SiteData
+from fedaudit.core.site_data import SiteData
 from fedaudit.report.verdict import verdicts
 from tests.consortium import consortium, embeddings, one, people
 from tests.dp import oracles

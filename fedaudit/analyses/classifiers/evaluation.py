@@ -6,22 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedaudit.analyses.base import Degenerate, Finding, analysis, side_by_side
+from fedaudit.analyses.classifiers import shortcut
 from fedaudit.analyses.classifiers.classes import Problem, class_moments
-from fedaudit.analyses.classifiers.discriminants import lda, qda
-from fedaudit.analyses.classifiers.logistic import logistic
-from fedaudit.analyses.classifiers.rbf import rbf
-from fedaudit.analyses.classifiers.scoring import Metrics, Predicting, confusion, separation
-from fedaudit.analyses.harmonization.study import harmonizations, harmonized
-from fedaudit.analyses.pca import Components, pca
+from fedaudit.analyses.classifiers.predictions import Predicting, allow_confusions, confusions, labels
+from fedaudit.analyses.classifiers.scoring import Metrics
+from fedaudit.analyses.classifiers.standins import plan_stand_ins
+from fedaudit.analyses.classifiers.training import TRAINED_ON, trained
+from fedaudit.analyses.harmonization.study import harmonized, plan_harmonized, spaces
+from fedaudit.analyses.pca import Components, pca, plan_pca
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
-from fedaudit.core.selection import ALL_ROWS, TEST_ROWS, Selection, Split, splits
-from fedaudit.core.views import SiteData, Step
+from fedaudit.core.releases import Entries, Scope, releases_of
+from fedaudit.core.selection import TEST_ROWS, Split, splits
 from fedaudit.core.wire import Array
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
 
-CLASSIFIERS = {"lda": lda, "logistic": logistic, "rbf": rbf, "qda": qda}
+_PURPOSE = "classifiers"
 
 
 class Classification(Finding):
@@ -57,39 +58,22 @@ class Classification(Finding):
     labels: list[str]
     confusion: list[list[int]]
     """A row for each true label, and a column for each predicted one."""
+    trained_on: str | None = None
+    """The training rows' ``moments``, or ``stand-ins`` that were drawn from those. It was scored on real rows."""
 
 
-class Shortcut(Finding):
-    """How well LDA separates the target's levels among all test rows, and among those of one site. Chance is 0.5."""
-
-    table = "shortcut"
-    features: str
-    harmonization: str
-    overall: float
-    overall_low: float
-    within_sites: float | None
-    """None if no site has two levels among its test rows."""
-    within_sites_low: float | None
-    within_sites_high: float | None
-
-
-class SiteMajority(Step):
-    """Scores that ignore the features: how common each class is among the site's own ``rows``."""
-
-    rows: Selection
-    classes: tuple[str, ...]
-    overall: Array
-    """The consortium's shares, which break ties."""
-
-    def width(self, before: int) -> int:
-        return len(self.classes)
-
-    def fitted_on(self) -> Selection:
-        return self.rows
-
-    def apply(self, x: Array, site: SiteData) -> Array:
-        labels = site.cohort.variables[str(site.study.target)][site.mask(self.rows)]
-        return np.tile(np.equal.outer(self.classes, labels).sum(axis=1) + self.overall / 2, (len(x), 1))
+@releases_of("classifiers")
+def _releases(scope: Scope) -> Entries:
+    study = scope.study
+    for features, name in spaces(study):
+        for split in splits(study):
+            view = yield from plan_harmonized(scope, features, name, split.harmonize)
+            scores = yield from plan_pca(scope, view, split.train)
+            for target in filter(None, [SITE, study.target]):
+                yield from plan_stand_ins(scope, Problem(scores, split.train, target))
+                yield allow_confusions(study, scores, split.test, target, _PURPOSE, len(TRAINED_ON))
+            if study.target:
+                yield from shortcut.plan_shortcut(scope, scores, split.test)
 
 
 @analysis
@@ -104,8 +88,7 @@ async def classifiers(federation: Federation) -> list[Finding]:
         raise Degenerate("there are no test rows")
     jobs = {
         f"classifying {target} from {features} (harmonization {name})": _compare(federation, features, name, target)
-        for features in study.features
-        for name in harmonizations(study)
+        for features, name in spaces(study)
         for target in filter(None, [SITE, study.target])
     }
     return await side_by_side(federation, jobs)
@@ -115,54 +98,47 @@ async def classifiers(federation: Federation) -> list[Finding]:
 class _Fold:
     components: Components
     labels: tuple[str, ...]
-    confusions: list[Array]
-    """One for each classifier and then, unless the target is the site, one for the site label alone."""
-    lda_by_site: list[Array]
+    confusions: Array
+    """One for each classifier."""
     commonest: float
     """The test rows in the commonest class of the training rows."""
+    site_only: Array | None = None
+    """The confusion matrix of the site label alone. Like ``within_sites`` it is None if the target is the site."""
+    within_sites: shortcut.Separation | None = None
 
 
 async def _fold(federation: Federation, features: str, name: str, target: str, split: Split) -> _Fold:
-    study = federation.study
     components = await pca(federation, await harmonized(federation, features, name, split.harmonize), split.train)
-    problem = Problem(components.scores, split.train, target)
-    classes = await class_moments(federation, problem)
-    labels = classes.names if target == SITE else study.levels(target)
-    if absent := [site for site in federation.sizes(split.test) if target == SITE and site not in labels]:
-        federation.notes.add(f"{listing(absent)} is too small to be a class under the disjoint protocol.")
+    scores = components.scores
+    problem = Problem(scores, split.train, target)
+    classes, models = await gather(class_moments(federation, problem), trained(federation, problem))
+    names = labels(federation.study, target, classes.names)
+    sizes = dict(zip(classes.names, classes.n, strict=True))
+    largest = [names.index(label) for label in sizes if sizes[label] == classes.n.max()]
 
-    models = await gather(*(fit(federation, problem) for fit in CLASSIFIERS.values()))
-    if target != SITE:
-        untested = Selection(
-            parts=tuple(part for part in ALL_ROWS.within(study) if part not in split.test.within(study))
-        )
-        majority = SiteMajority(rows=untested, classes=classes.names, overall=classes.n / classes.n.sum())
-        models.append(problem.view.then(majority))
-    queries = [
-        Predicting(view=view, rows=split.test, target=target, classes=classes.names, labels=labels) for view in models
-    ]
-    totals, by_site = await gather(
-        gather(*(federation.sum(confusion, query, sites=labels if target == SITE else None) for query in queries)),
-        federation.each(confusion, queries[0], sites=() if target == SITE else None),
+    scored = confusions(federation, scores, split.test, target, _PURPOSE, models)
+    if target == SITE:
+        if absent := [site for site in federation.sizes(split.test) if site not in names]:
+            federation.notes.add(f"{listing(absent)} is too small to be a class under the disjoint protocol.")
+        counts = await scored
+        return _Fold(components, names, counts, counts[0][largest].sum(axis=1).max())
+    overall = np.array([sizes.get(level, 0) for level in names]) / classes.n.sum()
+    majority = shortcut.Majority(rows=split.test, purpose=shortcut.PURPOSE, by=target, overall=overall)
+    lda = Predicting(view=scores, rows=split.test, purpose=shortcut.PURPOSE, by=target, models=models[:1])
+    counts, site_only, within_sites = await gather(
+        scored, federation.sum(shortcut.site_majority, majority), federation.sum(shortcut.within_site_separation, lda)
     )
-    commonest = [labels.index(label) for label, n in zip(classes.names, classes.n, strict=True) if n == classes.n.max()]
-    confusions = [total.values for total in totals]
-    return _Fold(
-        components,
-        labels,
-        confusions,
-        [own.values for own in by_site.values()],
-        confusions[0][commonest].sum(axis=1).max(),
-    )
+    return _Fold(components, names, counts, counts[0][largest].sum(axis=1).max(), site_only.values, within_sites)
 
 
 async def _compare(federation: Federation, features: str, name: str, target: str) -> list[Finding]:
     study = federation.study
     folds = await gather(*(_fold(federation, features, name, target, split) for split in splits(study)))
     scored = [Metrics(counts) for counts in np.sum([fold.confusions for fold in folds], axis=0)]
-    site_only = scored.pop() if target != SITE else None
+    by_site_label = [fold.site_only for fold in folds if fold.site_only is not None]
+    site_only = Metrics(np.sum(by_site_label, axis=0)) if by_site_label else None
     findings: list[Finding] = [*folds[0].components.findings(name)] if target == SITE else []
-    for classifier, metrics in zip(CLASSIFIERS, scored, strict=True):
+    for classifier, metrics in zip(TRAINED_ON, scored, strict=True):
         chance, (low, high) = 1 / len(metrics.recalls), metrics.balanced_interval
         findings.append(
             Classification(
@@ -190,20 +166,9 @@ async def _compare(federation: Federation, features: str, name: str, target: str
                 and (metrics.balanced_accuracy if study.protocol == "transductive" else high) < chance,
                 labels=list(folds[0].labels),
                 confusion=metrics.counts.tolist(),
+                trained_on=TRAINED_ON[classifier],
             )
         )
-    by_site = [counts for fold in folds for counts in fold.lda_by_site]
-    if by_site and (overall := separation([np.sum(by_site, axis=0)])):
-        within = separation(by_site)
-        findings.append(
-            Shortcut(
-                features=features,
-                harmonization=name,
-                overall=overall[0],
-                overall_low=overall[0] - overall[1],
-                within_sites=within[0] if within else None,
-                within_sites_low=within[0] - within[1] if within else None,
-                within_sites_high=within[0] + within[1] if within else None,
-            )
-        )
+    if within_sites := [fold.within_sites for fold in folds if fold.within_sites]:
+        findings += shortcut.shortcut(features, name, scored[0].counts, sum(within_sites[1:], within_sites[0]))
     return findings

@@ -4,71 +4,83 @@ The model is x = α + zβ + γ_site + δ_site ε. One pooled round gives α, β 
 features within a site, so γ and δ are worked out at the site and never leave it.
 """
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from fedaudit.analyses import covariates
 from fedaudit.analyses.harmonization import bayes
-from fedaudit.analyses.harmonization.adjustment import Adjustment, Local
-from fedaudit.analyses.leverage import products_within_sites
-from fedaudit.analyses.moments import ROUNDING, Around, OfView, column_squares, squares, sums
-from fedaudit.config.harmonizers import Harmonizer
+from fedaudit.analyses.harmonization.adjustment import MOST_STEERING, Adjustment, Local, nearly_all
+from fedaudit.analyses.moments import ROUNDING, Around, OfView, allow_squares, allow_sums, squares, sums
+from fedaudit.core.affine import Affine, require_shape
+from fedaudit.core.design import all_columns, harmonizer_design
+from fedaudit.core.releases import Planning, Scope
 from fedaudit.core.selection import Selection
-from fedaudit.core.views import View, design_columns
-from fedaudit.core.wire import Array
+from fedaudit.core.views import FittedRows, View
+from fedaudit.core.wire import Vector
 from fedaudit.federation.federation import Federation
+
+_OPTIONS = {"empirical_bayes", "mean_only", "reference"}
 
 
 class Combat(Adjustment):
     """Remove the site's γ and δ. Features whose ``sd`` is 0, or that are constant at the site, pass unchanged."""
 
-    sd: Array
+    sd: Vector
     empirical_bayes: Literal["parametric", "nonparametric", "none"]
     mean_only: bool
     reference: str | None
 
     def shows(self) -> tuple[str, ...]:
         # Without shrinkage the residuals sum to exactly zero, and the covariates' share is all that is left.
-        return self.model.covariates if self.empirical_bayes == "none" or np.count_nonzero(self.sd) == 1 else ()
+        return self.model.covariates if self.empirical_bayes == "none" else ()
 
-    def learn(self, x: Array, design: Array, site: str) -> Local:
-        used = (self.sd > 0) & (np.ptp(x, axis=0) > 0) & (site != self.reference)
-        residuals = self.model.residuals(x, design)
-        residuals -= (centre := residuals.mean(axis=0))
-        mean = centre[used] / self.sd[used]
-        variance = column_squares(residuals)[used] / (len(x) - 1) / self.sd[used] ** 2
+    def learn(self, fitted: FittedRows) -> Local:
+        require_shape(self.sd, len(self.model.alpha))
+        n, residuals = fitted.features.n, self.residuals(fitted)
+        used = (self.sd > 0) & (fitted.features.squares() > 0) & (fitted.site != self.reference)
+        mean = (residuals.mean - self.model.alpha)[used] / self.sd[used]
+        variance = residuals.squares()[used] / (n - 1) / self.sd[used] ** 2
         variance[variance == 0] = 1
         if self.empirical_bayes != "none" and used.sum() > 1:
             shrink = bayes.parametric if self.empirical_bayes == "parametric" else bayes.nonparametric
-            mean, variance = shrink(mean, variance, len(x), self.mean_only)
+            mean, variance = shrink(mean, variance, n, self.mean_only)
         gamma, delta = np.zeros_like(self.sd), np.ones_like(self.sd)
         gamma[used], delta[used] = mean, 1 if self.mean_only else np.sqrt(variance)
         return {"gamma": gamma, "delta": delta}
 
-    def adjust(self, x: Array, design: Array, local: Local) -> Array:
-        # Written as a correction, so that γ = 0 and δ = 1 return the very same numbers.
-        adjusted = self.model.residuals(x, design)
-        adjusted *= 1 / local["delta"] - 1
-        adjusted -= local["gamma"] * self.sd / local["delta"]
-        adjusted += x
-        return adjusted
+    def adjustment(self, local: Local) -> Affine:
+        """(x − α − zβ − γσ) / δ + α + zβ. With γ = 0 and δ = 1 it returns the very same numbers."""
+        scale = 1 / local["delta"]
+        offset = (1 - scale) * self.model.alpha - local["gamma"] * self.sd * scale
+        return Affine(scale=scale, slopes=(1 - scale) * self.model.beta, offset=offset)
+
+    def keeps_weight(self, fitted: FittedRows, local: Local) -> bool:
+        """An honest fit brings every site's variance to about σ². The reference site has that variance already."""
+        if self.mean_only:
+            return True
+        n, used = fitted.features.n, self.sd > 0
+        # With a tiny σ all the other sites would shrink, and each would find its own weight even.
+        is_above_sd = self.residuals(fitted).squares()[used] / n > 2 * self.sd[used] ** 2
+        if fitted.site == self.reference and is_above_sd.any():
+            return False
+        weights = fitted.features.squares()[used] / (n - 1) / (local["delta"] * self.sd)[used] ** 2
+        return nearly_all(weights >= 1 / MOST_STEERING)
 
 
-async def combat(federation: Federation, view: View, rows: Selection, settings: Harmonizer) -> Combat:
+async def combat(federation: Federation, view: View, rows: Selection, name: str) -> Combat:
     study = federation.study
-    columns = design_columns(study.variables, study.covariates)
-    splines = tuple((columns.index((name, None)), knots) for name, knots in settings.knots.items())
-    columns += [(name, None) for name, knots in settings.knots.items() for _ in knots[2:]]
-    query = covariates.Regression(view=view, rows=rows, covariates=study.covariates, splines=splines)
-    within = await products_within_sites(federation, query)
-    covariates.refuse_confounded(within, columns)
-    model = covariates.least_squares(within, study.covariates, splines)
+    settings, design = study.harmonizers[name], harmonizer_design(study, name)
+    query = covariates.Regression(view=view, rows=rows, **design._asdict())
+    within = await federation.sum(covariates.within_site_products, query)
+    covariates.refuse_confounded(within, all_columns(study, design))
+    model = covariates.least_squares(within, design)
     variance = (within.xx - (model.beta * within.zx).sum(axis=0)) / within.n
     if settings.reference:
-        residuals, there = view.then(model), [settings.reference]
-        own = await federation.sum(sums, OfView(view=residuals, rows=rows), sites=there)
-        around = await federation.sum(squares, Around(view=residuals, rows=rows, centre=own.mean), sites=there)
+        residuals = view.then(covariates.Residual(rows=rows, model=model))
+        own = await federation.at(settings.reference, sums, OfView(view=residuals, rows=rows))
+        around = await federation.at(settings.reference, squares, Around(view=residuals, rows=rows, centre=own.mean))
         model, variance = model.model_copy(update={"alpha": model.alpha + own.mean}), around.values / own.n
     sd = np.sqrt(np.maximum(variance, 0))
     sd[(variance <= 1e-12 * within.xx / within.n) | (sd <= ROUNDING * np.abs(within.x) / within.n)] = 0
@@ -80,6 +92,15 @@ async def combat(federation: Federation, view: View, rows: Selection, settings: 
         federation.notes.add(f"ComBat leaves {partly} {features} at sites where they are constant.")
     if np.count_nonzero(sd) == 1:
         federation.notes.add(f"{view.features} has one feature, so ComBat works without empirical Bayes.")
-    return Combat(
-        rows=rows, model=model, sd=sd, **settings.model_dump(include={"empirical_bayes", "mean_only", "reference"})
-    )
+    return Combat(rows=rows, model=model, sd=sd, **settings.model_dump(include=_OPTIONS))
+
+
+def plan_combat(scope: Scope, view: View, rows: Selection, name: str) -> Planning[View]:
+    settings, design = scope.study.harmonizers[name], harmonizer_design(scope.study, name)
+    yield covariates.allow_within_site_products(scope.study, view, rows, design)
+    if settings.reference:
+        residuals = covariates.planned_residual(view, rows, design)
+        yield replace(allow_sums(residuals, rows, separately=True), sites=(settings.reference,))
+        yield replace(allow_squares(residuals, rows, separately=True), sites=(settings.reference,))
+    model = covariates.CovariateModel.planned(design)
+    return view.planned(Combat, rows=rows, model=model, **settings.model_dump(include=_OPTIONS))

@@ -4,17 +4,23 @@ Both work on the leading components of ComBat's standardized residuals. CovBat (
 component's mean and variance. Alignment maps a site's whole covariance there to the pooled one.
 """
 
+from asyncio import gather
+
 import numpy as np
 
-from fedaudit.analyses.covariates import Regression, Residual, WithinSite, within_site_products
-from fedaudit.analyses.harmonization.adjustment import Adjustment, Local
+from fedaudit.analyses import covariates
+from fedaudit.analyses.covariates import CovariateModel, Regression, Residual, WithinSite, within_site_products
+from fedaudit.analyses.harmonization.adjustment import MOST_STEERING, Adjustment, Local, nearly_all
 from fedaudit.analyses.krylov import NARROW
-from fedaudit.analyses.moments import OfView, scatter, symmetric
-from fedaudit.analyses.pca import pca
-from fedaudit.config.harmonizers import Harmonizer
+from fedaudit.analyses.moments import OfView, allow_triangle, scatter, symmetric
+from fedaudit.analyses.pca import pca, plan_pca
+from fedaudit.config.study import Study
+from fedaudit.core.affine import Affine, require_shape
+from fedaudit.core.design import harmonizer_design
+from fedaudit.core.releases import Planning, Scope
 from fedaudit.core.selection import Selection
-from fedaudit.core.views import View
-from fedaudit.core.wire import Array
+from fedaudit.core.views import FittedRows, View
+from fedaudit.core.wire import Array, Matrix
 from fedaudit.federation.federation import Federation
 
 _COVBAT_SHARE = 0.95
@@ -24,59 +30,91 @@ _COVBAT_MOST = 200
 class Rescore(Adjustment):
     """Replace the leading scores s by (s − the site's mean) · the site's matrix, and leave the rest as it is."""
 
-    to_scores: Array
-    from_scores: Array
-    covariance: Array
+    to_scores: Matrix
+    from_scores: Matrix
+    covariance: Matrix
     """Of the scores, within sites."""
     each_alone: bool
     """Adjust variances and not covariances."""
+    most: int | None = None
+    """How many components were asked for."""
 
-    def learn(self, x: Array, design: Array, site: str) -> Local:
-        scores = self._scores(x, design)
-        n, k = scores.shape
-        own = np.atleast_2d(np.cov(scores.T))
+    def learn(self, fitted: FittedRows) -> Local:
+        n, k, width = fitted.features.n, len(self.covariance), len(self.model.alpha)
+        require_shape(self.to_scores, width, k)
+        require_shape(self.from_scores, k, width)
+        require_shape(self.covariance, k, k)
+        scores = self.residuals(fitted).times(self.to_scores)
+        mean, own = scores.mean - self.model.alpha @ self.to_scores, scores.products(scores) / (n - 1)
         if self.each_alone:
             variances = np.where(np.diag(own) > 0, np.diag(own), np.diag(self.covariance))
-            return {"mean": scores.mean(axis=0), "matrix": np.diag(np.sqrt(np.diag(self.covariance) / variances))}
+            return {"mean": mean, "matrix": np.diag(np.sqrt(np.diag(self.covariance) / variances))}
         # Whitening by the pooled covariance first makes this the least change that aligns the two.
         whiten, colour = _power(self.covariance, -0.5), _power(self.covariance, 0.5)
         shrunk = ((n - 1) * whiten @ own @ whiten + k * np.eye(k)) / (n - 1 + k)
-        return {"mean": scores.mean(axis=0), "matrix": whiten @ _power(shrunk, -0.5) @ colour}
+        return {"mean": mean, "matrix": whiten @ _power(shrunk, -0.5) @ colour}
 
-    def adjust(self, x: Array, design: Array, local: Local) -> Array:
-        scores = self._scores(x, design)
-        return x + ((scores - local["mean"]) @ local["matrix"] - scores) @ self.from_scores
+    def adjustment(self, local: Local) -> Affine:
+        # The scores are (x − α − zβ) · to_scores, and they change by s · change − mean · matrix.
+        change = (local["matrix"] - np.eye(len(self.covariance))) @ self.from_scores
+        offset = -self.model.alpha @ self.to_scores @ change - local["mean"] @ local["matrix"] @ self.from_scores
+        slopes = -self.model.beta @ self.to_scores @ change
+        return Affine(update=(self.to_scores, change), slopes=slopes, offset=offset)
 
-    def _scores(self, x: Array, design: Array) -> Array:
-        return (x - self.model.expected(design)) @ self.to_scores
+    def keeps_weight(self, fitted: FittedRows, local: Local) -> bool:
+        """An honest fit brings the variance of every site's scores to about the pooled one."""
+        scores = fitted.features.times(self.to_scores).times(local["matrix"])
+        weights = scores.squares() / (scores.n - 1) / np.diag(self.covariance)
+        return nearly_all(weights >= 1 / MOST_STEERING)
 
 
 def _power(matrix: Array, exponent: float) -> Array:
-    values, vectors = np.linalg.eigh(matrix)
+    # An error on overflow would depend on the site's data, and the coordinator would see it.
+    values, vectors = np.linalg.eigh(np.clip(np.nan_to_num(matrix), -1e150, 1e150))
     return vectors * np.maximum(values, 1e-12 * values[-1]) ** exponent @ vectors.T
 
 
-async def rescore(
-    federation: Federation, view: View, rows: Selection, model: Residual, settings: Harmonizer
-) -> Rescore:
+def _most_components(study: Study, name: str, width: int) -> int:
+    settings = study.harmonizers[name]
+    return settings.components or (
+        _COVBAT_MOST if settings.method == "covbat" and width <= NARROW else study.components
+    )
+
+
+def plan_rescore(scope: Scope, view: View, rows: Selection, name: str) -> Planning[View]:
+    study = scope.study
+    design, is_covbat = harmonizer_design(study, name), study.harmonizers[name].method == "covbat"
+    most = _most_components(study, name, view.width)
+    scores = yield from plan_pca(scope, covariates.planned_residual(view, rows, design), rows, most)
+    yield covariates.allow_within_site_products(study, scores, rows)
+    if not is_covbat:
+        yield allow_triangle(scatter, scores.planned(WithinSite, rows=rows), rows)
+    return view.planned(Rescore, rows=rows, model=CovariateModel.planned(design), each_alone=is_covbat, most=most)
+
+
+async def rescore(federation: Federation, view: View, rows: Selection, model: CovariateModel, name: str) -> Rescore:
     """``view`` has been through ComBat, whose covariate ``model`` this is."""
-    is_covbat = settings.method == "covbat"
-    most = settings.components or (_COVBAT_MOST if is_covbat and view.width <= NARROW else federation.study.components)
-    components = await pca(federation, view.then(model), rows, most)
+    is_covbat = federation.study.harmonizers[name].method == "covbat"
+    most = _most_components(federation.study, name, view.width)
+    components = await pca(federation, view.then(Residual(rows=rows, model=model)), rows, most)
     scores, count = components.scores, components.scores.width
     if is_covbat:
         count = min(count, 1 + int(np.sum(np.cumsum(components.scatter) <= _COVBAT_SHARE * components.trace)))
-        within = np.diag((await federation.sum(within_site_products, Regression(view=scores, rows=rows))).xx)
+        sums = await federation.sum(within_site_products, Regression(view=scores, rows=rows))
+        within = np.diag(sums.xx)
     else:
-        within = symmetric(
-            await federation.sum(scatter, OfView(view=scores.then(WithinSite(rows=rows)), rows=rows)), count
+        upper, sums = await gather(
+            federation.sum(scatter, OfView(view=scores.then(WithinSite(rows=rows)), rows=rows)),
+            federation.sum(within_site_products, Regression(view=scores, rows=rows)),
         )
+        within = symmetric(upper, count)
     centre, to_scores, from_scores = components.maps()
     return Rescore(
         rows=rows,
         model=model.model_copy(update={"alpha": model.alpha + centre}),
         to_scores=to_scores[:, :count],
         from_scores=from_scores[:count],
-        covariance=within[:count, :count] / components.n,
+        covariance=within[:count, :count] / sums.n,
         each_alone=is_covbat,
+        most=most,
     )

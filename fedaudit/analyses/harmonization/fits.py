@@ -14,7 +14,9 @@ from fedaudit.analyses.harmonization.adjustment import Adjustment, Local
 from fedaudit.analyses.harmonization.combat import Combat
 from fedaudit.analyses.harmonization.covariance import Rescore
 from fedaudit.config.study import Study, Variable
-from fedaudit.core.views import View, design_columns, design_matrix
+from fedaudit.core.design import design_columns, design_matrix, with_splines
+from fedaudit.core.moments import Moments
+from fedaudit.core.views import FittedRows, View
 from fedaudit.core.wire import Array, Malformed, Model
 from fedaudit.errors import InputError
 from fedaudit.files import file_name, replacing
@@ -43,7 +45,7 @@ class Fit:
 
     @classmethod
     def pooled(cls, view: View, study: Study, columns: str, fingerprint: Mapping[str, str]) -> "Fit":
-        steps = [stage.step for stage in view.lineage() if stage.step]
+        steps = view.steps()
         stages = tuple(step for step in steps if isinstance(step, Adjustment))
         if not stages or len(stages) < len(steps):
             raise Malformed("not a harmonizer")
@@ -73,13 +75,14 @@ class Fit:
         """With the local part for one more site, learnt from these rows."""
         learnt = []
         for stage in self.stages:
-            learnt.append(stage.learn(x, design, site))
-            x = stage.adjust(x, design, learnt[-1])
+            z = with_splines(design, stage.model.splines)
+            learnt.append(stage.learn(FittedRows(site, Moments.of(x), Moments.of(z))))
+            x = stage.adjustment(learnt[-1])(x, z)
         return replace(self, local={**self.local, site: tuple(learnt)})
 
     def apply(self, site: str, x: Array, design: Array) -> Array:
         for stage, local in zip(self.stages, self.local[site], strict=True):
-            x = stage.adjust(x, design, local)
+            x = stage.adjustment(local)(x, with_splines(design, stage.model.splines))
         return x
 
 

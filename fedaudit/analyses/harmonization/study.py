@@ -1,11 +1,11 @@
 """The harmonizations that a study compares, and the reduced space of each."""
 
-from fedaudit.analyses.harmonization.combat import combat
-from fedaudit.analyses.harmonization.covariance import rescore
-from fedaudit.analyses.moments import OfView, sums
-from fedaudit.analyses.pca import Components, pca
+from fedaudit.analyses.harmonization.combat import combat, plan_combat
+from fedaudit.analyses.harmonization.covariance import plan_rescore, rescore
+from fedaudit.analyses.pca import Components, pca, plan_pca
 from fedaudit.config.harmonizers import LOCATION, NONE
 from fedaudit.config.study import Study
+from fedaudit.core.releases import Entries, Planning, Scope, releases_of
 from fedaudit.core.selection import ALL_ROWS, TRAINING_ROWS, Selection, splits
 from fedaudit.core.views import View
 from fedaudit.federation.federation import Federation, Withheld, once
@@ -31,15 +31,40 @@ async def harmonized(federation: Federation, features: str, name: str, rows: Sel
 async def _fit(federation: Federation, view: View, name: str, rows: Selection) -> View:
     settings = federation.study.harmonizers[name]
     rows = rows.where(settings.fit_on)
-    first = await combat(federation, view, rows, settings)
-    view = view.then(first)
-    if reason := federation.refusal(sums, OfView(view=view, rows=TRAINING_ROWS)):
+    if reason := federation.refusal_to_fit(rows):
         raise Withheld(reason)
-    return (
-        view if settings.method == "combat" else view.then(await rescore(federation, view, rows, first.model, settings))
-    )
+    first = await combat(federation, view, rows, name)
+    view = view.then(first)
+    return view if settings.method == "combat" else view.then(await rescore(federation, view, rows, first.model, name))
+
+
+def plan_harmonized(scope: Scope, features: str, name: str, rows: Selection | None = None) -> Planning[View]:
+    view = scope.view(features)
+    if name == NONE:
+        return view
+    settings = scope.study.harmonizers[name]
+    rows = (rows or splits(scope.study)[0].harmonize).where(settings.fit_on)
+    view = yield from plan_combat(scope, view, rows, name)
+    return view if settings.method == "combat" else (yield from plan_rescore(scope, view, rows, name))
+
+
+@releases_of(None)
+def _for_the_kept_fits(scope: Scope) -> Entries:
+    for features in scope.study.features:
+        for name, rows in kept_fits(scope.study).values():
+            yield from plan_harmonized(scope, features, name, rows)
 
 
 async def reduced(federation: Federation, features: str, name: str) -> Components:
     """The components, fitted on the training rows, in which the analyses other than PERMANOVA work."""
     return await pca(federation, await harmonized(federation, features, name), TRAINING_ROWS)
+
+
+def plan_reduced(scope: Scope, features: str, name: str) -> Planning[View]:
+    view = yield from plan_harmonized(scope, features, name)
+    return (yield from plan_pca(scope, view, TRAINING_ROWS))
+
+
+def spaces(study: Study) -> list[tuple[str, str]]:
+    """Each feature set with each harmonization."""
+    return [(features, name) for features in study.features for name in harmonizations(study)]

@@ -1,22 +1,31 @@
 """How well a person's age and sex can be inferred from the components."""
 
 from asyncio import gather
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from fedaudit.analyses.base import Degenerate, Finding, side_by_side
 from fedaudit.analyses.classifiers.classes import Classes, regular
 from fedaudit.analyses.classifiers.discriminants import linear_discriminant
-from fedaudit.analyses.covariates import Products
-from fedaudit.analyses.leakage.space import balanced_score, probed
-from fedaudit.analyses.leverage import products_overall
-from fedaudit.analyses.moments import OfView, scatter, symmetric
+from fedaudit.analyses.classifiers.predictions import allow_confusions, balanced, confusions
+from fedaudit.analyses.covariates import Products, allow_plain_products, plain_products
+from fedaudit.analyses.leakage.space import probed
+from fedaudit.analyses.moments import OfView, allow_triangle, scatter, symmetric
 from fedaudit.config.harmonizers import NONE
-from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS, Selection
+from fedaudit.config.study import Study
+from fedaudit.core.affine import require_shape
+from fedaudit.core.registry import Group, Release, statistic
+from fedaudit.core.releases import Entries, Scope, allow
+from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.core.views import View
-from fedaudit.core.wire import Array
+from fedaudit.core.wire import Array, Matrix, Result, Vector
 from fedaudit.federation.federation import Federation, once
+
+_PURPOSE = "attributes"
+Blur = tuple[int, float]
+"""How many leading components are kept, and the SD of the noise that is added to each."""
 
 
 class Attribute(Finding):
@@ -35,39 +44,89 @@ class Attribute(Finding):
     """The harmonizer was given each person's own value, and wrote some of it into the features."""
 
 
+class Predictions(OfView):
+    """A column of ``weights`` for each linear model of the query's one covariate."""
+
+    is_last: ClassVar[bool] = True
+    purpose: str
+    weights: Matrix
+    offset: Vector
+
+
+class Errors(Result):
+    n: float
+    total: float
+    squares: float
+    errors: Array
+
+
+@statistic(Release.POOLED, multiplies=True)
+def prediction_errors(group: Group, query: Predictions) -> Errors:
+    """n, Σz and Σz² of a variable such as age, and Σ(z − xw − b)² for each model. Discloses its fit."""
+    models = len(query.offset)
+    require_shape(query.weights, query.view.width, models)
+    z = group.design()
+    errors = z.times(np.ones((1, models))) - group.features(query.view).times(query.weights)
+    return Errors(n=group.n, total=z.total.item(), squares=z.squares(0).item(), errors=errors.squares(query.offset))
+
+
 @once
-async def _moments(federation: Federation, view: View, rows: Selection, variable: str) -> tuple[Products, Array]:
-    products = await products_overall(federation, OfView(view=view, rows=rows, covariates=(variable,)))
-    return products, symmetric(await federation.sum(scatter, OfView(view=view, rows=rows)), view.width)
+async def training_moments(federation: Federation, view: View, variable: str) -> tuple[Products, Array]:
+    products, upper = await gather(
+        federation.sum(plain_products, OfView(view=view, rows=TRAINING_ROWS, covariates=(variable,))),
+        federation.sum(scatter, OfView(view=view, rows=TRAINING_ROWS)),
+    )
+    return products, symmetric(upper, view.width)
 
 
-@dataclass(frozen=True)
-class Regression:
-    """The products of (1, a continuous variable, the components) over training and test rows."""
-
-    train: Array
-    test: Array
-
-    def r2(self, components: int, noise: float = 0) -> float:
-        """From the leading components, in expectation over added noise of the SD ``noise``."""
-        added = noise**2 * np.diag([0, 0, *[1] * components])
-        train, test = (own[: components + 2, : components + 2] / own[0, 0] + added for own in (self.train, self.test))
-        known, weights = [0, *range(2, components + 2)], np.full(components + 2, -1.0)
-        weights[known] = np.linalg.solve(regular(train[np.ix_(known, known)]), train[known, 1])
-        return float(1 - weights @ test @ weights / (test[1, 1] - test[0, 1] ** 2))
+def _plan_training_moments(scope: Scope, view: View, variable: str) -> Entries:
+    yield allow_plain_products(scope.study, view, TRAINING_ROWS, (variable,))
+    yield allow_triangle(scatter, view, TRAINING_ROWS)
 
 
-async def regression(federation: Federation, view: View, variable: str) -> Regression:
-    matrices = [
-        np.block([[own.n, own.z, own.x], [own.z[:, None], own.zz, own.zx], [own.x[:, None], own.zx.T, xx]])
-        for own, xx in await gather(
-            *(_moments(federation, view, rows, variable) for rows in (TRAINING_ROWS, TEST_ROWS))
-        )
-    ]
-    (n, total), (_, squares) = matrices[1][:2, :2]
-    if squares - total**2 / n <= 1e-12 * squares:
+async def held_out_r2(
+    federation: Federation, view: View, variable: str, purpose: str, blurs: Sequence[Blur]
+) -> list[float]:
+    """Of least squares for a continuous variable, in expectation over the noise. The test rows release only errors."""
+    own, xx = await training_moments(federation, view, variable)
+    mean, level = own.x / own.n, own.z.item() / own.n
+    covariance, cross = xx / own.n - np.outer(mean, mean), own.zx[0] / own.n - level * mean
+    weights = np.zeros((view.width, len(blurs)))
+    for column, (kept, noise) in enumerate(blurs):
+        blurred = covariance[:kept, :kept] + noise**2 * np.eye(kept)
+        weights[:kept, column] = np.linalg.solve(regular(blurred), cross[:kept])
+    query = Predictions(
+        view=view,
+        rows=TEST_ROWS,
+        covariates=(variable,),
+        purpose=purpose,
+        weights=weights,
+        offset=level - mean @ weights,
+    )
+    test = await federation.sum(prediction_errors, query)
+    if (total := test.squares - test.total**2 / test.n) <= 1e-12 * test.squares:
         raise Degenerate(f"{variable} does not vary in the test rows")
-    return Regression(*matrices)
+    from_noise = test.n * np.square([noise for _, noise in blurs]) * np.square(weights).sum(axis=0)
+    return (1 - (test.errors + from_noise) / total).tolist()
+
+
+def plan_held_out_r2(scope: Scope, view: View, variable: str, purpose: str, models: int) -> Entries:
+    yield from _plan_training_moments(scope, view, variable)
+    shapes = {"n": (), "total": (), "squares": (), "errors": (models,)}
+    yield allow(prediction_errors, {**shapes}, view=view, rows=TEST_ROWS, covariates=(variable,), purpose=purpose)
+
+
+def _personal(study: Study) -> list[str]:
+    return [variable for variable in ("age", "sex") if variable in study.variables and variable != study.target]
+
+
+def plan_attributes(scope: Scope, view: View) -> Entries:
+    for variable in _personal(scope.study):
+        if scope.study.levels(variable):
+            yield from _plan_training_moments(scope, view, variable)
+            yield allow_confusions(scope.study, view, TEST_ROWS, variable, _PURPOSE, 1)
+        else:
+            yield from plan_held_out_r2(scope, view, variable, _PURPOSE, 1)
 
 
 async def attributes(federation: Federation, features: str, name: str) -> list[Finding]:
@@ -77,14 +136,16 @@ async def attributes(federation: Federation, features: str, name: str) -> list[F
         about = {"features": features, "harmonization": name, "variable": variable}
         is_covariate = name != NONE and variable in study.covariates
         if not (levels := study.levels(variable)):
-            value = (await regression(federation, view, variable)).r2(view.width)
+            (value,) = await held_out_r2(federation, view, variable, _PURPOSE, [(view.width, 0)])
             return [
                 Attribute(**about, metric="r2", value=value, chance=0, low=None, high=None, is_covariate=is_covariate)
             ]
-        own, xx = await _moments(federation, view, TRAINING_ROWS, variable)
+        own, xx = await training_moments(federation, view, variable)
         n, totals = np.rint([own.n - own.z.sum(), *own.z]), np.vstack([own.x - own.zx.sum(axis=0), own.zx])
         classes = Classes(tuple(np.array(levels)[n > 0].tolist()), n[n > 0], totals[n > 0] / n[n > 0, None], xx)
-        metrics = await balanced_score(federation, view.then(linear_discriminant(classes)), variable, classes)
+        model = linear_discriminant(classes, equal_priors=True)
+        (counts,) = await confusions(federation, view, TEST_ROWS, variable, _PURPOSE, [model])
+        metrics = balanced(counts, variable)
         low, high = metrics.balanced_interval
         return [
             Attribute(
@@ -98,8 +159,10 @@ async def attributes(federation: Federation, features: str, name: str) -> list[F
             )
         ]
 
-    personal = [variable for variable in ("age", "sex") if variable in study.variables and variable != study.target]
     return await side_by_side(
         federation,
-        {f"inferring {variable} from {features} (harmonization {name})": infer(variable) for variable in personal},
+        {
+            f"inferring {variable} from {features} (harmonization {name})": infer(variable)
+            for variable in _personal(study)
+        },
     )

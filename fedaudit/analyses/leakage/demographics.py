@@ -3,16 +3,22 @@
 from asyncio import gather
 
 import numpy as np
+from pydantic import Field
 
 from fedaudit.analyses.base import Finding
-from fedaudit.analyses.cohort import variable_moments
-from fedaudit.analyses.leakage.space import score_on_test_rows
+from fedaudit.analyses.classifiers.predictions import balanced, scored_sites, site_matrices
+from fedaudit.analyses.cohort import allow_variable_moments, variable_moments
+from fedaudit.analyses.moments import Values
 from fedaudit.config.study import SITE
-from fedaudit.core.registry import Query
-from fedaudit.core.selection import ALL_ROWS, disjoint_split
-from fedaudit.core.views import SiteData, Step
-from fedaudit.core.wire import Array
+from fedaudit.core.affine import require_shape
+from fedaudit.core.registry import Query, Release, Rows, Scoring, statistic
+from fedaudit.core.releases import Entries, Scope, allow
+from fedaudit.core.selection import ALL_ROWS, TEST_ROWS, disjoint_split
+from fedaudit.core.views import Numbers
+from fedaudit.core.wire import Array, Malformed, Matrix
 from fedaudit.federation.federation import Federation, Withheld
+
+_PURPOSE = "demographics"
 
 
 class Demographics(Finding):
@@ -24,34 +30,53 @@ class Demographics(Finding):
     balanced_accuracy_high: float
 
 
-class NaiveBayes(Step):
+class NaiveBayes(Numbers):
     """Each site's log likelihood of a person's variables, from the cohort table with that person taken out of it."""
 
-    sites: tuple[str, ...]
-    counts: dict[str, Array]
+    sites: tuple[str, ...] = Field(min_length=1)
+    counts: dict[str, Matrix]
     """For a categorical variable, sites by levels."""
-    moments: dict[str, Array]
+    moments: dict[str, Matrix]
     """For a continuous one, each site's n, Σz and Σz²."""
 
-    def width(self, before: int) -> int:
-        return len(self.sites)
-
-    def shows(self) -> tuple[str, ...]:
-        return (*self.counts, *self.moments)
-
-    def apply(self, x: Array, site: SiteData) -> Array:
-        own, scores = np.equal(self.sites, site.cohort.site), np.zeros((len(x), len(self.sites)))
+    def scores(self, rows: Rows) -> Array:
+        if not {*self.counts, *self.moments} <= rows.study.variables.keys():
+            raise Malformed("the study has no such variable")
+        own, scores = np.equal(self.sites, rows.site), np.zeros((rows.n, len(self.sites)))
         for name, counts in self.counts.items():
-            alike = np.equal.outer(site.cohort.variables[name], site.study.levels(name)) @ counts.T
+            require_shape(counts, len(self.sites), len(rows.study.levels(name)))
+            alike = np.equal.outer(rows.values(name), rows.study.levels(name)) @ counts.T
             scores += np.log((alike - own + 1) / (counts.sum(axis=1) - own + counts.shape[1]))
         for name, moments in self.moments.items():
-            z = site.cohort.variables[name][:, None]
+            require_shape(moments, len(self.sites), 3)
+            z = rows.values(name)[:, None]
             n, total, squares = (moments[:, power] - own * z**power for power in range(3))
             variance = np.maximum(
                 squares / n - (total / n) ** 2, 1e-9 * moments[:, 2].sum() / moments[:, 0].sum() + 1e-30
             )
             scores -= (np.log(variance) + (z - total / n) ** 2 / variance) / 2
         return scores
+
+
+class FromVariables(Scoring):
+    model: NaiveBayes
+
+
+@statistic(Release.COUNTS)
+def demographic_predictions(rows: Rows, query: FromVariables) -> Values:
+    """How many of the site's people are taken for each site's, by age, sex and the like alone. Discloses that."""
+    predicted = np.array(query.model.sites)[query.model.scores(rows).argmax(axis=1)]
+    return Values(values=np.equal.outer(rows.study.sites, predicted).sum(axis=1))
+
+
+def plan_demographics(scope: Scope) -> Entries:
+    study = scope.study
+    for name in study.variables:
+        if not study.levels(name):
+            yield allow_variable_moments(name, ALL_ROWS, separately=True)
+    if study.variables:
+        query = {"rows": TEST_ROWS, "covariates": tuple(study.variables), "purpose": _PURPOSE}
+        yield allow(demographic_predictions, {"values": (len(study.sites),)}, separately=True, times=1, **query)
 
 
 async def demographics(federation: Federation) -> list[Demographics]:
@@ -77,10 +102,10 @@ async def demographics(federation: Federation) -> list[Demographics]:
         if study.variables:
             raise Withheld("some site withholds each variable")
         return []
-    model = federation.view(min(study.features, key=lambda name: federation.view(name).width)).then(
-        NaiveBayes(sites=sites, counts=counts, moments=moments)
-    )
-    metrics = await score_on_test_rows(federation, model, SITE, sites)
+    model = NaiveBayes(sites=sites, counts=counts, moments=moments)
+    query = FromVariables(rows=TEST_ROWS, covariates=tuple(study.variables), purpose=_PURPOSE, model=model)
+    found = await federation.each(demographic_predictions, query, sites=scored_sites(federation, TEST_ROWS, sites))
+    metrics = balanced(site_matrices(study, sites, {site: own.values for site, own in found.items()}), SITE)
     low, high = metrics.balanced_interval
     return [
         Demographics(

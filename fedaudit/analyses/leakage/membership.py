@@ -1,25 +1,28 @@
-"""The audit of the audit: how well what was fitted to the training rows tells them from the held-out rows.
+"""The audit of the audit: what someone who holds a person's features learns from the moments that were released.
 
-The attacker holds a candidate's raw features and one release. People are compared within their own site, so a site
-effect does not pass for membership. Releases over all rows are not measured: they have no non-members, and expose
-everyone as these expose the training rows.
+They may learn that the person took part, and the person's level of the target. Measuring that on the real rows would
+need further releases, so it is estimated on stand-ins: people with as many columns, in groups of the same sizes, with
+the same tails and the same difference between the levels. Each release is taken by itself, with one plain attack.
 """
 
 from asyncio import gather
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from fedaudit.analyses.base import Degenerate, Finding
+from fedaudit.analyses.base import Degenerate, Finding, if_possible
+from fedaudit.analyses.classifiers.classes import Classes, Problem, class_moments, regular
 from fedaudit.analyses.classifiers.scoring import Z
-from fedaudit.analyses.krylov import NARROW
-from fedaudit.analyses.moments import Linear, OfView, standardized, sums
-from fedaudit.analyses.pca import pca, pooled_scatter
-from fedaudit.core.selection import ALL_ROWS, TEST_ROWS, TRAINING_ROWS, Selection
-from fedaudit.core.views import SiteData, Step, View
-from fedaudit.core.wire import Array
-from fedaudit.federation.federation import Federation
+from fedaudit.analyses.classifiers.standins import site_tails
+from fedaudit.analyses.krylov import scatter_product
+from fedaudit.analyses.leakage.attacks import Population, Risk, from_class_covariances, from_covariance, from_means
+from fedaudit.analyses.leakage.space import probed
+from fedaudit.analyses.moments import class_scatter, scatter, sums
+from fedaudit.config.harmonizers import NONE
+from fedaudit.config.study import SITE
+from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS, Selection, disjoint_split
+from fedaudit.federation.federation import Answered, Federation
 
 
 class Membership(Finding):
@@ -28,80 +31,140 @@ class Membership(Finding):
     table = "membership"
     features: str
     release: str
-    """``means`` with variances; ``scatter`` for narrow features; every ``directions`` of the PCA of wide ones."""
+    """``means``; ``scatter``, or ``directions`` for wide features; ``site means``; ``site covariances``; or
+    ``covariances by level``."""
     auc: float
+    """Of telling participants from others of the same population."""
     auc_low: float
     auc_high: float
+    """As if it had been measured on this many ``members`` and ``others``."""
     members: int
     others: int
+    target_auc: float | None = None
+    """Of telling a participant's level of the target. None if the release is not by level."""
+    columns: int | None = None
+    method: str = "measured on the participants"
+    is_worst: bool = False
+    """It has the feature set's highest ``auc`` or its highest ``target_auc``."""
 
 
-class Suspicion(Step):
-    """Each person's rank within the site, by how much they look like one of those who fitted the release."""
-
-    release: Literal["means", "scatter", "directions"]
-    blocks: tuple[str, ...] = ()
-    """The keys of the directions."""
-
-    def width(self, before: int) -> int:
-        return 1
-
-    def fitted_on(self) -> Selection:
-        return ALL_ROWS
-
-    def apply(self, x: Array, site: SiteData) -> Array:
-        length = np.square(x).sum(axis=1)
-        captured = sum(site.captured[block] for block in self.blocks)
-        score = captured / np.maximum(length, 1e-300) if self.release == "directions" else -length
-        ordered = np.sort(score)
-        return (ordered.searchsorted(score, "left") + ordered.searchsorted(score, "right") + 1)[:, None] / 2
+@dataclass(frozen=True)
+class _Release:
+    name: str
+    columns: int
+    risks: Sequence[Risk]
+    """One for each group that released it."""
 
 
 async def membership(federation: Federation, features: str) -> list[Membership]:
-    view = federation.view(features)
-    data = await standardized(federation, view, TRAINING_ROWS)
-    if data.view.width <= NARROW:
-        values, vectors = np.linalg.eigh(await pooled_scatter(federation, data))
-        # Where the rows span less than the space, anything outside their span gives a non-member away.
-        whitening = vectors / np.sqrt(np.maximum(values, 1e-9 * values[-1]))
-        second = data.view.then(Linear(weights=whitening, offset=np.zeros(len(values))))
-        second = second.then(Suspicion(release="scatter"))
-    else:
-        blocks = (await pca(federation, view, TRAINING_ROWS)).blocks
-        second = data.view.then(Suspicion(release="directions", blocks=blocks))
-    attacks = data.view.then(Suspicion(release="means")), second
-    ranks = await gather(*(federation.sum(sums, OfView(view=attack, rows=TRAINING_ROWS)) for attack in attacks))
-    train, test = federation.sizes(TRAINING_ROWS), federation.sizes(TEST_ROWS)
-    sizes = np.array([(n, test.get(site, 0)) for site, n in train.items()])
-    return [_finding(attack, own.total[0], sizes) for attack, own in zip(attacks, ranks, strict=True)]
+    study = federation.study
+    view = await probed(federation, features, NONE)
+    probe_rows = Problem(view, disjoint_split(study).train, SITE)
+    by_level = Problem(view, TRAINING_ROWS, study.target) if study.target else None
+    sites, tails, levels = await gather(
+        if_possible(class_moments(federation, probe_rows)),
+        if_possible(site_tails(federation, probe_rows)),
+        if_possible(class_moments(federation, by_level) if by_level else None),
+    )
+    await federation.end_of_rounds()
+    tail = float(np.average(tails, weights=sites.n)) if sites and tails is not None else 0
+    population = Population(tail, _separation(levels) if levels else 0, study.seed)
+    answered = [own for own in federation.answered if own.view.features == features]
+    if not (releases := list(_releases(federation, answered, population))):
+        raise Degenerate("nothing of these features was released")
+    rows = [_finding(features, release, sum(federation.sizes(TEST_ROWS).values())) for release in releases]
+    worst = max(rows, key=lambda row: row.auc), max(rows, key=lambda row: row.target_auc or 0)
+    return [row.model_copy(update={"is_worst": row in worst}) for row in rows]
 
 
-def own_membership(sites: Sequence[SiteData], views: Mapping[str, View]) -> list[Membership]:
-    """The same measure for one node's participants, for its operator. Nothing of it leaves."""
-    members = [data.mask(TRAINING_ROWS) for data in sites]
-    sizes = np.array([(own.sum(), (~own).sum()) for own in members]).reshape(-1, 2)
-    attacks: Iterable[View] = (view for view in views.values() if isinstance(view.step, Suspicion))
-    return [
-        _finding(view, sum(data.evaluate(view)[own].sum() for data, own in zip(sites, members, strict=True)), sizes)
-        for view in attacks
-        if sizes[:, 1].any()
-    ]
+def _separation(levels: Classes) -> float:
+    """The Mahalanobis distance between the two levels that are furthest apart, less what sampling adds to it."""
+    gaps = levels.means[:, None] - levels.means
+    squared = (gaps @ np.linalg.inv(regular(levels.within)) * gaps).sum(axis=2)
+    return float(np.sqrt(max((squared - gaps.shape[2] * np.add.outer(1 / levels.n, 1 / levels.n)).max(), 0)))
 
 
-def _finding(attack: View, rank_sum: float, sizes: Array) -> Membership:
-    """Mann and Whitney's U, added up over sites. The interval takes U's variance under guessing."""
-    assert isinstance(attack.step, Suspicion)
-    members, others = sizes.T
-    if not (pairs := members @ others):
-        raise Degenerate("there are no test rows")
-    auc = (rank_sum - members @ (members + 1) / 2) / pairs
-    margin = Z * np.sqrt(members * others @ (members + others + 1) / 12) / pairs
+def _releases(federation: Federation, answered: Sequence[Answered], population: Population) -> Iterator[_Release]:
+    def widest(*kinds: object, separately: bool, by_level: bool | None = None) -> list[Answered]:
+        alike = [own for own in answered if own.statistic in kinds and own.separately == separately]
+        alike = [own for own in alike if by_level in (None, bool(own.rows.level))]
+        return [own for own in alike if own.view.width == max(other.view.width for other in alike)]
+
+    if means := widest(sums, separately=False):
+        width, rows = means[0].view.width, _smallest_rows(federation, means)
+        levels = _levels(federation, rows) if widest(sums, separately=False, by_level=True) else ()
+        yield _Release("means", width, [from_means(population, width, _size(federation, rows), levels)])
+    if covariances := widest(scatter, scatter_product, separately=False):
+        width, rows = covariances[0].view.width, _smallest_rows(federation, covariances)
+        name = "scatter" if covariances[0].statistic is scatter else "directions"
+        risk = from_covariance(population, width, _size(federation, rows), _levels(federation, rows))
+        yield _Release(name, width, [risk])
+    if both_levels := widest(class_scatter, separately=False):
+        width, rows = both_levels[0].view.width, both_levels[0].rows.where(None)
+        yield _Release(
+            "covariances by level", width, [from_class_covariances(population, width, _levels(federation, rows))]
+        )
+    if site_means := widest(sums, separately=True):
+        width = site_means[0].view.width
+        risks = [from_means(population, width, n, ()) for n in _smallest_at_each_site(federation, site_means)]
+        yield _Release("site means", width, risks)
+    if cells := widest(sums, separately=True, by_level=True):
+        width, sizes = cells[0].view.width, federation.sizes(TRAINING_ROWS)
+        sites = sorted({site for own in cells for site in own.sites})
+        risks = [from_means(population, width, sizes[site], _levels(federation, TRAINING_ROWS, site)) for site in sites]
+        yield _Release("site means by level", width, risks)
+    if site_covariances := widest(class_scatter, separately=True):
+        width = site_covariances[0].view.width
+        sizes_here = _smallest_at_each_site(federation, site_covariances)
+        yield _Release("site covariances", width, [from_covariance(population, width, n, ()) for n in sizes_here])
+
+
+def _smallest_rows(federation: Federation, answered: Sequence[Answered]) -> Selection:
+    """The fewest people whose sums were released, or follow as the difference of two that were."""
+    released = {own.rows.where(None) for own in answered}
+    parts = {frozenset(rows.within(federation.study)) for rows in released if not rows.half}
+    differences = {Selection(parts=tuple(sorted(one - other))) for one in parts for other in parts if one - other}
+    candidates = [rows for rows in released | differences if _size(federation, rows)]
+    return min(candidates, key=lambda rows: (_size(federation, rows), rows.name))
+
+
+def _smallest_at_each_site(federation: Federation, answered: Sequence[Answered]) -> list[int]:
+    sizes: dict[str, int] = {}
+    for own in answered:
+        released = federation.sizes(own.rows.where(None))
+        for site in own.sites:
+            sizes[site] = min(released[site], sizes.get(site, released[site]))
+    return sorted(sizes.values())
+
+
+def _size(federation: Federation, rows: Selection) -> int:
+    return sum(federation.sizes(rows).values())
+
+
+def _levels(federation: Federation, rows: Selection, site: str | None = None) -> tuple[int, ...]:
+    """The sizes of the two largest levels of the target, or nothing if there are not two."""
+    if rows.half:
+        return ()
+    by_site = [federation.sizes(rows.where(level)) for level in federation.levels(rows)]
+    sizes = sorted(filter(None, (own.get(site, 0) if site else sum(own.values()) for own in by_site)))
+    return tuple(sizes[-2:]) if len(sizes) > 1 else ()
+
+
+def _finding(features: str, release: _Release, others: int) -> Membership:
+    """Over all the participants in the release's groups."""
+    members = sum(risk.people for risk in release.risks)
+    auc = sum(risk.membership * risk.people for risk in release.risks) / members
+    by_level = [(risk.target, risk.people) for risk in release.risks if risk.target is not None]
+    margin = Z * np.sqrt((members + others + 1) / (12 * members * others))
     return Membership(
-        features=attack.features,
-        release=attack.step.release,
+        features=features,
+        release=release.name,
         auc=auc,
         auc_low=max(auc - margin, 0),
         auc_high=min(auc + margin, 1),
-        members=members.sum(),
-        others=others.sum(),
+        members=members,
+        others=others,
+        target_auc=sum(own * n for own, n in by_level) / sum(n for _, n in by_level) if by_level else None,
+        columns=release.columns,
+        method="estimated on stand-ins",
     )

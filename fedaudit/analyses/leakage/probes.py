@@ -5,7 +5,6 @@ would blind it by construction. A probe that succeeds proves a leak; one that fa
 """
 
 import math
-from asyncio import gather
 from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any
@@ -13,19 +12,24 @@ from typing import Any
 import numpy as np
 
 from fedaudit.analyses.base import Degenerate, Finding, analysis, side_by_side
-from fedaudit.analyses.classifiers.classes import Problem, class_moments
-from fedaudit.analyses.classifiers.evaluation import CLASSIFIERS
+from fedaudit.analyses.classifiers.classes import Problem
+from fedaudit.analyses.classifiers.predictions import allow_confusions, balanced, confusions, labels
 from fedaudit.analyses.classifiers.scoring import Metrics
-from fedaudit.analyses.harmonization.study import harmonizations
-from fedaudit.analyses.leakage.attributes import attributes
-from fedaudit.analyses.leakage.demographics import demographics
+from fedaudit.analyses.classifiers.standins import plan_stand_ins
+from fedaudit.analyses.classifiers.training import TRAINED_ON, trained
+from fedaudit.analyses.harmonization.study import harmonizations, spaces
+from fedaudit.analyses.leakage.attributes import attributes, plan_attributes
+from fedaudit.analyses.leakage.demographics import demographics, plan_demographics
 from fedaudit.analyses.leakage.membership import membership
-from fedaudit.analyses.leakage.space import balanced_score, probed
-from fedaudit.analyses.leakage.tradeoff import tradeoffs
+from fedaudit.analyses.leakage.space import plan_probed, probed
+from fedaudit.analyses.leakage.tradeoff import plan_tradeoff, tradeoffs
 from fedaudit.config.study import SITE
+from fedaudit.core.releases import Entries, Scope, releases_of
 from fedaudit.core.selection import TEST_ROWS, disjoint_split
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
+
+_PURPOSE = "probes"
 
 
 class Leakage(Finding):
@@ -45,6 +49,8 @@ class Leakage(Finding):
     recalls: list[float | None]
     """None for a site without test rows."""
     confusion: list[list[int]]
+    trained_on: str | None = None
+    """The training rows' ``moments``, ``stand-ins`` that were drawn from those, or the ``rows`` themselves."""
 
 
 class Identifiability(Leakage):
@@ -57,6 +63,17 @@ class Identifiability(Leakage):
     """A lower bound on what one person's features tell of their site, at the interval's confidence."""
     most_bits: float
     """What naming the site outright tells."""
+
+
+@releases_of("leakage")
+def _releases(scope: Scope) -> Entries:
+    yield from plan_demographics(scope)
+    for features, name in spaces(scope.study):
+        view = yield from plan_probed(scope, features, name)
+        yield from plan_stand_ins(scope, Problem(view, disjoint_split(scope.study).train, SITE))
+        yield allow_confusions(scope.study, view, TEST_ROWS, SITE, _PURPOSE, len(TRAINED_ON))
+        yield from plan_attributes(scope, view)
+        yield from plan_tradeoff(scope, view)
 
 
 @analysis
@@ -82,18 +99,19 @@ async def leakage(federation: Federation) -> list[Finding]:
 
 async def _probe(federation: Federation, features: str, name: str) -> list[Finding]:
     problem = Problem(await probed(federation, features, name), disjoint_split(federation.study).train, SITE)
-    sites = await class_moments(federation, problem)
-    models = await gather(*(fit(federation, problem) for fit in CLASSIFIERS.values()))
-    scores = await gather(*(balanced_score(federation, model, SITE, sites) for model in models))
+    models = await trained(federation, problem, equal_priors=True)
+    counts = await confusions(federation, problem.view, TEST_ROWS, SITE, _PURPOSE, models)
+    sites = labels(federation.study, SITE, models[0].classes)
+    about = {"features": features, "harmonization": name, "protocol": "disjoint"}
     rows = [
-        scored(metrics, sites.names, features=features, harmonization=name, protocol="disjoint", probe=probe)
-        for probe, metrics in zip(CLASSIFIERS, scores, strict=True)
+        scored(balanced(own, SITE), sites, **about, probe=probe, trained_on=TRAINED_ON[probe])
+        for probe, own in zip(TRAINED_ON, counts, strict=True)
     ]
     return [*rows, strongest(rows)]
 
 
 def scored(metrics: Metrics, labels: Sequence[str], **names: str) -> Leakage:
-    """``names`` are the features, the harmonization, the protocol and the probe."""
+    """``names`` are the features, the harmonization, the protocol, the probe and what it was trained on."""
     low, high = metrics.balanced_interval
     hits, support = np.diag(metrics.counts), metrics.support
     return Leakage(

@@ -4,29 +4,39 @@ Every point follows from moments that have left already. Sites only return count
 """
 
 from asyncio import gather
-from collections.abc import Awaitable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from fedaudit.analyses.base import Degenerate, Finding, side_by_side
-from fedaudit.analyses.classifiers.classes import Classes, Problem, class_covariances, class_moments
+from fedaudit.analyses.base import Finding, if_possible, side_by_side
+from fedaudit.analyses.classifiers.classes import Classes, Problem, class_covariances, class_moments, plan_classes
 from fedaudit.analyses.classifiers.discriminants import linear_discriminant, quadratic_discriminant
+from fedaudit.analyses.classifiers.models import Classifier
+from fedaudit.analyses.classifiers.predictions import (
+    Predicting,
+    allow_confusions,
+    balanced,
+    confusions,
+    scored_sites,
+    site_hits,
+)
+from fedaudit.analyses.classifiers.scoring import Metrics
 from fedaudit.analyses.harmonization.study import harmonizations
-from fedaudit.analyses.leakage.attributes import regression
-from fedaudit.analyses.leakage.space import balanced_score, probed
+from fedaudit.analyses.leakage.attributes import Blur, held_out_r2, plan_held_out_r2, training_moments
+from fedaudit.analyses.leakage.space import probed
 from fedaudit.config.harmonizers import NONE
-from fedaudit.config.study import SITE
-from fedaudit.core.selection import TRAINING_ROWS, disjoint_split
-from fedaudit.core.views import SiteData, Step
+from fedaudit.config.study import SITE, Study
+from fedaudit.core.releases import Entries, Scope, allow
+from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS, disjoint_split
+from fedaudit.core.views import View
 from fedaudit.core.wire import Array
-from fedaudit.federation.federation import Federation, Withheld
+from fedaudit.federation.federation import Federation
 
+_PURPOSE = "trade-off"
 _FEWER = (10, 5, 2)
 _NOISE = (0.5, 1, 2, 4)
 _USEFUL_R2 = 0.05
-
-T = TypeVar("T")
 
 
 class TradeOff(Finding):
@@ -53,26 +63,24 @@ class TradeOff(Finding):
     """It has the largest ``utility_kept`` less ``identifiability_left``, on the very rows that chose it."""
 
 
-class Blur(Step):
-    """The leading columns, with seeded noise. It stands for a defence under study, and protects nothing."""
+def _settings(width: int) -> list[tuple[int, float]]:
+    """The components that are kept, and the noise as a multiple of their root mean square."""
+    return [(width, 0.0), *((kept, 0.0) for kept in _FEWER if kept < width), *((width, noise) for noise in _NOISE)]
 
-    keep: int
-    sd: float
 
-    def width(self, before: int) -> int:
-        return min(before, self.keep)
+def _has_age(study: Study) -> bool:
+    return "age" in study.variables and not study.levels("age")
 
-    def apply(self, x: Array, site: SiteData) -> Array:
-        noise = np.random.default_rng([site.study.seed, len(x)]).normal(size=x.shape)
-        return (x + self.sd * noise)[:, : self.keep]
 
-    def covariance(self, before: Array, people: float = 1) -> Array:
-        return before[..., : self.keep, : self.keep] + people * self.sd**2 * np.eye(self.keep)
-
-    def classes(self, before: Classes) -> Classes:
-        return Classes(
-            before.names, before.n, before.means[:, : self.keep], self.covariance(before.scatter, before.n.sum())
-        )
+def plan_tradeoff(scope: Scope, view: View) -> Entries:
+    study, points = scope.study, len(_settings(view.width))
+    yield from plan_classes(scope, Problem(view, disjoint_split(study).train, SITE), spreads=True)
+    yield allow(site_hits, {"values": (2 * points,)}, separately=True, view=view, rows=TEST_ROWS, purpose=_PURPOSE)
+    if study.target:
+        yield from plan_classes(scope, Problem(view, TRAINING_ROWS, study.target))
+        yield allow_confusions(study, view, TEST_ROWS, study.target, _PURPOSE, points)
+    if _has_age(study):
+        yield from plan_held_out_r2(scope, view, "age", _PURPOSE, points)
 
 
 async def tradeoffs(federation: Federation, features: str) -> list[TradeOff]:
@@ -83,56 +91,72 @@ async def tradeoffs(federation: Federation, features: str) -> list[TradeOff]:
     return _ranked([point for point in await side_by_side(federation, jobs) if isinstance(point, TradeOff)])
 
 
-async def _if_possible(job: Awaitable[T] | None) -> T | None:
-    try:
-        return await job if job else None
-    except (Withheld, Degenerate):
-        return None
-
-
 async def _curve(federation: Federation, features: str, name: str) -> list[TradeOff]:
     study, view = federation.study, await probed(federation, features, name)
     problem = Problem(view, disjoint_split(study).train, SITE)
-    has_age = "age" in study.variables and not study.levels("age")
-    sites, covariances, levels, age = await gather(
+    sites, covariances, levels, _ = await gather(
         class_moments(federation, problem),
         class_covariances(federation, problem),
-        _if_possible(class_moments(federation, Problem(view, TRAINING_ROWS, study.target)) if study.target else None),
-        _if_possible(regression(federation, view, "age") if has_age else None),
+        if_possible(class_moments(federation, Problem(view, TRAINING_ROWS, study.target)) if study.target else None),
+        if_possible(training_moments(federation, view, "age") if _has_age(study) else None),
     )
     size = np.sqrt(np.trace(sites.scatter) / sites.n.sum() / view.width)
-
-    async def point(components: int, noise: float) -> TradeOff:
-        blur = Blur(keep=components, sd=noise * size)
-        blurred, classes = view.then(blur), blur.classes(sites)
-        lda, qda, target = await gather(
-            balanced_score(federation, blurred.then(linear_discriminant(classes)), SITE, sites),
-            balanced_score(
-                federation, blurred.then(quadratic_discriminant(classes, blur.covariance(covariances))), SITE, sites
-            ),
-            _if_possible(
-                balanced_score(
-                    federation, blurred.then(linear_discriminant(blur.classes(levels))), str(study.target), levels
-                )
-                if levels
-                else None
-            ),
-        )
-        return TradeOff(
+    settings = _settings(view.width)
+    blurs = [(kept, noise * size) for kept, noise in settings]
+    site_accuracies, targets, ages = await gather(
+        _site_accuracies(federation, view, sites, covariances, blurs),
+        if_possible(_target_scores(federation, view, levels, blurs) if levels else None),
+        if_possible(held_out_r2(federation, view, "age", _PURPOSE, blurs) if _has_age(study) else None),
+    )
+    return [
+        TradeOff(
             features=features,
             harmonization=name,
-            components=components,
+            components=kept,
             noise=noise,
-            site_accuracy=max(lda.balanced_accuracy, qda.balanced_accuracy),
+            site_accuracy=site_accuracies[point],
             site_chance=1 / len(sites.names),
-            target_accuracy=target.balanced_accuracy if target else None,
-            target_accuracy_low=target.balanced_interval[0] if target else None,
+            target_accuracy=targets[point].balanced_accuracy if targets else None,
+            target_accuracy_low=targets[point].balanced_interval[0] if targets else None,
             target_chance=1 / len(levels.names) if levels else None,
-            age_r2=age.r2(components, blur.sd) if age else None,
+            age_r2=ages[point] if ages else None,
         )
+        for point, (kept, noise) in enumerate(settings)
+    ]
 
-    settings = [(view.width, 0.0), *((k, 0.0) for k in _FEWER if k < view.width), *((view.width, sd) for sd in _NOISE)]
-    return await gather(*(point(*setting) for setting in settings))
+
+async def _site_accuracies(
+    federation: Federation, view: View, sites: Classes, covariances: Array, blurs: Sequence[Blur]
+) -> Array:
+    """For each blur, the better balanced accuracy of LDA and QDA."""
+    models: list[Classifier] = []
+    for kept, noise in blurs:
+        classes = _blurred(sites, kept, noise)
+        spreads = covariances[:, :kept, :kept] + noise**2 * np.eye(kept)
+        pair = (
+            linear_discriminant(classes, equal_priors=True),
+            quadratic_discriminant(classes, spreads, equal_priors=True),
+        )
+        models += [model.model_copy(update={"noise": noise}) for model in pair]
+    query = Predicting(view=view, rows=TEST_ROWS, purpose=_PURPOSE, models=models)
+    hits = await federation.each(site_hits, query, sites=scored_sites(federation, TEST_ROWS, sites.names))
+    sizes = federation.sizes(TEST_ROWS)
+    recalls = np.sort([own.values / sizes[site] for site, own in hits.items()], axis=0)
+    return recalls.mean(axis=0).reshape(-1, 2).max(axis=1)
+
+
+async def _target_scores(federation: Federation, view: View, levels: Classes, blurs: Sequence[Blur]) -> list[Metrics]:
+    target = str(federation.study.target)
+    models = [
+        linear_discriminant(_blurred(levels, kept, noise), equal_priors=True).model_copy(update={"noise": noise})
+        for kept, noise in blurs
+    ]
+    return [balanced(own, target) for own in await confusions(federation, view, TEST_ROWS, target, _PURPOSE, models)]
+
+
+def _blurred(classes: Classes, kept: int, noise: float) -> Classes:
+    leading = classes.leading(kept)
+    return replace(leading, scatter=leading.scatter + classes.n.sum() * noise**2 * np.eye(kept))
 
 
 def _ranked(points: Sequence[TradeOff]) -> list[TradeOff]:

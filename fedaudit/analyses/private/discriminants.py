@@ -1,8 +1,9 @@
 """LDA from noisy moments. Each is shrunk by as much as the noise calls for, so without noise this is plain LDA."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from fedaudit.analyses.moments import Linear
 from fedaudit.analyses.private.groups import Noisy
 from fedaudit.core.wire import Array
 
@@ -27,6 +28,13 @@ def covariance(scatter: Noisy, n: float, mean: Array) -> Array:
 
 def between(means: Array, sizes: Array) -> Array:
     return np.cov(means.T, aweights=sizes, ddof=0)
+
+
+class Linear(NamedTuple):
+    """Each class's score is x · weights + offset."""
+
+    weights: Array
+    offset: Array
 
 
 def discriminant(means: Array, sizes: Array, total: Array) -> Linear:

@@ -2,8 +2,8 @@
 
 from asyncio import gather
 
-from fedaudit.analyses.moments import Linear
 from fedaudit.analyses.private import discriminants, groups
+from fedaudit.analyses.private.discriminants import Linear
 from fedaudit.analyses.private.groups import Noisy
 from fedaudit.analyses.private.scoring import Classifier, Score, private_hits
 from fedaudit.analyses.private.sgd import logistic

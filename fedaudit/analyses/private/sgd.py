@@ -7,7 +7,8 @@ import warnings
 
 import numpy as np
 
-from fedaudit.analyses.moments import Linear, Values
+from fedaudit.analyses.moments import Values
+from fedaudit.analyses.private.discriminants import Linear
 from fedaudit.analyses.private.groups import by_site
 from fedaudit.analyses.private.scoring import MODELS, Classifier
 from fedaudit.analyses.private.sketch import Centre

@@ -1,15 +1,15 @@
 """The space of ``dp`` mode: every person is a unit vector in at most 32 dimensions, so no bound comes from the data."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import AfterValidator, Field
 
 from fedaudit.core.registry import PrivateQuery, Release, Rows, statistic
 from fedaudit.core.selection import ALL_ROWS
-from fedaudit.core.views import SiteData, Step, View
-from fedaudit.core.wire import Array, Model
+from fedaudit.core.views import PublicStep, View
+from fedaudit.core.wire import Array, Result
 from fedaudit.federation.federation import Federation
 
 _PROJECTED = 30
@@ -18,22 +18,20 @@ _NEAREST = 1e-6
 """No shorter difference is stretched to unit length, which would let rounding turn a row around."""
 
 
-class Sketch(Step):
+class Sketch(PublicStep):
     """A seeded projection's direction, and the logarithm of its length as a point on a circle.
 
     Close rows keep their geometry, amplitude included, in whatever unit they come.
     """
 
-    is_public: ClassVar[bool] = True
-
     def width(self, before: int) -> int:
         return min(before, _PROJECTED) + 2
 
-    def apply(self, x: Array, site: SiteData) -> Array:
+    def apply(self, x: Array, seed: int) -> Array:
         # A row that overflowed would end the run, and so tell that its owner is there.
         x = np.clip(np.nan_to_num(x), -1e100, 1e100)
         if x.shape[1] > _PROJECTED:
-            projection = np.random.default_rng(site.study.seed).normal(size=(_PROJECTED, x.shape[1]))
+            projection = np.random.default_rng(seed).normal(size=(_PROJECTED, x.shape[1]))
             # Row by row, so that not even the rounding of one row depends on the others.
             x = np.array([projection @ row.copy() for row in x]).reshape(-1, _PROJECTED)
         lengths = np.maximum(_lengths(x), 1e-150)
@@ -68,7 +66,7 @@ class Within(Space):
     radius: float = Field(ge=_NEAREST)
 
 
-class Pull(Model):
+class Pull(Result):
     total: Array
     half_squares: float
 

@@ -30,13 +30,18 @@ def judge_private(plan: Plan, request: Request) -> Release:
     query = request.query
     if request.statistic.release is not Release.PRIVATE:
         raise Withheld(f"{request.statistic.name} has no private form")
+    if serves := request.statistic.serves:
+        if not set(serves) & set(plan.study.analyses or serves):
+            raise Withheld(f"{request.statistic.name} serves no analysis of the study")
+        if sites := plan.forbidding("analyses", serves):
+            raise Withheld(f"{request.statistic.name} serves no analysis that the policy of {listing(sites)} allows")
     if unwilling := [site for site in plan.members if not plan.policy[site].allow_site_releases]:
         raise Withheld(f"in dp mode every release is a site's own, and {listing(unwilling)} lacks allow_site_releases")
     is_whole = query.rows.within(plan.study) and query.rows.level is None and query.rows.half is None
     if not (is_whole and request.separately and request.sites == plan.members) or query.covariates:
         raise Withheld("a private statistic is asked of every site, about whole parts of the split")
     for view in query.views():
-        steps = [stage.step for stage in view.lineage() if stage.step]
+        steps = view.steps()
         if shared := [type(step).__name__ for step in steps if not step.is_public]:
             raise Withheld(f"through the step {shared[0]}, one participant could move the others")
         # With wide or deep views, a query could be sized so that the node runs out of memory above some head count.

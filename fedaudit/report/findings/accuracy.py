@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from fedaudit.analyses.classifiers.evaluation import Classification, Shortcut
+from fedaudit.analyses.classifiers.evaluation import Classification
+from fedaudit.analyses.classifiers.shortcut import Shortcut
 from fedaudit.config.harmonizers import NONE
 from fedaudit.report.findings.rules import Hit, rule
 from fedaudit.report.results import Results

@@ -12,6 +12,8 @@ from fedaudit.report.words import decimal
 
 _EXPOSED = 0.7
 """A membership AUC."""
+_TARGET_EXPOSED = 0.8
+"""An AUC for a participant's level of the target."""
 
 
 @rule(
@@ -19,17 +21,20 @@ _EXPOSED = 0.7
     "disclosure",
     "The audit's own sums show who took part",
     "Tell each site's data steward: the coordinator, or a site, that holds a person's scan can tell whether it was in "
-    "the study. If that matters, leave allow_wide unset, use narrower features, or use the dp mode.",
+    "the study. If that matters, leave allow_wide unset and set max_columns_per_person, or use the dp mode.",
 )
 def membership(results: Results) -> Iterator[Hit]:
     for features in results.study.features:
         row = max(results.rows(Membership, features=features), key=lambda row: row.auc_low, default=None)
         if row and row.auc_low > _EXPOSED:
-            yield Hit(
-                f"Training participants are told from others with an AUC of {decimal(row.auc, 3)} "
-                f"({decimal(row.auc_low, 3)} to {decimal(row.auc_high, 3)}), where 0.5 is guessing.",
-                features,
+            text = (
+                f"From the release '{row.release}', participants are told from others with an AUC of "
+                f"{decimal(row.auc, 3)} ({row.method}), where 0.5 is guessing."
             )
+            worst = max(own.target_auc or 0 for own in results.rows(Membership, features=features))
+            if worst > _TARGET_EXPOSED:
+                text += f" Their {results.study.target} is told with an AUC of {decimal(worst, 3)}."
+            yield Hit(text, features)
 
 
 @rule(

@@ -5,7 +5,7 @@ Keys, ledgers and all other state are temporary, so a rehearsal is no run of thi
 
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,9 +15,11 @@ from fedaudit.analyses.krylov import NARROW
 from fedaudit.config.embedding import SERIES
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Member, Regions, Study
+from fedaudit.core.releases import latest_version
 from fedaudit.data.cohort import Cohort
 from fedaudit.data.feature_tables import FeatureSet
 from fedaudit.errors import FedauditError
+from fedaudit.federation.rounds import Progress
 from fedaudit.federation.transport import InProcess
 from fedaudit.privacy.keys import new_key, public_line
 from fedaudit.privacy.ledger import Entry, Ledger
@@ -46,18 +48,15 @@ class _Computed(FedauditError):
     """Ends a rehearsal before the nodes write their results, for which they send only a receipt."""
 
 
-def rehearse(
-    name: str, study: Study, policy: Policy, cohorts: Sequence[Cohort], progress: Callable[[int, str], None]
-) -> Rehearsal:
+def rehearse(name: str, study: Study, policy: Policy, cohorts: Sequence[Cohort], progress: Progress) -> Rehearsal:
     widths = {features: len(cohorts[0].features[features].columns) for features in study.features}
     # Beyond NARROW columns the same statistics are asked for at any width. Each set gets one that shows in shapes.
     cuts = {features: cut for cut, features in enumerate(widths, NARROW + 3) if widths[features] > cut}
     true_widths = {cut: widths[features] for features, cut in cuts.items()}
     own = [_rehearsable(study, cohort, cuts) for cohort in cohorts]
     waits = SERIES in own[0].features
-    per_part = (
-        0 if policy.allow_wide or study.dp or waits else max((w for w in widths.values() if w <= NARROW), default=0)
-    )
+    is_any_width_audited = policy.allow_wide or policy.column_cap or study.dp or waits
+    per_part = 0 if is_any_width_audited else max((w for w in widths.values() if w <= NARROW), default=0)
     others = [site for site in study.sites if site not in study.nodes[name].sites]
     everyone = {
         c.site: c for c in [*own, *stand_ins(study, others, own, max(study.min_cell, policy.min_cell), per_part)]
@@ -69,7 +68,10 @@ def rehearse(
     }
     study = study.model_copy(update={"nodes": roster, "regions": Regions()})
     willing = Policy(
-        allow_wide=True, allow_full_width=True, max_components=max(policy.max_components, study.components)
+        allow_wide=True,
+        allow_dominant=True,
+        allow_full_width=True,
+        max_components=max(policy.max_components, study.components),
     )
     computed = []
 
@@ -89,6 +91,7 @@ def rehearse(
                 outs[node],
                 [everyone[site] for site in member.sites],
                 waiting=waiting,
+                approved_releases=latest_version(),
             )
             for node, member in roster.items()
         }

@@ -16,7 +16,7 @@ from fedaudit.data.participants import Participant
 from fedaudit.data.parts import parts_of
 
 _PEOPLE, _TOGETHER = 100, 600
-"""The fewest at each stand-in, and at all of them: enough for the kernel map to get its full width."""
+"""The fewest at each stand-in, and at all of them."""
 
 
 def stand_ins(study: Study, sites: Sequence[str], like: Sequence[Cohort], min_cell: int, per_part: int) -> list[Cohort]:

@@ -10,6 +10,7 @@ from fedaudit.config.base import load, validate
 from fedaudit.config.editing import editing, table_at
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
+from fedaudit.core.releases import latest_version
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.privacy.keys import load_key, parse_public
 from fedaudit.run.approval import is_same, site_fingerprint
@@ -87,6 +88,7 @@ def approve_study(path: Path, typed: str) -> Study:
         )
     with editing(path) as document:
         document["approved"] = actual
+        document["approved_releases"] = latest_version()
     return study
 
 

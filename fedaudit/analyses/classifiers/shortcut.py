@@ -1,0 +1,115 @@
+"""Whether an accuracy for the target rests on the site: the site label's own accuracy, and that within sites."""
+
+import numpy as np
+
+from fedaudit.analyses.base import Finding
+from fedaudit.analyses.classifiers.predictions import Predicting, cross_table
+from fedaudit.analyses.classifiers.scoring import Z
+from fedaudit.analyses.moments import Values
+from fedaudit.core.affine import require_shape
+from fedaudit.core.registry import Release, Rows, Scoring, statistic
+from fedaudit.core.releases import Entries, Scope, allow
+from fedaudit.core.selection import Selection
+from fedaudit.core.views import View
+from fedaudit.core.wire import Array, Malformed, Result, Vector
+
+PURPOSE = "shortcut"
+
+
+class Shortcut(Finding):
+    """How well LDA separates the target's levels among all test rows, and among those of one site. Chance is 0.5."""
+
+    table = "shortcut"
+    features: str
+    harmonization: str
+    overall: float
+    overall_low: float
+    within_sites: float | None
+    """None if no site has two levels among its test rows."""
+    within_sites_low: float | None
+    within_sites_high: float | None
+
+
+class Majority(Scoring):
+    overall: Vector
+    """The consortium's share at each level, which breaks ties."""
+
+
+@statistic(Release.COUNTS)
+def site_majority(rows: Rows, query: Majority) -> Values:
+    """The confusion matrix of naming the commonest level of the site's other rows. It involves no features."""
+    target = str(query.by)
+    levels = rows.study.levels(target)
+    require_shape(query.overall, len(levels))
+    counts = np.equal.outer(levels, rows.others(target)).sum(axis=1)
+    commonest = levels[np.argmax(counts + np.clip(query.overall, 0, 1) / 2)]
+    return Values(values=cross_table(levels, rows.values(target), np.full(rows.n, commonest)))
+
+
+class Separation(Result):
+    """Youden's J of each class against the rest, with Mantel–Haenszel weights. Those of several tables add up."""
+
+    weight: float
+    weighted_j: float
+    variances: Array
+    """For each class, of its share of ``weighted_j``."""
+
+    @classmethod
+    def of(cls, counts: Array) -> "Separation":
+        """Of one confusion matrix."""
+        own, hits = counts.sum(axis=1), np.diag(counts)
+        others, false_alarms = own.sum() - own, counts.sum(axis=0) - hits
+        weights = own * others / max(own.sum(), 1)
+        j = hits / np.maximum(own, 1) - false_alarms / np.maximum(others, 1)
+        variances = _variance(hits, own) + _variance(false_alarms, others)
+        return cls(weight=weights.sum(), weighted_j=weights @ j, variances=weights**2 * variances)
+
+    def __add__(self, other: "Separation") -> "Separation":
+        return Separation(**{name: value + getattr(other, name) for name, value in self})
+
+    def accuracy(self) -> tuple[float, float] | None:
+        """(1 + J) / 2, for which 0.5 is chance with any number of classes, and its margin. None without two classes."""
+        if not self.weight:
+            return None
+        # Sites are independent. The classes' errors are taken to move together, as those of two classes do.
+        margin = Z * np.sqrt(self.variances).sum() / self.weight / 2
+        return (1 + self.weighted_j / self.weight) / 2, float(margin)
+
+
+def _variance(k: Array, n: Array) -> Array:
+    """Of a proportion, as Agresti and Caffo take it."""
+    return (k + 1) * (n - k + 1) / (n + 2) ** 3
+
+
+@statistic(Release.POOLED)
+def within_site_separation(rows: Rows, query: Predicting) -> Separation:
+    """Weighted rates of one classifier's hits and false alarms at the site. Discloses its accuracy within sites."""
+    if len(query.models) != 1:
+        raise Malformed("within_site_separation takes one classifier")
+    (predicted,) = query.predictions(rows)
+    return Separation.of(cross_table(rows.study.levels(query.by), rows.values(str(query.by)), predicted))
+
+
+def plan_shortcut(scope: Scope, view: View, rows: Selection) -> Entries:
+    target = scope.study.target
+    levels = len(scope.study.levels(target))
+    yield allow(site_majority, {"values": (levels, levels)}, rows=rows, purpose=PURPOSE, by=target)
+    shapes = {"weight": (), "weighted_j": (), "variances": (levels,)}
+    yield allow(within_site_separation, {**shapes}, view=view, rows=rows, purpose=PURPOSE, by=target)
+
+
+def shortcut(features: str, harmonization: str, counts: Array, by_site: Separation) -> list[Shortcut]:
+    if not (overall := Separation.of(counts).accuracy()):
+        return []
+    within = by_site.accuracy()
+    return [
+        Shortcut(
+            features=features,
+            harmonization=harmonization,
+            overall=overall[0],
+            overall_low=overall[0] - overall[1],
+            within_sites=within[0] if within else None,
+            within_sites_low=within[0] - within[1] if within else None,
+            within_sites_high=within[0] + within[1] if within else None,
+        )
+    ]
