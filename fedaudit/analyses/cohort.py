@@ -80,15 +80,10 @@ def allow_variable_moments(variable: str, rows: Selection, *, separately: bool =
     return allow(variable_moments, {**shapes}, rows=rows, covariates=(variable,), separately=separately)
 
 
-class Crossing(Query):
-    first: str
-    second: str
-
-
 @statistic(Release.COUNTS)
-def cross_counts(rows: Rows, query: Crossing) -> Values:
+def cross_counts(rows: Rows, query: Query) -> Values:
     """People by the levels of two variables, such as diagnosis and sex. Discloses those counts."""
-    first, second = (np.equal.outer(rows.study.levels(name), rows.values(name)) for name in (query.first, query.second))
+    first, second = (np.equal.outer(rows.study.levels(name), rows.values(name)) for name in query.covariates)
     return Values(values=1.0 * first @ second.T)
 
 
@@ -102,7 +97,7 @@ def _releases(scope: Scope) -> Entries:
             yield from (allow_variable_moments(variable, ALL_ROWS.where(level)) for level in levels)
         elif study.target not in (None, variable):
             shape = (len(levels), len(study.levels(variable)))
-            yield allow(cross_counts, {"values": shape}, rows=ALL_ROWS, first=study.target, second=variable)
+            yield allow(cross_counts, {"values": shape}, rows=ALL_ROWS, covariates=(study.target, variable))
     if sees_whole_runs(study):
         yield allow(mean_frames, {"mean": ()}, rows=ALL_ROWS, separately=True)
 
@@ -174,7 +169,7 @@ async def _categorical(federation: Federation, variable: str, by: str) -> list[F
                 )
     else:
         sites = [site for site in known if federation.head_counts(by)[site]]
-        query = Crossing(rows=ALL_ROWS, first=by, second=variable)
+        query = Query(rows=ALL_ROWS, covariates=(by, variable))
         table = (await federation.sum(cross_counts, query, sites=sites)).values.astype(int)
         counts = dict(known := dict(zip(federation.study.levels(by), map(tuple, table.tolist()), strict=True)))
     entries = [

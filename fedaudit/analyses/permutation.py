@@ -10,6 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from fedaudit.analyses.covariates import WithinSite
 from fedaudit.analyses.krylov import NARROW, Krylov, plan_scatter
 from fedaudit.analyses.moments import Centred, OfView, Values
 from fedaudit.analyses.pca import pooled_scatter
@@ -17,7 +18,7 @@ from fedaudit.core.registry import Group, Release, Rows, statistic
 from fedaudit.core.releases import Entries, Scope, allow
 from fedaudit.core.selection import TRAINING_ROWS, Selection
 from fedaudit.core.views import View
-from fedaudit.core.wire import Array, Result
+from fedaudit.core.wire import Array, Layout, Result
 from fedaudit.federation.federation import Federation, once
 
 DRAWS = 99_999
@@ -67,9 +68,12 @@ def is_spectrum_borrowed(rows: Selection, allow_wide: bool) -> bool:
 def plan_spectrum(scope: Scope, view: View, rows: Selection) -> Entries:
     yield allow(fourth_powers, {"values": ()}, view=view, rows=rows)
     if is_spectrum_borrowed(rows, scope.allow_wide):
-        for each in (rows, TRAINING_ROWS):
-            yield allow(scatter_norms, {**dict.fromkeys(Norms.model_fields, ())}, view=view, rows=each)
+        shapes: Layout = dict.fromkeys(Norms.model_fields, ())
+        yield allow(scatter_norms, shapes, view=view, rows=rows)
+        if view.parent and isinstance(view.step, WithinSite):
+            view = view.parent.planned(WithinSite, rows=TRAINING_ROWS)
         rows = TRAINING_ROWS
+        yield allow(scatter_norms, shapes, view=view, rows=rows)
     yield from plan_scatter(view, rows, _BLOCK, _PRODUCTS)
 
 
@@ -91,11 +95,16 @@ async def _borrowed(federation: Federation, data: Centred) -> tuple[Array, float
     """Σλ² is the sum of (x·y)² over all pairs of people. It is exact for pairs within a site, which hold the extreme
     terms. Pairs from different sites are taken to have the same mean squared cosine as among the training rows.
     """
+    view = data.view
+    if view.parent and isinstance(view.step, WithinSite):
+        # Around the means of all rows, the training rows' covariance would show each site's mean of its test rows.
+        view = view.parent.then(WithinSite(rows=TRAINING_ROWS))
     own, training = await gather(
-        *(federation.sum(scatter_norms, OfView(view=data.view, rows=rows)) for rows in (data.rows, TRAINING_ROWS))
+        federation.sum(scatter_norms, OfView(view=data.view, rows=data.rows)),
+        federation.sum(scatter_norms, OfView(view=view, rows=TRAINING_ROWS)),
     )
     n = sum(federation.sizes(TRAINING_ROWS).values())
-    leading, squares = await _measured(federation, Centred(data.view, TRAINING_ROWS, n, training.trace))
+    leading, squares = await _measured(federation, Centred(view, TRAINING_ROWS, n, training.trace))
     cosine = max(squares - training.squares, 0) / (training.trace**2 - training.squared_trace)
     estimate = own.squares + cosine * (own.trace**2 - own.squared_trace)
     leading = leading[:_LEADING] * np.sqrt(estimate / squares)

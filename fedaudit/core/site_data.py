@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from fedaudit.config.study import Study
 from fedaudit.core.affine import Affine
-from fedaudit.core.design import Design, design_columns, design_matrix, with_splines
+from fedaudit.core.design import Design, all_columns, design_columns, design_matrix, with_splines
 from fedaudit.core.moments import Mixing, Moments
+from fedaudit.core.rounding import blurred, is_out_of_range
 from fedaudit.core.selection import Selection
-from fedaudit.core.views import FittedRows, PublicStep, View
+from fedaudit.core.views import FittedRows, PublicStep, Step, View
 from fedaudit.core.wire import Array
 from fedaudit.data.cohort import Cohort
 
@@ -42,6 +43,15 @@ class SiteData:
         self._large, self._small = _Recent(room), _Recent(_SMALL_ROOM)
         self._maps: dict[str, Affine] = {}
         self._designs: dict[Design, Array] = {}
+        self._out_of_range: dict[str, bool] = {}
+        self._held_constant: frozenset[str] = frozenset()
+
+    def hold_constant(self, covariates: Collection[str]) -> None:
+        """From now on, steps that are fitted here see the site's mean in the place of each of these covariates."""
+        if self._held_constant != frozenset(covariates):
+            self._held_constant = frozenset(covariates)
+            for worked_out in (self._large, self._small, self._maps, self._out_of_range):
+                worked_out.clear()
 
     def mask(self, rows: Selection) -> NDArray[np.bool_]:
         return rows.mask(self.cohort, self.study)
@@ -61,7 +71,8 @@ class SiteData:
             before = self.evaluate(view.parent)
             if isinstance(view.step, PublicStep):
                 return view.step.apply(before, self.study.seed)
-            return self.affine(view)(before, self.design(view.step.design()))
+            design = self.design(view.step.design())
+            return self.affine(view)(before, np.where(self._is_held(view.step), design.mean(axis=0), design))
 
         return self._cached(f"rows {view.key}", view.width, compute)
 
@@ -76,10 +87,17 @@ class SiteData:
         if view.key not in self._maps:
             fitted = None
             if rows := view.step.fitted_on():
-                covariates = self.design_moments(view.step.design(), rows)
+                covariates = self._moments_of(self._design_of_step(view.step), rows)
                 fitted = FittedRows(self.cohort.site, self.moments(view.parent, rows), covariates)
             self._maps[view.key] = view.step.affine(view.parent.width, fitted)
         return self._maps[view.key]
+
+    def is_out_of_range(self, view: View) -> bool:
+        """Whether the coordinator's numbers make the view, or one on the way to it, too large to compute with."""
+        for stage in view.lineage():
+            if stage.key not in self._out_of_range:
+                self._mixed(stage)
+        return any(self._out_of_range[stage.key] for stage in view.lineage())
 
     def secret_generator(self, purpose: str) -> np.random.Generator:
         """Seeded by all of the site's data, so that a run can be repeated to the bit and nobody else can predict it."""
@@ -104,16 +122,32 @@ class SiteData:
         """
 
         def compute() -> Array:
-            if not (view.parent and view.step):
-                return self._mix(self._features(view))
-            affine = self.affine(view)
-            mixed = affine.linear(self._mixed(view.parent), self._mixed_design(view.step.design()))
-            if affine.offset is not None:
-                mixed = mixed if mixed.flags.writeable else mixed.copy()
-                mixed[-1] += affine.offset
-            return mixed
+            mixed = self._mix(self._features(view)) if view.parent is None else self._after_step(view)
+            rng = self.secret_generator(f"rounding {view.key}")
+            deviations, mean, offset = mixed[:-2], mixed[-2], mixed[-1]
+            self._out_of_range[view.key] = is_out_of_range(mixed, rng)
+            return np.vstack([blurred(deviations, np.abs(mean) + np.abs(offset), rng), mean, offset])
 
         return self._cached(f"mixed {view.key}", view.width, compute)
+
+    def _after_step(self, view: View) -> Array:
+        assert view.parent and view.step
+        affine = self.affine(view)
+        mixed = affine.linear(self._mixed(view.parent), self._design_of_step(view.step))
+        if affine.offset is not None:
+            mixed = mixed if mixed.flags.writeable else mixed.copy()
+            mixed[-1] += affine.offset
+        return mixed
+
+    def _is_held(self, step: Step) -> NDArray[np.bool_]:
+        """Which columns of the step's covariates it sees as constant."""
+        held = self._held_constant if step.fitted_on() else frozenset()
+        return np.array([name in held for name, _ in all_columns(self.study, step.design())], bool)
+
+    def _design_of_step(self, step: Step) -> Array:
+        mixed = self._mixed_design(step.design()).copy()
+        mixed[:-2, self._is_held(step)] = 0
+        return mixed
 
     def _mixed_design(self, design: Design) -> Array:
         if design not in self._designs:

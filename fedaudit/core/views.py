@@ -109,6 +109,10 @@ class Recipe:
     def steps(self) -> list[Step]:
         return [stage.step for stage in self.lineage() if stage.step]
 
+    def reweighed_stages(self) -> list["Recipe"]:
+        """Those on the way to this view whose step scales the features differently at each site."""
+        return [stage for stage in self.lineage() if stage.step and stage.step.reweighs]
+
     @cached_property
     def outline(self) -> Hashable:
         """The recipe without its numbers."""

@@ -21,6 +21,8 @@ PROTOCOL = 2
 
 _PREFIX = struct.Struct("<HI")
 _ALIGNMENT = 8
+SMALLEST_NUMBER, LARGEST_NUMBER = 1e-30, 1e30
+"""In a query's arrays. Smaller ones count as 0, and larger ones are refused."""
 _BORROWED = 2**16
 """A buffer of this many bytes or more is decoded as a view of its message, which it keeps in memory."""
 
@@ -86,7 +88,11 @@ def _with_axes(count: int) -> AfterValidator:
     def check(array: NDArray[np.float64]) -> NDArray[np.float64]:
         if array.ndim != count:
             raise ValueError(f"an array has {array.ndim} axes, and needs {count}")
-        return _finite(array)
+        sizes = np.abs(array)
+        if not sizes.max(initial=0) <= LARGEST_NUMBER:
+            raise ValueError(f"an array is not within ±{LARGEST_NUMBER:g}")
+        is_tiny = (sizes > 0) & (sizes < SMALLEST_NUMBER)
+        return np.where(is_tiny, 0.0, array) if is_tiny.any() else array
 
     return AfterValidator(check)
 

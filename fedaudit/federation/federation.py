@@ -222,6 +222,7 @@ class Federation:
 _REMEDIES = {
     Objection.WEIGHT: "check that all sites use the same units, or harmonize without covariates",
     Objection.LEVERAGE: "its operator is told who, and can correct the value or set allow_dominant",
+    Objection.RANGE: "check the units of the features and of the covariates",
 }
 
 
@@ -230,8 +231,7 @@ def _arrays(query: Query) -> list[Array]:
 
 
 def _reweighed_views(request: Request) -> list[View]:
-    stages = (stage for view in request.query.views() for stage in view.lineage())
-    return [stage for stage in stages if stage.step and stage.step.reweighs]
+    return [stage for view in request.query.views() for stage in view.reweighed_stages()]
 
 
 class _WhenIdle(selectors.SelectSelector):

@@ -163,7 +163,7 @@ class Node:
             self._host.keep(Outcome(bytes(message.results), kept, self._views))
             self.has_results, self.error = True, None
         except Exception as error:
-            if isinstance(error, InputError | OSError | Malformed) and not self.study.dp:
+            if isinstance(error, OSError) and not self.study.dp:
                 raise  # a full disk, say: the coordinator waits until it is mended
             # The coordinator's numbers could make it fail for some participants' values and not for others'.
             self.error = _explain(error)[1]

@@ -29,6 +29,7 @@ class People:
     levels: Sequence[int]
     """Lower bounds, which are zero only where there is nobody."""
     min_cell: int
+    allow_dominant: bool = False
 
     def finest(self) -> Grain:
         if all(count == 0 or count >= self.min_cell for count in (self.n, *self.levels)):
@@ -49,13 +50,17 @@ class Cells:
     pooled: Grain
 
 
-def plan_cells(table: Mapping[str, People]) -> Cells:
-    """The finest grains that are safe together. The smallest sites give up theirs first."""
+def plan_cells(table: Mapping[str, People], harmonized: int = 0) -> Cells:
+    """The finest grains that are safe together. The smallest sites give up theirs first.
+
+    ``harmonized`` is the number of harmonized versions in which the pooled sums leave too. Each weighs the sites
+    differently, and so is one more equation, with which one more site can be taken out of a sum.
+    """
     grains = {site: people.finest() for site, people in table.items()}
     levels = range(max((len(people.levels) for people in table.values()), default=0))
     sides = [tuple(levels), *(side for size in levels[1:] for side in combinations(levels, size))]
     pooled = Grain.BY_LEVEL
-    while exposed := [side for side in sides if _is_exposed(table, grains, side)]:
+    while exposed := [side for side in sides if _is_exposed(table, grains, side, harmonized)]:
         side = exposed[0]
         is_all = len(side) == len(levels)
         coarser = Grain.NONE if is_all else Grain.WHOLE
@@ -69,6 +74,14 @@ def plan_cells(table: Mapping[str, People]) -> Cells:
     return Cells(grains, pooled)
 
 
-def _is_exposed(table: Mapping[str, People], grains: Mapping[str, Grain], side: Sequence[int]) -> bool:
+def _is_exposed(table: Mapping[str, People], grains: Mapping[str, Grain], side: Sequence[int], harmonized: int) -> bool:
     left = {site: people.left_in(side, grains[site]) for site, people in table.items()}
-    return any(count and sum(left.values()) < table[site].min_cell for site, count in left.items())
+    for site, people in table.items():
+        if not 0 < left[site] < people.min_cell:
+            continue
+        others = sorted(count for other, count in left.items() if count and other != site)
+        taken_out = 0 if people.allow_dominant else harmonized
+        staying = others[: max(len(others) - taken_out, 0)]
+        if left[site] + sum(staying) < people.min_cell:
+            return True
+    return False

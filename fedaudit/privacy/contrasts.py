@@ -7,52 +7,72 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedaudit.core.selection import Selection
 from fedaudit.data.parts import FIT, PROBE
 from fedaudit.privacy.plan import Plan, Withheld
 
 
+class Multiplied(NamedTuple):
+    """The covariates whose products with the features an answer holds."""
+
+    directly: tuple[str, ...]
+    """At every site."""
+    through_a_fit: tuple[str, ...] = ()
+    """Only if a coordinator steers a harmonizer, and only at sites that do not hold them constant."""
+
+
 class Contrast(NamedTuple):
     description: str
     people: Mapping[str, int]
     """How many are behind it, at each site that has any."""
+    is_of_all_sites: bool
+    """No site holds the covariate constant."""
 
 
-def contrasts(plan: Plan, rows: Selection, covariates: Iterable[str], sites: Collection[str]) -> Iterator[Contrast]:
-    """The people at each level; and, once means by site or by target are subtracted, the minority in each."""
+def contrasts(plan: Plan, rows: Selection, multiplied: Multiplied, sites: Collection[str]) -> Iterator[Contrast]:
     study = plan.study
-    targets = [place for place, level in enumerate(study.levels(study.target)) if rows.level in (None, level)]
-    for name in covariates:
+    for name in dict.fromkeys([*multiplied.directly, *multiplied.through_a_fit]):
         if name == study.target:
             continue  # the cells see to it
+        adding = [site for site in sites if name in multiplied.directly or name not in plan.held_constant.get(site, ())]
         for part in (FIT, PROBE) if rows.half else rows.within(study):
-            for place, level in enumerate(study.levels(name)):
-                # Sites, by levels of the target, by levels of the covariate.
-                tables = np.array([plan.counts[site].crossed[name][part] for site in sites])[:, targets or [0]]
-                at_level = tables[:, :, place]
-                at_others = tables.sum(axis=2) - at_level
-                everyone_at_level = at_level.sum(axis=1)
-                minority_of_site = np.minimum(everyone_at_level, at_others.sum(axis=1))
-                minorities_by_target = np.minimum(at_level, at_others).sum(axis=1)
+            for place, level in enumerate(study.levels(name) if adding else ()):
                 description = f"too few {part} participants tell {name} = {level} from the rest"
-                for people in (everyone_at_level, minority_of_site, minorities_by_target):
-                    yield Contrast(description, {site: int(n) for site, n in zip(sites, people, strict=True) if n})
+                tables = np.array([plan.counts[site].crossed[name][part] for site in adding])
+                for counts in _groups(tables, place, by_target=rows.level is not None):
+                    people = {site: int(n) for site, n in zip(adding, counts, strict=True) if n}
+                    yield Contrast(description, people, len(adding) == len(sites))
+
+
+def _groups(tables: NDArray[np.int_], place: int, *, by_target: bool) -> Iterator[NDArray[np.int_]]:
+    """The people at one level; and, once means by site or by target are subtracted, the minority in each.
+
+    ``tables`` has sites, by levels of the target, by levels of the covariate. With ``by_target``, every level of the
+    target counts, since the others are one subtraction away from the one that was asked for.
+    """
+    for table in np.split(tables, tables.shape[1], axis=1) if by_target else [tables]:
+        at_level = table[:, :, place]
+        at_others = table.sum(axis=2) - at_level
+        yield at_level.sum(axis=1)
+        yield np.minimum(at_level.sum(axis=1), at_others.sum(axis=1))
+        yield np.minimum(at_level, at_others).sum(axis=1)
 
 
 def check_contrasts(plan: Plan, groups: Iterable[Contrast]) -> None:
-    for description, people in groups:
+    for description, people, _ in groups:
         if _is_small(plan, people):
             raise Withheld(f"{description}; merge rare levels, or take that variable out of the covariates")
 
 
-def sites_that_cover(plan: Plan, rows: Selection, covariates: Iterable[str]) -> set[str]:
+def sites_that_cover(plan: Plan, rows: Selection, multiplied: Multiplied) -> set[str]:
     """The sites that keep such products to themselves: those with a small group, and the smallest others.
 
     The pooled products, less those of all other sites, would otherwise be that small group's.
     """
     sizes = plan.sizes(rows)
-    groups = [group.people for group in contrasts(plan, rows, covariates, sizes)]
+    groups = [group.people for group in contrasts(plan, rows, multiplied, sizes)]
     keeping = {site for people in groups for site, n in people.items() if n < plan.min_cell[site]}
     while exposed := [people for people in groups if _is_small(plan, _only(people, keeping))]:
         if not (others := exposed[0].keys() - keeping):

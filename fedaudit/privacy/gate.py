@@ -41,7 +41,7 @@ from fedaudit.privacy.replies import (
     Signed,
     Slice,
 )
-from fedaudit.privacy.rings import Floats, ring_for
+from fedaudit.privacy.rings import Floats, embed_blurred, ring_for
 from fedaudit.privacy.rules import judge
 
 SLICE_BYTES = 8_000_000
@@ -151,6 +151,8 @@ class Gate:
         self._check_nodes({self.plan.node_of[site] for site in self.plan.members})
         if isinstance(self._past, History):
             self._past.check(self.plan)
+            for site, data in self._sites.items():
+                data.hold_constant(self.plan.held_constant.get(site, ()))
             self._allowance = self._add_up_the_list()
 
     def answer(self, requests: Sequence[Request], transcript: bytes) -> bytes:
@@ -248,7 +250,7 @@ class Gate:
             )
         if release is Release.COUNTS and not np.isin(values, np.arange(len(data.cohort.ids) + 1)).all():
             raise TypeError(f"{statistic.name} is declared as counts of people, and is not.")
-        # Whether the coordinator's numbers make a value overflow depends on the data, so that is no error.
+        # An error here would depend on the data. A view that overflows is declined, and these values never leave.
         return layout, np.nan_to_num(values, copy=False, nan=0, posinf=0, neginf=0)
 
     def _peers(self, request: Request) -> set[str]:
@@ -259,7 +261,11 @@ class Gate:
         if site is None:
             ring = ring_for(chunk.request)
             # Rounding site by site makes the total independent of how sites are spread over nodes.
-            first, *others = map(ring.embed, chunk.values)
+            purpose = f"last digits {chunk.request.digest} {chunk.start}"
+            first, *others = (
+                embed_blurred(ring, values, self._sites[name].secret_generator(purpose))
+                for name, values in zip(chunk.people, chunk.values, strict=True)
+            )
             data = self._masks.hide(sum(others, first), ring, self._peers(chunk.request))
         else:
             data = chunk.values[0].astype("<f8").tobytes()

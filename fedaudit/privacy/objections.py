@@ -1,5 +1,7 @@
 """What only a site itself can check, because it rests on its own data and not on head counts."""
 
+import numpy as np
+
 from fedaudit.core.design import Design
 from fedaudit.core.registry import Release, Request, Scoring
 from fedaudit.core.site_data import SiteData
@@ -10,7 +12,12 @@ from fedaudit.privacy.replies import Objection
 
 def objection(plan: Plan, data: SiteData, request: Request, release: Release) -> Objection | None:
     """Why the site declines a request that the rules allow, if it does."""
-    if plan.study.dp or isinstance(request.query, Scoring):
+    if plan.study.dp:
+        return None
+    with np.errstate(all="ignore"):
+        if any(data.is_out_of_range(view) for view in request.query.views()):
+            return Objection.RANGE
+    if isinstance(request.query, Scoring):
         return None
     site = data.cohort.site
     if not plan.policy[site].allow_dominant and any(

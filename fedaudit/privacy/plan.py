@@ -1,18 +1,21 @@
 """The plan: who takes part, and in which cells. Everyone derives the same one from the signed head counts."""
 
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
+
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
-from fedaudit.core.registry import Release
+from fedaudit.core.registry import Release, Scoring
 from fedaudit.core.releases import Allowed, Scope, list_of_releases
 from fedaudit.core.selection import ALL_ROWS, HALVES, TRAINING_ROWS, Selection
 from fedaudit.data.participants import TEST
 from fedaudit.data.parts import PROBE, parts_of
 from fedaudit.errors import PolicyError
-from fedaudit.privacy.cells import People, plan_cells
+from fedaudit.privacy.cells import Cells, People, plan_cells
 from fedaudit.privacy.limits import plan_limits
 from fedaudit.privacy.replies import HeadCount
 
@@ -50,15 +53,11 @@ class Plan:
         # and test rows, the difference would be its own.
         self.sitting_out = {site: reason for site in study.sites if (reason := self._why_not(site))}
         self.members = tuple(site for site in study.sites if site not in self.sitting_out)
+        self.held_constant: dict[str, tuple[str, ...]] = {}
+        """For each site that has any, the covariates that its harmonized sums treat as the same for everyone."""
         if study.dp:
             return  # no head counts, and so no cells
         self.n = sum(self.sizes(ALL_ROWS).values())
-        self.cells = {
-            part: plan_cells(
-                {s: People(counts[s].sizes[part], counts[s].levels[part], self.min_cell[s]) for s in self.members}
-            )
-            for part in self.parts
-        }
         references = {own.reference for own in study.harmonizers.values()}
         by_size = sorted(self.members, key=lambda site: (site in references, self.floor(site, ALL_ROWS), site))
         self.limits = plan_limits(by_size, self.policy, self.hides_everywhere)
@@ -68,6 +67,54 @@ class Plan:
         if self.column_cap:
             most = max(1, int(self.column_cap * self.smallest_part))
             self.widths |= {name: min(widths[name], most) for name in study.features}
+        self.held_constant = {site: names for site in self.members if (names := self._lopsided_covariates(site))}
+        self.cells: dict[str, Cells] = {}
+        self.harmonized_cells: dict[str, Cells] = {}
+        """Those that hold after a harmonizer. They differ only where sums of the raw features alone can be had."""
+        for part in self.parts:
+            self.cells[part], self.harmonized_cells[part] = self._plan_cells(part)
+
+    def people(self, site: str, part: str) -> People:
+        count = self.counts[site]
+        return People(
+            count.sizes[part], count.levels[part], self.min_cell[site], bool(self.policy[site].allow_dominant)
+        )
+
+    def _plan_cells(self, part: str) -> tuple[Cells, Cells]:
+        table = {site: self.people(site, part) for site in self.members}
+        raw, both = plan_cells(table), plan_cells(table, self._harmonized_versions(part))
+        if both.pooled == raw.pooled:
+            return both, both
+        return raw, Cells({site: min(grain, both.pooled) for site, grain in raw.sites.items()}, both.pooled)
+
+    def _harmonized_versions(self, part: str) -> int:
+        """In how many harmonized versions the list has the finest sums of any one set of rows with this part."""
+        versions: dict[Hashable, set[Hashable]] = defaultdict(set)
+        for entry in self.releases.values():
+            rows = entry.query.rows
+            is_finest = rows.level is not None or not self.study.target
+            if is_finest and part in rows.within(self.study) and not isinstance(entry.query, Scoring):
+                for view in entry.query.views():
+                    if stages := view.reweighed_stages():
+                        versions[view.features, rows].add(stages[-1].outline)
+        return max(map(len, versions.values()), default=0)
+
+    def _lopsided_covariates(self, site: str) -> tuple[str, ...]:
+        """The categorical covariates that the site keeps out of its harmonized sums.
+
+        A harmonizer's scale at a site depends on each covariate's products with the features there. With one woman at
+        the site those are her row, and a coordinator can choose numbers that bring it out.
+        """
+        if self.policy[site].allow_dominant is not False or not self.study.harmonizers:
+            return ()
+        count = self.counts[site]
+        tables = {name: [*by_part.values()] for name, by_part in count.crossed.items()}
+        lopsided = []
+        for name in filter(self.study.levels, self.study.covariates):
+            people = np.array([*count.levels.values()] if name == self.study.target else tables[name])
+            if ((people > 0) & (people < self.min_cell[site])).any():
+                lopsided.append(name)
+        return tuple(lopsided)
 
     @property
     def smallest_part(self) -> int:

@@ -96,6 +96,7 @@ class Objection(StrEnum):
         "a participant there is so extreme in a covariate that its products with the features would be mostly that "
         "person's"
     )
+    RANGE = "the query's numbers make its values too large to compute with"
 
 
 class Declined(Model):

@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.core.registry import Request
+from fedaudit.core.rounding import BLUR
 
 Floats = NDArray[np.float64]
 Elements = NDArray[Any]
 """Members of a ring. They are added and subtracted with NumPy's own operators."""
+
+_MOST_COUNT = 2**32
 
 
 class Ring(Protocol):
@@ -22,6 +25,8 @@ class Ring(Protocol):
     bytes_each: int
     word: str
     """The type of an element's digits on the wire."""
+    resolution: float
+    """The gap between neighbouring elements."""
 
     def embed(self, values: Floats) -> Elements: ...
     def read(self, total: Elements) -> Floats: ...
@@ -36,6 +41,7 @@ class BoundedRing:
 
     def __init__(self, bound: float, terms: int) -> None:
         self._shift = 62 - math.ceil(math.log2(bound) + math.log2(terms))
+        self.resolution = math.ldexp(1, -self._shift)
 
     def embed(self, values: Floats) -> Elements:
         with np.errstate(over="ignore"):
@@ -64,6 +70,7 @@ class WideRing:
     """
 
     bytes_each, word = 32, "<u4"
+    resolution = 2.0**-128
     _WORTH = 2.0 ** (32 * np.arange(8) - 128)
 
     def embed(self, values: Floats) -> Elements:
@@ -90,6 +97,18 @@ class WideRing:
         for place in range(7):
             digits[:, place + 1] += digits[:, place] >> 32
         return digits & 0xFFFFFFFF
+
+
+def embed_blurred(ring: Ring, values: Floats, rng: np.random.Generator) -> Elements:
+    """With noise in the digits that rounding has left empty. Counts and zeros stay exact.
+
+    A large group's sum is rounded more coarsely than one person's. Without the noise, the last digits of their exact
+    total would be that person's alone.
+    """
+    sizes = np.abs(values)
+    noise = (BLUR * sizes + 4 * ring.resolution) * rng.uniform(-1, 1, len(values))
+    noise[(values == np.rint(values)) & (sizes < _MOST_COUNT)] = 0
+    return ring.embed(values) + ring.embed(noise)
 
 
 def ring_for(request: Request) -> Ring:

@@ -12,8 +12,8 @@ from fedaudit.core.selection import HALVES, TRAINING_ROWS, Selection
 from fedaudit.core.views import Step
 from fedaudit.data.parts import has_halves
 from fedaudit.errors import listing
-from fedaudit.privacy.cells import Grain
-from fedaudit.privacy.contrasts import check_contrasts, contrasts, sites_that_cover
+from fedaudit.privacy.cells import Cells, Grain
+from fedaudit.privacy.contrasts import Multiplied, check_contrasts, contrasts, sites_that_cover
 from fedaudit.privacy.dp.rules import judge_private
 from fedaudit.privacy.limits import UNLIMITED
 from fedaudit.privacy.plan import Plan, Withheld
@@ -69,8 +69,11 @@ def judge_listed(plan: Plan, request: Request) -> Release:
     if not request.sites or len(holders.keys() & request.sites) < len(request.sites):
         raise Withheld(f"no site that takes part has such participants ({query.rows.name})")
     _check_views(plan, request)
-    if isinstance(query, Scoring) or declared is Release.COUNTS:
-        _check_counts(plan, request)
+    if isinstance(query, Scoring):
+        _check_scoring(plan, request, query)
+        return declared
+    if declared is Release.COUNTS:
+        _check_head_counts(plan, request)
         return declared
 
     is_total = not request.separately and len(request.sites) == len(holders)
@@ -81,7 +84,7 @@ def judge_listed(plan: Plan, request: Request) -> Release:
     is_hidden = (
         is_total
         and all(_hides_means(plan, request, sites) for sites in (holders, probes))
-        and all(_hides(plan, group.people, request.excused) for group in groups)
+        and all(_hides(plan, group.people, request.excused) for group in groups if group.is_of_all_sites)
         and _is_spread(plan, grains, request.excused)
     )
     if is_total:
@@ -95,12 +98,15 @@ def judge_listed(plan: Plan, request: Request) -> Release:
     return Release.SITE
 
 
-def multiplied(request: Request) -> tuple[str, ...]:
-    """The covariates whose products with the features the answer holds, or can be made to hold through a step."""
-    names = list(request.query.covariates)
-    if request.statistic.multiplies:
-        names += [name for step in _steps(request.query) for name in step.design().covariates]
-    return tuple(dict.fromkeys(names))
+def multiplied(request: Request) -> Multiplied:
+    directly = list(request.query.covariates)
+    through_a_fit: list[str] = []
+    for step in _steps(request.query) if request.statistic.multiplies else ():
+        if step.fitted_on():
+            through_a_fit += step.design().covariates
+        else:
+            directly += step.design().covariates
+    return Multiplied(tuple(directly), tuple(through_a_fit))
 
 
 def _hides(plan: Plan, sites: Collection[str], excused: Collection[str]) -> bool:
@@ -114,14 +120,25 @@ def _hides(plan: Plan, sites: Collection[str], excused: Collection[str]) -> bool
     return plan.hides(weighty) and (bool(weighty) or not sites)
 
 
-def _check_counts(plan: Plan, request: Request) -> None:
-    query = request.query
+def _check_head_counts(plan: Plan, request: Request) -> None:
+    """They are summed over one fixed set of sites. Two sets that differ by a site would give that site's."""
+    names = request.query.covariates
+    telling = [site for site in plan.members if all(plan.counts[site].totals[name] for name in names)]
+    if set(request.sites) != set(telling):
+        raise Withheld(f"{request.statistic.name} is released only as a sum over all sites that tell those counts")
+    for site in () if plan.hides(telling) else telling:
+        tables = [table for name in names for table in plan.counts[site].crossed.get(name, {}).values()]
+        if any(0 < n < plan.policy[site].min_count for n in np.ravel(tables)):
+            raise Withheld(f"it would show a count that {site} withholds")
+
+
+def _check_scoring(plan: Plan, request: Request, query: Scoring) -> None:
+    if not request.separately and set(request.sites) != plan.sizes(query.rows).keys():
+        raise Withheld(f"{request.statistic.name} is released only as a sum over all sites")
     is_attributable = request.separately or not plan.hides(request.sites)
-    by = query.by if isinstance(query, Scoring) else None
-    if is_attributable and (by or query.rows.level or not isinstance(query, Scoring)):
+    by = query.by
+    if is_attributable and (by or query.rows.level):
         _check_min_count(plan, request.sites, query.rows.within(plan.study))
-    if not isinstance(query, Scoring):
-        return  # head counts, for which min_count is the rule
     cells = [query.rows]
     if by and by == plan.study.target:
         cells = [query.rows.where(level) for level in plan.study.levels(by)]
@@ -130,7 +147,7 @@ def _check_counts(plan: Plan, request: Request) -> None:
             people = {site: plan.floor(site, cell) for site in sites}
             if any(n and sum(people.values()) < plan.min_cell[site] for site, n in people.items()):
                 raise Withheld(f"too few participants would be scored ({cell.name} rows of {listing(sites)})")
-        check_contrasts(plan, contrasts(plan, query.rows, (by,) if by else (), sites))
+        check_contrasts(plan, contrasts(plan, query.rows, Multiplied((by,) if by else ()), sites))
 
 
 def _steps(query: Query) -> list[Step]:
@@ -174,6 +191,11 @@ def _grains(plan: Plan, query: Query) -> dict[str, Grain]:
     return {part: grain for part, grain in grains.items() if grain}
 
 
+def _cells(plan: Plan, query: Query, part: str) -> Cells:
+    is_harmonized = any(step.reweighs for step in _steps(query))
+    return plan.harmonized_cells[part] if is_harmonized else plan.cells[part]
+
+
 def _too_few(plan: Plan, part: str, grain: Grain) -> str:
     return f"too few {part} participants" + f" in a level of {plan.study.target}" * (grain is Grain.BY_LEVEL)
 
@@ -183,12 +205,29 @@ def _check_pooled(plan: Plan, request: Request, grains: Mapping[str, Grain]) -> 
     for part, grain in grains.items():
         if plan.cells[part].pooled < grain:
             raise Withheld(f"the consortium has {_too_few(plan, part, grain)}")
+        if _cells(plan, query, part).pooled < grain:
+            raise Withheld(
+                f"a site has {_too_few(plan, part, grain)}, and with so few sites their sum could be solved for "
+                "from the raw and the harmonized sums; that site can accept this with allow_dominant = true"
+            )
+    if request.statistic.is_covariance:
+        _check_fitted_cells(plan, query)
     if (level := query.rows.level) is None:
         return
     by_part = [_levels_beside_others(plan, rows) for rows in _parts(plan, query.rows) if plan.sizes(rows.where(None))]
     _check_covariance(plan, request, level, {name: min(own[name] for own in by_part) for name in by_part[0]})
     if not query.views() and 0 < _levels_beside_others(plan, query.rows)[level] < max(plan.min_cell.values()):
         raise Withheld(f"beside the sites' own means, it would single out a few people at the level {level}")
+
+
+def _check_fitted_cells(plan: Plan, query: Query) -> None:
+    """A pooled covariance shows how far each site's fit lies from that site's mean, and so the rows in between."""
+    for rows in _selections(query)[1:]:
+        grain = Grain.BY_LEVEL if rows.level else Grain.WHOLE
+        for site in (site for site in plan.members if plan.policy[site].allow_dominant is False):
+            for part in rows.within(plan.study):
+                if plan.people(site, part).finest() < grain:
+                    raise Withheld(f"{site} has {_too_few(plan, part, grain)} for a covariance after a fit on them")
 
 
 def _check_width(plan: Plan, request: Request) -> None:
@@ -203,7 +242,7 @@ def _check_width(plan: Plan, request: Request) -> None:
 def _check_site(plan: Plan, request: Request, site: str, grains: Mapping[str, Grain]) -> None:
     query = request.query
     for part, grain in _grains_at_site(plan, request, grains).items():
-        if plan.cells[part].sites[site] < grain:
+        if _cells(plan, query, part).sites[site] < grain:
             raise Withheld(
                 f"{site} has {_too_few(plan, part, grain)} for a release of its own, "
                 "or its cell covers another site's small one"

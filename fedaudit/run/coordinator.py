@@ -70,6 +70,7 @@ def coordinate(
         else:
             federation.notes.update(_attendance(rounds.plan))
             federation.notes.update(_projections(rounds.plan))
+            federation.notes.update(_held_constant(rounds.plan))
             if scaling := pool_scaling(rounds, federation):
                 rounds.scale(scaling)
             findings, views = federation.run(_audit(federation))
@@ -119,6 +120,19 @@ def _projections(plan: Plan) -> list[str]:
         "on all columns, and no harmonized files or fits are kept."
         for name in plan.study.features
         if plan.widths[name] < plan.full_widths[name]
+    ]
+
+
+def _held_constant(plan: Plan) -> list[str]:
+    sites = defaultdict(list)
+    for site, covariates in plan.held_constant.items():
+        for name in covariates:
+            sites[name].append(site)
+    return [
+        f"At {listing(where, 50)}, some group by {name} has fewer than min_cell people, and allow_dominant is false. "
+        f"So the audit's harmonized figures treat everyone there as having the site's average {name}, and differ a "
+        "little from a pooled analysis. The harmonized files and fits are exact."
+        for name, where in sites.items()
     ]
 
 

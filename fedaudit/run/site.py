@@ -147,6 +147,7 @@ class SiteNode:
                     f"{runs.quality_file} says why. Repair or remove their runs, and start again."
                 )
             self.sites[site] = SiteData(replace(data.cohort, features=features), self._study)
+            self.sites[site].hold_constant(self._gate.plan.held_constant.get(site, ()))
         self._check_dominance()
         if isinstance(self._past, History):
             self._past.record_embedded(self._gate.plan, [data.cohort for data in self.sites.values()])

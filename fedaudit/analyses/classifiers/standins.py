@@ -131,8 +131,14 @@ async def _by_site(federation: Federation, problem: Problem) -> list[Cell]:
     return cells
 
 
+def _whitened(draws: Array) -> Array:
+    """The nearest rows whose second moments are exactly those of the identity, as far as their number allows."""
+    left, _, right = np.linalg.svd(draws, full_matrices=False)
+    return np.sqrt(max(draws.shape)) * left @ right
+
+
 def _drawn(classes: Classes, cells: list[Cell], seed: int) -> StandIns:
-    """In mirrored pairs, so that each cell has exactly its mean. The order of sites and levels does not matter."""
+    """In mirrored pairs, so that each cell has exactly its moments. The order of sites and levels does not matter."""
     rng = np.random.default_rng(seed)
     each = min(DRAWS, (MOST_SUPPORT_VECTORS - 2 * len(cells)) / classes.n.sum())
     order = sorted(range(len(classes.n)), key=lambda label: (classes.n[label], classes.means[label, 0]))
@@ -142,7 +148,7 @@ def _drawn(classes: Classes, cells: list[Cell], seed: int) -> StandIns:
         values, vectors = np.linalg.eigh(cell.covariance)
         root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
         factors = np.exp(cell.tail * rng.normal(size=(pairs, 1)) - cell.tail**2)
-        deviations = factors * rng.normal(size=(pairs, len(root))) @ root
+        deviations = _whitened(factors * rng.normal(size=(pairs, len(root)))) @ root
         x += [cell.mean + deviations, cell.mean - deviations]
         labels += [order.index(cell.label)] * (2 * pairs)
         weights += [cell.n / (2 * pairs)] * (2 * pairs)
