@@ -25,7 +25,7 @@ def audit(shared, tmp_path_factory):
 
 def test_size_and_verdict(audit):
     results = audit[2]
-    assert results.n_participants == 767 and results.rounds <= 55
+    assert results.n_participants == 767 and results.rounds <= 26
     assert [verdict.outcome for verdict in verdicts(results)] == [Outcome.SITE_OUTWEIGHS] * 2
 
 
@@ -44,9 +44,11 @@ def test_classifiers(audit):
     both = read(data / "expected/classifiers.tsv").merge(read(out / "tables/classifiers.tsv"), on=keys)
     assert len(both) == 24
     gain = (both.accuracy_y - both.accuracy_x).groupby(both.classifier)
-    assert gain.get_group("lda").abs().max() <= 1 / 231 + 1e-6
-    assert gain.get_group("logistic").abs().max() <= 0.02
-    assert gain.get_group("rbf").min() >= -0.05
+    assert gain.get_group("lda").abs().max() <= 1e-6
+    for classifier, on_average, at_worst in (("logistic", 0.015, 0.05), ("rbf", 0.025, 0.08)):
+        assert gain.get_group(classifier).abs().mean() <= on_average
+        assert gain.get_group(classifier).min() > -at_worst
+    assert set(both.query("trained_on == 'stand-ins'").classifier) == {"logistic", "rbf"}
     assert both.site_only.dropna().unique() == pytest.approx([154 / 231])
 
 

@@ -7,7 +7,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 from statsmodels.stats.proportion import proportion_confint
 
+from fedaudit.analyses.classifiers.classes import Problem
 from fedaudit.analyses.classifiers.scoring import Metrics
+from fedaudit.analyses.classifiers.standins import DRAWS, StandIns, stand_ins
+from fedaudit.analyses.classifiers.training import logistic, support_vector_machine
+from fedaudit.analyses.harmonization.study import reduced
+from fedaudit.core.selection import TRAINING_ROWS
+from fedaudit.core.site_data import SiteData
 from tests.consortium import consortium, embeddings, one, people, table
 from tests.oracles import pooled_combat, pooled_scores, training
 
@@ -36,13 +42,9 @@ def predictions(audit, name, target, model):
 
 
 @pytest.mark.parametrize(("name", "target"), CASES)
-@pytest.mark.parametrize(
-    ("classifier", "model"),
-    [("lda", LinearDiscriminantAnalysis()), ("logistic", LogisticRegression(solver="newton-cholesky", tol=1e-10))],
-)
-def test_predictions_and_metrics_equal_scikit_learn(audit, name, target, classifier, model):
-    truth, predicted = predictions(audit, name, target, model)
-    row = one(audit[1], "classifiers", harmonization=name, target=target, classifier=classifier)
+def test_lda_and_its_metrics_equal_scikit_learn(audit, name, target):
+    truth, predicted = predictions(audit, name, target, LinearDiscriminantAnalysis())
+    row = one(audit[1], "classifiers", harmonization=name, target=target, classifier="lda")
     assert row.confusion == metrics.confusion_matrix(truth, predicted, labels=row.labels).tolist()
     weighted = metrics.precision_recall_fscore_support(truth, predicted, average="weighted", zero_division=0)[:3]
     assert (row.precision, row.recall, row.f1) == pytest.approx(weighted)
@@ -52,9 +54,42 @@ def test_predictions_and_metrics_equal_scikit_learn(audit, name, target, classif
 
 
 @pytest.mark.parametrize(("name", "target"), CASES)
-def test_rbf_is_at_most_five_points_below_the_exact_svm(audit, name, target):
-    exact = metrics.accuracy_score(*predictions(audit, name, target, SVC()))
-    assert one(audit[1], "classifiers", harmonization=name, target=target, classifier="rbf").accuracy >= exact - 0.05
+@pytest.mark.parametrize(("classifier", "model"), [("logistic", LogisticRegression()), ("rbf", SVC())])
+def test_training_on_stand_ins_costs_at_most_five_points(audit, name, target, classifier, model):
+    on_real_rows = metrics.accuracy_score(*predictions(audit, name, target, model))
+    row = one(audit[1], "classifiers", harmonization=name, target=target, classifier=classifier)
+    assert row.accuracy >= on_real_rows - 0.05 and row.trained_on == "stand-ins"
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_sites_predict_what_scikit_learn_predicts_from_the_same_stand_ins(rng, count):
+    labels, new = np.arange(400) % count, rng.normal(size=(500, 5))
+    x = rng.normal(size=(400, 5)) * (1 + labels[:, None] / 4) + rng.normal(size=(count, 5))[labels] / 2
+    synthetic = StandIns(x, labels, np.full(400, 1 / DRAWS), tuple("abcd"[:count]))
+    names = np.array(synthetic.classes)[labels]
+    for ours, theirs in (
+        (logistic(synthetic, False), LogisticRegression(C=1 / DRAWS, solver="newton-cholesky", tol=1e-10)),
+        (support_vector_machine(synthetic, 0.2, False), SVC(gamma=0.2)),
+    ):
+        assert ours.predict(new, 0 * new).tolist() == theirs.fit(x, names).predict(new).tolist()
+
+
+def test_stand_ins_have_the_classes_means_and_about_their_covariance(tmp_path, rng):
+    frame = people(rng, (150, 200, 250, 300))
+    x, train = embeddings(rng, frame, 6, site=1, diagnosis=1), training(frame)
+
+    async def job(federation):
+        scores = (await reduced(federation, "x", "none")).scores
+        return await stand_ins(federation, Problem(scores, TRAINING_ROWS, "diagnosis")), scores
+
+    group = consortium(tmp_path, frame, x, analyses=["classifiers"])
+    synthetic, view = group.compute(job)
+    real = np.vstack([SiteData(cohort, group.study).evaluate(view) for cohort in group.cohorts])
+    for label, level in enumerate(synthetic.classes):
+        drawn, own = synthetic.x[synthetic.labels == label], real[train & (frame.diagnosis == level)]
+        assert len(drawn) == DRAWS * len(own)
+        np.testing.assert_allclose(drawn.mean(axis=0), own.mean(axis=0), atol=1e-9)
+        np.testing.assert_allclose(drawn.std(axis=0), own.std(axis=0), rtol=0.1)
 
 
 class ShrunkQda:

@@ -11,8 +11,11 @@ from sklearn.preprocessing import StandardScaler
 from fedaudit.analyses.classifiers.scoring import Metrics
 from fedaudit.analyses.leakage.probes import fano_bits, scored, strongest
 from fedaudit.analyses.moments import OfView, sums
+from fedaudit.core.registry import Request
 from fedaudit.core.selection import HALVES
 from fedaudit.core.views import Recipe
+from fedaudit.privacy.plan import Withheld
+from fedaudit.privacy.rules import judge, judge_listed
 from tests.consortium import consortium, embeddings, one, people, table
 from tests.oracles import pooled_combat, pooled_scores, training
 
@@ -49,7 +52,7 @@ def test_probes_and_the_curve_equal_the_pooled_ones(audited, harmonization):
     lda = LinearDiscriminantAnalysis()
     assert found["lda"] == pytest.approx(pooled_accuracy(lda, scores, frame.site, probes, test), abs=1e-12)
     logistic = pooled_accuracy(LogisticRegression(tol=1e-8, max_iter=5000), scores, frame.site, probes, test)
-    assert found["logistic"] == pytest.approx(logistic, abs=0.02)
+    assert found["logistic"] >= logistic - 0.05, "it is trained on stand-ins"
     assert one(results, "identifiability", harmonization=harmonization).balanced_accuracy == found.max()
 
     sex = one(results, "leakage_attributes", harmonization=harmonization, variable="sex")
@@ -90,20 +93,25 @@ def test_demographics_equal_naive_bayes_with_each_person_left_out(audited):
     assert one(results, "leakage_demographics").balanced_accuracy == pytest.approx(expected) and expected > 0.25
 
 
-def test_membership_equals_a_pooled_attack_and_each_node_knows_its_own(audited):
-    frame, x, _, group, results = audited
-    train = training(frame)
-    z = StandardScaler().fit(x[train]).transform(x)
-    score = -np.einsum("ij,jk,ik->i", z, np.linalg.inv(z[train].T @ z[train]), z)
-    own = {site: roc_auc_score(train[at], score[at]) for site, at in frame.groupby("site").indices.items()}
-    pairs = frame.groupby("site").split.apply(lambda split: split.value_counts().prod())
-    assert one(results, "membership", release="scatter").auc == pytest.approx(
-        np.average([*own.values()], weights=pairs)
-    )
-    node = group.nodes["S1"].node
-    assert {row.release: row.auc for row in own_membership([node._host.sites["S1"]], node._views)}[
-        "scatter"
-    ] == pytest.approx(own["S1"])
+@pytest.mark.parametrize(("width", "tail", "effect"), [(15, 0, 0), (60, 0, 0.1), (60, 0.4, 0.1), (150, 0.2, 0)])
+def test_the_estimated_risks_are_those_of_a_pooled_attack(tmp_path, rng, width, tail, effect):
+    frame = people(rng, (150,) * 4)
+    train, is_patient = training(frame), (frame.diagnosis == "patient").to_numpy()
+    shift = effect * np.outer(is_patient, rng.normal(size=width))
+
+    def drawn():
+        return rng.normal(size=(len(frame), width)) * np.exp(tail * rng.normal(size=(len(frame), 1))) + shift
+
+    def attacked(x):
+        z = StandardScaler().fit(x[train]).transform(x)
+        whitened = z @ np.linalg.inv(z[train].T @ z[train])
+        told = whitened[train] @ z[train & is_patient].sum(axis=0)
+        return roc_auc_score(train, -(whitened * z).sum(axis=1)), roc_auc_score(is_patient[train], told)
+
+    settings = {"analyses": ["leakage"], "harmonizers": {}, "policy": {"allow_wide": False}}
+    row = one(consortium(tmp_path, frame, drawn(), **settings).run(), "membership", release="scatter")
+    assert (row.auc, row.target_auc) == pytest.approx(np.mean([attacked(drawn()) for _ in range(20)], axis=0), abs=0.05)
+    assert (row.columns, row.members, row.method) == (width, train.sum(), "estimated on stand-ins")
 
 
 @pytest.mark.parametrize(
@@ -171,9 +179,9 @@ def test_a_half_is_never_cut_by_diagnosis_nor_had_without_the_leakage_analysis(t
         (["leakage"], HALVES[1].where("patient"), "not divided"),
         (["cohort"], HALVES[1], "no such"),
     ):
-        group = consortium(tmp_path / why, frame, embeddings(rng, frame), analyses=analyses)
-
-        async def refusal(federation, rows=rows):
-            return federation.refusal(sums, OfView(view=Recipe.of("x", 30), rows=rows))
-
-        assert why in group.compute(refusal)
+        plan = consortium(tmp_path / why, frame, embeddings(rng, frame), analyses=analyses).connect().plan
+        request = Request(sums, OfView(view=Recipe.of("x", 30), rows=rows), plan.members)
+        with pytest.raises(Withheld, match="not on the study's list"):
+            judge(plan, request)
+        with pytest.raises(Withheld, match=why):
+            judge_listed(plan, request)

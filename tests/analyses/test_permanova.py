@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fedaudit.analyses.moments import centred
+from fedaudit.analyses.permanova import BORROWED_SPECTRUM
 from fedaudit.analyses.permutation import Spectrum, p_value, permutation_moments, spectrum
 from fedaudit.core.selection import ALL_ROWS
 from fedaudit.report.verdict import Outcome, verdicts
@@ -60,6 +61,26 @@ def test_p_values_are_close_to_true_permutations(tmp_path, rng, width):
         assert one(results, "permanova", rows="all", term=term, adjusted_for="none").p_value == pytest.approx(
             true, abs=0.03
         )
+
+
+@pytest.mark.parametrize("allow_wide", [True, False])
+@pytest.mark.parametrize("term", ["site", "diagnosis"])
+def test_p_values_under_a_hundredth_are_close_to_true_permutations(tmp_path, rng, term, allow_wide):
+    """The labels are those of shuffles whose true p-values are known from 50,000 others."""
+    frame = people(rng)
+    x = embeddings(rng, frame, site=0, diagnosis=0, spread=0) * np.exp(0.3 * rng.normal(size=(len(frame), 1)))
+    x -= x.mean(axis=0)
+    codes = np.unique(frame[term], return_inverse=True)[1]
+    indicators = np.eye(codes.max() + 1)[codes] / np.sqrt(np.bincount(codes))
+    orders = [rng.permutation(len(x)) for _ in range(50_000)]
+    ranking = np.argsort([-np.square(indicators.T @ x[order]).sum() for order in orders])
+    for true in (0.008, 0.002):
+        shuffled = x[orders[ranking[round(true * len(orders))]]]
+        settings = {"analyses": ["permanova"], "harmonizers": {}, "policy": {"allow_wide": allow_wide}}
+        results = consortium(tmp_path / str(true), frame, shuffled, **settings).run()
+        row = one(results, "permanova", rows="all", term=term, adjusted_for="none")
+        assert true / 1.5 < row.p_value < true * 1.5
+        assert (row.p_method == BORROWED_SPECTRUM) != allow_wide
 
 
 def test_moments_are_those_of_all_permutations(rng):

@@ -19,7 +19,7 @@ from fedaudit.analyses.private.groups import Noisy
 from fedaudit.analyses.private.scoring import Score
 from fedaudit.analyses.private.sgd import private_gradient
 from fedaudit.analyses.private.sizes import Sizes
-from fedaudit.core.registry import Release, Rows
+from fedaudit.core.registry import Rows
 from fedaudit.core.selection import ALL_ROWS
 from fedaudit.core.site_data import SiteData
 from fedaudit.report.verdict import verdicts
@@ -122,7 +122,7 @@ def test_opacus_gives_the_sum_of_clipped_gradients(quiet, rng):
     weights, offsets = 5 * rng.normal(size=(32, 2)), rng.normal(size=2)
     space = {"view": sketched(40), "centre": quiet.centre, "rows": ALL_ROWS, "share": 1}
     query = private_gradient.query(**space, weights=weights, offsets={"S0": offsets}, of_site=False)
-    rows = Rows(SiteData(quiet.group.cohorts[0], quiet.group.study), query, Release.PRIVATE)
+    rows = Rows(SiteData(quiet.group.cohorts[0], quiet.group.study), query)
     z, truth = quiet.z[:150], pd.get_dummies(quiet.frame.diagnosis[:150]).to_numpy()
     errors = softmax(z @ weights + offsets, axis=1) - truth
     each = np.einsum("ni,nk->nik", np.column_stack([z, np.full(150, 0.25)]), errors)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from fedaudit.config.study import Study
-from fedaudit.core.registry import STATISTICS, Release, Rows
+from fedaudit.core.registry import STATISTICS, Release
 from fedaudit.core.selection import ALL_ROWS, Selection
-from fedaudit.core.views import STEPS, SiteData
+from fedaudit.core.site_data import SiteData
+from fedaudit.core.views import STEPS
 from fedaudit.core.wire import flatten
 from fedaudit.data.cohort import assemble
 from fedaudit.data.feature_tables import FeatureSet
@@ -73,9 +74,7 @@ def test_one_participant_moves_a_statistic_by_its_sensitivity_and_no_more(statis
     for _ in range(250):
         pair = neighbours(rng)
         query = crafted(rng, statistic.query, pair[1])
-        (shape, without), (same, with_) = (
-            flatten(statistic.compute(Rows(data, query, Release.PRIVATE), query)) for data in pair
-        )
+        (shape, without), (same, with_) = (flatten(statistic.at(data, query)) for data in pair)
         assert shape == same
         moves.append(np.linalg.norm(with_ - without))
     assert 0.999 < np.max(moves) / statistic.sensitivity <= 1 + 1e-9

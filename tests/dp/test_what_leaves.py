@@ -101,11 +101,17 @@ def test_the_gate_refuses_every_exact_statistic_and_every_other_step(tmp_path, r
             with pytest.raises(Withheld, match=f"{name} has no private form"):
                 judge(plan, Request(statistic, Query(rows=ALL_ROWS), group.study.sites, separately=True))
     for name, step in STEPS.items():
-        if step is not Sketch:
+        if not step.is_public:
             view = Recipe("key", "x", 3, root, step.model_construct()).then(Sketch())
             asked = request(group.study, private_sums, rows=ALL_ROWS, share=1, view=view, centre=[0], by_level=False)
             with pytest.raises(Withheld, match=f"through the step {name}"):
                 judge_private(plan, asked)
+
+
+def test_a_private_study_of_one_analysis_refuses_what_serves_the_others(tmp_path, rng):
+    plan = small(tmp_path, rng, analyses=["permanova"]).connect().plan
+    with pytest.raises(Withheld, match="private_hits serves no analysis of the study"):
+        judge(plan, Request(STATISTICS["private_hits"], Query(rows=ALL_ROWS), plan.members, separately=True))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from fedaudit.analyses import krylov, pca, permutation
-from fedaudit.analyses.leakage import membership
 from fedaudit.core.wire import decode
 from fedaudit.errors import FedauditError, InputError
 from fedaudit.federation.checkpoint import Checkpoint
@@ -82,7 +81,7 @@ def released(group, node=0):
     return [d.model_dump_json() for e in read_ledger(group.out / f"node-{node}/ledger.jsonl") for d in e.disclosures]
 
 
-@pytest.mark.parametrize("moments", [[1], [2], [3], [4], [8, 9, 11, 17], "last"], ids=str)
+@pytest.mark.parametrize("moments", [[1], [2], [3], [4], [6, 7, 9, 13], "last"], ids=str)
 def test_a_node_that_is_killed_and_restarted(tmp_path, undisturbed, moments):
     expected, calm = undisturbed
     group = make(tmp_path)
@@ -96,7 +95,7 @@ def test_a_node_that_is_killed_and_restarted(tmp_path, undisturbed, moments):
 
 def test_a_repeated_round_has_new_masks(tmp_path):
     group = make(tmp_path)
-    run(group, at([4], Lost("S1")))
+    run(group, at([3], Lost("S1")))
     first, again, *_ = [r for data in group.sent["S0"] if isinstance(r := decode(Reply, data).root, Slice)]
     assert [own.layout for own in first.segments] == [own.layout for own in again.segments]
     assert all(a.data[:8] != b.data[:8] for a, b in zip(first.segments, again.segments, strict=True) if not a.site)
@@ -113,13 +112,13 @@ def test_a_node_that_restarts_unnoticed(tmp_path, undisturbed):
     assert outcome(run(group, lambda number: number == 6 and group.restart("S1")), group) == undisturbed[0]
 
 
-def test_a_restart_keeps_what_the_directions_of_a_wide_pca_captured(tmp_path, monkeypatch):
-    for module in (krylov, pca, permutation, membership):
+def test_a_restart_within_a_wide_pca_changes_nothing(tmp_path, monkeypatch):
+    for module in (krylov, pca, permutation):
         monkeypatch.setattr(module, "NARROW", 10)
     settings = {"analyses": ["leakage"], "harmonizers": {}, "components": 3}
     calm = run(make(tmp_path / "calm", **settings))
     assert "directions" in [row["release"] for row in calm.tables["membership"]]
-    assert run(make(tmp_path / "faulty", **settings), at([8], Lost("S1"))).tables == calm.tables
+    assert run(make(tmp_path / "faulty", **settings), at([6], Lost("S1"))).tables == calm.tables
 
 
 @pytest.mark.parametrize("damage", ["none", "truncated", "flipped", "index"])
@@ -127,7 +126,7 @@ def test_a_coordinator_that_is_killed_and_restarted(tmp_path, undisturbed, damag
     expected, calm = undisturbed
     group, folder = make(tmp_path), tmp_path / "checkpoint"
     with pytest.raises(Killed):
-        run(group, at([10], Killed), folder)
+        run(group, at([7], Killed), folder)
     assert not any(local.node.done for local in group.nodes.values())
     for path in folder.iterdir():
         data = path.read_bytes()
@@ -142,7 +141,7 @@ def test_a_coordinator_that_is_killed_and_restarted(tmp_path, undisturbed, damag
 def test_answers_are_not_reused_once_the_data_have_changed(tmp_path):
     group, folder = make(tmp_path / "a"), tmp_path / "checkpoint"
     with pytest.raises(Killed):
-        run(group, at([10], Killed), folder)
+        run(group, at([7], Killed), folder)
     changed = make(tmp_path / "b", np.tanh)
     expected = run(changed).tables
     for name, cohort in zip(group.openers, changed.cohorts, strict=True):
@@ -174,7 +173,7 @@ def test_a_disk_that_fills_or_turns_read_only(tmp_path, undisturbed, monkeypatch
         return opened(path, mode, *arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(FedauditError) as caught:
-        transport = Flaky(group, lambda number: number == 3 and patch.setattr(Path, "open", refuse))
+        transport = Flaky(group, lambda number: number == 2 and patch.setattr(Path, "open", refuse))
         transport.recover = InProcess.recover.__get__(transport)
         (checkpoint := Checkpoint(folder, group.study)).begin()
         coordinate(group.study, transport, lambda _: None, checkpoint=checkpoint)

@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedaudit.analyses.lengths import Everyone
+from fedaudit.analyses.lengths import mean_frames
 from fedaudit.config.embedding import Embedding
-from fedaudit.core.selection import TEST_ROWS
+from fedaudit.core.registry import Query, Request
+from fedaudit.core.selection import ALL_ROWS, TEST_ROWS
+from fedaudit.privacy.plan import Withheld
+from fedaudit.privacy.rules import judge
 from fedaudit.report.findings import concerns
 from fedaudit.report.findings.rules import RULES
 from fedaudit.report.identification import identification
@@ -185,9 +188,12 @@ def test_scan_length_is_each_sites_mean(tmp_path, rng, longest, is_found):
     assert "S1<td>52<td>55<td>58" in (tmp_path / "out/sites/S1/report.html").read_text()
 
 
-def test_scan_length_cannot_be_asked_of_a_part_of_a_site():
-    with pytest.raises(ValueError, match="all of a site"):
-        Everyone(rows=TEST_ROWS)
+def test_scan_length_cannot_be_asked_of_a_part_of_a_site(tmp_path, rng):
+    frame = people(rng)
+    plan = consortium(tmp_path, frame, {"alff": embeddings(rng, frame)}).connect().plan
+    assert judge(plan, Request(mean_frames, Query(rows=ALL_ROWS), ("S0",), separately=True))
+    with pytest.raises(Withheld, match="not on the study's list"):
+        judge(plan, Request(mean_frames, Query(rows=TEST_ROWS), ("S0",), separately=True))
 
 
 def test_the_manual_has_every_rule_and_no_other():

@@ -27,7 +27,9 @@ def ids_in(path):
 def test_only_a_sites_own_report_shows_its_participants(audit):
     for number, site in enumerate(SITES[:4]):
         own, folder = set(audit.frame.participant_id[audit.frame.site == site]), audit.group.out / f"node-{number}"
-        assert ids_in(folder / "report.html") == own and "Membership of your" in (folder / "report.html").read_text()
+        assert (
+            ids_in(folder / "report.html") == own and "of a known participant" in (folder / "report.html").read_text()
+        )
         assert not ids_in(folder / "consortium/report.html")
     assert not [path for path in audit.out.rglob("*.*") if ids_in(path)]
 
@@ -77,7 +79,7 @@ def test_parameters_and_quality(tmp_path, rng):
 def test_the_ledger_in_brief_counts_what_left_in_this_run_and_lists_the_notes(tmp_path, rng):
     group = consortium(tmp_path, frame := people(rng), embeddings(rng, frame), analyses=["cohort"])
     ledger = Ledger(tmp_path / "node-0/ledger.jsonl")
-    ledger.record("earlier", 3, "refusal", b"no", [], None, "It asked too much.")
+    ledger.record("earlier", 3, "refusal", b"no", note="It asked too much.")
     ledger.note("Exported <rows>.")
     group.run()
     page = (tmp_path / "node-0/report.html").read_text()
