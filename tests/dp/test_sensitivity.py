@@ -82,7 +82,7 @@ def test_one_participant_moves_a_statistic_by_its_sensitivity_and_no_more(statis
 
 def test_the_registry_holds_the_private_statistics_and_the_one_public_step():
     assert len(PRIVATE) >= 6
-    assert [name for name, step in STEPS.items() if step.is_public] == ["Sketch"]
+    assert [name for name, step in STEPS.items() if step.is_public] == ["PublicStep", "Sketch"]
 
 
 def test_no_bit_of_a_row_and_no_part_depends_on_who_else_is_there(rng):

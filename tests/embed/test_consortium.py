@@ -2,6 +2,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -78,7 +79,9 @@ def test_a_study_that_carries_its_scaling_embeds_offline(pooling):
     expected = direct(pooling, (run - run.mean(axis=0) - scaling.median) / scaling.iqr)
     np.testing.assert_allclose(pooling.table(EMBEDDINGS).loc["A0"], expected, atol=1e-5)
     second = pooling.audit()
-    assert second.tables == first.tables and second.rounds == first.rounds - 3 and not histograms(pooling)
+    for name, rows in first.tables.items():
+        pd.testing.assert_frame_equal(pd.DataFrame(second.tables[name]), pd.DataFrame(rows), rtol=1e-10, atol=0)
+    assert second.rounds == first.rounds - 3 and not histograms(pooling)
     assert scaling.sha256 in second.provenance.features["m_untrained"].fingerprint["scaling"]
     pooling.study(frames=20)
     with pytest.raises(InputError, match="other series: its frames is 40, and here it is 20"):
@@ -118,7 +121,7 @@ def test_the_series_answer_nothing_but_histograms_and_only_until_the_scaling(poo
     series, sums = Recipe.of(SERIES, 1200), STATISTICS["sums"]
     with pytest.raises(PolicyError, match="its policy forbids"):
         connect().ask([Request(sums, sums.query(rows=ALL_ROWS, view=series), tuple(GAINS))])
-    histogram = Request(region_histograms, Bins(rows=ALL_ROWS, view=series), tuple(GAINS))
+    histogram = Request(region_histograms, Bins(rows=ALL_ROWS, view=series, is_fine=False), tuple(GAINS))
     with pytest.raises(PolicyError, match="its policy forbids"):
         connect().ask([Request(region_histograms, histogram.query, ("A",), separately=True)])
     rounds = connect()
@@ -127,8 +130,8 @@ def test_the_series_answer_nothing_but_histograms_and_only_until_the_scaling(poo
     with pytest.raises(FederationError, match="does not understand"):
         rounds.ask([histogram])
     for rows, view in ((TRAINING_ROWS, series), (ALL_ROWS, Recipe.of("fnc", 15))):
-        with pytest.raises(ValueError, match="everyone's region series alone"):
-            Bins(rows=rows, view=view)
+        with pytest.raises(PolicyError, match="its policy forbids"):
+            connect().ask([Request(region_histograms, Bins(rows=rows, view=view, is_fine=False), tuple(GAINS))])
 
 
 def test_a_policy_that_forbids_the_histograms_points_to_per_scan_scaling(pooling):

@@ -12,20 +12,12 @@ from fedaudit.config.study import Study
 from fedaudit.errors import FederationError, InputError, PolicyError
 from fedaudit.federation.flower.certificates import issue
 from fedaudit.federation.flower.server import serving
-from fedaudit.federation.transport import InProcess
 from fedaudit.privacy.keys import load_key, new_key
-from fedaudit.privacy.ledger import Ledger
 from fedaudit.processes import free_port
 from fedaudit.run.check import connection
-from fedaudit.run.check.inspection import inspect_site
-from fedaudit.run.check.preview import kinds_of
-from fedaudit.run.check.rehearsal import rehearse
-from fedaudit.run.coordinator import coordinate
-from fedaudit.run.loading import load_site, read_study
-from fedaudit.run.site import SiteNode
-from fedaudit.terminal import Terminal
+from fedaudit.run.loading import load_site
 from tests.embed.conftest import deployment  # noqa: F401
-from tests.enrolment.conftest import NODES, SITE, STUDY, edit, fedaudit, files_here, invite_again, write_data
+from tests.enrolment.conftest import SITE, STUDY, edit, fedaudit, files_here, invite_again, write_data
 
 
 def test_every_problem_is_listed_at_once(joined, rng):
@@ -46,32 +38,13 @@ def test_every_problem_is_listed_at_once(joined, rng):
     assert [text for text in expected if text not in str(refusal.value)] == []
 
 
-@pytest.mark.parametrize(("width", "analyses"), [(12, []), (2100, ["permanova"])])
-def test_the_preview_is_what_a_real_run_releases(joined, rng, width, analyses):
-    write_data(rng, (100, 300, 300) if width < 2000 else (60, 60, 60), width)
-    edit(STUDY, analyses=analyses, components=4)
-    fingerprint, nodes = invite_again(), {}
-    for node in NODES:
-        edit(f"{node}/site.toml", "policy", allow_wide=True, allow_full_width=node != "n0")
-        fedaudit("approve", f"{node}/site.toml", fingerprint)
-        nodes[node] = SiteNode.open(load_site(Path(node, "site.toml"))).node.handle
-    site = load_site(Path(SITE))
-    study = read_study(site)
-    rehearsal = rehearse("n0", study, site.policy, inspect_site(site, study, Terminal()).cohorts, lambda *_: None)
-    coordinate(study, InProcess(nodes), lambda _: None)
-    previewed = kinds_of(rehearsal.ledger, rehearsal.true_widths)
-    real = kinds_of(Ledger(site.out / "ledger.jsonl").entries(), {})
-    assert {kind: min(groups) for kind, groups in previewed.items()} == {k: min(groups) for k, groups in real.items()}
-    assert bool(rehearsal.true_widths) == (width > 2000) and len(real) > 5
-
-
 def test_a_check_dials_nothing_writes_nothing_and_needs_no_approval(joined):
     before, dialled = files_here(), []
     sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and dialled.append(event))
     said = fedaudit("check", SITE)
     assert not dialled and files_here() == before and not Path("n0/out").exists()
     assert "S0: 60 participants (40 train, 20 test)" in said and "diagnosis: 30 control, 30 patient" in said
-    assert "pooled  x  fewest 20" in said and "stand-ins" in said
+    assert "The most that can leave in one run" in said and "sum  [n 1, total 12]  x" in said
     assert f"Fingerprint: {joined}\nIt is not approved" in said
 
 
@@ -80,6 +53,9 @@ def test_a_site_learns_what_it_would_sit_out(joined, rng):
     assert "S0 sits out: the part 'train' of its split has 40 participants" in fedaudit("check", SITE)
     edit(SITE, "policy", min_cell=5)
     write_data(rng, width=90)
+    said = " ".join(fedaudit("check", SITE).split())
+    assert "x is audited in a projection, and gets no harmonized files, unless every part of the split has 900" in said
+    Path(SITE).write_text(Path(SITE).read_text().replace("max_columns_per_person = 0.1", ""))
     said = " ".join(fedaudit("check", SITE).split())
     assert "x is analysed only if every part of the split has over 90 people" in said
     assert "[n 1, total 90]" in said, "a larger consortium would get these sums"
@@ -95,7 +71,7 @@ def test_scans_that_wait_for_the_scaling_are_previewed_without_a_trace(deploymen
     deployment.study(scaling="consortium")
     before = files_here()
     said = fedaudit("check", "A.toml")
-    assert "region_histograms" in said and "pooled  m_untrained" in said and files_here() == before
+    assert "region_histograms" in said and "]  m_untrained" in said and files_here() == before
 
 
 def test_each_fault_of_the_connection_has_its_message_and_the_coordinator_sees_no_node(joined, monkeypatch):

@@ -35,8 +35,9 @@ def test_the_templates_show_every_key(text, kinds):
     assert {key for kind in kinds for key in kind.model_fields} - shown == set()
 
 
-def test_the_templates_policy_is_the_default_one():
-    assert Site(**tomllib.loads(templates.SITE)).policy == Policy()
+def test_a_new_site_file_adds_three_limits_to_the_default_policy():
+    stricter = Policy(max_columns_per_person=0.1, allow_dominant=False, max_runs=5)
+    assert Site(**tomllib.loads(templates.SITE)).policy == stricter
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")

@@ -34,18 +34,18 @@ def test_a_killed_node_and_then_a_killed_coordinator_change_nothing(tmp_path, po
     nodes = {name: start(tmp_path, "node", path) for name, path in files.site_files.items()}
     coordinator = start(tmp_path, "serve", files.study_file, "--out", "out")
     try:
-        await_line(coordinator, "Round 5")
+        await_line(coordinator, "Round 3")
         nodes["S1"].kill()
         finish(nodes["S1"])
         nodes["S1"] = start(tmp_path, "node", files.site_files["S1"])
         assert any("Lost the node S1" in line for line in coordinator.stderr)
         twin = fedaudit(tmp_path, "node", files.site_files["S0"])
         assert twin.returncode == 2 and "running already" in twin.stderr
-        await_line(coordinator, "Round 9")
+        await_line(coordinator, "Round 6")
         coordinator.kill()
         finish(coordinator)
         resumed = fedaudit(tmp_path, "serve", files.study_file, "--out", "out")
-        assert resumed.returncode == 0 and "Round 8" in resumed.stderr and "before the restart" in resumed.stderr
+        assert resumed.returncode == 0 and "Round 5" in resumed.stderr and "before the restart" in resumed.stderr
         assert [finish(node).returncode for node in nodes.values()] == [0, 0, 0]
     finally:
         for process in (coordinator, *nodes.values()):

@@ -177,7 +177,7 @@ def test_a_disk_that_fills_or_turns_read_only(tmp_path, undisturbed, monkeypatch
         transport.recover = InProcess.recover.__get__(transport)
         (checkpoint := Checkpoint(folder, group.study)).begin()
         coordinate(group.study, transport, lambda _: None, checkpoint=checkpoint)
-    assert os.strerror(code) in f"{caught.value} {group.nodes['S1'].node.error}"
+    assert os.strerror(code) in f"{caught.value} {group.nodes['S6'].node.error}"
     for number, name in enumerate(group.nodes):
         assert len(group.sent[name]) == len(read_ledger(tmp_path / f"node-{number}/ledger.jsonl")), "all is recorded"
     group.restart()

@@ -3,10 +3,11 @@
 import numpy as np
 
 from fedaudit.analyses.classifiers.models import LinearScores, QuadraticScores, SupportVectors
-from fedaudit.analyses.controlled import Count
+from fedaudit.analyses.controlled import Count, Leading
 from fedaudit.analyses.covariates import CovariateModel
+from fedaudit.analyses.harmonization.combat import Combat
 from fedaudit.analyses.leakage.demographics import NaiveBayes
-from fedaudit.analyses.moments import Linear, Scale
+from fedaudit.analyses.moments import Linear, OfView, Scale
 from fedaudit.analyses.permanova import TwoModels
 from fedaudit.analyses.scaling import EDGES, Division
 from fedaudit.core.design import Design, all_columns
@@ -17,14 +18,36 @@ from fedaudit.privacy.plan import Withheld
 from fedaudit.privacy.rules import judge
 
 
-def unscaled(view, rows=TRAINING_ROWS, each_column=True):
-    """After the step that standardizes, with numbers that change nothing."""
-    return view.then(Scale(rows=rows, each_column=each_column, centre=np.zeros(view.width), factor=np.ones(view.width)))
+def scaled(view, rows=TRAINING_ROWS, each_column=True, centre=0, factor=1):
+    """After the step that standardizes. By default its numbers change nothing."""
+    zeros = np.zeros(view.width)
+    return view.then(Scale(rows=rows, each_column=each_column, centre=zeros + centre, factor=zeros + factor))
 
 
 def reduced(view, kept, components=20):
     """The first ``kept`` columns, in the place of the principal components of a study with ``components``."""
-    return unscaled(view).then(Linear(most=components, weights=np.eye(view.width)[:, :kept]))
+    return scaled(view).then(Linear(most=components, weights=np.eye(view.width)[:, :kept]))
+
+
+def leading(view):
+    """All columns of a reduced view, after the step that a site's means by level need."""
+    return view.then(Leading(count=Count(value=view.width)))
+
+
+def after_combat(view, rows=TRAINING_ROWS, sd=1, alpha=0, age=0, sex=0, reference=None):
+    """``age`` and ``sex`` are those covariates' slopes."""
+    zeros = np.zeros(view.width)
+    model = CovariateModel(covariates=("age", "sex"), alpha=zeros + alpha, beta=np.array([zeros + age, zeros + sex]))
+    options = {"empirical_bayes": "parametric", "mean_only": False, "reference": reference}
+    return view.then(Combat(rows=rows, model=model, sd=zeros + sd, **options))
+
+
+def of_site(statistic, view, rows, site):
+    return Request(statistic, OfView(view=view, rows=rows), (site,), separately=True)
+
+
+def pooled(plan, statistic, view, rows, **options):
+    return Request(statistic, OfView(view=view, rows=rows), tuple(plan.sizes(rows)), **options)
 
 
 def listed(plan, statistic, recipe=None, **fields):

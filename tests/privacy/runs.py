@@ -12,8 +12,19 @@ from fedaudit.privacy.replies import Reply, Slice
 from fedaudit.run.coordinator import coordinate
 
 
+NEW_SITE = {"allow_wide": False, "max_columns_per_person": 0.1, "allow_dominant": False}
+"""The policy of a new site file."""
+
+
 class _Computed(Exception):
     pass
+
+
+def keep_one(frame, among, column, rare, common):
+    """Leave one person at the level ``rare`` in that group, and return their place."""
+    first, *others = frame.index[among & (frame[column] == rare)]
+    frame.loc[others, column] = common
+    return first
 
 
 def computed(group):

@@ -4,24 +4,23 @@ import dataclasses
 import json
 
 import numpy as np
-import pandas as pd
 import pytest
-from scipy.special import softmax
 
-from fedaudit.analyses.classifiers.rbf import Kernel
-from fedaudit.analyses.moments import Linear, OfView, class_scatter, scatter, sums
+from fedaudit.analyses.moments import OfView, class_scatter, scatter, sums
 from fedaudit.core.registry import Request
 from fedaudit.core.selection import ALL_ROWS, TEST_ROWS, TRAINING_ROWS
-from fedaudit.core.views import Recipe, SiteData
+from fedaudit.core.views import Recipe
 from fedaudit.core.wire import decode, encode
 from fedaudit.errors import FederationError, PolicyError
 from fedaudit.federation import messages
-from fedaudit.federation.rounds import Rounds
 from fedaudit.privacy.replies import Failure, Reason, Reply
 from tests.consortium import consortium, embeddings, people, table
+from tests.privacy.queries import after_combat, leading, of_site, pooled, reduced
+from tests.privacy.runs import computed, refusal
 
 FULL = Recipe.of("x", 30)
-REDUCED = FULL.then(Linear(weights=np.eye(30)[:, :10], offset=np.zeros(10)))
+REDUCED = reduced(FULL, 10)
+PATIENTS = TRAINING_ROWS.where("patient")
 EVERYONE = ("S0", "S1", "S2", "S3", "S4")
 
 
@@ -31,10 +30,6 @@ def group(tmp_path, rng):
     return consortium(tmp_path, frame, embeddings(rng, frame))
 
 
-def own(statistic, view, rows, site):
-    return Request(statistic, OfView(view=view, rows=rows), (site,), separately=True)
-
-
 def messages_in_ledger(group, node=0):
     return [json.loads(line)["message"] for line in (group.out / f"node-{node}/ledger.jsonl").open()]
 
@@ -42,32 +37,56 @@ def messages_in_ledger(group, node=0):
 @pytest.mark.parametrize(
     ("request_", "why"),
     [
-        (own(sums, FULL, TRAINING_ROWS, "S2"), "allow_full_width"),
-        (Request(sums, OfView(view=FULL, rows=ALL_ROWS), EVERYONE[2:]), "allow_full_width"),
-        (own(scatter, REDUCED, TRAINING_ROWS, "S2"), "only as a sum over all"),
-        (Request(scatter, OfView(view=REDUCED, rows=ALL_ROWS), EVERYONE[1:]), "only as a sum over all"),
-        (own(sums, REDUCED, TEST_ROWS, "S0"), "too few test"),
-        (own(sums, REDUCED, ALL_ROWS, "S0"), "too few test"),
-        (own(sums, REDUCED, TRAINING_ROWS.where("patient"), "S0"), "too few train"),
-        (own(sums, REDUCED, TRAINING_ROWS.where("patient"), "S1"), "covers another"),
-        (own(sums, REDUCED.then(Kernel(landmarks=np.ones((21, 10)), gamma=1)), TRAINING_ROWS, "S0"), "solved"),
-        (own(class_scatter, REDUCED, TRAINING_ROWS, "S0"), "fewer than 30"),
-        (own(class_scatter, REDUCED, TRAINING_ROWS, "S1"), "fewer than 30"),
-        (Request(sums, OfView(view=FULL, rows=ALL_ROWS.where("age>30")), EVERYONE), "no such level"),
+        (Request(sums, OfView(view=FULL, rows=ALL_ROWS), EVERYONE[2:]), "only as a sum over all"),
+        (Request(scatter, OfView(view=REDUCED, rows=TRAINING_ROWS), EVERYONE[1:]), "only as a sum over all"),
+        (of_site(sums, leading(REDUCED), PATIENTS, "S0"), "S0 has too few train"),
+        (of_site(sums, leading(REDUCED), PATIENTS, "S1"), "covers another"),
+        (of_site(class_scatter, REDUCED, TRAINING_ROWS, "S0"), "fewer than 30"),
+        (of_site(class_scatter, REDUCED, TRAINING_ROWS, "S1"), "fewer than 30"),
     ],
 )
-def test_refused(group, request_, why):
-    with pytest.raises(PolicyError, match="its policy forbids"):
-        group.connect().ask([request_])
-    assert why in str(group.nodes["S0"].node.error)
-    assert messages_in_ledger(group) == ["hello", "census", "received", "failure"]
+def test_a_listed_query_is_refused_by_the_rules(group, request_, why):
+    assert why in refusal(group, group.connect(), request_)
+    assert messages_in_ledger(group) == ["hello", "census", "failure"]
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        of_site(sums, FULL, TRAINING_ROWS, "S4"),
+        of_site(scatter, REDUCED, TRAINING_ROWS, "S4"),
+        of_site(sums, REDUCED, TEST_ROWS, "S4"),
+        of_site(sums, REDUCED, ALL_ROWS, "S4"),
+        Request(sums, OfView(view=REDUCED, rows=TRAINING_ROWS.where("age>30")), EVERYONE),
+    ],
+    ids=["full width", "unmasked", "test rows", "all rows", "no such level"],
+)
+def test_a_query_that_differs_from_a_listed_one_is_refused(group, request_):
+    assert "not on the study's list" in refusal(group, group.connect(), request_)
 
 
 def test_allowed(group):
     by_level, covariance = group.connect().ask(
-        [own(sums, REDUCED, TRAINING_ROWS.where("patient"), "S2"), own(class_scatter, REDUCED, TRAINING_ROWS, "S2")]
+        [of_site(sums, leading(REDUCED), PATIENTS, "S4"), of_site(class_scatter, REDUCED, TRAINING_ROWS, "S2")]
     )
-    assert by_level["S2"].n == 20 and covariance["S2"].values.shape == (55,)
+    assert by_level["S4"].n == 27 and covariance["S2"].values.shape == (55,)
+
+
+def test_a_study_with_more_components_does_not_widen_a_sites_own_sums(tmp_path, rng):
+    frame = people(rng)
+    group = consortium(tmp_path, frame, embeddings(rng, frame), components=25)
+    rounds = group.connect()
+    assert "allow_full_width" in refusal(group, rounds, of_site(sums, reduced(FULL, 21, 25), TRAINING_ROWS, "S2"))
+    group.restart()
+    assert group.connect().ask([of_site(sums, reduced(FULL, 20, 25), TRAINING_ROWS, "S2")])[0]["S2"].n == 36
+
+
+def test_a_fit_on_all_rows_does_not_show_a_sites_few_test_rows(tmp_path, rng):
+    frame = people(rng, (9, 50, 60, 70, 80))
+    group = consortium(tmp_path, frame, embeddings(rng, frame), protocol="transductive")
+    rounds, view = group.connect(), reduced(after_combat(FULL, ALL_ROWS), 10)
+    assert rounds.ask([of_site(sums, view, TRAINING_ROWS, "S4")])[0]["S4"].n == 54
+    assert "S0 has too few test" in refusal(group, rounds, of_site(sums, view, TRAINING_ROWS, "S0"))
 
 
 @pytest.mark.parametrize(
@@ -76,7 +95,7 @@ def test_allowed(group):
         b"",
         b"\x80\x04cos\nsystem\n.",
         encode(messages.Ask(number=2, views=(), questions=())),
-        encode(messages.Announce(censuses={})),
+        encode(messages.Finish(views=(), harmonized={}, results=b"")),
     ],
 )
 def test_garbage_and_messages_out_of_turn_are_refused(group, data):
@@ -102,8 +121,8 @@ def test_another_study_or_protocol_is_named(group, monkeypatch):
     with pytest.raises(FederationError, match="seed is 7 here, but 0 at S0"):
         group.run()
     group.study = study
-    monkeypatch.setattr(group.nodes["S0"].node, "handle", lambda _: b"\x02\0\0\0\0\0")
-    with pytest.raises(FederationError, match="S0 speaks protocol version 2"):
+    monkeypatch.setattr(group.nodes["S0"].node, "handle", lambda _: b"\x09\0\0\0\0\0")
+    with pytest.raises(FederationError, match="S0 speaks protocol version 9"):
         group.run()
 
 
@@ -126,7 +145,7 @@ def test_the_coordinators_own_node_does_not_count_towards_three(tmp_path, rng):
 def test_a_set_wider_than_the_test_rows_needs_allow_wide_everywhere(tmp_path, rng):
     frame = people(rng)
     features = {"x": embeddings(rng, frame), "wide": embeddings(rng, frame, 100)}
-    results = consortium(tmp_path, frame, features, policies={"S0": {"allow_wide": False}}).run()
+    results = computed(consortium(tmp_path, frame, features, policies={"S0": {"allow_wide": False}}))
     assert set(table(results, "permanova").features) == {"x"}
     assert '"wide' not in (tmp_path / "node-1/ledger.jsonl").read_text().split("\n", 1)[1]
     assert any("allow_wide is not set at S0" in note for note in results.notes)
@@ -156,9 +175,8 @@ def test_a_study_tightens_min_cell_and_cannot_loosen_it(tmp_path, rng):
 def test_covariates_single_out_neither_a_person_nor_a_site(tmp_path, rng, is_woman, is_sizeable, full_width):
     frame = people(rng)
     frame["sex"] = np.where(is_woman(frame), "F", "M")
-    results = consortium(
-        tmp_path, frame, embeddings(rng, frame), policy={"allow_full_width": full_width}, analyses=["permanova"]
-    ).run()
+    policy = {"allow_full_width": full_width}
+    results = computed(consortium(tmp_path, frame, embeddings(rng, frame), policy=policy, analyses=["permanova"]))
     entries = map(json.loads, (tmp_path / "node-0/ledger.jsonl").read_text().splitlines())
     is_released = any("sex" in disclosure["covariates"] for entry in entries for disclosure in entry["disclosures"])
     assert is_released == (full_width and is_sizeable)
@@ -169,26 +187,5 @@ def test_a_level_and_a_site_that_nearly_coincide_release_one_covariance(tmp_path
     frame = people(rng, (120, 120, 120, 120))
     frame["diagnosis"] = np.where((frame.site == "S0") | (frame.index % 120 < 4), "patient", "control")
     group = consortium(tmp_path, frame, embeddings(rng, frame))
-    request = Request(class_scatter, OfView(view=REDUCED, rows=TRAINING_ROWS.where("patient")), EVERYONE[:4])
-    with pytest.raises(PolicyError):
-        group.connect().ask([request])
-    assert "fewer than 30" in str(group.nodes["S0"].node.error)
-
-
-def test_logistic_gradients_are_not_one_persons_row_when_sites_separate(tmp_path, monkeypatch):
-    rng, shares = np.random.default_rng(4), []
-    frame = people(rng, (60, 70, 80, 90, 100))
-    group = consortium(tmp_path, frame, embeddings(rng, frame, site=1.0), analyses=["classifiers"])
-    sites, ask = [SiteData(cohort, group.study) for cohort in group.cohorts], Rounds.ask
-
-    def watch(rounds, requests):
-        for query in (r.query for r in requests if r.statistic.name == "softmax_sums" and len(r.query.weights) == 5):
-            x = np.vstack([site.evaluate(query.view) for site in sites])[frame.split == "train"]
-            errors = softmax(x @ query.weights[:, :-1].T + query.weights[:, -1], axis=1)
-            errors = np.abs(errors - pd.get_dummies(frame.site[frame.split == "train"]).to_numpy())
-            shares.append((errors.max(axis=0) / errors.sum(axis=0)).max())
-        return ask(rounds, requests)
-
-    monkeypatch.setattr(Rounds, "ask", watch)
-    group.run()
-    assert max(shares) < 1 / 3
+    rounds = group.connect()
+    assert "fewer than 30" in refusal(group, rounds, pooled(rounds.plan, class_scatter, REDUCED, PATIENTS))

@@ -1,6 +1,7 @@
 """A coordinator that breaks the protocol is refused, the ledger says why, and no statistic leaves for it."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,17 +10,24 @@ from fedaudit.analyses.cohort import variable_moments
 from fedaudit.analyses.moments import Around, Linear, OfView, scatter, squares, sums
 from fedaudit.core import wire
 from fedaudit.core.registry import Query, Request
-from fedaudit.core.selection import ALL_ROWS, TEST_ROWS, TRAINING_ROWS
+from fedaudit.core.selection import ALL_ROWS, TRAINING_ROWS
 from fedaudit.core.views import Recipe
 from fedaudit.core.wire import decode, encode
-from fedaudit.errors import FederationError, PolicyError
+from fedaudit.errors import FederationError
 from fedaudit.federation import messages
+from fedaudit.federation.rounds import _question
 from fedaudit.privacy.ledger import read_ledger
 from fedaudit.privacy.replies import Failure, Hello, Reply, Slice
 from tests.consortium import consortium, embeddings, people
+from tests.privacy.queries import Filler, leading, listed, of_site, reduced, scaled
+from tests.privacy.runs import refusal
 
 X = Recipe.of("x", 10)
 SITES = ("S0", "S1", "S2", "S3")
+REDUCED = reduced(X, 10)
+TOTAL = Request(sums, OfView(view=X, rows=ALL_ROWS), SITES)
+SCATTER = Request(scatter, OfView(view=REDUCED, rows=TRAINING_ROWS), SITES)
+PATIENTS = TRAINING_ROWS.where("patient")
 
 
 @pytest.fixture
@@ -35,10 +43,16 @@ def tell(group, message, node="S0"):
     return decode(Reply, group.nodes[node].node.handle(message if isinstance(message, bytes) else encode(message))).root
 
 
-def ask(number=4, statistic="sums", rows=ALL_ROWS, sites=SITES, separately=False, query=None):
-    query = query or encode(OfView(view=X, rows=rows))
-    question = messages.Question(statistic=statistic, query=query, sites=sites, separately=separately, bound=None)
-    return messages.Ask(number=number, views=(), questions=(question,))
+def connected(group):
+    """After the handshake and one honest round, in which the node has learnt the views that these tests use."""
+    group.connect().ask([of_site(sums, REDUCED, TRAINING_ROWS, "S3")])
+    return group
+
+
+def ask(request=TOTAL, number=4, **changes):
+    step = leading(REDUCED).step
+    view = messages.Definition(parent=REDUCED.key, step=type(step).__name__, arguments=encode(step))
+    return messages.Ask(number=number, views=(view,), questions=(_question(request).model_copy(update=changes),))
 
 
 def query_with(**rows):
@@ -50,7 +64,7 @@ def assert_refused(group, reply, why, released=0):
     entries = read_ledger(group.out / "node-0/ledger.jsonl")
     assert isinstance(reply, Failure) and entries[-1].message == "failure" and why in entries[-1].note
     assert sum(len(entry.disclosures) for entry in entries) == released
-    assert group.nodes["S0"].node.handle(encode(ask(5))) == b"", "and nothing more leaves"
+    assert group.nodes["S0"].node.handle(encode(ask(number=5))) == b"", "and nothing more leaves"
 
 
 @pytest.mark.parametrize(
@@ -58,11 +72,11 @@ def assert_refused(group, reply, why, released=0):
     [
         (ask(statistic="rows"), "unknown statistic"),
         (ask(query=query_with(ids=["sub-P00000X"])), "not a valid"),
-        (ask(query=query_with(parts=["sub-P00000X"])), "no such part"),
-        (ask(rows=ALL_ROWS.where("patient"), sites=("S0",), separately=True), "S0 has too few"),
-        (ask(rows=ALL_ROWS.where("patient"), sites=("S0",)), "S0 has too few"),
-        (ask(statistic="scatter", separately=True), "only as a sum over all"),
-        (ask(statistic="scatter", sites=("S0",)), "only as a sum over all"),
+        (ask(query=query_with(parts=["sub-P00000X"])), "not on the study's list"),
+        (ask(of_site(sums, leading(REDUCED), PATIENTS, "S0")), "S0 has too few"),
+        (ask(Request(sums, OfView(view=REDUCED, rows=PATIENTS), ("S0",))), "only as a sum over all"),
+        (ask(SCATTER, separately=True), "not on the study's list"),
+        (ask(SCATTER, sites=("S0",)), "only as a sum over all"),
         (ask(number=5), "out of turn"),
         (encode(ask()) + bytes(messages.MOST_BYTES), "it has over 16,000,000 bytes"),
     ],
@@ -79,43 +93,42 @@ def assert_refused(group, reply, why, released=0):
     ],
 )
 def test_a_request(group, message, why):
-    group.connect()
-    assert_refused(group, tell(group, message), why)
+    assert_refused(group, tell(connected(group), message), why)
 
 
 def test_two_subsets_that_differ_by_one(group):
-    group.connect()
-    assert isinstance(tell(group, ask(sites=("S0",), separately=True)), Slice)
-    without_the_patient = ask(5, rows=ALL_ROWS.where("control"), sites=("S0",), separately=True)
-    assert_refused(group, tell(group, without_the_patient), "S0 has too few", released=1)
+    assert isinstance(tell(connected(group), ask(of_site(sums, REDUCED, TRAINING_ROWS, "S0"))), Slice)
+    without_the_patient = of_site(sums, leading(REDUCED), TRAINING_ROWS.where("control"), "S0")
+    assert_refused(group, tell(group, ask(without_the_patient, 5)), "S0 has too few", released=1)
 
 
 def test_the_age_of_the_only_test_participant(tmp_path, rng):
+    """The list has a site's ages over all rows, and its training rows' mean of features less age times a slope."""
     frame = people(rng)
     frame.loc[(frame.site == "S0") & (frame.index != 2), "split"] = "train"
-    group = consortium(tmp_path, frame, embeddings(rng, frame, 10))
-    group.connect()
-    everyone, training = (encode(Query(rows=rows, covariates=("age",))) for rows in (ALL_ROWS, TRAINING_ROWS))
-    own = {"statistic": variable_moments.name, "sites": ("S0",), "separately": True}
-    assert isinstance(tell(group, ask(query=everyone, **own)), Slice)
-    assert_refused(group, tell(group, ask(5, query=training, **own)), "S0 has too few test", released=1)
+    group = consortium(tmp_path, frame, embeddings(rng, frame, 10), harmonizers={})
+    rounds = group.connect()
+    everyone = Request(variable_moments, Query(rows=ALL_ROWS, covariates=("age",)), ("S0",), separately=True)
+    assert rounds.ask([everyone])[0]["S0"].n == 40
+    training = Filler(rounds.plan).request(listed(rounds.plan, "sums", "x > Scale > Linear > Residual", rows=TRAINING_ROWS))
+    assert rounds.ask([replace(training, sites=("S3",))])
+    assert "S0 has too few test" in refusal(group, rounds, replace(training, sites=("S0",)))
 
 
 @pytest.mark.parametrize("where", ["step", "query"])
 def test_arrays_with_more_axes_do_not_turn_a_sum_into_rows(group, where):
-    view = X.then(Linear(weights=np.tile(np.eye(10), (40, 1, 1, 1)), offset=np.zeros(1)))
-    statistic, query = {
-        "step": (sums, OfView(view=view, rows=ALL_ROWS)),
-        "query": (squares, Around(view=X, rows=ALL_ROWS, centre=np.zeros((1, 1, 10)))),
-    }[where]
-    with pytest.raises(PolicyError):
-        group.connect().ask([Request(statistic, query, ("S0",), separately=True)])
-    assert_refused(group, decode(Reply, group.sent["S0"][-1]).root, "shape")
+    if where == "step":
+        step = Linear.model_construct(most=20, weights=np.tile(np.eye(10), (40, 1, 1)))
+        view = messages.Definition(parent=scaled(X).key, step="Linear", arguments=encode(step))
+        message = ask().model_copy(update={"views": (view,)})
+    else:
+        query = Around.model_construct(view=REDUCED, rows=TRAINING_ROWS, centre=np.zeros((1, 1, 10)))
+        message = ask(Request(squares, query, ("S0",), separately=True))
+    assert_refused(group, tell(connected(group), message), "not a valid")
 
 
 def test_a_replayed_round(group):
-    group.connect()
-    assert isinstance(tell(group, ask()), Slice)
+    assert isinstance(tell(connected(group), ask()), Slice)
     assert_refused(group, tell(group, ask()), "replayed", released=1)
 
 
@@ -163,6 +176,6 @@ def test_the_coordinator_checks_replies_too(group, monkeypatch, fault):
         return spoilt + bytes(messages.MOST_BYTES * (fault == "oversized"))
 
     monkeypatch.setattr(group.nodes["S3"].node, "handle", spoilt)
-    own = Request(sums, OfView(view=X, rows=TEST_ROWS), ("S3",), separately=True)
+    own = of_site(sums, REDUCED, TRAINING_ROWS, "S3")
     with pytest.raises(FederationError, match="sent a reply that cannot be used"):
-        rounds.ask([own if fault == "not finite" else Request(scatter, OfView(view=X, rows=ALL_ROWS), SITES)])
+        rounds.ask([own if fault == "not finite" else SCATTER])

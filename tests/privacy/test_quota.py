@@ -13,7 +13,7 @@ from fedaudit.core.views import Recipe
 from fedaudit.errors import FederationError
 from fedaudit.features.scaling import POOLED_FRAMES
 from tests.consortium import consortium, embeddings, people
-from tests.privacy.queries import Filler, listed, unscaled
+from tests.privacy.queries import Filler, listed, scaled
 from tests.privacy.runs import disclosures, refusal, resume
 from tests.privacy.twins import difference
 
@@ -81,7 +81,7 @@ def test_an_exception_without_numbers_has_no_second_query(tmp_path, name):
 
 def site_mean(columns):
     """Of S0, in a projection onto these three columns."""
-    view = unscaled(Recipe.of("alff", 6)).then(Linear(most=3, weights=np.eye(6)[:, columns]))
+    view = scaled(Recipe.of("alff", 6)).then(Linear(most=3, weights=np.eye(6)[:, columns]))
     return Request(sums, OfView(view=view, rows=TRAINING_ROWS), ("S0",), separately=True)
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedaudit.privacy.masking import Masks
-from fedaudit.privacy.rings import BoundedRing, Overflow, WideRing
+from fedaudit.privacy.rings import BoundedRing, WideRing, embed_blurred
 
 
 def masked_shares(ring, shares, transcripts=None):
@@ -21,7 +21,7 @@ def masked_shares(ring, shares, transcripts=None):
 
 @given(st.lists(st.floats(-1e36, 1e36), min_size=2, max_size=6))
 def test_the_wide_ring_adds_exactly(values):
-    ring = WideRing(len(values))
+    ring = WideRing()
     total = ring.read(sum(masked_shares(ring, [[value] for value in values])))
     assert total[0] == pytest.approx(math.fsum(values), rel=1e-15, abs=1e-37)
 
@@ -34,12 +34,43 @@ def test_the_bounded_ring_is_good_to_sixteen_digits_of_its_bound(values, bound):
 
 
 @pytest.mark.parametrize(
-    ("ring", "value"),
-    [(WideRing(3), 1e38), (WideRing(3), np.nan), (BoundedRing(5, 3), -5.1), (BoundedRing(5, 3), np.inf)],
+    ("ring", "large"),
+    [(BoundedRing(1, 2), 5), (BoundedRing(1, 2), 1e9), (BoundedRing(1, 2), 1e308), (WideRing(), 3e38), (WideRing(), 1e308)],
 )
-def test_overflow_is_an_error(ring, value):
-    with pytest.raises(Overflow):
-        ring.embed(np.array([0, value]))
+def test_shares_that_are_too_large_wrap_around_and_leave_the_total_right(ring, large):
+    """Neither an error nor the total shows that a share was beyond the bound."""
+    assert ring.read(sum(masked_shares(ring, [[large], [0.25], [-large]]))) == [0.25]
+
+
+def test_a_wrapped_total_does_not_show_how_it_was_divided():
+    ring = BoundedRing(1, 2)
+    totals = [ring.read(sum(masked_shares(ring, [[share], [21 - share]])))[0] for share in (0, 0.5, 4, 10.5, 300)]
+    assert totals == [21 - 3 * 8] * 5
+
+
+@pytest.mark.parametrize("ring", [WideRing(), BoundedRing(2**20, 3)])
+def test_blurring_leaves_counts_and_zeros_exact(rng, ring):
+    counts = np.array([0, 1, -7, 535, 2**20], float)
+    assert (ring.read(embed_blurred(ring, counts, rng)) == counts).all()
+
+
+def test_blurring_changes_no_more_than_the_fifteenth_digit(rng):
+    ring, values = WideRing(), rng.normal(size=1000) * 10 ** rng.uniform(-9, 9, 1000)
+    errors = np.abs(ring.read(embed_blurred(ring, values, rng)) / values - 1)
+    assert 1e-16 < np.median(errors) < errors.max() < 2e-15
+
+
+@pytest.mark.parametrize("ring", [WideRing(), BoundedRing(2**60, 2)])
+def test_blurring_fills_the_digits_that_rounding_left_empty(rng, ring):
+    """Floats of this size are multiples of 32, so the total's last five bits would be the small share."""
+    large, small = 2.0**57 + 32 * rng.integers(1000, size=2000), 1.0 * rng.integers(32, size=2000)
+
+    def last_bits(total):
+        return ring.read(total - ring.embed(np.full(2000, 2.0**57))) % 32
+
+    assert (last_bits(ring.embed(large) + ring.embed(small)) == small).all()
+    blurred = embed_blurred(ring, large, rng) + embed_blurred(ring, small, rng)
+    assert abs(np.corrcoef(last_bits(blurred), small)[0, 1]) < 0.1
 
 
 def test_nothing_is_unmasked_when_a_node_is_missing_or_was_told_something_else():

@@ -80,7 +80,7 @@ def test_an_exception_text_stays_at_the_site(tmp_path, rng, monkeypatch):
     def fail(*_):
         raise RuntimeError("cannot handle sub-SECRET")
 
-    monkeypatch.setattr(combat.Combat, "apply", fail)
+    monkeypatch.setattr(combat.Combat, "learn", fail)
     frame = people(rng)
     group = consortium(tmp_path, frame, embeddings(rng, frame))
     with pytest.raises(FederationError, match=r"S0, S1, S2, S3 stopped: something failed there") as caught:

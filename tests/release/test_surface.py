@@ -62,7 +62,8 @@ def keys(model, name):
 
 def findings(kind):
     for own in kind.__subclasses__():
-        yield from (f"table {own.table}.{column}" for column in own.model_fields if hasattr(own, "table"))
+        if hasattr(own, "table") and own.__module__.startswith("fedaudit."):
+            yield from (f"table {own.table}.{column}" for column in own.model_fields)
         yield from findings(own)
 
 

@@ -7,7 +7,7 @@ the same tails and the same difference between the levels. Each release is taken
 
 from asyncio import gather
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -92,12 +92,15 @@ def _releases(federation: Federation, answered: Sequence[Answered], population: 
 
     if means := widest(sums, separately=False):
         width, rows = means[0].view.width, _smallest_rows(federation, means)
-        levels = _levels(federation, rows) if widest(sums, separately=False, by_level=True) else ()
+        levels = _smallest_levels(federation, means) if widest(sums, separately=False, by_level=True) else ()
         yield _Release("means", width, [from_means(population, width, _size(federation, rows), levels)])
     if covariances := widest(scatter, scatter_product, separately=False):
         width, rows = covariances[0].view.width, _smallest_rows(federation, covariances)
         name = "scatter" if covariances[0].statistic is scatter else "directions"
-        risk = from_covariance(population, width, _size(federation, rows), _levels(federation, rows))
+        risk = from_covariance(population, width, _size(federation, rows), ())
+        if levels := _smallest_levels(federation, covariances):
+            whole = _size(federation, _smallest_rows(federation, _without_halves(covariances)))
+            risk = replace(risk, target=from_covariance(population, width, whole, levels).target)
         yield _Release(name, width, [risk])
     if both_levels := widest(class_scatter, separately=False):
         width, rows = both_levels[0].view.width, both_levels[0].rows.where(None)
@@ -128,6 +131,15 @@ def _smallest_rows(federation: Federation, answered: Sequence[Answered]) -> Sele
     return min(candidates, key=lambda rows: (_size(federation, rows), rows.name))
 
 
+def _without_halves(answered: Sequence[Answered]) -> list[Answered]:
+    """No sum over a half of the training rows leaves by level."""
+    return [own for own in answered if not own.rows.half]
+
+
+def _smallest_levels(federation: Federation, answered: Sequence[Answered]) -> tuple[int, ...]:
+    return _levels(federation, _smallest_rows(federation, _without_halves(answered)))
+
+
 def _smallest_at_each_site(federation: Federation, answered: Sequence[Answered]) -> list[int]:
     sizes: dict[str, int] = {}
     for own in answered:
@@ -143,8 +155,6 @@ def _size(federation: Federation, rows: Selection) -> int:
 
 def _levels(federation: Federation, rows: Selection, site: str | None = None) -> tuple[int, ...]:
     """The sizes of the two largest levels of the target, or nothing if there are not two."""
-    if rows.half:
-        return ()
     by_site = [federation.sizes(rows.where(level)) for level in federation.levels(rows)]
     sizes = sorted(filter(None, (own.get(site, 0) if site else sum(own.values()) for own in by_site)))
     return tuple(sizes[-2:]) if len(sizes) > 1 else ()
