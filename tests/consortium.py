@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedaudit.config.embedding import SERIES
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.core.releases import latest_version
@@ -115,12 +116,14 @@ def consortium(out, frame, features, hosts=None, policy=None, policies=None, at_
     variables = {
         name: {} if pd.api.types.is_numeric_dtype(frame[name]) else {"levels": sorted(frame[name].unique())}
         for name in frame.columns.drop(["participant_id", "site", "split"], errors="ignore")
+        if name not in settings.get("variables", ())
     }
     roster = {
         node: {"sites": sites, "key": public_line(keys[node]), "at_coordinator": node == at_coordinator}
         for node, sites in hosts.items()
     }
-    study = Study.model_validate({"features": list(features), "variables": variables, "nodes": roster, **settings})
+    audited = [name for name in features if name != SERIES]
+    study = Study.model_validate({"features": audited, "variables": variables, "nodes": roster, **settings})
     everyone = [Participant(row.pop("participant_id"), row) for row in frame.to_dict("records")]
     sets = {
         name: x if isinstance(x, FeatureSet) else FeatureSet(tuple(frame.participant_id), column_names(x), x)

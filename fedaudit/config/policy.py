@@ -68,6 +68,12 @@ def warnings(policy: Policy) -> list[str]:
             "surely someone who holds a person's scan can tell that they took part, and their diagnosis. New site "
             "files set it to 0.1."
         )
+    if policy.allow_dominant is None and not policy.dp:
+        found.append(
+            "allow_dominant is not set. The node runs although one participant dominates a sum. And if fewer than "
+            "min_cell people here share a level of a covariate, a dishonest coordinator can get their mean through a "
+            "harmonizer. New site files set it to false, which prevents both."
+        )
     if policy.allow_full_width:
         found.append(
             "allow_full_width is set. Means and covariances of every feature may leave as this node's own, unmasked."

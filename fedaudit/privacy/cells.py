@@ -79,9 +79,14 @@ def _is_exposed(table: Mapping[str, People], grains: Mapping[str, Grain], side: 
     for site, people in table.items():
         if not 0 < left[site] < people.min_cell:
             continue
-        others = sorted(count for other, count in left.items() if count and other != site)
-        taken_out = 0 if people.allow_dominant else harmonized
-        staying = others[: max(len(others) - taken_out, 0)]
-        if left[site] + sum(staying) < people.min_cell:
+        equations = 0 if people.allow_dominant else harmonized
+        # An equation cancels one site whose sum is unknown. For each further level, it also cancels one site whose
+        # sum is known, by giving two of its levels the same weight.
+        cancelled = {Grain.NONE: equations, Grain.WHOLE: equations * max(len(people.levels) - 1, 0)}
+        staying = 0
+        for grain, most in cancelled.items():
+            others = [count for other, count in left.items() if other != site and grains[other] is grain]
+            staying += sum(sorted(others, reverse=True)[most:])
+        if left[site] + staying < people.min_cell:
             return True
     return False

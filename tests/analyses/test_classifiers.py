@@ -143,3 +143,14 @@ def test_sites_with_controls_only_or_men_only_take_part(tmp_path, rng):
     frame.loc[frame.site == "S1", "sex"] = "M"
     results = consortium(tmp_path, frame, embeddings(rng, frame), analyses=["classifiers"]).run()
     assert list(table(results, "classifiers").n_test) == [(frame.split == "test").sum()] * 16
+
+
+def test_no_classifier_learns_a_label_that_moments_do_not_hold(tmp_path, rng):
+    """The label is the sign of a product of three features. An SVM on the real rows learns it."""
+    frame = people(rng, (400,) * 4)
+    x, train = rng.normal(size=(len(frame), 3)), training(frame)
+    frame["diagnosis"] = np.where(x.prod(axis=1) > 0, "patient", "control")
+    assert SVC().fit(x[train], frame.diagnosis[train]).score(x[~train], frame.diagnosis[~train]) > 0.8
+    results = consortium(tmp_path, frame, x, analyses=["classifiers"], harmonizers={}).run()
+    rows = table(results, "classifiers", target="diagnosis")
+    assert {"lda", "logistic", "rbf"} <= set(rows.classifier) and rows.accuracy.max() <= 0.62

@@ -93,11 +93,11 @@ def test_demographics_equal_naive_bayes_with_each_person_left_out(audited):
     assert one(results, "leakage_demographics").balanced_accuracy == pytest.approx(expected) and expected > 0.25
 
 
-@pytest.mark.parametrize(("width", "tail", "effect"), [(15, 0, 0), (60, 0, 0.1), (60, 0.4, 0.1), (150, 0.2, 0)])
-def test_the_estimated_risks_are_those_of_a_pooled_attack(tmp_path, rng, width, tail, effect):
+def estimated_and_measured_risks(folder, rng, width, *, separation=0, tail=0):
+    """Membership and diagnosis from the scatter: the product's estimate, and a plain attack on pooled rows."""
     frame = people(rng, (150,) * 4)
     train, is_patient = training(frame), (frame.diagnosis == "patient").to_numpy()
-    shift = effect * np.outer(is_patient, rng.normal(size=width))
+    shift = separation * np.outer(is_patient, np.ones(width)) / np.sqrt(width)
 
     def drawn():
         return rng.normal(size=(len(frame), width)) * np.exp(tail * rng.normal(size=(len(frame), 1))) + shift
@@ -109,9 +109,21 @@ def test_the_estimated_risks_are_those_of_a_pooled_attack(tmp_path, rng, width, 
         return roc_auc_score(train, -(whitened * z).sum(axis=1)), roc_auc_score(is_patient[train], told)
 
     settings = {"analyses": ["leakage"], "harmonizers": {}, "policy": {"allow_wide": False}}
-    row = one(consortium(tmp_path, frame, drawn(), **settings).run(), "membership", release="scatter")
-    assert (row.auc, row.target_auc) == pytest.approx(np.mean([attacked(drawn()) for _ in range(20)], axis=0), abs=0.05)
+    row = one(consortium(folder, frame, drawn(), **settings).run(), "membership", release="scatter")
     assert (row.columns, row.members, row.method) == (width, train.sum(), "estimated on stand-ins")
+    return np.array([row.auc, row.target_auc]), np.mean([attacked(drawn()) for _ in range(20)], axis=0)
+
+
+@pytest.mark.parametrize(("width", "separation"), [(25, 0), (25, 1), (60, 0), (60, 2), (150, 0)])
+def test_the_estimated_risks_are_those_of_a_pooled_attack(tmp_path, rng, width, separation):
+    estimated, measured = estimated_and_measured_risks(tmp_path, rng, width, separation=separation)
+    assert estimated == pytest.approx(measured, abs=0.05)
+
+
+@pytest.mark.parametrize(("width", "tail"), [(60, 0.4), (150, 0.2)])
+def test_heavy_tails_do_not_make_the_estimate_too_low(tmp_path, rng, width, tail):
+    estimated, measured = estimated_and_measured_risks(tmp_path, rng, width, tail=tail)
+    assert (estimated > measured - 0.05).all()
 
 
 @pytest.mark.parametrize(

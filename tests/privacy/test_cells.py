@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fedaudit.privacy.cells import Grain, People, plan_cells
@@ -38,7 +38,8 @@ def test_no_combination_of_releases_rests_on_fewer_than_min_cell(rows):
 
 
 @settings(max_examples=300)
-@given(tables(5), st.integers(1, 2))
+@given(tables(6), st.integers(1, 2))
+@example([[0, 1], [1, 3], [4, 1], [4, 4]], 1)
 def test_nor_does_one_of_raw_and_harmonized_releases(rows, harmonized):
     """Each harmonized version has the same sums, with another weight for each site."""
     counts = np.array(rows)

@@ -180,7 +180,7 @@ def test_covariates_single_out_neither_a_person_nor_a_site(tmp_path, rng, is_wom
     entries = map(json.loads, (tmp_path / "node-0/ledger.jsonl").read_text().splitlines())
     is_released = any("sex" in disclosure["covariates"] for entry in entries for disclosure in entry["disclosures"])
     assert is_released == (full_width and is_sizeable)
-    assert is_released or any(("sex = F" if full_width else "allow_full_width") in note for note in results.notes)
+    assert is_released or any(("allow_full_width" if is_sizeable else "sex = F") in note for note in results.notes)
 
 
 def test_a_level_and_a_site_that_nearly_coincide_release_one_covariance(tmp_path, rng):

@@ -110,7 +110,9 @@ def test_the_age_of_the_only_test_participant(tmp_path, rng):
     rounds = group.connect()
     everyone = Request(variable_moments, Query(rows=ALL_ROWS, covariates=("age",)), ("S0",), separately=True)
     assert rounds.ask([everyone])[0]["S0"].n == 40
-    training = Filler(rounds.plan).request(listed(rounds.plan, "sums", "x > Scale > Linear > Residual", rows=TRAINING_ROWS))
+    training = Filler(rounds.plan).request(
+        listed(rounds.plan, "sums", "x > Scale > Linear > Residual", rows=TRAINING_ROWS)
+    )
     assert rounds.ask([replace(training, sites=("S3",))])
     assert "S0 has too few test" in refusal(group, rounds, replace(training, sites=("S0",)))
 

@@ -102,7 +102,7 @@ def test_an_honest_record_has_too_few_equations_to_solve_for_training_rows(tmp_p
     record = list(zip(exchanges(first), exchanges(second), strict=True))
     beyond_moments = 0
     for (request, answer), (_, of_twin) in record:
-        if request.query.rows != TEST_ROWS and difference(answer, of_twin) > ROUNDING:
+        if request.query.rows != TEST_ROWS and difference(answer, of_twin, floor=1) > ROUNDING:
             results = answer.values() if request.separately else [answer]
             beyond_moments += sum(len(flatten(result)[1]) for result in results)
     assert 0 < beyond_moments < 20

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from fedaudit.analyses.covariates import plain_products
-from fedaudit.analyses.lengths import Everyone, mean_frames
+from fedaudit.analyses.lengths import mean_frames
 from fedaudit.analyses.moments import OfView, sums
 from fedaudit.analyses.permanova import between_sites
-from fedaudit.core.registry import Request
+from fedaudit.core.registry import Query, Request
 from fedaudit.core.releases import FIRST_ANALYSES
 from fedaudit.core.selection import ALL_ROWS, TRAINING_ROWS
 from fedaudit.core.views import Recipe
@@ -33,7 +33,8 @@ def test_one_allowed_analysis_runs_whole_and_alone(tmp_path, name):
     (omitted,) = [note for note in results.notes if note.startswith("Not computed")]
     assert "the policy of S0 does not allow it" in omitted and f"analysis {name}" not in omitted
     assert results.tables.keys() == computed(alone).tables.keys()
-    assert {sent.query for sent in disclosures(group, "S3")} == {sent.query for sent in disclosures(alone, "S3")}
+    first, second = ([sent.model_dump(exclude={"query"}) for sent in disclosures(run, "S3")] for run in (group, alone))
+    assert first == second
 
 
 @pytest.mark.parametrize(("key", "why"), [("analyses", "not on the study's list"), ("features", "does not allow x")])
@@ -45,7 +46,7 @@ def test_the_gate_refuses_a_forbidden_analysis_or_feature_set(tmp_path, key, why
 
 
 def test_scan_length_belongs_to_the_cohort_analysis(tmp_path):
-    request = Request(mean_frames, Everyone(rows=ALL_ROWS), ("S0",), separately=True)
+    request = Request(mean_frames, Query(rows=ALL_ROWS), ("S0",), separately=True)
     cohort, permanova = (
         consortium(tmp_path / name, FRAME, {"alff": X}, policies={"S0": {"analyses": [name]}})
         for name in ("cohort", "permanova")
@@ -88,7 +89,8 @@ def test_a_narrower_limit_cannot_be_got_round_by_subtraction(tmp_path, site, wid
 
 
 @pytest.mark.parametrize(
-    ("limit", "why"), [({"allow_site_releases": False}, "allows no release"), ({"max_components": 5}, "attributed to S0")]
+    ("limit", "why"),
+    [({"allow_site_releases": False}, "allows no release"), ({"max_components": 5}, "attributed to S0")],
 )
 def test_covariates_do_not_solve_for_the_means_of_a_site_and_its_cover(tmp_path, limit, why):
     """The other sites' means are released. The total and two covariates would give three equations for these three."""

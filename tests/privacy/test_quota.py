@@ -30,7 +30,7 @@ def with_entry(folder, name):
     """A consortium that has shaken hands, and an entry of its list for this statistic."""
     if name == "region_histograms":
         series = np.random.default_rng(2).normal(size=(len(FRAME), POOLED_FRAMES))
-        group = consortium(folder, FRAME, {SERIES: series}, analyses=["cohort"], harmonizers={})
+        group = consortium(folder, FRAME, {"x": X, SERIES: series}, analyses=["cohort"], harmonizers={})
         rounds = group.connect()
         return group, rounds, listed(rounds.plan, name, is_fine=True)
     group = small(folder, policy={"allow_full_width": True})

@@ -35,7 +35,13 @@ def test_the_bounded_ring_is_good_to_sixteen_digits_of_its_bound(values, bound):
 
 @pytest.mark.parametrize(
     ("ring", "large"),
-    [(BoundedRing(1, 2), 5), (BoundedRing(1, 2), 1e9), (BoundedRing(1, 2), 1e308), (WideRing(), 3e38), (WideRing(), 1e308)],
+    [
+        (BoundedRing(1, 2), 5),
+        (BoundedRing(1, 2), 1e9),
+        (BoundedRing(1, 2), 1e308),
+        (WideRing(), 3e38),
+        (WideRing(), 1e308),
+    ],
 )
 def test_shares_that_are_too_large_wrap_around_and_leave_the_total_right(ring, large):
     """Neither an error nor the total shows that a share was beyond the bound."""

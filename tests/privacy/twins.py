@@ -23,10 +23,10 @@ def twins(folder, frame, features, **settings):
 
 
 def _fixed_columns(study, cohort):
-    """Levels and splines are among the moments, and a rotated one would be no level and no spline."""
+    """The covariates other than age, and their splines. A rotated level would be no level."""
     n, columns = len(cohort.ids), design_columns(study.variables, study.covariates)
     design = design_matrix(columns, cohort.variables, n)
-    fixed = [np.ones(n), cohort.variables["sex"] == "F"]
+    fixed = [np.ones(n), design[:, [name != "age" for name, _ in columns]]]
     for name in study.harmonizers:
         for column, knots in harmonizer_design(study, name).splines:
             fixed.append(with_splines(design[:, [column]], ((0, knots),)))
@@ -40,12 +40,15 @@ def _rotation_that_keeps(columns, rng):
     return np.eye(len(columns)) + free @ (turn - np.eye(dimensions)) @ free.T
 
 
-def difference(first, second):
-    """The largest between two answers, as a share of the largest value in the same field."""
+def difference(first, second, floor=0):
+    """The largest between two answers, as a share of the largest value in the same field, or else of ``floor``.
+
+    The floor is for sums of centred values, which hold nothing but rounding errors.
+    """
     if isinstance(first, dict):
-        return max(difference(first[site], second[site]) for site in first)
+        return max(difference(first[site], second[site], floor) for site in first)
     gaps = [0.0]
     for name, values in first:
         if np.any(values != getattr(second, name)):
-            gaps.append(np.abs(values - getattr(second, name)).max() / np.abs(values).max())
+            gaps.append(np.abs(values - getattr(second, name)).max() / max(np.abs(values).max(), floor))
     return np.max(gaps)

@@ -82,7 +82,7 @@ async def stand_ins(federation: Federation, problem: Problem) -> StandIns:
     return _drawn(classes, by_site or by_class, federation.study.seed)
 
 
-async def site_tails(federation: Federation, problem: Problem) -> Array:
+async def _site_tails(federation: Federation, problem: Problem) -> Array:
     """For each site, the ``tail`` at which stand-ins have that site's tail weight."""
     require_means(federation, problem)
     sites, covariances, weights = await gather(
@@ -106,7 +106,7 @@ async def _by_site(federation: Federation, problem: Problem) -> list[Cell]:
         class_moments(federation, problem),
         class_moments(federation, of_sites),
         class_covariances(federation, of_sites, _POOLED_WEIGHT),
-        site_tails(federation, of_sites),
+        _site_tails(federation, of_sites),
     )
     if problem.target == SITE:
         return [
@@ -138,7 +138,7 @@ def _whitened(draws: Array) -> Array:
 
 
 def _drawn(classes: Classes, cells: list[Cell], seed: int) -> StandIns:
-    """In mirrored pairs, so that each cell has exactly its moments. The order of sites and levels does not matter."""
+    """In mirrored pairs, so that each cell has exactly its mean. The order of sites and levels does not matter."""
     rng = np.random.default_rng(seed)
     each = min(DRAWS, (MOST_SUPPORT_VECTORS - 2 * len(cells)) / classes.n.sum())
     order = sorted(range(len(classes.n)), key=lambda label: (classes.n[label], classes.means[label, 0]))
@@ -148,7 +148,7 @@ def _drawn(classes: Classes, cells: list[Cell], seed: int) -> StandIns:
         values, vectors = np.linalg.eigh(cell.covariance)
         root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
         factors = np.exp(cell.tail * rng.normal(size=(pairs, 1)) - cell.tail**2)
-        deviations = _whitened(factors * rng.normal(size=(pairs, len(root)))) @ root
+        deviations = factors * _whitened(rng.normal(size=(pairs, len(root)))) @ root
         x += [cell.mean + deviations, cell.mean - deviations]
         labels += [order.index(cell.label)] * (2 * pairs)
         weights += [cell.n / (2 * pairs)] * (2 * pairs)

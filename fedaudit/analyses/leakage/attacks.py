@@ -1,7 +1,8 @@
 """How well plain attacks on released moments do, by simulation.
 
-Stand-ins are Gaussian, each scaled by a log-normal factor. These attacks do not depend on the covariance, and see a
-person only through a few distances whose distributions are known. So those are drawn, and no matrix is formed.
+Stand-ins are Gaussian. Heavier tails would lower the figures, but only for an attacker who does not allow for a
+person's overall size. These attacks do not depend on the covariance, and see a person only through a few distances
+whose distributions are known. So those are drawn, and no matrix is formed.
 """
 
 from collections.abc import Sequence
@@ -16,8 +17,6 @@ _DRAWS = 20_000
 
 @dataclass(frozen=True)
 class Population:
-    tail: float
-    """The SD of the logarithm of the factor."""
     separation: float
     """The Mahalanobis distance between two levels of the target."""
     seed: int
@@ -25,8 +24,7 @@ class Population:
     def people(self, columns: int) -> tuple[Array, np.random.Generator]:
         """Squared distances from the population's mean, and the generator that drew them."""
         rng = np.random.default_rng(self.seed)
-        factors = np.exp(2 * self.tail * rng.normal(size=_DRAWS) - 2 * self.tail**2)
-        return factors * rng.chisquare(columns, _DRAWS), rng
+        return rng.chisquare(columns, _DRAWS), rng
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """The audit of the audit: what someone who holds a person's features learns from the moments that were released.
 
 They may learn that the person took part, and the person's level of the target. Measuring that on the real rows would
-need further releases, so it is estimated on stand-ins: people with as many columns, in groups of the same sizes, with
-the same tails and the same difference between the levels. Each release is taken by itself, with one plain attack.
+need further releases, so it is estimated on stand-ins: Gaussian people with as many columns, in groups of the same
+sizes, whose levels differ as much as they do in the principal components. Each release is taken by itself, with one
+plain attack.
 """
 
-from asyncio import gather
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,14 +14,12 @@ import numpy as np
 from fedaudit.analyses.base import Degenerate, Finding, if_possible
 from fedaudit.analyses.classifiers.classes import Classes, Problem, class_moments, regular
 from fedaudit.analyses.classifiers.scoring import Z
-from fedaudit.analyses.classifiers.standins import site_tails
 from fedaudit.analyses.krylov import scatter_product
 from fedaudit.analyses.leakage.attacks import Population, Risk, from_class_covariances, from_covariance, from_means
 from fedaudit.analyses.leakage.space import probed
 from fedaudit.analyses.moments import class_scatter, scatter, sums
 from fedaudit.config.harmonizers import NONE
-from fedaudit.config.study import SITE
-from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS, Selection, disjoint_split
+from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS, Selection
 from fedaudit.federation.federation import Answered, Federation
 
 
@@ -59,16 +57,10 @@ class _Release:
 async def membership(federation: Federation, features: str) -> list[Membership]:
     study = federation.study
     view = await probed(federation, features, NONE)
-    probe_rows = Problem(view, disjoint_split(study).train, SITE)
     by_level = Problem(view, TRAINING_ROWS, study.target) if study.target else None
-    sites, tails, levels = await gather(
-        if_possible(class_moments(federation, probe_rows)),
-        if_possible(site_tails(federation, probe_rows)),
-        if_possible(class_moments(federation, by_level) if by_level else None),
-    )
+    levels = await if_possible(class_moments(federation, by_level) if by_level else None)
     await federation.end_of_rounds()
-    tail = float(np.average(tails, weights=sites.n)) if sites and tails is not None else 0
-    population = Population(tail, _separation(levels) if levels else 0, study.seed)
+    population = Population(_separation(levels) if levels else 0, study.seed)
     answered = [own for own in federation.answered if own.view.features == features]
     if not (releases := list(_releases(federation, answered, population))):
         raise Degenerate("nothing of these features was released")
