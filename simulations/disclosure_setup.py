@@ -173,7 +173,7 @@ def with_split(sample: Sample) -> Sample:
 def without_dominant(samples: list[Sample]) -> list[Sample]:
     """As an operator would: take out whoever a node names in any of the feature sets, until no node stops."""
     sites = [data for sample in samples for data in _sites(sample)]
-    named = {person.participant for person in dominant_participants(sites)}
+    named = {person.participant for person in dominant_participants(sites, Policy().min_cell)}
     if not named:
         return samples
     stays = ~samples[0].people.participant_id.isin(named).to_numpy()

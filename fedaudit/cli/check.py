@@ -56,7 +56,8 @@ def check(
         found = inspect_site(settings, study, terminal)
     show(*describe_study(study, settings.coordinator.address))
     show("The data, as read", *preview.describe_cohorts(study, found.cohorts))
-    dominant = [] if study.dp else dominant_participants([SiteData(cohort, study) for cohort in found.cohorts])
+    sites = [] if study.dp else [SiteData(cohort, study) for cohort in found.cohorts]
+    dominant = dominant_participants(sites, settings.policy.min_cell)
     show("Notes, which stay here", *map(preview.bullet, [*found.notes, *dominance_notes(dominant, settings.policy)]))
     with Terminal() as terminal:
         rehearsal = rehearse(

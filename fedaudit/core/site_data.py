@@ -14,7 +14,7 @@ from fedaudit.core.design import Design, all_columns, design_columns, design_mat
 from fedaudit.core.moments import Mixing, Moments
 from fedaudit.core.rounding import blurred, is_out_of_range
 from fedaudit.core.selection import Selection
-from fedaudit.core.views import FittedRows, PublicStep, Step, View
+from fedaudit.core.views import FittedRows, PublicStep, View
 from fedaudit.core.wire import Array
 from fedaudit.data.cohort import Cohort
 
@@ -47,7 +47,7 @@ class SiteData:
         self._held_constant: frozenset[str] = frozenset()
 
     def hold_constant(self, covariates: Collection[str]) -> None:
-        """From now on, steps that are fitted here see the site's mean in the place of each of these covariates."""
+        """From now on, a harmonizer and the steps after it see the site's mean in the place of these covariates."""
         if self._held_constant != frozenset(covariates):
             self._held_constant = frozenset(covariates)
             for worked_out in (self._large, self._small, self._maps, self._out_of_range):
@@ -72,7 +72,7 @@ class SiteData:
             if isinstance(view.step, PublicStep):
                 return view.step.apply(before, self.study.seed)
             design = self.design(view.step.design())
-            return self.affine(view)(before, np.where(self._is_held(view.step), design.mean(axis=0), design))
+            return self.affine(view)(before, np.where(self._is_held(view), design.mean(axis=0), design))
 
         return self._cached(f"rows {view.key}", view.width, compute)
 
@@ -87,7 +87,7 @@ class SiteData:
         if view.key not in self._maps:
             fitted = None
             if rows := view.step.fitted_on():
-                covariates = self._moments_of(self._design_of_step(view.step), rows)
+                covariates = self._moments_of(self._design_of_step(view), rows)
                 fitted = FittedRows(self.cohort.site, self.moments(view.parent, rows), covariates)
             self._maps[view.key] = view.step.affine(view.parent.width, fitted)
         return self._maps[view.key]
@@ -133,20 +133,22 @@ class SiteData:
     def _after_step(self, view: View) -> Array:
         assert view.parent and view.step
         affine = self.affine(view)
-        mixed = affine.linear(self._mixed(view.parent), self._design_of_step(view.step))
+        mixed = affine.linear(self._mixed(view.parent), self._design_of_step(view))
         if affine.offset is not None:
             mixed = mixed if mixed.flags.writeable else mixed.copy()
             mixed[-1] += affine.offset
         return mixed
 
-    def _is_held(self, step: Step) -> NDArray[np.bool_]:
-        """Which columns of the step's covariates it sees as constant."""
-        held = self._held_constant if step.fitted_on() else frozenset()
-        return np.array([name in held for name, _ in all_columns(self.study, step.design())], bool)
+    def _is_held(self, view: View) -> NDArray[np.bool_]:
+        """Which columns of its covariates the view's last step sees as constant."""
+        assert view.step
+        held = self._held_constant if view.reweighed_stages() else frozenset()
+        return np.array([name in held for name, _ in all_columns(self.study, view.step.design())], bool)
 
-    def _design_of_step(self, step: Step) -> Array:
-        mixed = self._mixed_design(step.design()).copy()
-        mixed[:-2, self._is_held(step)] = 0
+    def _design_of_step(self, view: View) -> Array:
+        assert view.step
+        mixed = self._mixed_design(view.step.design()).copy()
+        mixed[:-2, self._is_held(view)] = 0
         return mixed
 
     def _mixed_design(self, design: Design) -> Array:

@@ -14,36 +14,23 @@ from fedaudit.data.parts import FIT, PROBE
 from fedaudit.privacy.plan import Plan, Withheld
 
 
-class Multiplied(NamedTuple):
-    """The covariates whose products with the features an answer holds."""
-
-    directly: tuple[str, ...]
-    """At every site."""
-    through_a_fit: tuple[str, ...] = ()
-    """Only if a coordinator steers a harmonizer, and only at sites that do not hold them constant."""
-
-
 class Contrast(NamedTuple):
     description: str
     people: Mapping[str, int]
     """How many are behind it, at each site that has any."""
-    is_of_all_sites: bool
-    """No site holds the covariate constant."""
 
 
-def contrasts(plan: Plan, rows: Selection, multiplied: Multiplied, sites: Collection[str]) -> Iterator[Contrast]:
+def contrasts(plan: Plan, rows: Selection, covariates: Iterable[str], sites: Collection[str]) -> Iterator[Contrast]:
     study = plan.study
-    for name in dict.fromkeys([*multiplied.directly, *multiplied.through_a_fit]):
+    for name in covariates:
         if name == study.target:
             continue  # the cells see to it
-        adding = [site for site in sites if name in multiplied.directly or name not in plan.held_constant.get(site, ())]
         for part in (FIT, PROBE) if rows.half else rows.within(study):
-            for place, level in enumerate(study.levels(name) if adding else ()):
+            for place, level in enumerate(study.levels(name) if sites else ()):
                 description = f"too few {part} participants tell {name} = {level} from the rest"
-                tables = np.array([plan.counts[site].crossed[name][part] for site in adding])
+                tables = np.array([plan.counts[site].crossed[name][part] for site in sites])
                 for counts in _groups(tables, place, by_target=rows.level is not None):
-                    people = {site: int(n) for site, n in zip(adding, counts, strict=True) if n}
-                    yield Contrast(description, people, len(adding) == len(sites))
+                    yield Contrast(description, {site: int(n) for site, n in zip(sites, counts, strict=True) if n})
 
 
 def _groups(tables: NDArray[np.int_], place: int, *, by_target: bool) -> Iterator[NDArray[np.int_]]:
@@ -61,18 +48,18 @@ def _groups(tables: NDArray[np.int_], place: int, *, by_target: bool) -> Iterato
 
 
 def check_contrasts(plan: Plan, groups: Iterable[Contrast]) -> None:
-    for description, people, _ in groups:
+    for description, people in groups:
         if _is_small(plan, people):
             raise Withheld(f"{description}; merge rare levels, or take that variable out of the covariates")
 
 
-def sites_that_cover(plan: Plan, rows: Selection, multiplied: Multiplied) -> set[str]:
+def sites_that_cover(plan: Plan, rows: Selection, covariates: Iterable[str]) -> set[str]:
     """The sites that keep such products to themselves: those with a small group, and the smallest others.
 
     The pooled products, less those of all other sites, would otherwise be that small group's.
     """
     sizes = plan.sizes(rows)
-    groups = [group.people for group in contrasts(plan, rows, multiplied, sizes)]
+    groups = [group.people for group in contrasts(plan, rows, covariates, sizes)]
     keeping = {site for people in groups for site, n in people.items() if n < plan.min_cell[site]}
     while exposed := [people for people in groups if _is_small(plan, _only(people, keeping))]:
         if not (others := exposed[0].keys() - keeping):

@@ -151,8 +151,8 @@ class Gate:
         self._check_nodes({self.plan.node_of[site] for site in self.plan.members})
         if isinstance(self._past, History):
             self._past.check(self.plan)
-            for site, data in self._sites.items():
-                data.hold_constant(self.plan.held_constant.get(site, ()))
+            for data in self._sites.values():
+                data.hold_constant(self.plan.held_constant)
             self._allowance = self._add_up_the_list()
 
     def answer(self, requests: Sequence[Request], transcript: bytes) -> bytes:

@@ -53,8 +53,10 @@ class Plan:
         # and test rows, the difference would be its own.
         self.sitting_out = {site: reason for site in study.sites if (reason := self._why_not(site))}
         self.members = tuple(site for site in study.sites if site not in self.sitting_out)
-        self.held_constant: dict[str, tuple[str, ...]] = {}
-        """For each site that has any, the covariates that its harmonized sums treat as the same for everyone."""
+        self.strict = tuple(site for site in self.members if self.policy[site].allow_dominant is False)
+        """The sites that accept no sum which a few of their people could be made to dominate."""
+        self.held_constant: tuple[str, ...] = ()
+        """The covariates that harmonized sums treat as the same for everyone at a site."""
         if study.dp:
             return  # no head counts, and so no cells
         self.n = sum(self.sizes(ALL_ROWS).values())
@@ -67,7 +69,7 @@ class Plan:
         if self.column_cap:
             most = max(1, int(self.column_cap * self.smallest_part))
             self.widths |= {name: min(widths[name], most) for name in study.features}
-        self.held_constant = {site: names for site in self.members if (names := self._lopsided_covariates(site))}
+        self.held_constant = tuple(name for name in study.covariates if self.lopsided_sites(name))
         self.cells: dict[str, Cells] = {}
         self.harmonized_cells: dict[str, Cells] = {}
         """Those that hold after a harmonizer. They differ only where sums of the raw features alone can be had."""
@@ -83,9 +85,11 @@ class Plan:
     def _plan_cells(self, part: str) -> tuple[Cells, Cells]:
         table = {site: self.people(site, part) for site in self.members}
         raw, both = plan_cells(table), plan_cells(table, self._harmonized_versions(part))
-        if both.pooled == raw.pooled:
+        # A coordinator can steer a harmonizer until a pooled sum is one site's. So it must be safe as that site's own.
+        pooled = min([both.pooled, *(table[site].finest() for site in self.strict)])
+        if pooled == raw.pooled:
             return both, both
-        return raw, Cells({site: min(grain, both.pooled) for site, grain in raw.sites.items()}, both.pooled)
+        return raw, Cells({site: min(grain, pooled) for site, grain in raw.sites.items()}, pooled)
 
     def _harmonized_versions(self, part: str) -> int:
         """In how many harmonized versions the list has the finest sums of any one set of rows with this part."""
@@ -99,22 +103,23 @@ class Plan:
                         versions[view.features, rows].add(stages[-1].outline)
         return max(map(len, versions.values()), default=0)
 
-    def _lopsided_covariates(self, site: str) -> tuple[str, ...]:
-        """The categorical covariates that the site keeps out of its harmonized sums.
+    def lopsided_sites(self, covariate: str) -> list[str]:
+        """The strict sites with a small group at some level of a covariate, if the study has a harmonizer.
 
         A harmonizer's scale at a site depends on each covariate's products with the features there. With one woman at
-        the site those are her row, and a coordinator can choose numbers that bring it out.
+        the site those are her row, and a coordinator can choose numbers that bring it out. The other sites' products,
+        taken from the pooled ones, would do the same. So every site holds that covariate constant.
         """
-        if self.policy[site].allow_dominant is not False or not self.study.harmonizers:
-            return ()
-        count = self.counts[site]
-        tables = {name: [*by_part.values()] for name, by_part in count.crossed.items()}
+        if not (self.study.harmonizers and self.study.levels(covariate)):
+            return []
         lopsided = []
-        for name in filter(self.study.levels, self.study.covariates):
-            people = np.array([*count.levels.values()] if name == self.study.target else tables[name])
+        for site in self.strict:
+            count = self.counts[site]
+            by_part = count.levels if covariate == self.study.target else count.crossed[covariate]
+            people = np.array([*by_part.values()])
             if ((people > 0) & (people < self.min_cell[site])).any():
-                lopsided.append(name)
-        return tuple(lopsided)
+                lopsided.append(site)
+        return lopsided
 
     @property
     def smallest_part(self) -> int:

@@ -14,6 +14,8 @@ Elements = NDArray[Any]
 """Members of a ring. They are added and subtracted with NumPy's own operators."""
 
 _MOST_COUNT = 2**32
+_FILLED_BITS = 48
+"""How many digits of a ring's element one random float is trusted to fill."""
 
 
 class Ring(Protocol):
@@ -27,6 +29,8 @@ class Ring(Protocol):
     """The type of an element's digits on the wire."""
     resolution: float
     """The gap between neighbouring elements."""
+    span: float
+    """Values that differ by this much are the same element."""
 
     def embed(self, values: Floats) -> Elements: ...
     def read(self, total: Elements) -> Floats: ...
@@ -42,6 +46,7 @@ class BoundedRing:
     def __init__(self, bound: float, terms: int) -> None:
         self._shift = 62 - math.ceil(math.log2(bound) + math.log2(terms))
         self.resolution = math.ldexp(1, -self._shift)
+        self.span = 2.0**64 * self.resolution
 
     def embed(self, values: Floats) -> Elements:
         with np.errstate(over="ignore"):
@@ -70,7 +75,7 @@ class WideRing:
     """
 
     bytes_each, word = 32, "<u4"
-    resolution = 2.0**-128
+    resolution, span = 2.0**-128, 2.0**128
     _WORTH = 2.0 ** (32 * np.arange(8) - 128)
 
     def embed(self, values: Floats) -> Elements:
@@ -103,12 +108,16 @@ def embed_blurred(ring: Ring, values: Floats, rng: np.random.Generator) -> Eleme
     """With noise in the digits that rounding has left empty. Counts and zeros stay exact.
 
     A large group's sum is rounded more coarsely than one person's. Without the noise, the last digits of their exact
-    total would be that person's alone.
+    total would be that person's alone. And a share that is far too large for the ring would wrap around to zero.
     """
     sizes = np.abs(values)
-    noise = (BLUR * sizes + 4 * ring.resolution) * rng.uniform(-1, 1, len(values))
+    noise = np.minimum(BLUR * sizes, ring.span) + 4 * ring.resolution
     noise[(values == np.rint(values)) & (sizes < _MOST_COUNT)] = 0
-    return ring.embed(values) + ring.embed(noise)
+    elements = ring.embed(values)
+    while (noise > ring.resolution).any():
+        elements = elements + ring.embed(noise * rng.uniform(-1, 1, len(values)))
+        noise = np.ldexp(noise, -_FILLED_BITS)
+    return elements
 
 
 def ring_for(request: Request) -> Ring:

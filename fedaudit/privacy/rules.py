@@ -13,7 +13,7 @@ from fedaudit.core.views import Step
 from fedaudit.data.parts import has_halves
 from fedaudit.errors import listing
 from fedaudit.privacy.cells import Cells, Grain
-from fedaudit.privacy.contrasts import Multiplied, check_contrasts, contrasts, sites_that_cover
+from fedaudit.privacy.contrasts import check_contrasts, contrasts, sites_that_cover
 from fedaudit.privacy.dp.rules import judge_private
 from fedaudit.privacy.limits import UNLIMITED
 from fedaudit.privacy.plan import Plan, Withheld
@@ -80,11 +80,11 @@ def judge_listed(plan: Plan, request: Request) -> Release:
     if not is_total and (declared is Release.POOLED or not request.separately):
         raise Withheld(f"{request.statistic.name} is released only as a sum over all sites")
     grains = _grains(plan, query)
-    groups = list(contrasts(plan, query.rows, multiplied(request), holders))
+    groups = list(contrasts(plan, query.rows, multiplied(plan, request), holders))
     is_hidden = (
         is_total
         and all(_hides_means(plan, request, sites) for sites in (holders, probes))
-        and all(_hides(plan, group.people, request.excused) for group in groups if group.is_of_all_sites)
+        and all(_hides(plan, group.people, request.excused) for group in groups)
         and _is_spread(plan, grains, request.excused)
     )
     if is_total:
@@ -98,15 +98,14 @@ def judge_listed(plan: Plan, request: Request) -> Release:
     return Release.SITE
 
 
-def multiplied(request: Request) -> Multiplied:
-    directly = list(request.query.covariates)
-    through_a_fit: list[str] = []
-    for step in _steps(request.query) if request.statistic.multiplies else ():
-        if step.fitted_on():
-            through_a_fit += step.design().covariates
-        else:
-            directly += step.design().covariates
-    return Multiplied(tuple(directly), tuple(through_a_fit))
+def multiplied(plan: Plan, request: Request) -> list[str]:
+    """The covariates whose products with the features the answer holds."""
+    names = list(request.query.covariates)
+    stages = [stage for view in request.query.views() for stage in view.lineage()]
+    for stage in stages if request.statistic.multiplies else ():
+        held = plan.held_constant if stage.reweighed_stages() else ()
+        names += [name for name in stage.step.design().covariates if name not in held] if stage.step else []
+    return list(dict.fromkeys(names))
 
 
 def _hides(plan: Plan, sites: Collection[str], excused: Collection[str]) -> bool:
@@ -147,7 +146,7 @@ def _check_scoring(plan: Plan, request: Request, query: Scoring) -> None:
             people = {site: plan.floor(site, cell) for site in sites}
             if any(n and sum(people.values()) < plan.min_cell[site] for site, n in people.items()):
                 raise Withheld(f"too few participants would be scored ({cell.name} rows of {listing(sites)})")
-        check_contrasts(plan, contrasts(plan, query.rows, Multiplied((by,) if by else ()), sites))
+        check_contrasts(plan, contrasts(plan, query.rows, [by] if by else [], sites))
 
 
 def _steps(query: Query) -> list[Step]:
@@ -191,9 +190,12 @@ def _grains(plan: Plan, query: Query) -> dict[str, Grain]:
     return {part: grain for part, grain in grains.items() if grain}
 
 
+def _is_harmonized(query: Query) -> bool:
+    return any(step.reweighs for step in _steps(query))
+
+
 def _cells(plan: Plan, query: Query, part: str) -> Cells:
-    is_harmonized = any(step.reweighs for step in _steps(query))
-    return plan.harmonized_cells[part] if is_harmonized else plan.cells[part]
+    return plan.harmonized_cells[part] if _is_harmonized(query) else plan.cells[part]
 
 
 def _too_few(plan: Plan, part: str, grain: Grain) -> str:
@@ -207,9 +209,11 @@ def _check_pooled(plan: Plan, request: Request, grains: Mapping[str, Grain]) -> 
             raise Withheld(f"the consortium has {_too_few(plan, part, grain)}")
         if _cells(plan, query, part).pooled < grain:
             raise Withheld(
-                f"a site has {_too_few(plan, part, grain)}, and with so few sites their sum could be solved for "
-                "from the raw and the harmonized sums; that site can accept this with allow_dominant = true"
+                f"a site has {_too_few(plan, part, grain)}, and a harmonizer could bring their sum out of the pooled "
+                "one; that site can accept this with allow_dominant = true"
             )
+    if _is_harmonized(query):
+        _check_steerable_contrasts(plan, request)
     if request.statistic.is_covariance:
         _check_fitted_cells(plan, query)
     if (level := query.rows.level) is None:
@@ -220,11 +224,22 @@ def _check_pooled(plan: Plan, request: Request, grains: Mapping[str, Grain]) -> 
         raise Withheld(f"beside the sites' own means, it would single out a few people at the level {level}")
 
 
+def _check_steerable_contrasts(plan: Plan, request: Request) -> None:
+    """A coordinator can steer a harmonizer until a pooled sum is one site's. So it must be safe as that site's own."""
+    for site in plan.strict:
+        for description, people in contrasts(plan, request.query.rows, multiplied(plan, request), [site]):
+            if 0 < sum(people.values()) < plan.min_cell[site]:
+                raise Withheld(
+                    f"at a site {description}, and a harmonizer could bring their sum out of the pooled one; "
+                    "that site can accept this with allow_dominant = true"
+                )
+
+
 def _check_fitted_cells(plan: Plan, query: Query) -> None:
     """A pooled covariance shows how far each site's fit lies from that site's mean, and so the rows in between."""
     for rows in _selections(query)[1:]:
         grain = Grain.BY_LEVEL if rows.level else Grain.WHOLE
-        for site in (site for site in plan.members if plan.policy[site].allow_dominant is False):
+        for site in plan.strict:
             for part in rows.within(plan.study):
                 if plan.people(site, part).finest() < grain:
                     raise Withheld(f"{site} has {_too_few(plan, part, grain)} for a covariance after a fit on them")
@@ -254,8 +269,8 @@ def _check_site(plan: Plan, request: Request, site: str, grains: Mapping[str, Gr
         raise Withheld(f"it would show a count that {site} withholds")
     if request.separately and query.rows.level:
         _check_columns_by_level(plan, query, site)
-    check_contrasts(plan, contrasts(plan, query.rows, multiplied(request), [site]))
-    covering = sites_that_cover(plan, query.rows, multiplied(request)) if request.separately else set()
+    check_contrasts(plan, contrasts(plan, query.rows, multiplied(plan, request), [site]))
+    covering = sites_that_cover(plan, query.rows, multiplied(plan, request)) if request.separately else set()
     if site in covering:
         raise Withheld(f"{site} covers another site that has too few participants at a level of a covariate")
     # Covariances over different unions of parts, as in folds, give that of each part.

@@ -124,15 +124,11 @@ def _projections(plan: Plan) -> list[str]:
 
 
 def _held_constant(plan: Plan) -> list[str]:
-    sites = defaultdict(list)
-    for site, covariates in plan.held_constant.items():
-        for name in covariates:
-            sites[name].append(site)
     return [
-        f"At {listing(where, 50)}, some group by {name} has fewer than min_cell people, and allow_dominant is false. "
-        f"So the audit's harmonized figures treat everyone there as having the site's average {name}, and differ a "
-        "little from a pooled analysis. The harmonized files and fits are exact."
-        for name, where in sites.items()
+        f"At {listing(plan.lopsided_sites(name), 50)}, some group by {name} has fewer than min_cell people, and "
+        f"allow_dominant is false. So the audit's harmonizers treat everyone as having their site's average {name}, "
+        "and the harmonized figures differ a little from a pooled analysis. ComBat's files and fits are exact."
+        for name in plan.held_constant
     ]
 
 

@@ -121,7 +121,7 @@ class SiteNode:
         return node(cohorts, skips + notes, runs if waiting else None)
 
     def _check_dominance(self) -> None:
-        found = dominant_participants(self.sites.values())
+        found = dominant_participants(self.sites.values(), self._policy.min_cell)
         self.notes += [note for note in dominance_notes(found, self._policy) if note not in self.notes]
 
     def begin(self) -> None:
@@ -147,7 +147,7 @@ class SiteNode:
                     f"{runs.quality_file} says why. Repair or remove their runs, and start again."
                 )
             self.sites[site] = SiteData(replace(data.cohort, features=features), self._study)
-            self.sites[site].hold_constant(self._gate.plan.held_constant.get(site, ()))
+            self.sites[site].hold_constant(self._gate.plan.held_constant)
         self._check_dominance()
         if isinstance(self._past, History):
             self._past.record_embedded(self._gate.plan, [data.cohort for data in self.sites.values()])

@@ -36,7 +36,30 @@ def knots_around_the_oldest(frame, x):
     return {"harmonizers": {"combat": {"knots": {"age": [60.5, 61, 62, 62.5]}}}}
 
 
-CASES = [an_age_of_999, a_column_that_is_zero_for_all_others, a_row_that_is_far_larger, knots_around_the_oldest]
+def two_columns_that_are_equal_for_all_others(frame, x):
+    x[1:, 3] = x[1:, 4]
+    return {}
+
+
+def a_column_that_is_zero_for_all_other_controls(frame, x):
+    x[(frame.diagnosis == "control") & (frame.index > 0), 3] = 0
+    return {}
+
+
+def two_covariates_that_agree_for_all_others(frame, x):
+    frame["handedness"] = np.where((frame.sex == "F") != (frame.index == 0), "left", "right")
+    return {}
+
+
+CASES = [
+    an_age_of_999,
+    a_column_that_is_zero_for_all_others,
+    a_row_that_is_far_larger,
+    knots_around_the_oldest,
+    two_columns_that_are_equal_for_all_others,
+    a_column_that_is_zero_for_all_other_controls,
+    two_covariates_that_agree_for_all_others,
+]
 
 
 def spoilt(folder, rng, spoil, **policy):
@@ -80,13 +103,13 @@ def test_chance_alone_stops_nobody(tmp_path, rng, sizes, width):
     frame = people(rng, sizes)
     frame["age"] = rng.normal(40, 10, len(frame))
     group = consortium(tmp_path, frame, rng.normal(size=(len(frame), width)))
-    assert not dominant_participants(SiteData(cohort, group.study) for cohort in group.cohorts)
+    assert not dominant_participants([SiteData(cohort, group.study) for cohort in group.cohorts], min_cell=5)
 
 
 def test_the_share_is_what_the_sum_of_squares_loses_without_the_person(tmp_path, rng):
     group = spoilt(tmp_path, rng, an_age_of_999)
     cohort = group.cohorts[0]
-    (found,) = dominant_participants([SiteData(cohort, group.study)])
-    ages = cohort.variables["age"][cohort.parts == "train"]
-    assert found.group == "the train"
+    (found,) = dominant_participants([SiteData(cohort, group.study)], min_cell=5)
+    ages = cohort.variables["age"][(cohort.parts == "train") & (cohort.variables["diagnosis"] == "control")]
+    assert found.group == "the control train"
     assert found.share == pytest.approx(1 - (len(ages) - 1) * np.var(ages[1:]) / (len(ages) * np.var(ages)))

@@ -82,7 +82,7 @@ def capped(request, tmp_path_factory):
 
 def test_a_wider_set_is_audited_in_a_labelled_projection(capped):
     _, _, group, results = capped
-    assert results.features["x"].projected_to == 25
+    assert results.provenance.features["x"].projected_to == 25
     assert [verdict.outcome for verdict in verdicts(results)] == [Outcome.SITE_OUTWEIGHS]
     assert max(size_of(sent.shapes) for sent in disclosures(group) if sent.statistic == "scatter") == 25 * 26 // 2
 

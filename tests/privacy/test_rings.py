@@ -79,6 +79,15 @@ def test_blurring_fills_the_digits_that_rounding_left_empty(rng, ring):
     assert abs(np.corrcoef(last_bits(blurred), small)[0, 1]) < 0.1
 
 
+@pytest.mark.parametrize("size", [2.0**100, 2.0**200, 1e300])
+@pytest.mark.parametrize("ring", [WideRing(), BoundedRing(1, 3)])
+def test_a_share_far_too_large_for_the_ring_does_not_leave_the_others_showing(rng, ring, size):
+    """It is a multiple of the ring's span, or has empty digits where the small share lies."""
+    large, small = size * rng.uniform(1, 2, 2000), rng.uniform(-1, 1, 2000)
+    rest = embed_blurred(ring, large, rng) + embed_blurred(ring, small, rng) - ring.embed(large)
+    assert abs(np.corrcoef(ring.read(rest), small)[0, 1]) < 0.1
+
+
 def test_nothing_is_unmasked_when_a_node_is_missing_or_was_told_something_else():
     ring, zeros = BoundedRing(1, 3), np.zeros((3, 200))
     assert not ring.read(sum(masked_shares(ring, zeros))).any()

@@ -5,14 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedaudit.analyses.harmonization.covariance import Rescore
 from fedaudit.analyses.moments import scatter, sums
 from fedaudit.core.selection import TRAINING_ROWS
+from fedaudit.core.site_data import SiteData
 from fedaudit.core.views import Recipe
+from fedaudit.core.wire import Malformed
 from fedaudit.federation.answers import Refusal
 from fedaudit.privacy.replies import Objection
 from tests.consortium import consortium, embeddings, people
 from tests.oracles import pooled_combat, training
-from tests.privacy.queries import after_combat, of_site, pooled, reduced, scaled
+from tests.privacy.queries import Filler, after_combat, is_allowed, of_site, pooled, reduced, scaled
 from tests.privacy.runs import NEW_SITE, keep_one, refusal, segments
 
 SIZES = (150, 160, 170, 180, 190)
@@ -76,7 +79,53 @@ def test_a_sites_fit_does_not_depend_on_who_its_only_woman_is(tmp_path, rng, all
     assert np.allclose(*means, rtol=0, atol=1e-12) == is_hidden
 
 
-def test_such_a_site_still_gets_exactly_harmonized_files(tmp_path, rng):
+@pytest.mark.parametrize(("allow_dominant", "is_hidden"), [(False, True), (True, False)])
+def test_nor_do_the_other_sites_fits_depend_on_their_products_with_sex(tmp_path, rng, allow_dominant, is_hidden):
+    """The pooled products less theirs would be her row."""
+    frame = people(rng, SIZES)
+    x = embeddings(rng, frame, 6)
+    keep_one(frame, (frame.site == "S0") & (frame.split == "train"), "sex", "F", "M")
+    there = frame[(frame.site == "S1") & (frame.split == "train") & (frame.diagnosis == "control")]
+    other = frame.copy()
+    other.loc[[there.index[there.sex == "F"][0], there.index[there.sex == "M"][0]], "sex"] = ["M", "F"]
+
+    means = []
+    for name, who in (("first", frame), ("second", other)):
+        policies = {"S0": {"allow_dominant": allow_dominant}}
+        rounds = consortium(tmp_path / name, who, x, policies=policies, analyses=["projections"]).connect()
+        view = reduced(after_combat(FULL, sex=1), 6)
+        means.append(rounds.ask([of_site(sums, view, TRAINING_ROWS, "S1")])[0]["S1"].mean)
+    assert np.allclose(*means, rtol=0, atol=1e-12) == is_hidden
+
+
+@pytest.mark.parametrize("allow_dominant", [False, True])
+def test_a_lone_patient_is_in_no_harmonized_sum_of_patients_unless_the_site_accepts_it(tmp_path, rng, allow_dominant):
+    """However many sites there are: a steered harmonizer can make a pooled sum mostly one site's."""
+    frame = people(rng, (60,) * 8)
+    keep_one(frame, (frame.site == "S0") & (frame.split == "train"), "diagnosis", "patient", "control")
+    group = consortium(tmp_path, frame, embeddings(rng, frame, 6), policies={"S0": {"allow_dominant": allow_dominant}})
+    plan, patients = group.connect().plan, TRAINING_ROWS.where("patient")
+    assert is_allowed(plan, pooled(plan, sums, reduced(FULL, 6), patients))
+    assert is_allowed(plan, pooled(plan, sums, reduced(after_combat(FULL), 6), patients)) == allow_dominant
+
+
+def test_a_harmonizer_cannot_be_padded_with_more_scores_than_the_study_asks_for(tmp_path, rng):
+    """Harmless scores would outvote the steered ones in the check of a site's weight."""
+    frame = people(rng, SIZES)
+    harmonizers = {"align": {"method": "align", "components": 3}}
+    group = consortium(tmp_path, frame, embeddings(rng, frame, 6), harmonizers=harmonizers)
+    rounds = group.connect()
+    requests = Filler(rounds.plan).allowed_requests()
+    view = next(view for r in requests for view in r.query.views() if isinstance(view.step, Rescore))
+    padding = {"to_scores": np.eye(6)[:, :4], "from_scores": np.eye(6)[:4], "covariance": np.eye(4)}
+    padded = view.parent.then(view.step.model_copy(update=padding))
+    data = SiteData(group.cohorts[0], group.study)
+    assert data.moments(view, TRAINING_ROWS).n == 100
+    with pytest.raises(Malformed, match="more scores"):
+        data.moments(padded, TRAINING_ROWS)
+
+
+def test_a_site_with_one_woman_still_gets_exactly_harmonized_files(tmp_path, rng):
     frame = people(rng, SIZES)
     keep_one(frame, (frame.site == "S0") & (frame.split == "train"), "sex", "F", "M")
     x = embeddings(rng, frame, 6)

@@ -20,7 +20,7 @@ from fedaudit.core.design import harmonizer_design
 from fedaudit.core.releases import Planning, Scope
 from fedaudit.core.selection import Selection
 from fedaudit.core.views import FittedRows, View
-from fedaudit.core.wire import Array, Matrix
+from fedaudit.core.wire import Array, Malformed, Matrix
 from fedaudit.federation.federation import Federation
 
 _COVBAT_SHARE = 0.95
@@ -41,6 +41,8 @@ class Rescore(Adjustment):
 
     def learn(self, fitted: FittedRows) -> Local:
         n, k, width = fitted.features.n, len(self.covariance), len(self.model.alpha)
+        if k > min(self.most or width, width):
+            raise Malformed("a harmonizer has more scores than were asked for")
         require_shape(self.to_scores, width, k)
         require_shape(self.from_scores, k, width)
         require_shape(self.covariance, k, k)
