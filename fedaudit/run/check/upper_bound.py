@@ -62,7 +62,7 @@ def describe_list(study: Study, policy: Policy, cohorts: Sequence[Cohort], *, ea
     if bits := _bits_of_counts(entries, study, cohorts):
         yield wrapped(
             f"The counts of predictions hold at most {bits:,} bits about this node's test participants. A coordinator "
-            "that breaks the protocol can aim them at the most unusual of those."
+            "that breaks the protocol can aim them at any of those, and learn their label and coarse features."
         )
     if policy.column_cap:
         yield wrapped(
