@@ -64,6 +64,11 @@ class Query(Model):
     def views(self) -> list[View]:
         return [value for value in vars(self).values() if type(value) is Recipe]
 
+    def selections(self) -> list[Selection]:
+        """The query's own rows, and then those on which its steps are fitted."""
+        steps = (step for view in self.views() for step in view.steps())
+        return [self.rows, *filter(None, (step.fitted_on() for step in steps))]
+
     def design(self) -> Design:
         return Design(self.covariates)
 

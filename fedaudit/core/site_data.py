@@ -47,7 +47,7 @@ class SiteData:
         self._held_constant: frozenset[str] = frozenset()
 
     def hold_constant(self, covariates: Collection[str]) -> None:
-        """From now on, a harmonizer and the steps after it see the site's mean in the place of these covariates."""
+        """From now on, a harmonizer and the steps after it see these covariates as their mean over its fitted rows."""
         if self._held_constant != frozenset(covariates):
             self._held_constant = frozenset(covariates)
             for worked_out in (self._large, self._small, self._maps, self._out_of_range):
@@ -72,7 +72,9 @@ class SiteData:
             if isinstance(view.step, PublicStep):
                 return view.step.apply(before, self.study.seed)
             design = self.design(view.step.design())
-            return self.affine(view)(before, np.where(self._is_held(view), design.mean(axis=0), design))
+            if (is_held := self._is_held(view)).any():
+                design = np.where(is_held, self._mean_when_fitted(view), design)
+            return self.affine(view)(before, design)
 
         return self._cached(f"rows {view.key}", view.width, compute)
 
@@ -142,13 +144,23 @@ class SiteData:
     def _is_held(self, view: View) -> NDArray[np.bool_]:
         """Which columns of its covariates the view's last step sees as constant."""
         assert view.step
-        held = self._held_constant if view.reweighed_stages() else frozenset()
+        is_after_a_harmonizer = bool(view.reweighed_stages())
+        held = self._held_constant if is_after_a_harmonizer and not view.step.spares(self.cohort.site) else frozenset()
         return np.array([name in held for name, _ in all_columns(self.study, view.step.design())], bool)
+
+    def _mean_when_fitted(self, view: View) -> Array:
+        """Of the last step's covariates, over the rows that fitted the view's harmonizer."""
+        harmonizer = view.reweighed_stages()[-1].step
+        rows = harmonizer and harmonizer.fitted_on()
+        assert view.step and rows
+        return self.design(view.step.design())[self.mask(rows)].mean(axis=0)
 
     def _design_of_step(self, view: View) -> Array:
         assert view.step
         mixed = self._mixed_design(view.step.design()).copy()
-        mixed[:-2, self._is_held(view)] = 0
+        if (is_held := self._is_held(view)).any():
+            mixed[:-2, is_held] = 0
+            mixed[-2, is_held] = self._mean_when_fitted(view)[is_held]
         return mixed
 
     def _mixed_design(self, design: Design) -> Array:

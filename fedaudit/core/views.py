@@ -56,6 +56,10 @@ class Step(Model):
         """The rows from which the step learns something at each site, if it does."""
         return None
 
+    def spares(self, site: str) -> bool:
+        """Whether the step leaves that site's features as they are, whatever its numbers."""
+        return False
+
     def shows(self) -> tuple[str, ...]:
         """The covariates whose sum over a group can be solved for from that group's sum after this step."""
         return ()

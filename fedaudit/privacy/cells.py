@@ -50,17 +50,23 @@ class Cells:
     pooled: Grain
 
 
-def plan_cells(table: Mapping[str, People], harmonized: int = 0) -> Cells:
+def plan_cells(table: Mapping[str, People], harmonized: int = 0, harmonized_grain: Grain = Grain.BY_LEVEL) -> Cells:
     """The finest grains that are safe together. The smallest sites give up theirs first.
 
-    ``harmonized`` is the number of harmonized versions in which the pooled sums leave too. Each weighs the sites
-    differently, and so is one more equation, with which one more site can be taken out of a sum.
+    ``harmonized`` is the number of harmonized versions in which the pooled sums leave too, no finer than
+    ``harmonized_grain``. Each weighs the sites differently, and so is one more equation, with which one more site can
+    be taken out of a sum.
     """
+
+    def equations(side: Sequence[int]) -> int:
+        needed = Grain.WHOLE if len(side) == len(levels) else Grain.BY_LEVEL
+        return harmonized if needed <= harmonized_grain else 0
+
     grains = {site: people.finest() for site, people in table.items()}
     levels = range(max((len(people.levels) for people in table.values()), default=0))
     sides = [tuple(levels), *(side for size in levels[1:] for side in combinations(levels, size))]
     pooled = Grain.BY_LEVEL
-    while exposed := [side for side in sides if _is_exposed(table, grains, side, harmonized)]:
+    while exposed := [side for side in sides if _is_exposed(table, grains, side, equations(side))]:
         side = exposed[0]
         is_all = len(side) == len(levels)
         coarser = Grain.NONE if is_all else Grain.WHOLE

@@ -65,7 +65,8 @@ def dominant_participants(sites: Iterable[SiteData], min_cell: int) -> list[Domi
 def _dominant_at(data: SiteData, min_cell: int) -> list[Dominant]:
     """Each person once for each feature set or covariate, in the group that they dominate most."""
     found: dict[tuple[int, str], Dominant] = {}
-    for group, chosen in _groups(data):
+    for group, rows in _groups(data):
+        chosen = data.mask(rows)
         shares = [
             *_in_features(data, chosen),
             *_in_covariates(data, chosen),
@@ -95,9 +96,12 @@ def dominance_notes(found: Sequence[Dominant], policy: Policy) -> list[str]:
     return lines if policy.allow_dominant else [*lines, remedy]
 
 
-def outweighs_consortium(data: SiteData, design: Design, people: int) -> bool:
+def outweighs_consortium(data: SiteData, design: Design, asked: Sequence[Selection], people: int) -> bool:
     """Whether someone's leverage would be over a half among that many people, if they vary as those here do."""
-    for _, chosen in _groups(data):
+    for _, rows in _groups(data):
+        if not any(_tells_about(selection, rows, data.study) for selection in asked):
+            continue
+        chosen = data.mask(rows)
         n = int(chosen.sum())
         for _, share in _leveraged(_continuous(data, design)[chosen]):
             if share * (n - 1) > (1 - share) * people:
@@ -105,7 +109,14 @@ def outweighs_consortium(data: SiteData, design: Design, people: int) -> bool:
     return False
 
 
-def _groups(data: SiteData) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+def _tells_about(asked: Selection, group: Selection, study: Study) -> bool:
+    """Whether sums over the ``asked`` rows, beside coarser ones, can give those over the group."""
+    if (group.half and not asked.half) or (group.level and not asked.level):
+        return False
+    return set(group.within(study)) <= set(asked.within(study))
+
+
+def _groups(data: SiteData) -> Iterator[tuple[str, Selection]]:
     """Those whose moments a query can ask for, or that are the difference of two such."""
     study = data.study
     parts = [Selection(parts=(part,)) for part in parts_of(study)]
@@ -114,8 +125,8 @@ def _groups(data: SiteData) -> Iterator[tuple[str, NDArray[np.bool_]]]:
     for level in study.levels(study.target):
         groups |= {f"the {level} {rows.name}": rows.where(level) for rows in parts}
     for name, rows in groups.items():
-        if (chosen := data.mask(rows)).sum() >= _FEWEST:
-            yield name, chosen
+        if data.mask(rows).sum() >= _FEWEST:
+            yield name, rows
 
 
 def _in_features(data: SiteData, chosen: NDArray[np.bool_]) -> Iterator[_Share]:

@@ -21,7 +21,8 @@ def objection(plan: Plan, data: SiteData, request: Request, release: Release) ->
         return None
     site = data.cohort.site
     if not plan.policy[site].allow_dominant and any(
-        outweighs_consortium(data, design, plan.smallest_part) for design in _multiplied_designs(request)
+        outweighs_consortium(data, design, request.query.selections(), plan.smallest_part)
+        for design in _multiplied_designs(request)
     ):
         return Objection.LEVERAGE
     if release is Release.POOLED and site not in request.excused:

@@ -84,11 +84,13 @@ class Plan:
 
     def _plan_cells(self, part: str) -> tuple[Cells, Cells]:
         table = {site: self.people(site, part) for site in self.members}
-        raw, both = plan_cells(table), plan_cells(table, self._harmonized_versions(part))
+        versions = self._harmonized_versions(part)
+        both = plan_cells(table, versions)
         # A coordinator can steer a harmonizer until a pooled sum is one site's. So it must be safe as that site's own.
         pooled = min([both.pooled, *(table[site].finest() for site in self.strict)])
-        if pooled == raw.pooled:
+        if pooled == plan_cells(table).pooled:
             return both, both
+        raw = plan_cells(table, versions, harmonized_grain=pooled)
         return raw, Cells({site: min(grain, pooled) for site, grain in raw.sites.items()}, pooled)
 
     def _harmonized_versions(self, part: str) -> int:

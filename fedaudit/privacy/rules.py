@@ -153,21 +153,19 @@ def _steps(query: Query) -> list[Step]:
     return [step for view in query.views() for step in view.steps()]
 
 
-def _selections(query: Query) -> list[Selection]:
-    return [query.rows, *filter(None, (step.fitted_on() for step in _steps(query)))]
-
-
 def _check_halves(plan: Plan, query: Query) -> Collection[str]:
     """The sites whose probe half the answer tells about.
 
     That half has ``min_cell`` people and at most half of each level. So a combination of its sum with the cells of
     the training rows keeps, of each level, either those in it or the no fewer others: ``min_cell`` in all.
     """
-    if not (halves := [rows for rows in _selections(query) if rows.half]):
+    if not (halves := [rows for rows in query.selections() if rows.half]):
         return ()
     if not has_halves(plan.study) or any(rows.where(None) not in HALVES for rows in halves):
         raise Withheld("the study has no such half")
-    if any(rows.level for rows in halves) or (query.rows.half and plan.study.target in query.covariates):
+    has_target_products = query.rows.half and plan.study.target in query.covariates
+    has_target_in_a_step = any(plan.study.target in step.design().covariates for step in _steps(query))
+    if any(rows.level for rows in halves) or has_target_products or has_target_in_a_step:
         raise Withheld(
             f'a half of the training rows is not divided by {plan.study.target} unless protocol = "disjoint"'
         )
@@ -183,7 +181,7 @@ def _grains(plan: Plan, query: Query) -> dict[str, Grain]:
     A step's fitted rows count too. Their residuals sum to about zero, which leaves a sum over the others.
     """
     grains = dict.fromkeys(plan.parts, Grain.NONE)
-    for place, rows in enumerate(_selections(query)):
+    for place, rows in enumerate(query.selections()):
         by_level = rows.level is not None or (place == 0 and plan.study.target in query.covariates)
         for part in rows.within(plan.study):
             grains[part] = max(grains[part], Grain.BY_LEVEL if by_level else Grain.WHOLE)
@@ -208,9 +206,11 @@ def _check_pooled(plan: Plan, request: Request, grains: Mapping[str, Grain]) -> 
         if plan.cells[part].pooled < grain:
             raise Withheld(f"the consortium has {_too_few(plan, part, grain)}")
         if _cells(plan, query, part).pooled < grain:
+            small = [site for site in plan.members if plan.people(site, part).finest() < grain]
+            small = [site for site in small if site in plan.strict] or small
             raise Withheld(
-                f"a site has {_too_few(plan, part, grain)}, and a harmonizer could bring their sum out of the pooled "
-                "one; that site can accept this with allow_dominant = true"
+                f"{listing(small)} has {_too_few(plan, part, grain)}, and a harmonizer could bring their sum out of "
+                "the pooled one; that site can accept this with allow_dominant = true"
             )
     if _is_harmonized(query):
         _check_steerable_contrasts(plan, request)
@@ -230,14 +230,14 @@ def _check_steerable_contrasts(plan: Plan, request: Request) -> None:
         for description, people in contrasts(plan, request.query.rows, multiplied(plan, request), [site]):
             if 0 < sum(people.values()) < plan.min_cell[site]:
                 raise Withheld(
-                    f"at a site {description}, and a harmonizer could bring their sum out of the pooled one; "
+                    f"at {site} {description}, and a harmonizer could bring their sum out of the pooled one; "
                     "that site can accept this with allow_dominant = true"
                 )
 
 
 def _check_fitted_cells(plan: Plan, query: Query) -> None:
     """A pooled covariance shows how far each site's fit lies from that site's mean, and so the rows in between."""
-    for rows in _selections(query)[1:]:
+    for rows in query.selections()[1:]:
         grain = Grain.BY_LEVEL if rows.level else Grain.WHOLE
         for site in plan.strict:
             for part in rows.within(plan.study):
@@ -350,7 +350,7 @@ def _check_views(plan: Plan, request: Request) -> None:
                 f"covariances of more than {plan.study.components} columns leave for the training rows alone; "
                 f"allow_wide is not set at {unwilling}"
             )
-    for rows in _selections(request.query)[1:]:
+    for rows in request.query.selections()[1:]:
         if reason := too_few_to_fit(plan, request.sites, rows):
             raise Withheld(reason)
 

@@ -124,10 +124,13 @@ def _projections(plan: Plan) -> list[str]:
 
 
 def _held_constant(plan: Plan) -> list[str]:
+    files = "ComBat's files and fits are exact."
+    if others := [name for name, harmonizer in plan.study.harmonizers.items() if harmonizer.method != "combat"]:
+        files += f" Those of {listing(others)} are approximate, the more so the more the features depend on it."
     return [
         f"At {listing(plan.lopsided_sites(name), 50)}, some group by {name} has fewer than min_cell people, and "
         f"allow_dominant is false. So the audit's harmonizers treat everyone as having their site's average {name}, "
-        "and the harmonized figures differ a little from a pooled analysis. ComBat's files and fits are exact."
+        f"and the harmonized figures are approximate. {files}"
         for name in plan.held_constant
     ]
 

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from fedaudit.analyses.covariates import Regression, within_site_products
+from fedaudit.core.design import Design
 from fedaudit.core.registry import Request
-from fedaudit.core.selection import TRAINING_ROWS
+from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.core.site_data import SiteData
 from fedaudit.core.views import Recipe
 from fedaudit.errors import PolicyError
-from fedaudit.privacy.dominance import dominant_participants
+from fedaudit.privacy.dominance import dominant_participants, outweighs_consortium
 from tests.consortium import consortium, embeddings, people
 from tests.privacy.runs import ledger_file, refusal
 
@@ -113,3 +114,14 @@ def test_the_share_is_what_the_sum_of_squares_loses_without_the_person(tmp_path,
     ages = cohort.variables["age"][(cohort.parts == "train") & (cohort.variables["diagnosis"] == "control")]
     assert found.group == "the control train"
     assert found.share == pytest.approx(1 - (len(ages) - 1) * np.var(ages[1:]) / (len(ages) * np.var(ages)))
+
+
+def test_someone_who_stands_out_among_the_test_patients_alone_does_not_stop_a_fit_on_the_training_rows(tmp_path, rng):
+    frame = people(rng)
+    is_test_patient = (frame.split == "test") & (frame.diagnosis == "patient")
+    frame.loc[is_test_patient, "age"] = 30
+    frame.loc[frame.index[is_test_patient][0], "age"] = 50
+    group = consortium(tmp_path, frame, embeddings(rng, frame, 6))
+    data, age = SiteData(group.cohorts[0], group.study), Design(("age",))
+    assert outweighs_consortium(data, age, [TEST_ROWS.where("patient")], people=60)
+    assert not outweighs_consortium(data, age, [TRAINING_ROWS], people=60)

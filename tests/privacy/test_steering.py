@@ -7,16 +7,17 @@ import pytest
 
 from fedaudit.analyses.harmonization.covariance import Rescore
 from fedaudit.analyses.moments import scatter, sums
-from fedaudit.core.selection import TRAINING_ROWS
+from fedaudit.core.selection import HALVES, TRAINING_ROWS
 from fedaudit.core.site_data import SiteData
 from fedaudit.core.views import Recipe
 from fedaudit.core.wire import Malformed
 from fedaudit.federation.answers import Refusal
+from fedaudit.privacy.cells import Grain
 from fedaudit.privacy.replies import Objection
-from tests.consortium import consortium, embeddings, people
+from tests.consortium import consortium, embeddings, people, table
 from tests.oracles import pooled_combat, training
 from tests.privacy.queries import Filler, after_combat, is_allowed, of_site, pooled, reduced, scaled
-from tests.privacy.runs import NEW_SITE, keep_one, refusal, segments
+from tests.privacy.runs import NEW_SITE, computed, keep_one, refusal, segments
 
 SIZES = (150, 160, 170, 180, 190)
 FULL = Recipe.of("x", 6)
@@ -133,3 +134,48 @@ def test_a_site_with_one_woman_still_gets_exactly_harmonized_files(tmp_path, rng
     results = group.run()
     assert any("S0" in note and "sex" in note for note in results.notes)
     np.testing.assert_allclose(group.harmonized(frame), pooled_combat(x, frame, training(frame)), atol=1e-6)
+
+
+def with_one_test_woman(rng, sex_effect):
+    frame = people(rng, SIZES)
+    keep_one(frame, (frame.site == "S0") & (frame.split == "test"), "sex", "F", "M")
+    return frame, embeddings(rng, frame, 6) + np.outer(frame.sex == "M", sex_effect)
+
+
+def test_a_covariate_that_is_held_constant_leaves_each_sites_training_mean_as_it_would_be(tmp_path, rng):
+    frame, x = with_one_test_woman(rng, np.full(6, 1.5))
+    group = consortium(tmp_path, frame, x, policy=NEW_SITE)
+    view = FULL.then(after_combat(FULL, sex=1.5).step.model_copy(update={"empirical_bayes": "none"}))
+    exact, held = (SiteData(group.cohorts[0], group.study) for _ in range(2))
+    held.hold_constant(["sex"])
+    expected = exact.moments(view, TRAINING_ROWS).mean
+    np.testing.assert_allclose(held.moments(view, TRAINING_ROWS).mean, expected, atol=1e-12)
+    np.testing.assert_allclose(held.evaluate(view)[held.mask(TRAINING_ROWS)].mean(axis=0), expected, atol=1e-12)
+
+
+def test_an_honest_reference_site_does_not_decline_because_a_covariate_is_held_constant(tmp_path, rng):
+    frame, x = with_one_test_woman(rng, [4, 0, 0, 0, 0, 0])
+    settings = {"harmonizers": {"combat": {"reference": "S4"}}, "policies": {"S4": {"allow_full_width": True}}}
+    results = computed(consortium(tmp_path, frame, x, policy=NEW_SITE, analyses=["permanova"], **settings))
+    assert len(table(results, "permanova", harmonization="combat")) == 2
+
+
+def test_a_harmonizer_that_knows_the_target_is_not_fitted_on_a_half(tmp_path, rng):
+    """Its scale would give the mean of the half's patients, and so that of the few in the other half."""
+    frame = people(rng, SIZES)
+    settings = {"protocol": "transductive", "covariates": ["age", "diagnosis"]}
+    plan = consortium(tmp_path, frame, embeddings(rng, frame, 6), policy=NEW_SITE, **settings).connect().plan
+    filler, fit_half = Filler(plan), HALVES[0]
+    on_the_half = [entry for entry in plan.releases.values() if fit_half in entry.query.selections()[1:]]
+    assert on_the_half
+    assert not any(is_allowed(plan, filler.request(entry)) for entry in on_the_half)
+
+
+def test_a_lone_person_stays_covered_when_another_site_withholds_harmonized_sums_by_level(tmp_path, rng):
+    """The raw and the harmonized sum are two equations, so it takes two other sites to cover that person."""
+    frame = people(rng, (60, 63, 66, 69, 72, 75))
+    keep_one(frame, (frame.site == "S5") & (frame.split == "test"), "diagnosis", "patient", "control")
+    keep_one(frame, frame.site == "S0", "split", "test", "train")
+    group = consortium(tmp_path, frame, embeddings(rng, frame, 6), policies={"S5": {"allow_dominant": False}})
+    cells = group.connect().plan.cells["test"]
+    assert [site for site, grain in cells.sites.items() if grain is Grain.NONE] == ["S0", "S1", "S2"]

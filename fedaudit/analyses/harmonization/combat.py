@@ -32,6 +32,9 @@ class Combat(Adjustment):
     mean_only: bool
     reference: str | None
 
+    def spares(self, site: str) -> bool:
+        return site == self.reference
+
     def shows(self) -> tuple[str, ...]:
         # Without shrinkage the residuals sum to exactly zero, and the covariates' share is all that is left.
         return self.model.covariates if self.empirical_bayes == "none" else ()
