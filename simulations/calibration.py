@@ -3,7 +3,7 @@
     python simulations/calibration.py ADHD200_FOLDER
 
 The folder holds participants.tsv and timeseries/. Needs the test extra. The spectra come through the federation,
-so for FNC they include the error of its random probes.
+so for FNC they include the error of its random probes. Without allow_wide, they are borrowed from the training rows.
 """
 
 import sys
@@ -19,6 +19,7 @@ from skbio.stats.distance import permanova
 from fedaudit.analyses.moments import centred
 from fedaudit.analyses.permutation import Spectrum, p_value, spectrum
 from fedaudit.config.base import load
+from fedaudit.config.policy import Policy
 from fedaudit.config.site import Site
 from fedaudit.core.selection import ALL_ROWS, TEST_ROWS, Selection
 from fedaudit.core.site_data import SiteData
@@ -48,19 +49,19 @@ def compare(x: np.ndarray, labels: np.ndarray, gram: Spectrum) -> str:
         return p_value(gram, between[order[rank]], t, s, 0)
 
     # Our p-value rises with the rank, so bisection counts the rejections.
-    rejected = bisect(range(NULLS), 0.05, key=ours) / NULLS
+    at_5, at_1 = (bisect(range(NULLS), level, key=ours) / NULLS for level in (0.05, 0.01))
     distances, pairs = DistanceMatrix(pdist(x)), []
     for rank in (round(level * NULLS) for level in LEVELS):
         true = permanova(distances, shuffles[order[rank]].tolist(), permutations=PERMUTATIONS, seed=0)["p-value"]
         pairs.append((ours(rank), true))
     ratios = [max(p / true, true / p) for p, true in pairs if 0.005 <= true <= 0.1]
-    return f"{rejected:13.1%} {max(abs(p - true) for p, true in pairs):19.4f} {max(ratios):14.2f}"
+    return f"{at_5:10.1%} {at_1:10.1%} {max(abs(p - true) for p, true in pairs):19.4f} {max(ratios):14.2f}"
 
 
-def main(data: Path, scratch: Path) -> None:
+def main(data: Path, scratch: Path, policy: Policy, feature_sets: list[str]) -> None:
     pooled = Pooled(data / "participants.tsv", f"{data}/timeseries/sfnwmrda{{id}}_*.1D.gz")
     files = split_by_site(pooled, scratch, scratch / "sites", lambda _: None)
-    settings = {name: load(Site, path) for name, path in files.site_files.items()}
+    settings = {name: load(Site, path).model_copy(update={"policy": policy}) for name, path in files.site_files.items()}
     rounds = Rounds(files.study, InProcess({name: SiteNode.open(own).node.handle for name, own in settings.items()}))
     rounds.shake_hands()
     federation = Federation(rounds)
@@ -77,12 +78,15 @@ def main(data: Path, scratch: Path) -> None:
         for term, labels in terms.items():
             print(f"{features:8} {len(x):4} {term:10} {compare(x, labels, gram)}", flush=True)
 
-    print("features    n term        null rejected  largest difference  largest ratio")
-    for features in files.study.features:
+    print("features    n term       under 0.05 under 0.01  largest difference  largest ratio")
+    for features in feature_sets:
         for rows in (ALL_ROWS, TEST_ROWS):
             federation.run(measure(features, rows))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(Path(sys.argv[1]), Path(folder))
+    # Without allow_wide, FNC is too wide to be audited in full.
+    for allow_wide, names in ((True, ["fnc", "alff"]), (False, ["alff"])):
+        print(f"{allow_wide = }")
+        with tempfile.TemporaryDirectory() as folder:
+            main(Path(sys.argv[1]), Path(folder), Policy(allow_wide=allow_wide), names)

@@ -20,6 +20,7 @@ from disclosure_setup import (
     residual_entries,
     rounding_view,
     with_split,
+    without_dominant,
 )
 from numpy.typing import NDArray
 from scipy.optimize import least_squares, minimize
@@ -274,7 +275,10 @@ def _alone(sample: Sample, policy: Policy, variable: str, rare: str, common: str
     person, *rest = people.index[is_rare & (people.site == counts.idxmax())]
     people.loc[rest, variable] = common
     people.loc[is_rare & people.site.isin(counts.index[counts == 1]), variable] = common
-    consortium = Consortium(replace(sample, people=people), policy)
+    changed = replace(sample, people=people)
+    if not policy.allow_dominant:
+        (changed,) = without_dominant([changed])  # other labels make other groups
+    consortium = Consortium(changed, policy)
     return consortium, list(consortium.people.participant_id).index(people.participant_id[person])
 
 

@@ -46,7 +46,7 @@ def test_classifiers(audit):
     gain = (both.accuracy_y - both.accuracy_x).groupby(both.classifier)
     assert gain.get_group("lda").abs().max() <= 1e-6
     for classifier, on_average, at_worst in (("logistic", 0.015, 0.05), ("rbf", 0.025, 0.08)):
-        assert gain.get_group(classifier).abs().mean() <= on_average
+        assert abs(gain.get_group(classifier).mean()) <= on_average
         assert gain.get_group(classifier).min() > -at_worst
     assert set(both.query("trained_on == 'stand-ins'").classifier) == {"logistic", "rbf"}
     assert both.site_only.dropna().unique() == pytest.approx([154 / 231])

@@ -95,10 +95,12 @@ def test_a_withheld_count_is_in_no_table_test_or_total(tmp_path, rng):
             policies={"S0": {"min_count": 5}},
         )
         outcomes.append((group.run().tables, group.nodes["S0"]._gate.plan.counts))
-    assert outcomes[0] == outcomes[1]
-    assert [row["n"] for row in outcomes[0][0]["cohort"] if (row["group"], row["variable"]) == ("S0", "sex")] == [
-        None
-    ] * 2
+    (tables, counts), (other_tables, other_counts) = outcomes
+    assert counts == other_counts and tables.keys() == other_tables.keys()
+    for name, rows in tables.items():
+        # Other data are mixed by another rotation, so the last digits differ.
+        pd.testing.assert_frame_equal(pd.DataFrame(other_tables[name]), pd.DataFrame(rows), rtol=1e-12, atol=0)
+    assert [row["n"] for row in tables["cohort"] if (row["group"], row["variable"]) == ("S0", "sex")] == [None] * 2
 
 
 def test_small_counts_of_the_target_do_not_come_back_through_predictions(tmp_path, rng):

@@ -5,11 +5,9 @@ import re
 from xml.etree import ElementTree
 
 import numpy as np
-import pytest
 
 from fedaudit.analyses.projections import Plane
 from fedaudit.config.study import Regions
-from fedaudit.errors import FedauditError
 from fedaudit.federation.rounds import Rounds
 from fedaudit.privacy.ledger import Ledger
 from fedaudit.report.results import Results
@@ -111,13 +109,13 @@ def test_a_node_takes_no_path_and_no_label_from_the_coordinator(tmp_path, rng, m
     assert "secret" not in (tmp_path / "node-0/consortium/results.json").read_text()
 
 
-def test_a_plane_of_an_unknown_view_is_refused(tmp_path, rng, monkeypatch):
+def test_a_plane_of_an_unknown_view_is_refused_and_only_the_operator_is_told(tmp_path, rng, monkeypatch):
     def edit(results):
         planes = [row | {"view": "0"} for row in results.tables[Plane.table]]
         return results.model_copy(update={"tables": results.tables | {Plane.table: planes}})
 
     tampered(monkeypatch, edit)
     group = consortium(tmp_path, frame := people(rng), embeddings(rng, frame), analyses=["projections"])
-    with pytest.raises(FedauditError):
-        group.run()
+    group.run()
     assert "a plane of a view" in str(group.nodes["S0"].node.error)
+    assert not (tmp_path / "node-0/report.html").exists()
