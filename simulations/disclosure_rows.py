@@ -176,7 +176,7 @@ def _fitted(equations: list[_Equation], gaussians: Gaussians, rng: np.random.Gen
             gradient += in_view @ matrix.T
         return total, (gradient * gaussians.sd).ravel()
 
-    best = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 300, "ftol": 0})
+    best = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 1500, "ftol": 0})
     return gaussians.mean + best.x.reshape(start.shape) * gaussians.sd
 
 

@@ -41,8 +41,8 @@ FEATURES = "x"
 CONTROL, PATIENT = "control", "patient"
 CAPPED, DOMINANT, NO_CAP, WIDE = "cap", "allow_dominant", "no cap", "allow_wide"
 POLICIES = {
-    CAPPED: Policy(max_columns_per_person=0.1, allow_dominant=False),
-    DOMINANT: Policy(max_columns_per_person=0.1, allow_dominant=True),
+    CAPPED: Policy(max_columns_per_person=0.05, allow_dominant=False),
+    DOMINANT: Policy(max_columns_per_person=0.05, allow_dominant=True),
     NO_CAP: Policy(allow_dominant=False),
     WIDE: Policy(allow_wide=True, allow_dominant=False),
 }

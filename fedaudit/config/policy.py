@@ -66,7 +66,7 @@ def warnings(policy: Policy) -> list[str]:
         found.append(
             "max_columns_per_person is not set. The more columns a feature set has for each participant, the more "
             "surely someone who holds a person's scan can tell that they took part, and their diagnosis. New site "
-            "files set it to 0.1."
+            "files set it to 0.05."
         )
     if policy.allow_dominant is None and not policy.dp:
         found.append(

@@ -99,7 +99,8 @@ def dominance_notes(found: Sequence[Dominant], policy: Policy) -> list[str]:
 def outweighs_consortium(data: SiteData, design: Design, asked: Sequence[Selection], people: int) -> bool:
     """Whether someone's leverage would be over a half among that many people, if they vary as those here do."""
     for _, rows in _groups(data):
-        if not any(_tells_about(selection, rows, data.study) for selection in asked):
+        # All rows are always checked, because a part can be too small for anyone to stand out in it.
+        if rows != ALL_ROWS and not any(_tells_about(selection, rows, data.study) for selection in asked):
             continue
         chosen = data.mask(rows)
         n = int(chosen.sum())

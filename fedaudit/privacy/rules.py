@@ -165,7 +165,9 @@ def _check_halves(plan: Plan, query: Query) -> Collection[str]:
         raise Withheld("the study has no such half")
     has_target_products = query.rows.half and plan.study.target in query.covariates
     has_target_in_a_step = any(plan.study.target in step.design().covariates for step in _steps(query))
-    if any(rows.level for rows in halves) or has_target_products or has_target_in_a_step:
+    if has_target_products or has_target_in_a_step:
+        raise Withheld(f"no harmonizer with {plan.study.target} among its covariates is fitted on a half of the rows")
+    if any(rows.level for rows in halves):
         raise Withheld(
             f'a half of the training rows is not divided by {plan.study.target} unless protocol = "disjoint"'
         )

@@ -54,8 +54,10 @@ def test_a_site_learns_what_it_would_sit_out(joined, rng):
     edit(SITE, "policy", min_cell=5)
     write_data(rng, width=90)
     said = " ".join(fedaudit("check", SITE).split())
-    assert "x is audited in a projection, and gets no harmonized files, unless every part of the split has 900" in said
-    Path(SITE).write_text(Path(SITE).read_text().replace("max_columns_per_person = 0.1", ""))
+    assert (
+        "x is audited in a projection, and gets no harmonized files, unless every part of the split has 1,800" in said
+    )
+    Path(SITE).write_text(Path(SITE).read_text().replace("max_columns_per_person = 0.05", ""))
     said = " ".join(fedaudit("check", SITE).split())
     assert "x is analysed only if every part of the split has over 90 people" in said
     assert "[n 1, total 90]" in said, "a larger consortium would get these sums"

@@ -36,7 +36,7 @@ def test_the_templates_show_every_key(text, kinds):
 
 
 def test_a_new_site_file_adds_three_limits_to_the_default_policy():
-    stricter = Policy(max_columns_per_person=0.1, allow_dominant=False, max_runs=5)
+    stricter = Policy(max_columns_per_person=0.05, allow_dominant=False, max_runs=5)
     assert Site(**tomllib.loads(templates.SITE)).policy == stricter
 
 

@@ -11,7 +11,7 @@ from fedaudit.privacy.ledger import read_ledger
 from fedaudit.privacy.replies import Reply, Slice
 from fedaudit.run.coordinator import coordinate
 
-NEW_SITE = {"allow_wide": False, "max_columns_per_person": 0.1, "allow_dominant": False}
+NEW_SITE = {"allow_wide": False, "max_columns_per_person": 0.05, "allow_dominant": False}
 """The policy of a new site file."""
 
 

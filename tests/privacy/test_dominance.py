@@ -125,3 +125,11 @@ def test_someone_who_stands_out_among_the_test_patients_alone_does_not_stop_a_fi
     data, age = SiteData(group.cohorts[0], group.study), Design(("age",))
     assert outweighs_consortium(data, age, [TEST_ROWS.where("patient")], people=60)
     assert not outweighs_consortium(data, age, [TRAINING_ROWS], people=60)
+
+
+def test_someone_who_stands_out_at_the_site_is_found_although_each_fold_is_too_small_to_show_it(tmp_path, rng):
+    frame = people(rng, (20, 47, 53, 61)).drop(columns="split")
+    frame.loc[0, "age"] = 999
+    group = consortium(tmp_path, frame, embeddings(rng, frame, 6), folds=5, policy={"min_cell": 3})
+    data = SiteData(group.cohorts[0], group.study)
+    assert outweighs_consortium(data, Design(("age",)), [TRAINING_ROWS], people=36)

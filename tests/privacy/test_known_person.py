@@ -82,9 +82,9 @@ def capped(request, tmp_path_factory):
 
 def test_a_wider_set_is_audited_in_a_labelled_projection(capped):
     _, _, group, results = capped
-    assert results.provenance.features["x"].projected_to == 25
+    assert results.provenance.features["x"].projected_to == 12
     assert [verdict.outcome for verdict in verdicts(results)] == [Outcome.SITE_OUTWEIGHS]
-    assert max(size_of(sent.shapes) for sent in disclosures(group) if sent.statistic == "scatter") == 25 * 26 // 2
+    assert max(size_of(sent.shapes) for sent in disclosures(group) if sent.statistic == "scatter") == 12 * 13 // 2
 
 
 def test_the_cap_keeps_the_risks_low(capped):
@@ -100,7 +100,7 @@ def test_the_cap_keeps_the_risks_low(capped):
         told = whitened[train] @ z[train & is_patient].sum(axis=0)
         return roc_auc_score(train, -(whitened * z).sum(axis=1)), roc_auc_score(is_patient[train], told)
 
-    membership, diagnosis = attacked(x @ seeded_projection(group.study.seed, x.shape[1], 25))
+    membership, diagnosis = attacked(x @ seeded_projection(group.study.seed, x.shape[1], 12))
     assert membership <= 0.65 and diagnosis <= 0.75
     membership, diagnosis = attacked(x)
     assert membership > 0.65 and diagnosis > 0.75
