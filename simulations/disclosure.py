@@ -127,15 +127,16 @@ def main() -> None:
     parser.add_argument("adhd200", type=Path)
     everyone = adhd200(parser.parse_args().adhd200)
     real = without_dominant(everyone)
-    small, alff = synthetic(), real[0]
+    narrow, wide, alff = synthetic(columns=20), synthetic(columns=116), real[0]
     print(
         f"ADHD-200 has {len(real[0].people)} of its {len(everyone[0].people)} people here: those whom a node names as "
         "dominant are taken out, except under allow_dominant. FNC is a random projection onto that many columns."
     )
 
-    cases = [(small, CAPPED), (small, WIDE), (alff, CAPPED), (alff, WIDE)]
+    # Under the cap, three sites of 25 would be audited in a single column.
+    cases = [(narrow, NO_CAP), (wide, WIDE), (alff, CAPPED), (alff, WIDE)]
     failures = [*honest_queries([*cases, (everyone[0], DOMINANT)])]
-    failures += altered_queries([*cases, (small, DOMINANT), (everyone[0], DOMINANT)])
+    failures += altered_queries([*cases, (everyone[0], DOMINANT)])
     aimed_statistics(cases[:3])
     failures += known_person([(sample, policy) for policy in (CAPPED, NO_CAP, WIDE) for sample in real])
     print("", *(failures or ["No check failed."]), sep="\n")

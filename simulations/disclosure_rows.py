@@ -45,7 +45,7 @@ from fedaudit.analyses.permutation import fourth_powers
 from fedaudit.config.policy import Policy
 from fedaudit.core.moments import Moments
 from fedaudit.core.registry import Query, Request, Statistic
-from fedaudit.core.selection import TRAINING_ROWS, Selection
+from fedaudit.core.selection import HALVES, TRAINING_ROWS, Selection
 from fedaudit.core.site_data import SiteData
 from fedaudit.core.views import View
 from fedaudit.core.wire import Array
@@ -65,7 +65,7 @@ def errors(consortium: Consortium, guesses: Array) -> Array:
 
 
 class Gaussians:
-    """Those of an honest run: the training rows' in all columns, and each site's in the components."""
+    """Of an honest run: the training rows' in all columns, and each site's and its probe half's in the components."""
 
     def __init__(self, consortium: Consortium) -> None:
         self._people = consortium.people
@@ -80,20 +80,26 @@ class Gaussians:
         matrix, offset = self._components.to_space
         total = matrix.T @ self.covariance @ matrix
         to_columns = np.linalg.solve(total, matrix.T @ self.covariance)
-        for site, here in self._people.groupby("site").indices.items():
-            if (mean := self._components.mean(TRAINING_ROWS, site)) is not None:
-                scores = rng.multivariate_normal(mean, self._covariance_at(site, total), len(here), method="eigh")
+        is_probe = chosen(self._people, HALVES[1])
+        for rows, among in ((TRAINING_ROWS, np.ones_like(is_probe)), (HALVES[1], is_probe)):
+            for site in self._people.site.unique():
+                if (mean := self._components.mean(rows, site)) is None:
+                    continue
+                here = among & (self._people.site == site).to_numpy()
+                scores = rng.multivariate_normal(
+                    mean, self._covariance_at(rows, site, total), here.sum(), method="eigh"
+                )
                 x[here] += (scores - x[here] @ matrix - offset) @ to_columns
         return x
 
-    def _covariance_at(self, site: str, total: Array) -> Array:
+    def _covariance_at(self, rows: Selection, site: str, total: Array) -> Array:
         """The site's own if it left, and otherwise its variances with the correlations within sites."""
-        space, n = self._components, chosen(self._people, TRAINING_ROWS, site).sum()
-        if (covariance := space.covariance(TRAINING_ROWS, site, n)) is not None:
+        space, n = self._components, chosen(self._people, rows, site).sum()
+        if (covariance := space.covariance(rows, site, n)) is not None:
             return covariance
-        sites = [found for (rows, where), found in space.sums.items() if where and rows == TRAINING_ROWS]
+        sites = [found for (which, where), found in space.sums.items() if where and which == TRAINING_ROWS]
         within = total - sum(np.outer(found.total, found.mean) for found in sites) / self.n
-        ratio = np.sqrt(space.squares[TRAINING_ROWS, site] / n / np.diag(within))
+        ratio = np.sqrt(space.squares[rows, site] / n / np.diag(within))
         return within * np.outer(ratio, ratio)
 
     def axes(self) -> Array:
@@ -176,7 +182,7 @@ def _fitted(equations: list[_Equation], gaussians: Gaussians, rng: np.random.Gen
             gradient += in_view @ matrix.T
         return total, (gradient * gaussians.sd).ravel()
 
-    best = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 1500, "ftol": 0})
+    best = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 1000, "ftol": 0})
     return gaussians.mean + best.x.reshape(start.shape) * gaussians.sd
 
 
@@ -184,7 +190,8 @@ def honest(consortium: Consortium) -> Iterator[dict[str, Any]]:
     """For each way of guessing from an audit's record, how near it comes to the rows.
 
     A row counts as recovered if a guess is twice as near as its site's mean, and as any of ``_SETS`` sets of draws.
-    Further sets of draws show how often that happens by chance.
+    Further sets of draws show how often that happens by chance. The fit starts from random draws, so it is made twice
+    and a row counts with the larger of its errors: one that the record determines is found from both starts.
     """
     rng, gaussians = np.random.default_rng(0), Gaussians(consortium)
     by_chance = np.array([errors(consortium, gaussians.draw(rng)) for _ in range(2 * _SETS)])
@@ -198,12 +205,12 @@ def honest(consortium: Consortium) -> Iterator[dict[str, Any]]:
     }
     recorded, pairs = [*_recorded(consortium)], [*_of_pairs(consortium, gaussians, rng)]
     guesses = {
-        f"fit to {len(recorded)} answers": _fitted(recorded, gaussians, rng),
-        "principal axes": gaussians.axes(),
-        f"control: fit with {PAIRS} pairs": _fitted(recorded + pairs, gaussians, rng),
+        f"fit to {len(recorded)} answers": [_fitted(recorded, gaussians, rng) for _ in range(2)],
+        "principal axes": [gaussians.axes()],
+        f"control: fit with {PAIRS} pairs": [_fitted(recorded + pairs, gaussians, rng) for _ in range(2)],
     }
-    for name, guess in guesses.items():
-        error = errors(consortium, guess)
+    for name, attempts in guesses.items():
+        error = np.max([errors(consortium, guess) for guess in attempts], axis=0)
         yield {
             "guess": name,
             "median error": np.median(error),

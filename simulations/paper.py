@@ -22,7 +22,7 @@ PUBLISHED = {
     ("combat", "site", "rbf"): 34.7,
     ("combat", "diagnosis", "lda"): 64.0,
 }
-"""Accuracy in per cent. The paper's rbf is an SVM."""
+"""Accuracy in per cent."""
 ANALYSES = {
     "inductive": ["cohort", "projections", "permanova", "classifiers", "controlled", "decoding"],
     "transductive": ["classifiers"],
