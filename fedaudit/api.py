@@ -14,19 +14,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fedaudit.data.feature_tables import write_features
-from fedaudit.data.frames import feature_set, save_participants
-from fedaudit.data.matrices import read_matrix
-from fedaudit.data.tables import label
 from fedaudit.errors import FedauditError, InputError, listing
 from fedaudit.files import file_name
+from fedaudit.inputs.feature_tables import write_features
+from fedaudit.inputs.frames import feature_set, save_participants
+from fedaudit.inputs.matrices import read_matrix
+from fedaudit.inputs.tables import label
 from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_outputs
-from fedaudit.report.results import read_results
 from fedaudit.report.summary import summary
-from fedaudit.report.verdict import verdicts
-from fedaudit.run.pooled import Pooled
-from fedaudit.run.simulation import simulate
+from fedaudit.results.schema import read_results
+from fedaudit.simulation.pooled import Pooled
+from fedaudit.simulation.simulate import simulate
 from fedaudit.terminal import Terminal
+from fedaudit.verdicts.verdict import verdicts
 
 
 class Audit:

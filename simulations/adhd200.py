@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedaudit.data.feature_tables import write_features
-from fedaudit.data.ids import find_files
-from fedaudit.features.series import ALFF, FNC, series_features
-from fedaudit.report.results import Results
-from fedaudit.run.coordinator import Harvest
-from fedaudit.run.pooled import Pooled
-from fedaudit.run.simulation import run_in_process
-from fedaudit.run.splitting import split_by_site
+from fedaudit.coordinator.run import RunOutput
+from fedaudit.embedding.series import ALFF, FNC, series_features
+from fedaudit.inputs.feature_tables import write_features
+from fedaudit.inputs.ids import find_files
+from fedaudit.results.schema import Results
+from fedaudit.simulation.pooled import Pooled
+from fedaudit.simulation.simulate import run_in_process
+from fedaudit.simulation.splitting import split_by_site
 from fedaudit.terminal import Terminal
 
 FEATURES = (FNC, ALFF)
@@ -43,8 +43,8 @@ class Adhd200:
         if shuffled:
             people = people.assign(site=np.random.default_rng(seed).permutation(people.site))
 
-        def keep(harvest: Harvest) -> None:
-            found.append(harvest.results)
+        def keep(output: RunOutput) -> None:
+            found.append(output.results)
             raise _Computed
 
         with tempfile.TemporaryDirectory() as folder, suppress(_Computed):

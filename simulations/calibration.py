@@ -16,20 +16,20 @@ from scipy.spatial.distance import pdist
 from skbio import DistanceMatrix
 from skbio.stats.distance import permanova
 
-from fedaudit.analyses.moments import centred
-from fedaudit.analyses.permutation import Spectrum, p_value, spectrum
 from fedaudit.config.base import load
 from fedaudit.config.policy import Policy
 from fedaudit.config.site import Site
-from fedaudit.core.selection import ALL_ROWS, TEST_ROWS, Selection
-from fedaudit.core.site_data import SiteData
+from fedaudit.coordinator.rounds import Rounds
 from fedaudit.federation.federation import Federation
-from fedaudit.federation.rounds import Rounds
-from fedaudit.federation.transport import InProcess
-from fedaudit.run.loading import load_cohorts
-from fedaudit.run.pooled import Pooled
-from fedaudit.run.site import SiteNode
-from fedaudit.run.splitting import split_by_site
+from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS, Selection
+from fedaudit.protocol.site_data import SiteData
+from fedaudit.simulation.pooled import Pooled
+from fedaudit.simulation.splitting import split_by_site
+from fedaudit.site.loading import load_cohorts
+from fedaudit.site.node import SiteNode
+from fedaudit.stats.moments import centred
+from fedaudit.stats.permutation import Spectrum, p_value, spectrum
+from fedaudit.transport.in_process import InProcess
 
 NULLS = 5000
 PERMUTATIONS = 9999

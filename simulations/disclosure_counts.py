@@ -16,22 +16,22 @@ from disclosure_setup import PATIENT, Consortium, as_map, chosen, combat_step, r
 from scipy.optimize import linprog
 from scipy.stats import foldnorm, norm, percentileofscore, truncnorm
 
-from fedaudit.analyses.classifiers.classes import Problem, class_moments, own_covariances
-from fedaudit.analyses.classifiers.models import LinearScores
-from fedaudit.analyses.classifiers.predictions import confusion, site_hits, site_predictions
-from fedaudit.analyses.controlled import Count, Leading, positives
-from fedaudit.analyses.harmonization.combat import Combat
-from fedaudit.analyses.moments import Around, OfView, squares, sums
-from fedaudit.analyses.pca import pca
-from fedaudit.analyses.permutation import fourth_powers
+from fedaudit.analyses.controlled.compute import Count, Leading, positives
 from fedaudit.config.study import SITE
-from fedaudit.core.registry import Request
-from fedaudit.core.releases import Allowed
-from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS
-from fedaudit.core.views import View
-from fedaudit.core.wire import Array
-from fedaudit.privacy.plan import Withheld
-from fedaudit.privacy.rules import judge
+from fedaudit.disclosure.refusals import Withheld
+from fedaudit.disclosure.releases import Allowed
+from fedaudit.disclosure.rules import judge
+from fedaudit.harmonizers.combat import Combat
+from fedaudit.protocol.registry import Request
+from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS
+from fedaudit.protocol.views import View
+from fedaudit.protocol.wire import Array
+from fedaudit.stats.classifiers.classes import Problem, class_moments, own_covariances
+from fedaudit.stats.classifiers.models import LinearScores
+from fedaudit.stats.classifiers.predictions import confusion, site_hits, site_predictions
+from fedaudit.stats.moments import Around, OfView, squares, sums
+from fedaudit.stats.pca import pca
+from fedaudit.stats.permutation import fourth_powers
 
 _NOBODY = "nobody"
 """A class that no count holds."""

@@ -14,9 +14,9 @@ from disclosure_setup import CONTROL, PATIENT, Consortium, as_map, chosen, is_pl
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
-from fedaudit.analyses.moments import Linear, Sums, class_scatter, scatter, squares, sums, symmetric
-from fedaudit.core.selection import ALL_ROWS, HALVES, TEST_ROWS, TRAINING_ROWS, Selection
-from fedaudit.core.wire import Array
+from fedaudit.protocol.selection import ALL_ROWS, HALVES, TEST_ROWS, TRAINING_ROWS, Selection
+from fedaudit.protocol.wire import Array
+from fedaudit.stats.moments import Linear, Sums, class_scatter, scatter, squares, sums, symmetric
 
 Group = tuple[Selection, str | None]
 """Some rows, at one site or at all."""

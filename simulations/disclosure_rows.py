@@ -26,9 +26,18 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares, minimize
 from scipy.spatial.distance import cdist
 
-from fedaudit.analyses.controlled import Count, Leading
-from fedaudit.analyses.harmonization import bayes
-from fedaudit.analyses.moments import (
+from fedaudit.analyses.controlled.compute import Count, Leading
+from fedaudit.config.policy import Policy
+from fedaudit.disclosure.refusals import Withheld
+from fedaudit.federation.federation import Federation
+from fedaudit.harmonizers import bayes
+from fedaudit.protocol.moments import Moments
+from fedaudit.protocol.registry import Query, Request, Statistic
+from fedaudit.protocol.selection import HALVES, TRAINING_ROWS, Selection
+from fedaudit.protocol.site_data import SiteData
+from fedaudit.protocol.views import View
+from fedaudit.protocol.wire import Array
+from fedaudit.stats.moments import (
     Around,
     Linear,
     OfView,
@@ -41,15 +50,7 @@ from fedaudit.analyses.moments import (
     sums,
     symmetric,
 )
-from fedaudit.analyses.permutation import fourth_powers
-from fedaudit.config.policy import Policy
-from fedaudit.core.moments import Moments
-from fedaudit.core.registry import Query, Request, Statistic
-from fedaudit.core.selection import HALVES, TRAINING_ROWS, Selection
-from fedaudit.core.site_data import SiteData
-from fedaudit.core.views import View
-from fedaudit.core.wire import Array
-from fedaudit.federation.federation import Federation, Withheld
+from fedaudit.stats.permutation import fourth_powers
 
 _SETS = 20
 """Of draws, with a row for each participant in each."""

@@ -10,32 +10,32 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedaudit.analyses.base import ANALYSES, side_by_side
-from fedaudit.analyses.controlled import Leading
-from fedaudit.analyses.covariates import CovariateModel, Residual
-from fedaudit.analyses.harmonization.combat import Combat
-from fedaudit.analyses.moments import Linear, Scale
+from fedaudit.analyses.controlled.compute import Leading
+from fedaudit.analyses.registry import ANALYSES
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
-from fedaudit.core.design import all_columns
-from fedaudit.core.registry import Request, Statistic
-from fedaudit.core.releases import Allowed, latest_version
-from fedaudit.core.selection import Selection
-from fedaudit.core.site_data import SiteData
-from fedaudit.core.views import View
-from fedaudit.core.wire import Array
-from fedaudit.data.cohort import Cohort, assemble
-from fedaudit.data.feature_tables import FeatureSet
-from fedaudit.data.ids import find_files
-from fedaudit.data.participants import Participant
-from fedaudit.features.series import ALFF, FNC, series_features
-from fedaudit.federation.answers import Refusal
-from fedaudit.federation.federation import Federation
-from fedaudit.federation.rounds import Rounds
-from fedaudit.federation.transport import InProcess
-from fedaudit.privacy.dominance import dominant_participants
-from fedaudit.privacy.keys import PrivateKey, new_key, public_line
-from fedaudit.run.site import SiteNode
+from fedaudit.coordinator.rounds import Rounds
+from fedaudit.disclosure.dominance import dominant_participants
+from fedaudit.disclosure.releases import Allowed, latest_version
+from fedaudit.embedding.series import ALFF, FNC, series_features
+from fedaudit.federation.federation import Federation, Refusal
+from fedaudit.federation.jobs import side_by_side
+from fedaudit.harmonizers.combat import Combat
+from fedaudit.inputs.cohort import Cohort, assemble
+from fedaudit.inputs.feature_tables import FeatureSet
+from fedaudit.inputs.ids import find_files
+from fedaudit.inputs.participants import Participant
+from fedaudit.protocol.design import all_columns
+from fedaudit.protocol.keys import PrivateKey, new_key, public_line
+from fedaudit.protocol.registry import Request, Statistic
+from fedaudit.protocol.selection import Selection
+from fedaudit.protocol.site_data import SiteData
+from fedaudit.protocol.views import View
+from fedaudit.protocol.wire import Array
+from fedaudit.site.node import SiteNode
+from fedaudit.stats.covariates import CovariateModel, Residual
+from fedaudit.stats.moments import Linear, Scale
+from fedaudit.transport.in_process import InProcess
 
 FEATURES = "x"
 CONTROL, PATIENT = "control", "patient"

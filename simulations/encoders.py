@@ -24,13 +24,13 @@ from torch.nn import functional
 from torch.profiler import ProfilerActivity, profile
 
 from fedaudit.config.models import Model
-from fedaudit.models import Encoder, Scan, embed_scans, load_encoder, noise_scan
-from fedaudit.models.brainlm import token_order
-from fedaudit.models.builtin import PUBLISHED
-from fedaudit.models.encoder import Array
-from fedaudit.models.network import choose_device
-from fedaudit.models.volumes import GRID
-from fedaudit.models.weights import untrained
+from fedaudit.embedding.encoders import Encoder, Scan, embed_scans, load_encoder, noise_scan
+from fedaudit.embedding.encoders.brainlm import token_order
+from fedaudit.embedding.encoders.builtin import PUBLISHED
+from fedaudit.embedding.encoders.encoder import Array
+from fedaudit.embedding.encoders.network import choose_device
+from fedaudit.embedding.encoders.volumes import GRID
+from fedaudit.embedding.encoders.weights import untrained
 
 COORDINATES = 40 * noise_scan((424, 3), seed=1)[:]
 

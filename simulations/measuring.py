@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from fedaudit.data.feature_tables import FeatureSet, write_features
+from fedaudit.inputs.feature_tables import FeatureSet, write_features
 
 LATENCY, BANDWIDTH = 0.1, 50e6 / 8
 """A site's link: seconds for a round trip, and bytes a second."""

@@ -10,9 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from fedaudit.analyses.classifiers.evaluation import Classification
-from fedaudit.run.pooled import Pooled
-from fedaudit.run.simulation import simulate
+from fedaudit.analyses.classifiers.compute import Classification
+from fedaudit.simulation.pooled import Pooled
+from fedaudit.simulation.simulate import simulate
 from fedaudit.terminal import Terminal
 
 PUBLISHED = {

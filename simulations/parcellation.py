@@ -25,8 +25,8 @@ from nilearn.image import resample_to_img
 from nilearn.regions import img_to_signals_labels
 
 from fedaudit.config.scans import Preprocessing
-from fedaudit.data.scans import Run
-from fedaudit.features.scans import load_atlas, read_run
+from fedaudit.embedding.scans import load_atlas, read_run
+from fedaudit.inputs.scans import Run
 
 GRIDS = {
     "3 mm LAS": ((53, 63, 52), (-3, 3, 3), (78, -112, -70)),

@@ -19,12 +19,12 @@ from unittest.mock import patch
 import pandas as pd
 from adhd200 import FEATURES, Adhd200
 
-from fedaudit.analyses.base import PRIVATE_FORMS
-from fedaudit.analyses.classifiers.evaluation import Classification
-from fedaudit.analyses.leakage.probes import Identifiability, Leakage
-from fedaudit.report.results import Results
-from fedaudit.report.significance import ends, one_way
-from fedaudit.report.verdict import Outcome, verdicts
+from fedaudit.analyses.classifiers.compute import Classification
+from fedaudit.analyses.leakage.compute import Identifiability, Leakage
+from fedaudit.analyses.permanova.significance import ends, one_way
+from fedaudit.analyses.registry import PRIVATE_FORMS
+from fedaudit.results.schema import Results
+from fedaudit.verdicts.verdict import Outcome, verdicts
 
 RUNS, EXACT_RUNS = 20, 4
 NOISE_FREE = "no noise"
@@ -33,7 +33,7 @@ NOISE_FREE = "no noise"
 def without_noise(data: Adhd200, seed: int) -> Results:
     """dp mode's own space and methods. Nodes add nothing, and the coordinator allows for next to nothing."""
     with (
-        patch("fedaudit.privacy.dp.budget.noised", lambda values, sd: values),
+        patch("fedaudit.disclosure.dp.budget.noised", lambda values, sd: values),
         patch("fedaudit.federation.federation.noise_sd", lambda *_: 1e-9),
     ):
         return data.audit(seed, dp={"epsilon": 4})

@@ -17,10 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedaudit.data.feature_tables import FeatureSet, read_features, write_features
-from fedaudit.data.ids import find_files
-from fedaudit.data.tables import Table
-from fedaudit.features.series import ALFF, FNC, column_names, series_features
+from fedaudit.embedding.series import ALFF, FNC, column_names, series_features
+from fedaudit.inputs.feature_tables import FeatureSet, read_features, write_features
+from fedaudit.inputs.ids import find_files
+from fedaudit.inputs.tables import Table
 
 IDS = tuple(f"sub-{number}" for number in range(60))
 

@@ -18,10 +18,10 @@ import tomli_w
 
 from fedaudit.config.embedding import LocalEmbedding
 from fedaudit.config.site import Imaging
-from fedaudit.features.scaling import POOLED_FRAMES, SCALING_FILE, Scaling
-from fedaudit.report.results import Results
-from fedaudit.run.pooled import Pooled
-from fedaudit.run.simulation import simulate
+from fedaudit.embedding.scaling import POOLED_FRAMES, SCALING_FILE, Scaling
+from fedaudit.results.schema import Results
+from fedaudit.simulation.pooled import Pooled
+from fedaudit.simulation.simulate import simulate
 from fedaudit.terminal import Terminal
 
 UNTRAINED = {"name": "old_13M", "untrained": True, "size": "small"}

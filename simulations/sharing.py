@@ -7,14 +7,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from fedaudit.analyses.leakage.probes import Identifiability
+from fedaudit.analyses.leakage.compute import Identifiability
 from fedaudit.config.policy import Budget
-from fedaudit.run.exporting import Export, export_rows
-from fedaudit.run.loading import load_site
-from fedaudit.run.pooled import Pooled
-from fedaudit.run.probing import Shared, probe_rows
-from fedaudit.run.simulation import run_in_process
-from fedaudit.run.splitting import split_by_site
+from fedaudit.simulation.pooled import Pooled
+from fedaudit.simulation.probe import Shared, probe_rows
+from fedaudit.simulation.simulate import run_in_process
+from fedaudit.simulation.splitting import split_by_site
+from fedaudit.site.export import Export, export_rows
+from fedaudit.site.loading import load_site
 from fedaudit.terminal import Terminal
 
 
@@ -28,7 +28,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         consortium = split_by_site(pooled, folder, folder / "sites", quiet.say)
-        run_in_process(consortium, lambda harvest: None, quiet)
+        run_in_process(consortium, lambda output: None, quiet)
         tables = [folder / f"{number}.tsv" for number in range(len(consortium.site_files))]
         for epsilon in (None, 100, 8):
             budget = Budget(epsilon=epsilon) if epsilon else None

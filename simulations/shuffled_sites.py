@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 from adhd200 import Adhd200
 
-from fedaudit.analyses.leakage.probes import Identifiability
+from fedaudit.analyses.leakage.compute import Identifiability
 
 SEEDS = 40
 

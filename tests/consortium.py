@@ -10,16 +10,16 @@ import pandas as pd
 from fedaudit.config.embedding import SERIES
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
-from fedaudit.core.releases import latest_version
-from fedaudit.data.cohort import assemble
-from fedaudit.data.feature_tables import FeatureSet
-from fedaudit.data.participants import Participant
+from fedaudit.coordinator.rounds import Rounds
+from fedaudit.coordinator.run import coordinate
+from fedaudit.disclosure.releases import latest_version
 from fedaudit.federation.federation import Federation
-from fedaudit.federation.rounds import Rounds
-from fedaudit.federation.transport import InProcess
-from fedaudit.privacy.keys import new_key, public_line
-from fedaudit.run.coordinator import coordinate
-from fedaudit.run.site import SiteNode
+from fedaudit.inputs.cohort import assemble
+from fedaudit.inputs.feature_tables import FeatureSet
+from fedaudit.inputs.participants import Participant
+from fedaudit.protocol.keys import new_key, public_line
+from fedaudit.site.node import SiteNode
+from fedaudit.transport.in_process import InProcess
 
 
 def people(rng, sizes=(40, 47, 53, 61)):

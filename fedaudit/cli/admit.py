@@ -21,7 +21,7 @@ def admit(
 
     Example: fedaudit admit adhd/study.toml --remove nyu
     """
-    from fedaudit.run.enrolment.roster import change_roster, describe_roster
+    from fedaudit.enrolment.roster import change_roster, describe_roster
 
     roster = change_roster(study, requests or [], remove or [])
     typer.echo("\n".join([f"Nodes on the roster: {len(roster)}", *describe_roster(roster)]))

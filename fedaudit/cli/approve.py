@@ -21,8 +21,8 @@ def approve(
     Example: fedaudit approve kki/site.toml 7QHD-M2XA-K5RW-ZB3F-T6NE-YC4J-UV2L-PG7S
     """
     from fedaudit.config.policy import warnings
-    from fedaudit.run.enrolment.joining import approve_study
-    from fedaudit.run.loading import load_site
+    from fedaudit.enrolment.join import approve_study
+    from fedaudit.site.loading import load_site
 
     study = approve_study(site, " ".join(fingerprint))
     for warning in warnings(load_site(site).policy):

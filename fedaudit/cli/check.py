@@ -23,29 +23,30 @@ def check(
 
     Example: fedaudit check kki/site.toml --connect
     """
-    from fedaudit.run.loading import load_site, read_study
+    from fedaudit.config.site import read_study
+    from fedaudit.site.loading import load_site
 
     settings = load_site(site)
     study = read_study(settings)
     if connect:
-        from fedaudit.privacy.keys import load_key
-        from fedaudit.run.check.connection import try_connection
+        from fedaudit.protocol.keys import load_key
+        from fedaudit.site.check.connection import try_connection
 
         for line in try_connection(settings.coordinator, load_key(settings.key).public_key()):
             typer.echo(line)
         return
 
     from fedaudit.config.policy import warnings
-    from fedaudit.core.releases import latest_version
-    from fedaudit.core.site_data import SiteData
-    from fedaudit.privacy.dominance import dominance_notes, dominant_participants
-    from fedaudit.privacy.history import History
-    from fedaudit.run.approval import is_same, site_fingerprint
-    from fedaudit.run.check import preview
-    from fedaudit.run.check.inspection import inspect_site
-    from fedaudit.run.check.rehearsal import rehearse
-    from fedaudit.run.check.upper_bound import describe_list
-    from fedaudit.run.enrolment.joining import describe_study
+    from fedaudit.disclosure.dominance import dominance_notes, dominant_participants
+    from fedaudit.disclosure.history import History
+    from fedaudit.disclosure.releases import latest_version
+    from fedaudit.enrolment.approval import is_same, site_fingerprint
+    from fedaudit.enrolment.join import describe_study
+    from fedaudit.protocol.site_data import SiteData
+    from fedaudit.site.check import preview
+    from fedaudit.site.check.inspection import inspect_site
+    from fedaudit.site.check.rehearsal import rehearse
+    from fedaudit.site.check.upper_bound import describe_list
 
     def show(title: str, *lines: str) -> None:
         if lines:

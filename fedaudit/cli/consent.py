@@ -15,10 +15,10 @@ def consent(
 
     Example: fedaudit consent kki/site.toml 3FA94C07
     """
-    from fedaudit.privacy import history
-    from fedaudit.privacy.ledger import LEDGER, Ledger
-    from fedaudit.run.loading import load_site
-    from fedaudit.run.unfinished import alone_in
+    from fedaudit.disclosure import history
+    from fedaudit.disclosure.ledger import LEDGER, Ledger
+    from fedaudit.site.loading import load_site
+    from fedaudit.site.unfinished import alone_in
 
     settings = load_site(site)
     with alone_in(settings.state):

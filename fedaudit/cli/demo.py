@@ -20,12 +20,12 @@ def demo(
 
     Example: fedaudit demo --out demo
     """
-    from fedaudit.run.simulation import simulate
-    from fedaudit.run.synthetic import write_demo
+    from fedaudit.simulation.simulate import simulate
+    from fedaudit.simulation.synthetic import write_demo
 
     with Terminal() as terminal, tempfile.TemporaryDirectory(prefix="fedaudit-") as folder:
         if scans:
-            from fedaudit.run.synthetic_scans import write_scans
+            from fedaudit.simulation.synthetic_scans import write_scans
 
             terminal.say(
                 "Synthetic scans with a planted site effect and a weaker diagnosis effect. The model is untrained."

@@ -27,11 +27,12 @@ def embed(
 
     Example: fedaudit embed kki/site.toml --shard 3/8
     """
-    from fedaudit.data.feature_tables import write_features
-    from fedaudit.features.series import FNC
+    from fedaudit.config.site import read_study
+    from fedaudit.embedding.series import FNC
     from fedaudit.files import file_name
-    from fedaudit.run.embedding import SiteRuns
-    from fedaudit.run.loading import load_site, read_study
+    from fedaudit.inputs.feature_tables import write_features
+    from fedaudit.site.embedding import SiteRuns
+    from fedaudit.site.loading import load_site
 
     numbers = re.fullmatch(r"(\d+)/(\d+)", shard)
     if not numbers or not 1 <= (index := int(numbers[1])) <= (shards := int(numbers[2])):

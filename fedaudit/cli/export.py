@@ -35,8 +35,8 @@ def export(
     """
     from fedaudit.config.base import validate
     from fedaudit.config.policy import Budget
-    from fedaudit.run.exporting import Export, export_rows
-    from fedaudit.run.loading import load_site
+    from fedaudit.site.export import Export, export_rows
+    from fedaudit.site.loading import load_site
 
     if epsilon is None and delta is not None:
         raise InputError("--delta needs --epsilon.")

@@ -19,8 +19,8 @@ def fetch(
 
     Example: fedaudit fetch atlas old_13M
     """
-    from fedaudit.models.fetch import CATALOGUE
-    from fedaudit.models.fetch import fetch as download
+    from fedaudit.embedding.encoders.fetch import CATALOGUE
+    from fedaudit.embedding.encoders.fetch import fetch as download
 
     if unknown := [name for name in names or [] if name not in CATALOGUE]:
         raise InputError(f"There is no {listing(unknown)} to fetch. Choose from {listing(CATALOGUE)}.")

@@ -28,7 +28,7 @@ def harmonize(
     """
     from fedaudit.config.base import read_toml, validate
     from fedaudit.config.site import Data
-    from fedaudit.run import harmonizing
+    from fedaudit.site.harmonize import apply_fit
 
     if out.suffix not in (".tsv", ".npz") or out == enrol:
         raise InputError(f"--out takes a file of its own that ends in .tsv or .npz (got {out}).")
@@ -37,4 +37,4 @@ def harmonize(
     own = dict(read_toml(mapping).get("data", {})) if mapping else {}
     settings = {key: own[key] for key in ("columns", "codes") if key in own}
     data = validate(Data, {**settings, "participants": participants.absolute()}, mapping)
-    harmonizing.harmonize(fit, data, features, out, site, enrol, typer.echo)
+    apply_fit(fit, data, features, out, site, enrol, typer.echo)

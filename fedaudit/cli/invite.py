@@ -21,9 +21,9 @@ def invite(
 
     Example: fedaudit invite adhd/study.toml
     """
-    from fedaudit.privacy.plan import MIN_NODES
-    from fedaudit.run.enrolment.inviting import INVITATION_FILE, write_invitation
-    from fedaudit.run.enrolment.joining import describe_study
+    from fedaudit.disclosure.plan import MIN_NODES
+    from fedaudit.enrolment.invite import INVITATION_FILE, write_invitation
+    from fedaudit.enrolment.join import describe_study
 
     agreed, invitation, fingerprint = write_invitation(study, address, force=force)
     typer.echo("\n".join(describe_study(agreed, invitation.address)))

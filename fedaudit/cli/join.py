@@ -15,9 +15,10 @@ def join(
 
     Example: fedaudit join kki/site.toml invitation.json
     """
-    from fedaudit.run.approval import site_fingerprint
-    from fedaudit.run.enrolment.joining import describe_study, join_study
-    from fedaudit.run.loading import load_site, read_study
+    from fedaudit.config.site import read_study
+    from fedaudit.enrolment.approval import site_fingerprint
+    from fedaudit.enrolment.join import describe_study, join_study
+    from fedaudit.site.loading import load_site
 
     todo = join_study(site, invitation, force=force)
     settings = load_site(site)

@@ -16,8 +16,8 @@ def ledger(
     """
     from fedaudit.config.base import load
     from fedaudit.config.site import Site
-    from fedaudit.privacy.ledger import LEDGER
-    from fedaudit.run.accounts import describe_ledger
+    from fedaudit.disclosure.ledger import LEDGER
+    from fedaudit.site.ledger_text import describe_ledger
 
     for line in describe_ledger(source if source.suffix == ".jsonl" else load(Site, source).out / LEDGER, each):
         typer.echo(line)

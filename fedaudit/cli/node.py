@@ -7,10 +7,10 @@ from fedaudit.terminal import Terminal
 def node(site: SiteFile, device: Device = None) -> None:
     """Take part in an audit: read and embed this site's data, dial the coordinator, and answer with sums."""
     from fedaudit.config.policy import warnings
-    from fedaudit.federation.flower.client import serve_node
-    from fedaudit.run.loading import load_site
-    from fedaudit.run.site import SiteNode
-    from fedaudit.run.unfinished import alone_in
+    from fedaudit.site.loading import load_site
+    from fedaudit.site.node import SiteNode
+    from fedaudit.site.unfinished import alone_in
+    from fedaudit.transport.flower.client import serve_node
 
     settings = load_site(site, device)
     with alone_in(settings.state), Terminal() as terminal:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from fedaudit.report.results import Results
+    from fedaudit.results.schema import Results
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report, the tables and results.json.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace results that the folder already holds.")]

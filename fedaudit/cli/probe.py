@@ -31,7 +31,7 @@ def probe(
 
     Example: fedaudit probe embeddings.npz --participants participants.tsv --out probed
     """
-    from fedaudit.run.probing import Shared, probe_rows
+    from fedaudit.simulation.probe import Shared, probe_rows
 
     with Terminal() as terminal:
         results = probe_rows(Shared(name.strip(), tables, participants, study), out, terminal, force=force)

@@ -23,7 +23,7 @@ def serve(
 
     Example: fedaudit serve study/study.toml --without north
     """
-    from fedaudit.run.serving import serve_study
+    from fedaudit.coordinator.serve import serve_study
 
     with Terminal() as terminal:
         results = serve_study(study, out, terminal, force=force, without=without or ())

@@ -41,8 +41,8 @@ def simulate(
 
     Example: fedaudit simulate --participants participants.tsv --features brainlm=embeddings.tsv --out audit
     """
-    from fedaudit.run import simulation
-    from fedaudit.run.pooled import Pooled, imaging_of
+    from fedaudit.simulation import simulate as simulation
+    from fedaudit.simulation.pooled import Pooled, imaging_of
 
     tables = {}
     for pair in features or []:

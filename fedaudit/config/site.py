@@ -6,10 +6,12 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from fedaudit.config.address import Address
-from fedaudit.config.base import LocalPath, Settings
+from fedaudit.config.base import LocalPath, Settings, load
 from fedaudit.config.embedding import LocalEmbedding
 from fedaudit.config.policy import Policy
 from fedaudit.config.scans import Scans
+from fedaudit.config.study import Study
+from fedaudit.errors import InputError, listing
 
 UNDECIDED = "?"
 """Stands in ``codes`` for a level that the operator has yet to fill in."""
@@ -89,3 +91,13 @@ class Site(Imaging):
         if self.scans and self.data.timeseries:
             raise ValueError("give [scans] or data.timeseries, not both: scans give time series of their own")
         return self
+
+
+def read_study(site: Site) -> Study:
+    """The study, approved or not, for work that stays at the site."""
+    if not site.study.exists():
+        raise InputError(f"There is no study {site.study}. Unpack the coordinator's invitation with `fedaudit join`.")
+    study = load(Study, site.study)
+    if site.name not in study.nodes:
+        raise InputError(f"{site.name!r} is not on the roster of {site.study}: {listing(study.nodes, 50)}.")
+    return study

@@ -1,1 +1,1 @@
-"""Rounds between a coordinator and its nodes."""
+"""What an analysis sees of a consortium."""

@@ -4,29 +4,45 @@ import asyncio
 import functools
 import selectors
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
-from fedaudit.core.registry import Q, Query, R, Request, Statistic
-from fedaudit.core.releases import first_version
-from fedaudit.core.selection import Selection
-from fedaudit.core.views import Recipe, View
-from fedaudit.core.wire import Array
+from fedaudit.config.study import Study
+from fedaudit.disclosure.dp.rules import noise_sd
+from fedaudit.disclosure.plan import Plan
+from fedaudit.disclosure.refusals import Rule, Withheld
+from fedaudit.disclosure.releases import first_version
+from fedaudit.disclosure.rules import judge, too_few_to_fit
 from fedaudit.errors import listing
-from fedaudit.federation.answers import Refusal
-from fedaudit.federation.rounds import Rounds
-from fedaudit.privacy.dp.rules import noise_sd
-from fedaudit.privacy.plan import Withheld
-from fedaudit.privacy.replies import Objection
-from fedaudit.privacy.rules import judge, too_few_to_fit
-
-__all__ = ["Answered", "Federation", "Withheld", "once"]
+from fedaudit.protocol.registry import Q, Query, R, Request, Statistic
+from fedaudit.protocol.replies import Objection
+from fedaudit.protocol.selection import Selection
+from fedaudit.protocol.views import Recipe, View
+from fedaudit.protocol.wire import Array, Model
+from fedaudit.results.notes import NOT_COMPUTED, Note
 
 T = TypeVar("T")
 P = ParamSpec("P")
+
+
+class Refusal(Model):
+    """Takes the place of an answer that some sites declined."""
+
+    objections: dict[str, Objection]
+
+
+class Nodes(Protocol):
+    """The nodes of a run, after the handshake."""
+
+    study: Study
+    plan: Plan
+
+    def ask(self, requests: Sequence[Request]) -> list[Any]:
+        """Send one round, and return an answer or a ``Refusal`` for each request."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -43,7 +59,7 @@ class Answered:
 class Federation:
     """Collects what analyses await, and sends all of it as one round when none of them can go further."""
 
-    def __init__(self, rounds: Rounds) -> None:
+    def __init__(self, rounds: Nodes) -> None:
         self._rounds, self._plan = rounds, rounds.plan
         self._pending: list[tuple[Request, asyncio.Future[Any]]] = []
         self._shared: dict[Hashable, asyncio.Future[Any]] = {}
@@ -53,16 +69,51 @@ class Federation:
         self._waiting_for_the_end: list[asyncio.Future[None]] = []
         self.answered: list[Answered] = []
         self.study, self.sites = rounds.study, rounds.plan.members
-        self.notes: set[str] = set()
-        """What a reader of the results must be told: who sat out, and what was set aside."""
-        self.omissions: dict[str, list[str]] = defaultdict(list)
+        self._notes: set[Note] = set()
+        self._omitted: dict[Note, list[str]] = defaultdict(list)
         """For each reason, what was not computed."""
 
+    def note(self, code: str, text: str, *, sites: Iterable[str] = (), reason: Withheld | None = None) -> None:
+        """Tell the reader of the results something. The same note given twice appears once.
+
+        Parameters
+        ----------
+        code
+            A short name for this kind of note, such as "constant_features". Programs and tests go by it.
+        text
+            One or more whole sentences.
+        sites
+            The sites that the text names. ``fedaudit check`` shows each site the notes about it.
+        reason
+            The refusal that the text quotes, if any.
+        """
+        named = (*sites, *reason.sites) if reason else tuple(sites)
+        self._notes.add(Note(code=code, text=text, sites=named, reason=reason.code if reason else None))
+
+    def omit(self, what: str, why: Exception) -> None:
+        """Record that something was not computed. All that was omitted for one reason shares one note."""
+        if isinstance(why, Withheld):
+            cause = Note(code=NOT_COMPUTED, text=str(why), reason=why.code, sites=why.sites)
+        else:
+            cause = Note(code=NOT_COMPUTED, text=str(why), reason="degenerate")
+        self._omitted[cause].append(what)
+
+    @property
+    def notes(self) -> list[Note]:
+        """All notes so far, in the order of their texts."""
+        notes = list(self._notes)
+        for cause, names in self._omitted.items():
+            text = f"Not computed, because {cause.text}: {listing(sorted(names), 4, '; ')}."
+            notes.append(cause.model_copy(update={"text": text}))
+        return sorted(notes, key=lambda note: note.text)
+
     def require(self, analysis: str) -> None:
+        """Raise ``Withheld`` unless every site allows this analysis, and has approved its releases."""
         if sites := self._plan.forbidding("analyses", [analysis]):
-            raise Withheld(f"the policy of {listing(sites)} does not allow it")
+            raise Withheld(f"the policy of {listing(sites)} does not allow it", Rule.ANALYSIS_NOT_ALLOWED, sites)
         if nodes := [node for node, version in self._plan.approved.items() if version < first_version(analysis)]:
-            raise Withheld(f"{listing(nodes)} approved the study before fedaudit had it, and must approve again")
+            text = f"{listing(nodes)} approved the study before fedaudit had it, and must approve again"
+            raise Withheld(text, Rule.NOT_APPROVED)
 
     @property
     def allow_wide(self) -> bool:
@@ -139,16 +190,16 @@ class Federation:
         request = Request(statistic, query, self.sites, separately=True)
         return [*(await self._request(request)).values()], noise_sd(self.study.dp, request)
 
-    def refusal(self, statistic: Statistic[Q, R], query: Q, site: str | None = None) -> str | None:
+    def refusal(self, statistic: Statistic[Q, R], query: Q, site: str | None = None) -> Withheld | None:
         """Why the sum, or one site's own statistic, would be withheld. It asks nobody."""
         try:
             sites = (site,) if site else tuple(self.sizes(query.rows))
             judge(self._plan, Request(statistic, query, sites, separately=bool(site)))
-        except Withheld as reason:
-            return str(reason)
+        except Withheld as refusal:
+            return refusal
         return None
 
-    def refusal_to_fit(self, rows: Selection) -> str | None:
+    def refusal_to_fit(self, rows: Selection) -> Withheld | None:
         """Why the sites cannot each fit a step on these rows."""
         return too_few_to_fit(self._plan, self.sites, rows)
 
@@ -216,7 +267,9 @@ class Federation:
                 return
         objection = max(refusal.objections.values(), key=list(Objection).index)
         sites = [site for site, own in refusal.objections.items() if own is objection]
-        future.set_exception(Withheld(f"{listing(sites)} declined: {objection}; {_REMEDIES[objection]}"))
+        future.set_exception(
+            Withheld(f"{listing(sites)} declined: {objection}; {_REMEDIES[objection]}", Rule.DECLINED, sites)
+        )
 
 
 _REMEDIES = {

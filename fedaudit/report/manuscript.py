@@ -3,19 +3,20 @@
 import re
 from collections.abc import Iterator
 
-from fedaudit.analyses.classifiers.evaluation import Classification
-from fedaudit.analyses.cohort import CohortTest
-from fedaudit.analyses.controlled import Controlled
-from fedaudit.analyses.decoding import Decoding
-from fedaudit.analyses.dispersion import Dispersion
+from fedaudit.analyses.classifiers.compute import Classification
+from fedaudit.analyses.classifiers.labels import used_stand_ins
+from fedaudit.analyses.cohort.compute import CohortTest
+from fedaudit.analyses.controlled.compute import Controlled
+from fedaudit.analyses.decoding.compute import Decoding
+from fedaudit.analyses.leakage.compute import Leakage
 from fedaudit.analyses.leakage.membership import Membership
-from fedaudit.analyses.leakage.probes import Leakage
-from fedaudit.analyses.permanova import BORROWED_SPECTRUM, Permanova
+from fedaudit.analyses.permanova.compute import BORROWED_SPECTRUM, Permanova
+from fedaudit.analyses.permanova.dispersion import Dispersion
+from fedaudit.analyses.permanova.significance import ALPHA
 from fedaudit.config.harmonizers import Harmonizer
 from fedaudit.config.study import Study
-from fedaudit.report.labels import control_label, guarantee, projection_label, used_stand_ins
-from fedaudit.report.results import Results
-from fedaudit.report.significance import ALPHA
+from fedaudit.results.labels import control_label, guarantee, projection_label
+from fedaudit.results.schema import Results
 
 _SOURCES = {
     "Anderson 2001": "Anderson, M. J. (2001). A new method for non-parametric multivariate analysis of variance. "

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from fedaudit.analyses.decoding.maps import has_atlas, write_maps
 from fedaudit.errors import InputError, listing
 from fedaudit.files import file_name, replacing
 from fedaudit.report.figures import Figure, figures
-from fedaudit.report.maps import has_atlas, write_maps
 from fedaudit.report.pages import consortium_page
-from fedaudit.report.results import Results, read_results
 from fedaudit.report.tables import concluded, write_tables
+from fedaudit.results.schema import Results, read_results
 
 PAGE, RESULTS = "report.html", "results.json"
 COORDINATORS = ("tables", "figures", "maps", "fits", PAGE, RESULTS)

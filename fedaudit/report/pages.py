@@ -8,22 +8,23 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedaudit.analyses.base import Finding
-from fedaudit.analyses.controlled import Controlled
-from fedaudit.analyses.harmonization.study import harmonizations
+from fedaudit.analyses.classifiers.labels import training_label
+from fedaudit.analyses.controlled.compute import Controlled
+from fedaudit.analyses.decoding.maps import BrainMap
+from fedaudit.analyses.leakage.identification import identification
+from fedaudit.analyses.permanova.significance import ALPHA, one_way
 from fedaudit.config.harmonizers import NONE
-from fedaudit.report import words
-from fedaudit.report.comparison import comparisons
+from fedaudit.harmonizers.study import harmonizations
 from fedaudit.report.figures import Figure
-from fedaudit.report.findings import concerns
-from fedaudit.report.findings.rules import RULES
-from fedaudit.report.identification import identification
-from fedaudit.report.labels import guarantee, privacy_label, training_label
 from fedaudit.report.manuscript import methods
-from fedaudit.report.maps import BrainMap
-from fedaudit.report.results import Results
-from fedaudit.report.significance import ALPHA, one_way
-from fedaudit.report.verdict import verdicts
+from fedaudit.results import words
+from fedaudit.results.labels import guarantee, privacy_label
+from fedaudit.results.rows import TableRow
+from fedaudit.results.rules import RULES
+from fedaudit.results.schema import Results
+from fedaudit.verdicts.findings import concerns
+from fedaudit.verdicts.scorecard import comparisons
+from fedaudit.verdicts.verdict import verdicts
 
 _TEMPLATES = Environment(
     loader=PackageLoader("fedaudit.report"),
@@ -48,14 +49,14 @@ _EVIDENCE = {
 _SCORECARD = ("site_adjusted_r2", "site_strongest", "target_adjusted_r2", "target_lda", "target_within_sites", "age_r2")
 
 
-def _kinds(base: type[Finding]) -> dict[str, type[Finding]]:
+def _kinds(base: type[TableRow]) -> dict[str, type[TableRow]]:
     own = {base.table: base} if "table" in vars(base) else {}
     return own | {table: kind for child in base.__subclasses__() for table, kind in _kinds(child).items()}
 
 
 def render(template: str, results: Results, figures: Sequence[Figure], **more: Any) -> str:
     """Templates get rows by the name of their table, checked against its class: a node cannot trust its results."""
-    kinds = _kinds(Finding)
+    kinds = _kinds(TableRow)
     return _TEMPLATES.get_template(template).render(
         results=results,
         study=results.study,

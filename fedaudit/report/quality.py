@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedaudit.data.cohort import Cohort
-from fedaudit.report.words import MISSING
+from fedaudit.inputs.cohort import Cohort
+from fedaudit.results.words import MISSING
 
 _FAR = 3
 _MEASURES = {

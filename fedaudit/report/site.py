@@ -5,22 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedaudit.analyses.projections import Ellipse, Plane
+from fedaudit.analyses.projections.compute import Ellipse, Plane
+from fedaudit.analyses.projections.figures import Points, place_of, projection_chart
 from fedaudit.config.study import SITE
-from fedaudit.core.selection import TRAINING_ROWS
-from fedaudit.core.site_data import SiteData
-from fedaudit.core.views import View
-from fedaudit.core.wire import Array, Malformed
-from fedaudit.privacy.ledger import NOTE, Entry
-from fedaudit.privacy.summary import summarize
-from fedaudit.report.drawing.canvas import Canvas, Charts
-from fedaudit.report.drawing.planes import histogram
+from fedaudit.disclosure.ledger import NOTE, Entry
+from fedaudit.disclosure.summary import summarize
+from fedaudit.plots.canvas import Canvas, Charts
+from fedaudit.plots.planes import histogram
+from fedaudit.protocol.selection import TRAINING_ROWS
+from fedaudit.protocol.site_data import SiteData
+from fedaudit.protocol.views import View
+from fedaudit.protocol.wire import Array, Malformed
 from fedaudit.report.figures import Figure
-from fedaudit.report.figures.projections import Points, place_of, projection_chart
-from fedaudit.report.labels import stamp
 from fedaudit.report.pages import render
 from fedaudit.report.quality import Runs, extremes, lengths
-from fedaudit.report.results import Results
+from fedaudit.results.labels import stamp
+from fedaudit.results.schema import Results
 
 
 @dataclass(frozen=True)

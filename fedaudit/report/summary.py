@@ -3,11 +3,12 @@
 import textwrap
 
 from fedaudit.errors import listing
-from fedaudit.report.findings import concerns
-from fedaudit.report.labels import privacy_label
-from fedaudit.report.results import Results
-from fedaudit.report.verdict import verdicts
-from fedaudit.report.words import printable
+from fedaudit.results.labels import privacy_label
+from fedaudit.results.notes import NOT_COMPUTED
+from fedaudit.results.schema import Results
+from fedaudit.results.words import printable
+from fedaudit.verdicts.findings import concerns
+from fedaudit.verdicts.verdict import verdicts
 
 _MOST_NOTES = 4
 
@@ -30,7 +31,7 @@ def summary(results: Results) -> str:
             names = dict.fromkeys(filter(None, (concern.site or concern.features for concern in alike)))
             is_all = all(concern.site or concern.features for concern in alike)
             lines.append(f"  {title}: {listing(names, 4)}." if is_all else f"  {title}. {alike[0].statement}")
-    if notes := sorted(results.notes, key=lambda note: not note.startswith("Not computed")):
+    if notes := sorted(results.coded_notes, key=lambda note: note.code != NOT_COMPUTED):
         lines += ["", "Notes:" if len(notes) <= _MOST_NOTES else f"Notes ({_MOST_NOTES} of {len(notes)}):"]
-        lines += [f"  {textwrap.shorten(note, 230, placeholder=' …')}" for note in notes[:_MOST_NOTES]]
+        lines += [f"  {textwrap.shorten(note.text, 230, placeholder=' …')}" for note in notes[:_MOST_NOTES]]
     return "\n".join(map(printable, lines)).replace("\N{NO-BREAK SPACE}", " ")

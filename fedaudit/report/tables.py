@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedaudit.analyses.base import Finding
-from fedaudit.analyses.decoding import Decoded, Decoding
-from fedaudit.analyses.projections import Plane
+from fedaudit.analyses.decoding.compute import Decoded, Decoding
+from fedaudit.analyses.projections.compute import Plane
 from fedaudit.files import file_name, write_table
-from fedaudit.report.comparison import Comparison, comparisons
-from fedaudit.report.findings import Concern, concerns
-from fedaudit.report.results import Results
-from fedaudit.report.verdict import Verdict, verdicts
+from fedaudit.results.rows import TableRow
+from fedaudit.results.schema import Results
+from fedaudit.verdicts.findings import Finding, concerns
+from fedaudit.verdicts.scorecard import Comparison, comparisons
+from fedaudit.verdicts.verdict import Verdict, verdicts
 
 
 def concluded(results: Results) -> Results:
     """With the verdicts, the findings and the scorecard as tables, worked out afresh from the others."""
-    found: dict[str, Sequence[Finding]] = {
+    found: dict[str, Sequence[TableRow]] = {
         Verdict.table: verdicts(results),
-        Concern.table: concerns(results),
+        Finding.table: concerns(results),
         Comparison.table: comparisons(results),
     }
     tables = {name: [row.model_dump(mode="json") for row in rows] for name, rows in found.items()}
@@ -30,8 +30,8 @@ def write_tables(results: Results, folder: Path) -> None:
             columns = [column for column, value in rows[0].items() if not isinstance(value, list | dict)]
             cells = ([row[column] for column in columns] for row in rows)
             write_table(folder / file_name(f"{name}.tsv"), [columns, *cells])
-    if not results.tables[Concern.table]:
-        write_table(folder / f"{Concern.table}.tsv", [Concern.model_fields])
+    if not results.tables[Finding.table]:
+        write_table(folder / f"{Finding.table}.tsv", [Finding.model_fields])
     for decoded in results.rows(Decoded):
         decodings = results.rows(Decoding, target=decoded.target)
         values = {f"{row.features}:{row.harmonization}": row.r2 for row in decodings}

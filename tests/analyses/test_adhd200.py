@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from scipy.signal import periodogram
 
-from fedaudit.report.verdict import Outcome, verdicts
-from fedaudit.run.pooled import Pooled
-from fedaudit.run.simulation import simulate
+from fedaudit.simulation.pooled import Pooled
+from fedaudit.simulation.simulate import simulate
 from fedaudit.terminal import Terminal
+from fedaudit.verdicts.verdict import Outcome, verdicts
 from tests.oracles import pooled_combat, training
 
 

@@ -7,13 +7,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 from statsmodels.stats.proportion import proportion_confint
 
-from fedaudit.analyses.classifiers.classes import Problem
-from fedaudit.analyses.classifiers.scoring import Metrics
-from fedaudit.analyses.classifiers.standins import DRAWS, StandIns, stand_ins
-from fedaudit.analyses.classifiers.training import logistic, support_vector_machine
-from fedaudit.analyses.harmonization.study import reduced
-from fedaudit.core.selection import TRAINING_ROWS
-from fedaudit.core.site_data import SiteData
+from fedaudit.harmonizers.study import reduced
+from fedaudit.protocol.selection import TRAINING_ROWS
+from fedaudit.protocol.site_data import SiteData
+from fedaudit.stats.classifiers.classes import Problem
+from fedaudit.stats.classifiers.scoring import Metrics
+from fedaudit.stats.classifiers.standins import DRAWS, StandIns, stand_ins
+from fedaudit.stats.classifiers.training import logistic, support_vector_machine
 from tests.consortium import consortium, embeddings, one, people, table
 from tests.oracles import pooled_combat, pooled_scores, training
 

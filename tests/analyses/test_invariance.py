@@ -5,7 +5,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from fedaudit.privacy import gate
+from fedaudit.disclosure import gate
 from tests.consortium import consortium, embeddings, people
 
 RNG = np.random.default_rng(2)

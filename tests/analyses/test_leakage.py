@@ -8,14 +8,14 @@ from sklearn.metrics import balanced_accuracy_score, mutual_info_score, roc_auc_
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from sklearn.preprocessing import StandardScaler
 
-from fedaudit.analyses.classifiers.scoring import Metrics
-from fedaudit.analyses.leakage.probes import fano_bits, scored, strongest
-from fedaudit.analyses.moments import OfView, sums
-from fedaudit.core.registry import Request
-from fedaudit.core.selection import HALVES
-from fedaudit.core.views import Recipe
-from fedaudit.privacy.plan import Withheld
-from fedaudit.privacy.rules import judge, judge_listed
+from fedaudit.analyses.leakage.compute import fano_bits, scored, strongest
+from fedaudit.disclosure.refusals import Withheld
+from fedaudit.disclosure.rules import judge, judge_listed
+from fedaudit.protocol.registry import Request
+from fedaudit.protocol.selection import HALVES
+from fedaudit.protocol.views import Recipe
+from fedaudit.stats.classifiers.scoring import Metrics
+from fedaudit.stats.moments import OfView, sums
 from tests.consortium import consortium, embeddings, one, people, table
 from tests.oracles import pooled_combat, pooled_scores, training
 

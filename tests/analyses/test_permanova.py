@@ -3,11 +3,11 @@ import itertools
 import numpy as np
 import pytest
 
-from fedaudit.analyses.moments import centred
-from fedaudit.analyses.permanova import BORROWED_SPECTRUM
-from fedaudit.analyses.permutation import Spectrum, p_value, permutation_moments, spectrum
-from fedaudit.core.selection import ALL_ROWS
-from fedaudit.report.verdict import Outcome, verdicts
+from fedaudit.analyses.permanova.compute import BORROWED_SPECTRUM
+from fedaudit.protocol.selection import ALL_ROWS
+from fedaudit.stats.moments import centred
+from fedaudit.stats.permutation import Spectrum, p_value, permutation_moments, spectrum
+from fedaudit.verdicts.verdict import Outcome, verdicts
 from tests.consortium import consortium, embeddings, one, people, table
 from tests.oracles import pooled_combat, pooled_permanova, training
 

@@ -5,7 +5,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import confusion_matrix
 
 from fedaudit.report.outputs import write_outputs
-from fedaudit.report.verdict import Outcome, verdicts
+from fedaudit.verdicts.verdict import Outcome, verdicts
 from tests.consortium import consortium, embeddings, one, people, table
 from tests.oracles import pooled_combat, pooled_scores
 

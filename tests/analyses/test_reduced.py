@@ -11,8 +11,8 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import r2_score
 from sklearn.preprocessing import StandardScaler
 
-from fedaudit.data.feature_tables import FeatureSet
-from fedaudit.data.regions import networks_of
+from fedaudit.inputs.feature_tables import FeatureSet
+from fedaudit.inputs.regions import networks_of
 from fedaudit.report.outputs import write_outputs
 from tests.consortium import consortium, embeddings, one, people, table
 from tests.oracles import pooled_combat, pooled_scores, training

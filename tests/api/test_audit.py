@@ -15,9 +15,9 @@ from scipy.spatial.distance import pdist
 from skbio.stats.distance import DistanceMatrix, permanova
 
 import fedaudit
-from fedaudit.data.frames import feature_set, save_participants
-from fedaudit.federation.rounds import Rounds
-from fedaudit.privacy.ledger import Ledger
+from fedaudit.coordinator.rounds import Rounds
+from fedaudit.disclosure.ledger import Ledger
+from fedaudit.inputs.frames import feature_set, save_participants
 from tests.consortium import embeddings, people
 
 FRAME = people(np.random.default_rng(0), (40, 47, 53)).sample(frac=1, random_state=0)

@@ -8,15 +8,16 @@ from pathlib import Path
 import pytest
 
 from fedaudit.config.base import read_toml
+from fedaudit.config.site import read_study
 from fedaudit.config.study import Study
+from fedaudit.coordinator.rounds import Rounds
+from fedaudit.embedding.scaling import Scaling
+from fedaudit.enrolment.approval import fingerprint, site_fingerprint
 from fedaudit.errors import InputError, PolicyError
-from fedaudit.features.scaling import Scaling
-from fedaudit.federation.rounds import Rounds
-from fedaudit.federation.transport import InProcess
-from fedaudit.privacy.keys import new_key, public_line
-from fedaudit.run.approval import fingerprint, site_fingerprint
-from fedaudit.run.loading import load_site, read_study
-from fedaudit.run.site import SiteNode
+from fedaudit.protocol.keys import new_key, public_line
+from fedaudit.site.loading import load_site
+from fedaudit.site.node import SiteNode
+from fedaudit.transport.in_process import InProcess
 from tests.enrolment.conftest import INVITATION, NODES, SITE, STUDY, edit, fedaudit, files_here, invite_again
 
 COPY = "n0/study/study.toml"

@@ -10,7 +10,7 @@ import pytest
 from fedaudit.config.base import load, read_toml
 from fedaudit.config.study import Study
 from fedaudit.errors import InputError
-from fedaudit.federation.flower.certificates import issue
+from fedaudit.transport.flower.certificates import issue
 from tests.enrolment.conftest import INVITATION, STUDY, edit, fedaudit, files_here, fingerprint_in, invite_again
 
 

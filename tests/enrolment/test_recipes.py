@@ -14,7 +14,7 @@ from fedaudit.config import templates
 from fedaudit.config.policy import Policy
 from fedaudit.config.site import Connection, Site
 from fedaudit.config.study import Coordinator, Study
-from tests.embed.conftest import deployment  # noqa: F401
+from tests.embedding.conftest import deployment  # noqa: F401
 from tests.enrolment.pages import ROOT
 
 

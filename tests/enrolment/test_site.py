@@ -10,7 +10,7 @@ from fedaudit.config.site import Data
 from fedaudit.config.study import Study
 from fedaudit.config.templates import USUAL_VARIABLES
 from fedaudit.errors import InputError
-from fedaudit.run.people import load_people
+from fedaudit.site.people import load_people
 from tests.enrolment.conftest import SITE, STUDY, edit, fedaudit, invite_again
 
 HEADER = "participant_id,site,age,sex,diagnosis\n"

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from fedaudit.config.study import Study
+from fedaudit.disclosure.ledger import read_ledger
+from fedaudit.disclosure.quota import Quota
+from fedaudit.disclosure.summary import summarize
 from fedaudit.errors import PolicyError
-from fedaudit.privacy.ledger import read_ledger
-from fedaudit.privacy.quota import Quota
-from fedaudit.privacy.summary import summarize
 
 
 @pytest.fixture

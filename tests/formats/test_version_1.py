@@ -17,15 +17,15 @@ from fedaudit.config.base import load
 from fedaudit.config.policy import Budget
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
+from fedaudit.disclosure.dp.budget import Account
+from fedaudit.disclosure.history import History
+from fedaudit.disclosure.ledger import Ledger
+from fedaudit.embedding import sources
+from fedaudit.enrolment.letters import Invitation, read_letter
 from fedaudit.errors import PolicyError
-from fedaudit.features import sources
-from fedaudit.privacy.dp.budget import Account
-from fedaudit.privacy.history import History
-from fedaudit.privacy.ledger import Ledger
-from fedaudit.run.enrolment.letters import Invitation, read_letter
-from fedaudit.run.loading import load_cohorts, load_site, load_study
+from fedaudit.site.loading import load_cohorts, load_site, load_study
+from tests.embedding.scans.images import grid_of, save
 from tests.enrolment.conftest import INVITATION, SITE, STUDY, fedaudit
-from tests.scans.images import grid_of, save
 
 
 def write_atlas(folder):

@@ -7,7 +7,7 @@ import pytest
 from fedaudit.config.site import Data
 from fedaudit.config.study import Study
 from fedaudit.errors import InputError
-from fedaudit.run.loading import load_cohorts
+from fedaudit.site.loading import load_cohorts
 
 VARIABLES = {"age": {"range": [5, 90]}, "sex": {"levels": ["F", "M"]}}
 PEOPLE = "participant_id,site,age,sex\nsub-01,A,10,F\nsub-02,A,20,M\nsub-03,B,30,F\nsub-04,B,40,M\n"

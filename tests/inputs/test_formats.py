@@ -9,10 +9,10 @@ import pytest
 
 from fedaudit.config.site import Data
 from fedaudit.config.study import Variable
-from fedaudit.data.feature_tables import FeatureSet, read_features, write_features
-from fedaudit.data.participants import read_participants
-from fedaudit.data.timeseries import read_series
 from fedaudit.errors import InputError
+from fedaudit.inputs.feature_tables import FeatureSet, read_features, write_features
+from fedaudit.inputs.participants import read_participants
+from fedaudit.inputs.timeseries import read_series
 
 IDS = ["sub-007", "sub-012", "sub-130"]
 X = np.array([[1.5, -2e-3, 7], [0.1, 4, -1e-9], [123456.789, 0, 0.333]])

@@ -10,9 +10,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from fedaudit.data.feature_tables import read_features
-from fedaudit.data.limits import MIB, MOST_BYTES
 from fedaudit.errors import InputError
+from fedaudit.inputs.feature_tables import read_features
+from fedaudit.inputs.limits import MIB, MOST_BYTES
 
 
 def refused(path, message):

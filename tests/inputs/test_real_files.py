@@ -6,13 +6,13 @@ import pytest
 
 from fedaudit.config.site import Data
 from fedaudit.config.study import Variable
-from fedaudit.data.feature_tables import read_features
-from fedaudit.data.numbers import Numbers
-from fedaudit.data.participants import levels_in, read_participants
-from fedaudit.data.rows import read_rows
-from fedaudit.data.timeseries import read_series
+from fedaudit.embedding.series import fnc, series_features
 from fedaudit.errors import InputError
-from fedaudit.features.series import fnc, series_features
+from fedaudit.inputs.feature_tables import read_features
+from fedaudit.inputs.numbers import Numbers
+from fedaudit.inputs.participants import levels_in, read_participants
+from fedaudit.inputs.rows import read_rows
+from fedaudit.inputs.timeseries import read_series
 
 VARIABLES = {
     "age": Variable(range=(0, 120)),

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.signal import periodogram
 
-from fedaudit.data.timeseries import read_series
+from fedaudit.embedding.series import alff, fnc, series_features
 from fedaudit.errors import InputError
-from fedaudit.features.series import alff, fnc, series_features
+from fedaudit.inputs.timeseries import read_series
 
 VALUES = np.random.default_rng(0).normal(size=(60, 3)).round(4)
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import fedaudit
-from fedaudit.privacy.ledger import read_ledger
+from fedaudit.disclosure.ledger import read_ledger
 from tests.consortium import embeddings, people, write_pooled
 
 ROOT = Path(__file__).parents[2]

@@ -7,14 +7,15 @@ import typer
 from pydantic import BaseModel
 
 import fedaudit
-from fedaudit.analyses.base import ANALYSES, Finding
+from fedaudit.analyses.registry import ANALYSES
 from fedaudit.cli import app
 from fedaudit.config.base import Settings
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
-from fedaudit.models.load import PLUGIN_GROUP
+from fedaudit.embedding.encoders.load import PLUGIN_GROUP
 from fedaudit.report import tables  # noqa: F401  # its findings are tables too
-from fedaudit.report.results import Results
+from fedaudit.results.rows import TableRow
+from fedaudit.results.schema import Results
 
 
 def signature(name, function):
@@ -74,7 +75,7 @@ def surface():
         *keys(Study, "key study"),
         *keys(Site, "key site"),
         *keys(Results, "key results"),
-        *findings(Finding),
+        *findings(TableRow),
         *(f"analysis {name}" for name in ANALYSES),
         f"entry point {PLUGIN_GROUP}",
     }

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedaudit.data.feature_tables import FeatureSet
+from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.report.outputs import write_outputs
-from fedaudit.report.results import Results
+from fedaudit.results.schema import Results
 from tests.consortium import Consortium, consortium, embeddings, people
 
 SITES = (

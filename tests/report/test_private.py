@@ -3,11 +3,11 @@
 import pandas as pd
 import pytest
 
-from fedaudit.report.findings import concerns
 from fedaudit.report.manuscript import methods
 from fedaudit.report.summary import summary
-from fedaudit.report.verdict import verdicts
-from fedaudit.report.words import between
+from fedaudit.results.words import between
+from fedaudit.verdicts.findings import concerns
+from fedaudit.verdicts.verdict import verdicts
 from tests.consortium import one
 from tests.report.conftest import changed
 

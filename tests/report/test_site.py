@@ -6,11 +6,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from fedaudit.analyses.projections import Plane
+from fedaudit.analyses.projections.compute import Plane
 from fedaudit.config.study import Regions
-from fedaudit.federation.rounds import Rounds
-from fedaudit.privacy.ledger import Ledger
-from fedaudit.report.results import Results
+from fedaudit.coordinator.rounds import Rounds
+from fedaudit.disclosure.ledger import Ledger
+from fedaudit.results.schema import Results
 from tests.consortium import consortium, embeddings, people
 from tests.oracles import combat_estimates, training
 from tests.report.conftest import SITES

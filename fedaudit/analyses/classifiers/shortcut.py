@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from fedaudit.analyses.base import Finding
-from fedaudit.analyses.classifiers.predictions import Predicting, cross_table
-from fedaudit.analyses.classifiers.scoring import Z
-from fedaudit.analyses.moments import Values
-from fedaudit.core.affine import require_shape
-from fedaudit.core.registry import Release, Rows, Scoring, statistic
-from fedaudit.core.releases import Entries, Scope, allow
-from fedaudit.core.selection import Selection
-from fedaudit.core.views import View
-from fedaudit.core.wire import Array, Malformed, Result, Vector
+from fedaudit.disclosure.releases import Entries, Scope, allow
+from fedaudit.protocol.affine import require_shape
+from fedaudit.protocol.registry import Release, Rows, Scoring, statistic
+from fedaudit.protocol.selection import Selection
+from fedaudit.protocol.views import View
+from fedaudit.protocol.wire import Array, Malformed, Result, Vector
+from fedaudit.results.rows import TableRow
+from fedaudit.stats.classifiers.predictions import Predicting, cross_table
+from fedaudit.stats.classifiers.scoring import Z
+from fedaudit.stats.moments import Values
 
 PURPOSE = "shortcut"
 
 
-class Shortcut(Finding):
+class Shortcut(TableRow):
     """How well LDA separates the target's levels among all test rows, and among those of one site. Chance is 0.5."""
 
     table = "shortcut"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedaudit.core.wire import Array
+from fedaudit.protocol.wire import Array
 
 _DRAWS = 20_000
 

@@ -6,29 +6,30 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedaudit.analyses.base import Degenerate, Finding, side_by_side
-from fedaudit.analyses.classifiers.classes import Classes, regular
-from fedaudit.analyses.classifiers.discriminants import linear_discriminant
-from fedaudit.analyses.classifiers.predictions import allow_confusions, balanced, confusions
-from fedaudit.analyses.covariates import Products, allow_plain_products, plain_products
 from fedaudit.analyses.leakage.space import probed
-from fedaudit.analyses.moments import OfView, allow_triangle, scatter, symmetric
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import Study
-from fedaudit.core.affine import require_shape
-from fedaudit.core.registry import Group, Release, statistic
-from fedaudit.core.releases import Entries, Scope, allow
-from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS
-from fedaudit.core.views import View
-from fedaudit.core.wire import Array, Matrix, Result, Vector
+from fedaudit.disclosure.releases import Entries, Scope, allow
 from fedaudit.federation.federation import Federation, once
+from fedaudit.federation.jobs import Degenerate, side_by_side
+from fedaudit.protocol.affine import require_shape
+from fedaudit.protocol.registry import Group, Release, statistic
+from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS
+from fedaudit.protocol.views import View
+from fedaudit.protocol.wire import Array, Matrix, Result, Vector
+from fedaudit.results.rows import TableRow
+from fedaudit.stats.classifiers.classes import Classes, regular
+from fedaudit.stats.classifiers.discriminants import linear_discriminant
+from fedaudit.stats.classifiers.predictions import allow_confusions, balanced, confusions
+from fedaudit.stats.covariates import Products, allow_plain_products, plain_products
+from fedaudit.stats.moments import OfView, allow_triangle, scatter, symmetric
 
 _PURPOSE = "attributes"
 Blur = tuple[int, float]
 """How many leading components are kept, and the SD of the noise that is added to each."""
 
 
-class Attribute(Finding):
+class Attribute(TableRow):
     """On test rows: R² of least squares for a continuous variable, balanced accuracy of LDA for a categorical one."""
 
     table = "leakage_attributes"
@@ -129,7 +130,7 @@ def plan_attributes(scope: Scope, view: View) -> Entries:
             yield from plan_held_out_r2(scope, view, variable, _PURPOSE, 1)
 
 
-async def attributes(federation: Federation, features: str, name: str) -> list[Finding]:
+async def attributes(federation: Federation, features: str, name: str) -> list[TableRow]:
     study, view = federation.study, await probed(federation, features, name)
 
     async def infer(variable: str) -> list[Attribute]:

@@ -5,23 +5,24 @@ from asyncio import gather
 import numpy as np
 from pydantic import Field
 
-from fedaudit.analyses.base import Finding
-from fedaudit.analyses.classifiers.predictions import balanced, scored_sites, site_matrices
-from fedaudit.analyses.cohort import allow_variable_moments, variable_moments
-from fedaudit.analyses.moments import Values
+from fedaudit.analyses.cohort.compute import allow_variable_moments, variable_moments
 from fedaudit.config.study import SITE
-from fedaudit.core.affine import require_shape
-from fedaudit.core.registry import Query, Release, Rows, Scoring, statistic
-from fedaudit.core.releases import Entries, Scope, allow
-from fedaudit.core.selection import ALL_ROWS, TEST_ROWS, disjoint_split
-from fedaudit.core.views import Numbers
-from fedaudit.core.wire import Array, Malformed, Matrix
-from fedaudit.federation.federation import Federation, Withheld
+from fedaudit.disclosure.refusals import Rule, Withheld
+from fedaudit.disclosure.releases import Entries, Scope, allow
+from fedaudit.federation.federation import Federation
+from fedaudit.protocol.affine import require_shape
+from fedaudit.protocol.registry import Query, Release, Rows, Scoring, statistic
+from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS, disjoint_split
+from fedaudit.protocol.views import Numbers
+from fedaudit.protocol.wire import Array, Malformed, Matrix
+from fedaudit.results.rows import TableRow
+from fedaudit.stats.classifiers.predictions import balanced, scored_sites, site_matrices
+from fedaudit.stats.moments import Values
 
 _PURPOSE = "demographics"
 
 
-class Demographics(Finding):
+class Demographics(TableRow):
     table = "leakage_demographics"
     variables: str
     balanced_accuracy: float
@@ -100,7 +101,7 @@ async def demographics(federation: Federation) -> list[Demographics]:
     }
     if not (used := [name for name in study.variables if name in counts | moments]):
         if study.variables:
-            raise Withheld("some site withholds each variable")
+            raise Withheld("some site withholds each variable", Rule.MIN_COUNT)
         return []
     model = NaiveBayes(sites=sites, counts=counts, moments=moments)
     query = FromVariables(rows=TEST_ROWS, covariates=tuple(study.variables), purpose=_PURPOSE, model=model)

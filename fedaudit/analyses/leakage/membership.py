@@ -11,19 +11,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedaudit.analyses.base import Degenerate, Finding, if_possible
-from fedaudit.analyses.classifiers.classes import Classes, Problem, class_moments, regular
-from fedaudit.analyses.classifiers.scoring import Z
-from fedaudit.analyses.krylov import scatter_product
 from fedaudit.analyses.leakage.attacks import Population, Risk, from_class_covariances, from_covariance, from_means
 from fedaudit.analyses.leakage.space import probed
-from fedaudit.analyses.moments import class_scatter, scatter, sums
 from fedaudit.config.harmonizers import NONE
-from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS, Selection
 from fedaudit.federation.federation import Answered, Federation
+from fedaudit.federation.jobs import Degenerate, if_possible
+from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS, Selection
+from fedaudit.results.rows import TableRow
+from fedaudit.stats.classifiers.classes import Classes, Problem, class_moments, regular
+from fedaudit.stats.classifiers.scoring import Z
+from fedaudit.stats.krylov import scatter_product
+from fedaudit.stats.moments import class_scatter, scatter, sums
 
 
-class Membership(Finding):
+class Membership(TableRow):
     """An AUC of 0.5 is guessing and 1 is certainty. A better attack can only raise it."""
 
     table = "membership"

@@ -1,11 +1,11 @@
 """The space that the parts of the leakage analysis probe."""
 
-from fedaudit.analyses.harmonization.study import harmonized, plan_harmonized
-from fedaudit.analyses.pca import pca, plan_pca
-from fedaudit.core.releases import Planning, Scope
-from fedaudit.core.selection import TRAINING_ROWS, disjoint_split
-from fedaudit.core.views import View
+from fedaudit.disclosure.releases import Planning, Scope
 from fedaudit.federation.federation import Federation
+from fedaudit.harmonizers.study import harmonized, plan_harmonized
+from fedaudit.protocol.selection import TRAINING_ROWS, disjoint_split
+from fedaudit.protocol.views import View
+from fedaudit.stats.pca import pca, plan_pca
 
 
 async def probed(federation: Federation, features: str, name: str) -> View:

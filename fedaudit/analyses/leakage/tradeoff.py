@@ -9,11 +9,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedaudit.analyses.base import Finding, if_possible, side_by_side
-from fedaudit.analyses.classifiers.classes import Classes, Problem, class_covariances, class_moments, plan_classes
-from fedaudit.analyses.classifiers.discriminants import linear_discriminant, quadratic_discriminant
-from fedaudit.analyses.classifiers.models import Classifier
-from fedaudit.analyses.classifiers.predictions import (
+from fedaudit.analyses.leakage.attributes import Blur, held_out_r2, plan_held_out_r2, training_moments
+from fedaudit.analyses.leakage.space import probed
+from fedaudit.config.harmonizers import NONE
+from fedaudit.config.study import SITE, Study
+from fedaudit.disclosure.releases import Entries, Scope, allow
+from fedaudit.federation.federation import Federation
+from fedaudit.federation.jobs import if_possible, side_by_side
+from fedaudit.harmonizers.study import harmonizations
+from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS, disjoint_split
+from fedaudit.protocol.views import View
+from fedaudit.protocol.wire import Array
+from fedaudit.results.rows import TableRow
+from fedaudit.stats.classifiers.classes import Classes, Problem, class_covariances, class_moments, plan_classes
+from fedaudit.stats.classifiers.discriminants import linear_discriminant, quadratic_discriminant
+from fedaudit.stats.classifiers.models import Classifier
+from fedaudit.stats.classifiers.predictions import (
     Predicting,
     allow_confusions,
     balanced,
@@ -21,17 +32,7 @@ from fedaudit.analyses.classifiers.predictions import (
     scored_sites,
     site_hits,
 )
-from fedaudit.analyses.classifiers.scoring import Metrics
-from fedaudit.analyses.harmonization.study import harmonizations
-from fedaudit.analyses.leakage.attributes import Blur, held_out_r2, plan_held_out_r2, training_moments
-from fedaudit.analyses.leakage.space import probed
-from fedaudit.config.harmonizers import NONE
-from fedaudit.config.study import SITE, Study
-from fedaudit.core.releases import Entries, Scope, allow
-from fedaudit.core.selection import TEST_ROWS, TRAINING_ROWS, disjoint_split
-from fedaudit.core.views import View
-from fedaudit.core.wire import Array
-from fedaudit.federation.federation import Federation
+from fedaudit.stats.classifiers.scoring import Metrics
 
 _PURPOSE = "trade-off"
 _FEWER = (10, 5, 2)
@@ -39,7 +40,7 @@ _NOISE = (0.5, 1, 2, 4)
 _USEFUL_R2 = 0.05
 
 
-class TradeOff(Finding):
+class TradeOff(TableRow):
     """One way to share a feature set. Accuracies are balanced; a value is None where there is nothing to predict."""
 
     table = "tradeoff"

@@ -1,0 +1,1 @@
+"""Who is at each site, and whether sites and diagnostic groups are matched."""

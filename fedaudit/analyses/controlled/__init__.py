@@ -1,0 +1,1 @@
+"""What an accuracy for the target is made of, in pairs of sites."""

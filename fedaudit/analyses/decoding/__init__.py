@@ -1,0 +1,1 @@
+"""What a feature set's components still know of ALFF, FNC and age."""

@@ -1,0 +1,1 @@
+"""Pictures of the sites in two dimensions."""

@@ -1,0 +1,60 @@
+"""The coordinator's part in embedding: the consortium's scaling, and what readers must be told."""
+
+from fedaudit.config.embedding import A424, SERIES
+from fedaudit.coordinator.rounds import Rounds
+from fedaudit.disclosure.refusals import Withheld
+from fedaudit.embedding.scaling import Scaling
+from fedaudit.errors import PolicyError
+from fedaudit.federation.federation import Federation
+from fedaudit.stats.quartiles import pooled_quartiles
+
+_CONTROLS = {
+    "untrained": "its weights are random, so it shows what the architecture and the input give without pretraining",
+    "noise": "its model saw noise in place of each scan, so it shows what the scan's shape alone gives away",
+}
+
+
+def pool_scaling(rounds: Rounds, federation: Federation) -> Scaling | None:
+    """None if the nodes, which agree on this since the handshake, have their embeddings already."""
+    series = next(iter(rounds.hellos.values())).features.get(SERIES)
+    if series is None:
+        return None
+    try:
+        lower, median, upper = federation.run(pooled_quartiles(federation, federation.view(SERIES))).T
+    except Withheld as reason:
+        raise PolicyError(
+            f'The consortium\'s scaling cannot be pooled: {reason}. Change that, or set scaling = "scan" under '
+            "[embedding] in the study, for which nothing leaves a site."
+        ) from None
+    scaling = Scaling(made_from=series.fingerprint, median=median.tolist(), iqr=(upper - lower).tolist())
+    federation.note(
+        "pooled_scaling",
+        "Region series were scaled by the consortium's median and interquartile range, pooled in this run from "
+        f"training and test participants alike (sha256:{scaling.sha256[:16]}).",
+    )
+    return scaling
+
+
+def note_embedding(federation: Federation) -> None:
+    """Tell the reader which feature sets are controls, and what the encoders were given."""
+    settings = federation.study.embedding
+    for name, model in settings.models.items():
+        if model.controls:
+            reasons = "; and ".join(_CONTROLS[label] for label in model.controls)
+            federation.note("control", f"{name} is a control: {reasons}.")
+        if settings.atlas != A424 and not model.untrained and model.name not in ("swift", "plugin"):
+            federation.note(
+                "other_atlas", f"{name} was trained on the atlas {A424}, and is given {settings.atlas} here."
+            )
+    if settings.length:
+        federation.note(
+            "fixed_length",
+            f"Encoders got the first {settings.length} frames of each run. "
+            "Participants without so long a run count among those left out.",
+        )
+    elif settings.models:
+        federation.note(
+            "native_length",
+            "Encoders got each scan at its native length. Length alone can give the site away, so a site effect "
+            "in an embedding need not come from the signal.",
+        )

@@ -1,1 +1,0 @@
-"""The vocabulary that coordinator and nodes share: bytes, views of rows, and statistics."""

@@ -1,0 +1,79 @@
+"""Head motion and confound regression, from the tables that fMRIPrep and XCP-D write."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from nilearn.interfaces.fmriprep import load_confounds_strategy
+from nilearn.signal import clean
+from numpy.typing import NDArray
+
+from fedaudit.config.scans import Preprocessing
+from fedaudit.inputs.scans import Run, UnusableScan
+
+_COLUMNS_AT_ONCE = 8192
+
+
+def _table_of(run: Run, purpose: str) -> Path:
+    if run.confounds is None:
+        raise UnusableScan(
+            run.bold, f"the study asks for {purpose}, but no *_desc-confounds_timeseries.tsv is beside it"
+        )
+    return run.confounds
+
+
+def _check_rows(run: Run, rows: int, length: int) -> None:
+    if rows != length:
+        raise UnusableScan(run.bold, f"its confounds have {rows} rows, but the scan has {length} frames")
+
+
+def mean_displacement(run: Run, length: int, dummy_frames: int) -> float:
+    """Mean framewise displacement in millimetres, over the frames after the dummies."""
+    table = _table_of(run, "a limit on motion")
+    try:
+        values = pd.read_csv(table, sep="\t", usecols=["framewise_displacement"], dtype=float).iloc[:, 0]
+    except (OSError, ValueError) as error:
+        raise UnusableScan(run.bold, f"{table.name} gives no framewise_displacement ({error})") from None
+    # XCP-D may cut frames out of the scan, and keeps them in its table.
+    if not run.denoised:
+        _check_rows(run, len(values), length)
+    if np.isnan(mean := values.iloc[dummy_frames:].mean()):
+        raise UnusableScan(run.bold, f"framewise_displacement is empty in {table.name}")
+    return float(mean)
+
+
+def load_regressors(run: Run, length: int, preprocessing: Preprocessing) -> NDArray[np.float64]:
+    """The study's confounds for the frames after the dummies, as (frames, regressors)."""
+    table = _table_of(run, "confound removal")
+    # nilearn finds the table from a scan's name, and accepts only this form of it. It never opens the scan.
+    name = table.name.partition("_desc-confounds")[0] + "_desc-preproc_bold.nii.gz"
+    try:
+        confounds, steady = load_confounds_strategy(
+            str(table.with_name(name)),
+            preprocessing.confounds,
+            global_signal="basic" if preprocessing.global_signal else None,
+        )
+        regressors = np.asarray_chkfinite(confounds, dtype=np.float64)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise UnusableScan(
+            run.bold, f"{table.name} cannot serve the strategy {preprocessing.confounds!r} ({error})"
+        ) from None
+    _check_rows(run, len(regressors), length)
+    if steady is not None:
+        # One regressor for each frame before the steady state keeps it out of the fit and in the series.
+        regressors = np.hstack([regressors, np.delete(np.eye(length), steady, axis=1)])
+    regressors = regressors[preprocessing.dummy_frames :]
+    regressors = regressors[:, (regressors != regressors[0]).any(axis=0)]
+    frames, count = regressors.shape
+    if frames <= count + 1:
+        raise UnusableScan(run.bold, f"removing {count} confounds from {frames} frames would leave no signal")
+    return regressors
+
+
+def remove_confounds(signals: NDArray[np.floating], regressors: NDArray[np.float64]) -> None:
+    """Clean (frames, columns) in place. Means stay for SwiFT's sake, and amplitudes for ALFF's."""
+    for start in range(0, signals.shape[1], _COLUMNS_AT_ONCE):
+        block = signals[:, start : start + _COLUMNS_AT_ONCE]
+        # Measured from its first frame a flat column is all zeros, so rounding cannot give it a signal.
+        origin = block[0].astype(np.float64)
+        block[:] = origin + clean(block - origin, confounds=regressors, detrend=False, standardize=None, filter=False)

@@ -1,0 +1,65 @@
+"""Consent: the fingerprint of all that a site agrees to, and the refusal to serve anything else."""
+
+import base64
+import hashlib
+import json
+import re
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+
+from fedaudit.config.site import Site
+from fedaudit.config.study import Study
+from fedaudit.embedding.scaling import Scaling
+from fedaudit.errors import PolicyError
+from fedaudit.transport.flower.certificates import read_certificates
+
+# A coordinator writes every invitation, so it could search for two that collide. With 160 bits that takes 2^80 tries.
+_BYTES = 20
+
+
+def stated_terms(study: Study) -> dict[str, Any]:
+    """The terms that differ from their defaults. A release that adds a setting leaves them as they are."""
+    return study.model_dump(mode="json", include=set(study.terms()), exclude_defaults=True)
+
+
+def fingerprint(study: Study, address: str, ca: Sequence[x509.Certificate], scaling: Scaling | None) -> str:
+    """Comments, the order of keys, line endings and defaults that are spelt out make no difference to it."""
+    agreed = {
+        "format_version": 1,
+        "study": stated_terms(study),
+        "address": address,
+        "ca": sorted(certificate.fingerprint(hashes.SHA256()).hex() for certificate in ca),
+        "scaling": scaling and scaling.model_dump(mode="json", exclude_defaults=True),
+    }
+    digest = hashlib.sha256(json.dumps(agreed, sort_keys=True, separators=(",", ":")).encode()).digest()
+    return "-".join(textwrap.wrap(base64.b32encode(digest[:_BYTES]).decode(), 4))
+
+
+def site_fingerprint(site: Site, study: Study) -> str:
+    """The value that ``approved`` must have, from the files that the site file names."""
+    name = study.embedding.scaling_file
+    scaling = Scaling.read(site.study.with_name(name)) if name else None
+    return fingerprint(study, site.coordinator.address, read_certificates(site.coordinator.ca), scaling)
+
+
+def is_same(typed: str, actual: str) -> bool:
+    return re.sub(r"[\W_]", "", typed).upper() == actual.replace("-", "")
+
+
+def require_approval(site: Site, study: Study) -> None:
+    actual = site_fingerprint(site, study)
+    if not is_same(site.approved or "", actual):
+        why = (
+            f"The study, its roster, the address or the CA is not the one that was approved ({site.approved})."
+            if site.approved
+            else "This site has not approved the study."
+        )
+        raise PolicyError(
+            f"{why} Nothing has left. Read {site.study}, see what would leave with `fedaudit check SITE`, and get "
+            "the fingerprint from the coordinator by another channel. Then run `fedaudit approve SITE FINGERPRINT`. "
+            f"The fingerprint of the files here is {actual}."
+        )

@@ -1,0 +1,60 @@
+"""The coordinator's invitation, made only if a node that follows it could join."""
+
+from pathlib import Path
+
+from fedaudit.analyses.registry import chosen_analyses
+from fedaudit.config.address import Address
+from fedaudit.config.base import load, validate
+from fedaudit.config.study import Coordinator, Study
+from fedaudit.embedding.scaling import Scaling
+from fedaudit.enrolment.approval import fingerprint, stated_terms
+from fedaudit.enrolment.letters import Invitation, as_pem, read_letter, write_letter
+from fedaudit.enrolment.new_study import parse_address
+from fedaudit.enrolment.roster import read_roster
+from fedaudit.errors import InputError, listing
+from fedaudit.protocol.keys import parse_public
+from fedaudit.transport.flower.certificates import Certificates, hosts_named, read_certificates, verify
+
+INVITATION_FILE = "invitation.json"
+
+
+def write_invitation(path: Path, dialled: str | None, *, force: bool = False) -> tuple[Study, Invitation, str]:
+    """Write the invitation beside the study file, and return it with the study and the fingerprint."""
+    if len(roster := read_roster(path)) < 2:
+        raise InputError(
+            f"{path} is a draft: a study needs two or more nodes, and it has {len(roster)}. "
+            "Add the sites' requests with `fedaudit admit`."
+        )
+    study = load(Study, path)
+    chosen_analyses(study)
+    for node, member in study.nodes.items():
+        parse_public(member.key, node)
+    if (listening := study.coordinator) is None:
+        raise InputError(f"{path} needs a [coordinator] table with a certificate and a key.")
+    address = parse_address(dialled, listening.port) if dialled else _address_of(listening)
+    tls = Certificates(Certificates.within(path.parent).ca, listening.certificate, listening.key)
+    verify(tls, address.host)
+    name = study.embedding.scaling_file
+    content = {
+        "address": str(address),
+        "ca": as_pem(read_certificates(tls.ca)),
+        "study": stated_terms(study),
+        "scaling": Scaling.read(path.with_name(name)) if name else None,
+    }
+    invitation, file = validate(Invitation, content, path), path.with_name(INVITATION_FILE)
+    if file.exists() and not force and read_letter(Invitation, file) != invitation:
+        raise InputError(
+            f"{file} holds an earlier invitation. Give --force to replace it. "
+            "Every site must then join and approve again."
+        )
+    write_letter(invitation, file)
+    return study, invitation, fingerprint(study, invitation.address, invitation.certificates, invitation.scaling)
+
+
+def _address_of(listening: Coordinator) -> Address:
+    hosts = hosts_named(listening.certificate)
+    if len(hosts) != 1 or "*" in hosts[0]:
+        raise InputError(
+            f"{listening.certificate} is for {listing(hosts) or 'no host'}. Say with --address what sites dial."
+        )
+    return Address(hosts[0].lower(), listening.port)

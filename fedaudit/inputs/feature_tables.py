@@ -1,0 +1,113 @@
+"""Feature sets, and the files that hold them: one table, one array, or a file for each participant."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from fedaudit.errors import InputError, listing
+from fedaudit.files import replacing
+from fedaudit.inputs.ids import canonical, positions
+from fedaudit.inputs.matrices import read_matrix
+from fedaudit.inputs.numbers import MISSING_CODES
+from fedaudit.inputs.tables import ID_HEADERS, folded, guarded
+from fedaudit.inputs.vectors import read_vectors
+
+_NEVER_FEATURES = ("site", "age", "sex", "diagnosis", "split", "", "Unnamed: 0", "__index_level_0__")
+"""A column without a header is a row number or a trailing separator. The last two are pandas's names for it."""
+LARGEST = 1e15
+"""Sums of squares of larger values would not fit the ring that they are masked in."""
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    ids: tuple[str, ...]
+    columns: tuple[str, ...]
+    values: NDArray[np.float64]
+    """A row for each id."""
+    fingerprint: dict[str, str] = field(default_factory=dict)
+    """How the features were made. It must be the same at every site."""
+    frames: NDArray[np.float64] | None = None
+    """The mean length of each person's runs, if the features were made here from whole ones."""
+
+    @cached_property
+    def order(self) -> NDArray[np.intp]:
+        """Sorts the columns by name. Views hold them so, and sites need not store them in the same order."""
+        return np.array(sorted(range(len(self.columns)), key=self.columns.__getitem__), np.intp)
+
+    @cached_property
+    def columns_hash(self) -> str:
+        return hashlib.sha256(json.dumps(sorted(self.columns)).encode()).hexdigest()[:16]
+
+    def of(self, ids: Sequence[str]) -> "FeatureSet":
+        """The rows of those of ``ids`` that it holds, in their order and spelling."""
+        place = positions(self.ids, "The feature set")
+        held = tuple(participant for participant in ids if canonical(participant) in place)
+        rows = [place[canonical(participant)] for participant in held]
+        frames = None if self.frames is None else self.frames[rows]
+        return FeatureSet(held, self.columns, self.values[rows], self.fingerprint, frames)
+
+
+def read_features(path: Path, ids: Sequence[str], not_features: Collection[str] = ()) -> FeatureSet:
+    """The rows of ``ids``. Someone with no row, or an empty one, is absent from the result.
+
+    A ``path`` with ``{id}`` in it is a glob for each participant's own file. Columns named in ``not_features`` are
+    passed over, so that one table can hold covariates too.
+    """
+    skipped = {folded(name) for name in (*not_features, *_NEVER_FEATURES, *ID_HEADERS)}
+    matrix = read_vectors(path, ids, skipped) if "{id}" in str(path) else read_matrix(path, skipped)
+    return usable(FeatureSet(*matrix), ids, path)
+
+
+def usable(features: FeatureSet, ids: Sequence[str], source: object) -> FeatureSet:
+    """The rows of ``ids``, if every cell of them is a number. Messages begin with ``source``."""
+    positions(features.ids, source)
+    if not features.columns:
+        raise InputError(f"{source} has no feature columns.")
+    if twice := [name for name, count in Counter(features.columns).items() if count > 1]:
+        raise InputError(f"{source} has more than one column named {listing(twice)}.")
+    found = features.of(ids)
+    if not found.ids:
+        raise InputError(
+            f"{source} has features for none of the participants. Its ids are {listing(features.ids, 3) or 'none'}; "
+            f"the participants are {listing(ids, 3)}."
+        )
+    x = found.values
+    if len(bad := np.argwhere(~((x >= -LARGEST) & (x <= LARGEST)) | np.isin(x, MISSING_CODES))):
+        row, column = bad[0]
+        raise InputError(
+            f"{source}: participant {found.ids[row]} has no usable number in column {found.columns[column]}"
+            f"{f' ({len(bad)} such cells in all)' if len(bad) > 1 else ''}. The cell is empty, text, a missing-value "
+            f"code, written with a thousands separator, or beyond ±{LARGEST:g}. Correct it, delete the row to leave "
+            "this person out, or delete the column at every site."
+        )
+    return found
+
+
+def write_features(features: FeatureSet, path: Path) -> None:
+    """Write a table that ``read_features`` reads back to the last bit."""
+    with replacing(path) as scratch:
+        if path.suffix == ".npz":
+            np.savez(scratch, ids=np.array(features.ids, str), columns=features.columns, values=features.values)
+            return
+        with scratch.open("wb") as file:
+            write_text(features, file)
+
+
+def write_text(features: FeatureSet, file: IO[bytes], beside: Mapping[str, Sequence[str]] | None = None) -> None:
+    """Tab-separated text, with the columns of ``beside`` between the ids and the features."""
+    labels = {"participant_id": features.ids, **(beside or {})}
+    # Like repr, JSON holds the fewest digits that give a number back. Pydantic writes it five times as fast.
+    as_json = TypeAdapter(list[float], config={"ser_json_inf_nan": "constants"}).dump_json
+    file.write("\t".join(map(guarded, (*labels, *features.columns))).encode() + b"\n")
+    for row, *own in zip(features.values, *labels.values(), strict=True):
+        numbers = as_json(row.tolist())[1:-1].replace(b",", b"\t")
+        file.write(b"%b\t%b\n" % ("\t".join(map(guarded, own)).encode(), numbers))

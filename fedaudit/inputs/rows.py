@@ -1,0 +1,188 @@
+"""The one way in for tables and time series: delimited text, workbooks and Parquet, as rows of text."""
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from fedaudit.errors import InputError, listing
+from fedaudit.inputs.limits import (
+    MIB,
+    MOST_CELLS,
+    MOST_ROWS,
+    check_archive,
+    check_bytes,
+    check_shape,
+    count_lines,
+    format_of,
+    opened,
+    seekable,
+)
+
+LOOKAHEAD = 20
+PARQUET = (".parquet", ".pq")
+_LONGEST_LINE = 32 * MIB
+# A workbook is XML, and about a hundred times slower to read than text.
+_WORKBOOK_BYTES, _WORKBOOK_CELLS = 256 * MIB, 5_000_000
+_UNIT_SEPARATOR = "\x1f"
+
+
+class Row:
+    """Its cells stay one string until they are asked for, as making a string of each costs more than parsing it."""
+
+    def __init__(self, line: int, text: str, separator: str) -> None:
+        self.line, self.text, self.separator = line, text, separator
+        self.width = text.count(separator) + 1
+        self.filled = self.width
+        """The number of cells up to the last that holds anything."""
+        if not text[-1:].isalnum():
+            kept = text.rstrip().rstrip(f"{separator} \t\N{NO-BREAK SPACE}")
+            self.filled = self.width - text.count(separator, len(kept)) if kept else 0
+
+    @classmethod
+    def of(cls, line: int, cells: Iterable[str]) -> "Row":
+        return cls(line, _UNIT_SEPARATOR.join(cells), _UNIT_SEPARATOR)
+
+    @cached_property
+    def cells(self) -> list[str]:
+        return self.text.split(self.separator)
+
+    def between(self, first: int, last: int) -> str:
+        """The cells from ``first`` up to ``last``, with their separators."""
+        text = self.text.rsplit(self.separator, self.width - last)[0] if last < self.width else self.text
+        return text.split(self.separator, first)[-1]
+
+    def cell(self, place: int) -> str:
+        return self.text.split(self.separator, place + 1)[place].strip()
+
+
+def read_sheets(path: Path) -> dict[str, Iterator[Row]]:
+    """The rows that hold anything, for each sheet. Only a workbook has more than one."""
+    if (kind := format_of(path)) in (".xlsx", ".xlsm"):
+        return _workbook(path)
+    if kind in (".xls", ".ods", ".mat", ".pt", ".pkl", ".h5", ".rds", ".sav", ".npy", ".npz"):
+        raise InputError(f"{path} cannot be read as a table. Save it as CSV, TSV, xlsx or Parquet.")
+    return {"": _parquet(path) if kind in PARQUET else _text(path)}
+
+
+def read_rows(path: Path) -> Iterator[Row]:
+    if len(sheets := read_sheets(path)) > 1:
+        raise InputError(f"{path} has the sheets {listing(sheets)}. Keep one.")
+    return next(iter(sheets.values()), iter(()))
+
+
+def as_text(value: object) -> str:
+    """A typed cell as a text file would hold it. An id that was stored as the number 7.0 is 7."""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _text(path: Path) -> Iterator[Row]:
+    """Cells are split at tabs, semicolons, commas or, failing those, spaces."""
+    rest = _lines(path)
+    head = list(islice(rest, LOOKAHEAD))
+    separator, lines, widest = _separator([text for _, text in head]), chain(head, rest), 0
+    total = count_lines(path) if len(head) == LOOKAHEAD else 0
+    for line, text in lines:
+        if '"' in text:
+            # A quoted cell may go on over the next lines.
+            record = chain([text], (more for _, more in lines))
+            try:
+                cells = next(csv.reader(record, delimiter=separator or " ", skipinitialspace=True, strict=True))
+            except csv.Error as error:
+                raise InputError(f"{path}, line {line}: a quote is out of place or never closed ({error}).") from None
+            row = Row.of(line, cells)
+        elif separator:
+            row = Row(line, text.rstrip("\n"), separator)
+        else:
+            row = Row.of(line, text.split())
+        if row.width > widest or line * widest > MOST_CELLS:
+            check_shape(path, max(line, total), widest := max(widest, row.width))
+        if row.filled:
+            yield row
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    with opened(path) as file, io.TextIOWrapper(file, encoding="utf-8-sig") as reader:
+        try:
+            for line, text in enumerate(iter(lambda: reader.readline(_LONGEST_LINE), ""), 1):
+                if len(text) == _LONGEST_LINE:
+                    raise InputError(f"{path}, line {line} is longer than the limit of {_LONGEST_LINE // MIB} MiB.")
+                if line > MOST_ROWS:
+                    check_shape(path, line, 1)
+                yield line, text
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+
+
+def _separator(head: list[str]) -> str | None:
+    lines = [re.sub(r'"[^"]*"', "", line) if '"' in line else line for line in head if not line.isspace()]
+    # Commas come last because they also serve as decimal marks. The later half outvotes a long title.
+    voters = (lines, lines[len(lines) // 2 :])
+    return next((mark for own in voters for mark in "\t;," if 2 * sum(mark in line for line in own) > len(own)), None)
+
+
+def _workbook(path: Path) -> dict[str, Iterator[Row]]:
+    import openpyxl
+
+    with opened(path) as packed, warnings.catch_warnings(action="ignore"):  # about styles, which are not read
+        try:
+            check_archive(path, file := seekable(path, packed, _WORKBOOK_BYTES), _WORKBOOK_BYTES)
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+            sheets = {sheet.title: _sheet(path, sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+        except InputError:
+            raise
+        except Exception as error:  # openpyxl has no error of its own for a damaged file
+            raise InputError(f"Cannot read {path} as a workbook: {error}. Save it as xlsx with no password.") from None
+    return {title: iter(rows) for title, rows in sheets.items() if rows}
+
+
+def _sheet(path: Path, sheet: Any) -> list[Row]:
+    sheet.reset_dimensions()  # the size that a sheet declares is often wrong
+    rows, widest = [], 0
+    for line, values in enumerate(sheet.values, 1):
+        widest = max(widest, len(values))
+        check_shape(path, line, 1)
+        if values:
+            rows.append((line, values))
+            check_shape(path, len(rows), widest, _WORKBOOK_CELLS)
+    padded = (Row.of(line, [*map(as_text, values), *[""] * (widest - len(values))]) for line, values in rows)
+    return [row for row in padded if row.filled]
+
+
+def read_parquet(path: Path) -> Any:
+    """An Arrow table."""
+    import pyarrow
+    import pyarrow.parquet
+
+    with opened(path) as file:
+        try:
+            parquet = pyarrow.parquet.ParquetFile(seekable(path, file), pre_buffer=False)
+            about = parquet.metadata
+            groups = [about.row_group(number) for number in range(about.num_row_groups)]
+            cells = sum(group.column(place).num_values for group in groups for place in range(about.num_columns))
+            check_shape(path, about.num_rows, cells // max(about.num_rows, 1))
+            check_bytes(path, sum(group.total_byte_size for group in groups), path.stat().st_size)
+            return parquet.read(use_threads=False)
+        except pyarrow.ArrowException as error:
+            raise InputError(f"Cannot read {path} as Parquet: {error}") from None
+
+
+def _parquet(path: Path) -> Iterator[Row]:
+    import pyarrow
+
+    table = read_parquet(path)
+    # A column of lists is an embedding, and no variable.
+    places = [place for place, kind in enumerate(table.schema.types) if not pyarrow.types.is_nested(kind)]
+    table = table.select(places)
+    yield Row.of(1, table.column_names)
+    parts = (table.slice(start, 256).columns for start in range(0, len(table), 256))
+    records = (values for columns in parts for values in zip(*(own.to_pylist() for own in columns), strict=True))
+    rows = (Row.of(line, map(as_text, values)) for line, values in enumerate(records, 2))
+    yield from (row for row in rows if row.filled)

@@ -1,0 +1,201 @@
+"""Finding each participant's runs, without opening an image."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedaudit.config.scans import LONGEST_TR, SHORTEST_TR, Scans
+from fedaudit.errors import InputError, listing
+from fedaudit.inputs import bids
+from fedaudit.inputs.ids import canonical, find_files
+
+_DERIVATIVES = ("sub-{id}/func/sub-*_bold.nii*", "sub-{id}/ses-*/func/sub-*_bold.nii*")
+_SELECTORS = {"task": "task", "ses": "session", "space": "space", "res": "resolution", "desc": "desc"}
+# Sessions and acquisitions may be labelled differently from one person to the next. These may not.
+_SITE_WIDE = ("task", "space", "cohort", "res", "desc")
+_TEMPLATE = "MNI152"
+
+
+class UnusableScan(InputError):
+    """One run is damaged or excluded. The caller records ``reason`` and goes on with the others."""
+
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Run:
+    """One 4D scan and the files that go with it."""
+
+    bold: Path
+    space: str
+    mask: Path | None = None
+    confounds: Path | None = None
+    tr: float | None = None
+    """Seconds, from the sidecar or the site's file. None leaves it to the image's header."""
+    denoised: bool = False
+
+
+def find_runs(scans: Scans, ids: Sequence[str]) -> dict[str, list[Run]]:
+    """List the runs of each participant, in order of name. Someone without a scan gets an empty list."""
+    patterns = (scans.pattern,) if scans.pattern else _DERIVATIVES
+    masks = _find_masks(scans, ids)
+    owners = {
+        path: person
+        for pattern in patterns
+        for person, paths in find_files(pattern, ids, scans.folder).items()
+        for path in paths
+        if bids.is_nifti(path) and path not in masks.get(person, ())
+    }
+    if not owners:
+        raise InputError(
+            f"No NIfTI scan in {scans.folder} matches {' or '.join(patterns)} for any participant "
+            f"({listing(ids, 3)}). Check folder and pattern; an fMRIPrep or XCP-D folder is the one that "
+            "holds the sub-* folders."
+        )
+    chosen = _in_template_space(_select(sorted(owners), scans), scans)
+    _refuse_choices(chosen, _SITE_WIDE, "The scans")
+    paths: dict[str, list[Path]] = {person: [] for person in ids}
+    for path in chosen:
+        paths[owners[path]].append(path)
+    return {
+        person: [_run(path, scans, masks.get(person, [])) for path in _repeats(own, person)]
+        for person, own in paths.items()
+    }
+
+
+def _setting(key: str) -> str:
+    return _SELECTORS.get(key, f"entities.{key}")
+
+
+def _values(paths: Iterable[Path], key: str) -> list[str]:
+    """Quoted as they are typed in TOML, where "" selects the files that lack the entity."""
+    return sorted({f'"{bids.entities(path).get(key, "")}"' for path in paths})
+
+
+def _select(paths: list[Path], scans: Scans) -> list[Path]:
+    wanted = {key: getattr(scans, name) for key, name in _SELECTORS.items()}
+    wanted.update(scans.entities.items())
+    if _space_is_stated(paths, scans):
+        del wanted["space"]
+    for key, value in wanted.items():
+        if value is None:
+            continue
+        label = _label(value.removeprefix(f"{key}-"))
+        kept = [path for path in paths if _label(bids.entities(path).get(key, "")) == label]
+        if not kept:
+            raise InputError(
+                f'No scan has {_setting(key)} = "{value}". The choices are {listing(_values(paths, key))}.'
+            )
+        paths = kept
+    return paths
+
+
+def _label(value: str) -> str:
+    """TOML reads ``session = 1`` as a number, which cannot carry the zero of ``ses-01``."""
+    return canonical(value) if value.isdecimal() else value
+
+
+def _space_is_stated(paths: Iterable[Path], scans: Scans) -> bool:
+    # In fMRIPrep's output a name without a space means the scanner's own space, whatever the site states.
+    return scans.pattern is not None and not any("space" in bids.entities(path) for path in paths)
+
+
+def _in_template_space(paths: list[Path], scans: Scans) -> list[Path]:
+    if _space_is_stated(paths, scans):
+        if scans.space is None:
+            raise InputError(
+                "The scans' names do not tell their template. State it, as in space = "
+                '"MNI152NLin6Asym" (FSL) or "MNI152NLin2009cAsym" (fMRIPrep).'
+            )
+        kept, spaces = paths if scans.space.startswith(_TEMPLATE) else [], [f'"{scans.space}"']
+    else:
+        kept = [path for path in paths if bids.entities(path).get("space", "").startswith(_TEMPLATE)]
+        spaces = _values(paths, "space")
+    if not kept:
+        named = listing(spaces).replace('""', "native")
+        raise InputError(
+            f"The scans are in space {named}, but the atlas and the models need one whose name starts with "
+            f"{_TEMPLATE}, such as MNI152NLin2009cAsym. Select such scans, or normalize them first."
+        )
+    return kept
+
+
+def _refuse_choices(paths: Sequence[Path], keys: Iterable[str], whose: str) -> None:
+    choices = {_setting(key): values for key in keys if len(values := _values(paths, key)) > 1}
+    if choices:
+        lines = [f"  {name} = {' or '.join(values)}" for name, values in choices.items()]
+        raise InputError("\n".join([f"{whose} are of several kinds. Choose in the site file:", *lines]))
+
+
+def _repeats(paths: list[Path], person: str) -> list[Path]:
+    """Check that one person's scans are repeats of one measurement, each present once."""
+    keys = {path: bids.entities(path).keys() for path in paths}
+    _refuse_choices(paths, sorted(set().union(*keys.values()) - bids.REPEATS), f"The scans of {person}")
+    names = [path.with_name(bids.stem(path)) for path in paths]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(
+            f"{twice[0]} is there as both .nii and .nii.gz. Remove one, or use a pattern that matches one."
+        )
+    # XCP-D also writes the runs joined end to end, under their name without the run.
+    return [p for p in paths if not (bids.is_denoised(p) and any(keys[p] < other for other in keys.values()))]
+
+
+def _find_masks(scans: Scans, ids: Sequence[str]) -> dict[str, list[Path]]:
+    if scans.mask is None:
+        return {}
+    if "{id}" in scans.mask:
+        found = find_files(scans.mask, ids, scans.folder)
+        return {person: list(filter(bids.is_nifti, paths)) for person, paths in found.items()}
+    common = scans.folder / Path(scans.mask).expanduser()
+    if not common.is_file():
+        raise InputError(f"The mask {common} does not exist. Name one file, or a pattern with {{id}} in it.")
+    return {person: [common] for person in ids}
+
+
+def _mask_of(bold: Path, masks: list[Path]) -> Path:
+    own = bids.entities(bold)
+    fitting = [
+        mask
+        for mask in masks
+        if all(own.get(key, value) == value for key, value in bids.entities(mask).items() if key != "desc")
+    ]
+    if len(fitting) > 1:
+        fitting = [mask for mask in fitting if mask.parent == bold.parent] or fitting
+    if len(fitting) != 1:
+        raise InputError(
+            f"The mask pattern must give one mask for {bold}, but gives {listing(fitting) or 'none'}. "
+            "Change the pattern, or add the mask."
+        )
+    return fitting[0]
+
+
+def _sidecar_tr(bold: Path) -> float | None:
+    if (path := bids.sidecar(bold)) is None:
+        return None
+    try:
+        value = json.loads(path.read_bytes()).get("RepetitionTime")
+        tr = None if value is None else float(value)
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"Cannot read RepetitionTime from {path} ({error}). Repair or remove it.") from None
+    if tr is not None and not SHORTEST_TR <= tr <= LONGEST_TR:
+        raise InputError(
+            f"{path} gives RepetitionTime {value}. It must be in seconds, {SHORTEST_TR:g} to {LONGEST_TR:g}."
+        )
+    return tr
+
+
+def _run(bold: Path, scans: Scans, masks: list[Path]) -> Run:
+    return Run(
+        bold=bold,
+        space=bids.entities(bold).get("space", scans.space or ""),
+        mask=bids.brain_mask(bold) if scans.mask is None else _mask_of(bold, masks),
+        confounds=bids.confounds(bold),
+        tr=_sidecar_tr(bold) or scans.tr,
+        denoised=scans.denoised or bids.is_denoised(bold),
+    )

@@ -1,0 +1,49 @@
+"""What a step may do to the features in exact mode. It is data and not code, so it can only be affine."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedaudit.protocol.wire import Array, Malformed
+
+
+@dataclass(frozen=True)
+class Affine:
+    """y = x · A + z · slopes + offset, for features x and covariates z. The first four fields make up A, in turn."""
+
+    scale: Array | None = None
+    """A factor for each column."""
+    kept: NDArray[np.bool_] | None = None
+    """The columns that stay."""
+    matrix: Array | None = None
+    update: tuple[Array, Array] | None = None
+    """U and V of x + x · U · V, for a change in a few directions of wide features."""
+    slopes: Array | None = None
+    offset: Array | None = None
+    keeps_weight: bool = True
+    """False if the map was fitted at this site, and shrinks its features until a pooled sum hardly holds them."""
+
+    def linear(self, x: Array, z: Array) -> Array:
+        """Without the offset."""
+        if self.scale is not None:
+            x = x * self.scale
+        if self.kept is not None and not self.kept.all():
+            x = x.compress(self.kept, axis=-1)
+        if self.matrix is not None:
+            x = x @ self.matrix
+        if self.update is not None:
+            x = x + x @ self.update[0] @ self.update[1]
+        if self.slopes is not None:
+            x = x + z @ self.slopes
+        return x
+
+    def __call__(self, x: Array, z: Array) -> Array:
+        y = self.linear(x, z)
+        return y if self.offset is None else y + self.offset
+
+
+def require_shape(array: Array, *shape: int) -> None:
+    """NumPy would broadcast an array of another shape, and compute something that the gate has not judged."""
+    if array.shape != shape:
+        raise Malformed(f"an array has the shape {array.shape}, and needs {shape}")

@@ -1,0 +1,99 @@
+"""Means and covariances: all that a statistic or a step is handed of a group of people."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedaudit.protocol.wire import Array
+
+_BLOCK = 256
+"""The most rows that one rotation mixes. Its cost grows with the cube of that."""
+
+
+class Moments:
+    """The count, the mean and the centred second moments of some columns. No method returns a row."""
+
+    def __init__(self, mean: Array, factor: Array) -> None:
+        """``factor`` is any matrix F with a row for each person, such that FᵀF is the scatter around the mean."""
+        self.n = len(factor)
+        self.mean = mean
+        self._factor = factor
+
+    @classmethod
+    def of(cls, rows: Array, origin: Array | float = 0.0) -> "Moments":
+        """Of the values ``origin + rows``."""
+        mean, deviations = centred(rows)
+        return cls(origin + mean, deviations)
+
+    @property
+    def total(self) -> Array:
+        return self.n * self.mean
+
+    def squares(self, centre: Array | float | None = None) -> Array:
+        """Σ(x − c)² in each column, by default around the mean."""
+        around_mean = np.einsum("ij,ij->j", self._factor, self._factor)
+        if centre is None:
+            return around_mean
+        return around_mean + self.n * (self.mean - centre) ** 2
+
+    def products(self, other: "Moments") -> Array:
+        """Σ(x − x̄)(y − ȳ)ᵀ with other columns y of the same people."""
+        return self._factor.T @ other._factor
+
+    def products_around_zero(self, other: "Moments") -> Array:
+        """Σxyᵀ."""
+        products = self.products(other)
+        products += np.outer(self.total, other.mean)
+        return products
+
+    def scatter_norm(self) -> float:
+        """The sum of the squared entries of Σxxᵀ, without forming that matrix where it is the larger one."""
+        root = np.vstack([self._factor, np.sqrt(self.n) * self.mean])
+        inner = root @ root.T if len(root) < root.shape[1] else root.T @ root
+        return float(np.vdot(inner, inner))
+
+    def times(self, matrix: Array) -> "Moments":
+        """Of x · matrix."""
+        return Moments(self.mean @ matrix, self._factor @ matrix)
+
+    def __sub__(self, other: "Moments") -> "Moments":
+        """Of x − y, for other columns y of the same people."""
+        return Moments(self.mean - other.mean, self._factor - other._factor)
+
+
+def centred(rows: Array) -> tuple[Array, Array]:
+    """The mean, and each row's deviation from it. A constant column's deviations are exactly zero."""
+    deviations = rows - rows[0]
+    shift = deviations.mean(axis=0)
+    deviations -= shift
+    return rows[0] + shift, deviations
+
+
+class Mixing:
+    """A secret rotation of the rows within each cell. It keeps each cell's moments, and nothing else of its rows."""
+
+    def __init__(self, cells: NDArray[np.intp], rng: np.random.Generator) -> None:
+        """``cells`` has the number of each person's cell."""
+        self._blocks = []
+        for cell in np.unique(cells):
+            people = rng.permutation(np.flatnonzero(cells == cell))
+            for block in np.array_split(people, 1 + (len(people) - 1) // _BLOCK):
+                self._blocks.append((block, _rotation(len(block), rng)))
+
+    def of(self, rows: Array) -> tuple[Array, Array]:
+        """The mean of all rows, and the mixed deviations from it."""
+        origin, deviations = centred(rows)
+        for block, rotation in self._blocks:
+            mean, within = centred(deviations[block])
+            deviations[block] = mean + rotation @ within
+        return origin, deviations
+
+
+def _rotation(n: int, rng: np.random.Generator) -> Array:
+    """A random rotation of the vectors of length n that sum to zero."""
+
+    def basis() -> Array:
+        spanning = np.column_stack([np.ones(n), rng.normal(size=(n, n - 1))])
+        orthonormal, triangle = np.linalg.qr(spanning)
+        return (orthonormal * np.sign(np.diag(triangle)))[:, 1:]
+
+    return basis() @ basis().T

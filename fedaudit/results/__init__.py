@@ -1,0 +1,1 @@
+"""What a run found: the schema of ``results.json``, its rows and its notes."""

@@ -1,0 +1,80 @@
+"""``results.json``: everything that a run found. The tables and the report are made from it alone."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from fedaudit.config.policy import Policy
+from fedaudit.config.study import Study
+from fedaudit.errors import InputError
+from fedaudit.results.notes import UNKNOWN, Note
+from fedaudit.results.rows import TableRow
+
+F = TypeVar("F", bound=TableRow)
+
+
+class SiteSummary(BaseModel):
+    site: str
+    node: str
+    n_train: int
+    n_test: int
+    left_out: int | None
+    """People who lack a study variable or a feature set. None in ``dp`` mode, where the sizes are noisy."""
+    sat_out: str | None
+    """Why the site took no part, if it did not."""
+
+
+class NodeSummary(BaseModel):
+    policy: Policy
+    bytes_sent: int
+    bytes_received: int
+
+
+class FeatureSummary(BaseModel):
+    width: int
+    fingerprint: dict[str, str]
+    projected_to: int | None = None
+    """The width of the seeded projection in which it was audited, if a policy capped its columns."""
+
+
+class Provenance(BaseModel):
+    run: str
+    """Also in every line of each node's ledger."""
+    finished: datetime
+    protocol: int
+    versions: dict[str, str]
+    features: dict[str, FeatureSummary]
+    nodes: dict[str, NodeSummary]
+
+
+class Results(BaseModel):
+    format_version: Literal[1] = 1
+    rounds: int
+    n_participants: int
+    study: Study
+    sites: list[SiteSummary]
+    notes: list[str]
+    """The texts of ``coded_notes``."""
+    coded_notes: list[Note] = Field(default_factory=list)
+    tables: dict[str, list[dict[str, Any]]]
+    provenance: Provenance
+
+    @model_validator(mode="after")
+    def _every_note_has_a_code(self) -> Self:
+        if not self.coded_notes:
+            self.coded_notes = [Note(code=UNKNOWN, text=text) for text in self.notes]
+        return self
+
+    def rows(self, kind: type[F], **wanted: object) -> list[F]:
+        """The rows of one table, or those of them whose columns have the ``wanted`` values."""
+        rows = self.tables.get(kind.table, [])
+        return [kind(**row) for row in rows if all(row[column] == value for column, value in wanted.items())]
+
+
+def read_results(path: Path) -> Results:
+    try:
+        return Results.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError) as error:
+        raise InputError(f"Cannot read {path} as results of fedaudit: {error}") from None

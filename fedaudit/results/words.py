@@ -1,0 +1,44 @@
+"""Numbers and names as the reports write them."""
+
+from fedaudit.config.harmonizers import NONE
+
+MISSING = "n/a"
+
+
+def percent(fraction: float | None) -> str:
+    return MISSING if fraction is None else f"{round(100 * fraction, 1) + 0.0:.1f}\N{NO-BREAK SPACE}%"
+
+
+def decimal(value: float | None, places: int = 2) -> str:
+    return MISSING if value is None else f"{round(value, places) + 0.0:.{places}f}"
+
+
+def between(low: float | None, high: float | None) -> str:
+    return MISSING if low is None or high is None else f"{decimal(100 * low, 1)} to {percent(high)}"
+
+
+def ratio(value: float) -> str:
+    return f"{float(f'{value:.2g}'):g}"
+
+
+def p_text(p: float | None) -> str:
+    if p is None:
+        return "not tested"
+    return ("p < 0.0001" if p < 0.0001 else f"p = {p:.2g}").replace(" ", "\N{NO-BREAK SPACE}")
+
+
+def size(n_bytes: int) -> str:
+    return f"{n_bytes / 1e6:,.1f}\N{NO-BREAK SPACE}MB" if n_bytes >= 1e6 else f"{n_bytes / 1e3:.0f}\N{NO-BREAK SPACE}kB"
+
+
+def after(harmonization: str) -> str:
+    return "" if harmonization == NONE else f" after {harmonization}"
+
+
+def state(harmonization: str) -> str:
+    return after(harmonization).lstrip() or "raw"
+
+
+def printable(text: str) -> str:
+    """Without the control characters that would steer a terminal, or that XML cannot hold."""
+    return "".join(c if c.isprintable() or c in "\N{NO-BREAK SPACE}\u200c\u200d" else "\ufffd" for c in text)

@@ -1,1 +1,0 @@
-"""The parts assembled: a coordinator, a site, and a whole consortium on one machine."""

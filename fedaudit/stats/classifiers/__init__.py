@@ -1,0 +1,1 @@
+"""Classifiers fitted from sums in the reduced space. Sites score their own test rows and return counts."""

@@ -1,0 +1,70 @@
+"""The four classifiers, fitted at the coordinator from released moments."""
+
+import warnings
+from asyncio import gather
+
+import numpy as np
+
+from fedaudit.federation.federation import Federation
+from fedaudit.stats.classifiers.classes import Classes, Problem, class_covariances, class_moments
+from fedaudit.stats.classifiers.discriminants import linear_discriminant, quadratic_discriminant
+from fedaudit.stats.classifiers.models import Classifier, LinearScores, SupportVectors
+from fedaudit.stats.classifiers.standins import DRAWS, StandIns, stand_ins
+
+MOMENTS, STAND_INS = "moments", "stand-ins"
+TRAINED_ON = {"lda": MOMENTS, "logistic": STAND_INS, "rbf": STAND_INS, "qda": MOMENTS}
+"""The classifiers, in the order of every table. All are scored on real test rows."""
+
+
+async def trained(federation: Federation, problem: Problem, *, equal_priors: bool = False) -> tuple[Classifier, ...]:
+    """In the order of ``TRAINED_ON``. With ``equal_priors`` they aim at balanced accuracy."""
+    classes, covariances, synthetic = await gather(
+        class_moments(federation, problem), class_covariances(federation, problem), stand_ins(federation, problem)
+    )
+    return (
+        linear_discriminant(classes, equal_priors=equal_priors),
+        logistic(synthetic, equal_priors),
+        support_vector_machine(synthetic, _gamma(classes), equal_priors),
+        quadratic_discriminant(classes, covariances, equal_priors=equal_priors),
+    )
+
+
+def logistic(synthetic: StandIns, equal_priors: bool) -> LinearScores:
+    """Weighted so that the penalty is that of C = 1 on the real rows."""
+    from sklearn.exceptions import ConvergenceWarning  # here, so that nodes start without scikit-learn
+    from sklearn.linear_model import LogisticRegression
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fit = LogisticRegression(solver="newton-cg", tol=1e-6).fit(synthetic.x, synthetic.labels, synthetic.weights)
+    weights, offset = fit.coef_.T, fit.intercept_
+    if len(synthetic.classes) == 2:
+        weights, offset = np.column_stack([0 * weights, weights]), np.append(0, offset)
+    if equal_priors:
+        offset = offset - np.log(np.bincount(synthetic.labels, synthetic.weights))
+    return LinearScores(classes=synthetic.classes, components=len(weights), weights=weights, offset=offset)
+
+
+def support_vector_machine(synthetic: StandIns, gamma: float, equal_priors: bool) -> SupportVectors:
+    """With C = 1 for each of the ``DRAWS`` stand-ins of a participant."""
+    from sklearn.svm import SVC
+
+    machine = SVC(gamma=gamma, class_weight="balanced" if equal_priors else None)
+    machine.fit(synthetic.x, synthetic.labels, DRAWS * synthetic.weights)
+    # With two classes, scikit-learn turns libsvm's signs round.
+    sign = -1 if len(synthetic.classes) == 2 else 1
+    return SupportVectors(
+        classes=synthetic.classes,
+        components=synthetic.x.shape[1],
+        gamma=gamma,
+        counts=machine.n_support_.tolist(),
+        vectors=machine.support_vectors_,
+        coefficients=sign * machine.dual_coef_,
+        intercepts=sign * machine.intercept_,
+    )
+
+
+def _gamma(classes: Classes) -> float:
+    """scikit-learn's ``gamma="scale"`` on the real rows."""
+    values = classes.n.sum() * len(classes.scatter)
+    variance = np.trace(classes.scatter) / values - ((classes.n @ classes.means).sum() / values) ** 2
+    return float(1 / (len(classes.scatter) * variance))

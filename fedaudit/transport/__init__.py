@@ -1,0 +1,1 @@
+"""What carries bytes between a coordinator and its nodes: this process, or Flower."""

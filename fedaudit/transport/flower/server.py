@@ -1,0 +1,133 @@
+"""The coordinator's transport: a SuperLink on loopback, behind the gateway."""
+
+import socket
+import ssl
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from fedaudit.config.study import Coordinator, Study
+from fedaudit.errors import FederationError, listing
+from fedaudit.processes import children, free_port
+from fedaudit.protocol.keys import parse_public
+from fedaudit.transport.base import Lost, Suspended
+from fedaudit.transport.flower import api
+from fedaudit.transport.flower.certificates import issue, server_tls
+from fedaudit.transport.flower.gateway import Gateway
+from fedaudit.transport.flower.heartbeat import beating
+
+_START_SECONDS = 180
+_FAREWELL_SECONDS = 20
+_KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_ARENA_MAX": "1"}
+"""Makes glibc keep a message's memory for the next, and in one heap, since each thread's own would fill up in turn."""
+_LEAVING_SECONDS = 1
+"""For a node that has reported a failure to be gone."""
+_OR_WITHOUT = "`fedaudit serve --without NODE` goes on without it, if the other sites' policies allow."
+
+
+class OverFlower:
+    def __init__(self, run: api.Run, gateway: Gateway, timeout: float) -> None:
+        self._run, self._gateway, self._timeout = run, gateway, timeout
+
+    def await_nodes(self, nodes: Collection[str], waiting: Callable[[list[str]], None]) -> None:
+        """Return when all have joined. ``waiting`` is told who is missing whenever that changes."""
+        deadline = time.monotonic() + self._timeout
+        missing: list[str] = []
+        while absent := sorted(set(nodes) - self._run.online()):
+            if absent != missing:
+                waiting(missing := absent)
+            if time.monotonic() > deadline:
+                raise Suspended(f"{listing(absent, 50)} did not join within {self._timeout:g} seconds. {_OR_WITHOUT}")
+            self._pause()
+
+    def recover(self, nodes: Collection[str], lost: Lost) -> None:
+        time.sleep(_LEAVING_SECONDS)
+        try:
+            self.await_nodes(nodes, lambda _: None)
+        except Suspended as error:
+            raise Suspended(f"{lost} {error}") from None
+
+    def exchange(self, nodes: Collection[str], message: bytes) -> Iterator[tuple[str, bytes]]:
+        self._send(nodes, message)
+        silent, started = set(nodes), time.monotonic()
+        while silent:
+            # A node that joins again has lost the message that it was working on.
+            lost = set(self._gateway.joined) if self._pause() else silent - self._run.online()
+            for node, reply in self._run.replies():
+                if reply is None:
+                    lost.add(node)
+                else:
+                    silent.discard(node)
+                    yield node, reply
+            if lost := lost & silent:
+                raise Lost(f"Lost the node {listing(sorted(lost))}. The round's sums stay masked.")
+            if silent and time.monotonic() > started + self._timeout:
+                raise Suspended(
+                    f"{listing(sorted(silent))} did not answer within {self._timeout:g} seconds. {_OR_WITHOUT}"
+                )
+
+    def farewell(self, message: bytes) -> None:
+        with suppress(httpx.HTTPError, api.Undelivered):
+            if online := self._run.online():
+                self._send(online, message)
+            deadline = time.monotonic() + _FAREWELL_SECONDS
+            while self._run.online() and time.monotonic() < deadline:
+                self._pause()
+
+    def _send(self, nodes: Collection[str], message: bytes) -> None:
+        self._gateway.joined.clear()
+        with self._gateway.delivering(nodes):
+            self._run.send(nodes, message)
+
+    def _pause(self) -> bool:
+        """Wait until a node does something, and say whether one did."""
+        active = self._gateway.activity.wait(1)
+        time.sleep(0.02)  # other replies are close behind
+        self._gateway.activity.clear()
+        return active
+
+
+@contextmanager
+def serving(study: Study, settings: Coordinator) -> Iterator[OverFlower]:
+    keys = {node: parse_public(member.key, node) for node, member in study.nodes.items()}
+    server_tls(settings.certificate, settings.key)  # so that a bad one is reported before anything starts
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedaudit-")))
+        files, port, log = issue(home, "127.0.0.1"), free_port(), home / "superlink.log"
+        arguments = ["--isolation=process", "--enable-supernode-auth", "--host=127.0.0.1", f"--port={port}"]
+        arguments += [
+            f"--ssl-ca-certfile={files.ca}",
+            f"--ssl-certfile={files.certificate}",
+            f"--ssl-keyfile={files.key}",
+        ]
+        environment = {"FLWR_HOME": str(home), "FLWR_LOG_LEVEL": "ERROR", **_KEEP_BUFFERS}
+        superlink = stack.enter_context(children()).start(f"{__package__}.superlink", arguments, log, environment)
+        _await_port(superlink, port, log)
+        tls = ssl.create_default_context(cafile=files.ca)
+        try:
+            run = stack.enter_context(closing(api.Run(port, tls, keys)))
+            stack.enter_context(beating(run.beat, api.heartbeat_interval(1)))
+            gateway = Gateway(port, tls, {api.key_header(key): node for node, key in keys.items()})
+            stack.enter_context(gateway.listening(settings))
+            transport = OverFlower(run, gateway, settings.timeout)
+            yield transport
+        except (httpx.HTTPError, api.Undelivered) as error:
+            raise Suspended(f"The Flower SuperLink failed: {error!r}. {_last_words(log)}") from None
+
+
+def _await_port(superlink: "subprocess.Popen[bytes]", port: int, log: Path) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while superlink.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        time.sleep(0.1)
+    raise FederationError(f"The Flower SuperLink did not start. {_last_words(log)}")
+
+
+def _last_words(log: Path) -> str:
+    return "".join(log.read_text(encoding="utf-8", errors="replace").strip().splitlines()[-1:])

@@ -1,0 +1,23 @@
+"""The transport of a consortium whose nodes all live in this process."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+from fedaudit.transport.base import Lost
+
+
+class InProcess:
+    """Hands the same bytes to nodes in this process."""
+
+    def __init__(self, handlers: Mapping[str, Callable[[bytes], bytes]]) -> None:
+        self._handlers = handlers
+
+    def exchange(self, nodes: Collection[str], message: bytes) -> Iterator[tuple[str, bytes]]:
+        for node in nodes:
+            yield node, self._handlers[node](message)
+
+    def recover(self, nodes: Collection[str], lost: Lost) -> None:
+        raise lost
+
+    def farewell(self, message: bytes) -> None:
+        for handle in self._handlers.values():
+            handle(message)

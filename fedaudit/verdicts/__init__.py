@@ -1,0 +1,1 @@
+"""What follows from all analyses together: verdicts, findings and the scorecard."""

@@ -1,0 +1,186 @@
+"""Queries that are on the list of releases, with numbers of a test's choosing."""
+
+import numpy as np
+
+from fedaudit.analyses.controlled.compute import Count, Leading
+from fedaudit.analyses.leakage.demographics import NaiveBayes
+from fedaudit.analyses.permanova.compute import TwoModels
+from fedaudit.disclosure.refusals import Withheld
+from fedaudit.disclosure.rules import judge
+from fedaudit.harmonizers.combat import Combat
+from fedaudit.protocol.design import Design, all_columns
+from fedaudit.protocol.registry import Request
+from fedaudit.protocol.selection import TRAINING_ROWS
+from fedaudit.protocol.views import Recipe
+from fedaudit.stats.classifiers.models import LinearScores, QuadraticScores, SupportVectors
+from fedaudit.stats.covariates import CovariateModel
+from fedaudit.stats.moments import Linear, OfView, Scale
+from fedaudit.stats.quartiles import EDGES, Division
+
+
+def scaled(view, rows=TRAINING_ROWS, each_column=True, centre=0, factor=1):
+    """After the step that standardizes. By default its numbers change nothing."""
+    zeros = np.zeros(view.width)
+    return view.then(Scale(rows=rows, each_column=each_column, centre=zeros + centre, factor=zeros + factor))
+
+
+def reduced(view, kept, components=20):
+    """The first ``kept`` columns, in the place of the principal components of a study with ``components``."""
+    return scaled(view).then(Linear(most=components, weights=np.eye(view.width)[:, :kept]))
+
+
+def leading(view):
+    """All columns of a reduced view, after the step that a site's means by level need."""
+    return view.then(Leading(count=Count(value=view.width)))
+
+
+def after_combat(view, rows=TRAINING_ROWS, sd=1, alpha=0, age=0, sex=0, reference=None):
+    """``age`` and ``sex`` are those covariates' slopes."""
+    zeros = np.zeros(view.width)
+    model = CovariateModel(covariates=("age", "sex"), alpha=zeros + alpha, beta=np.array([zeros + age, zeros + sex]))
+    options = {"empirical_bayes": "parametric", "mean_only": False, "reference": reference}
+    return view.then(Combat(rows=rows, model=model, sd=zeros + sd, **options))
+
+
+def of_site(statistic, view, rows, site):
+    return Request(statistic, OfView(view=view, rows=rows), (site,), separately=True)
+
+
+def pooled(plan, statistic, view, rows, **options):
+    return Request(statistic, OfView(view=view, rows=rows), tuple(plan.sizes(rows)), **options)
+
+
+def listed(plan, statistic, recipe=None, **fields):
+    """The first entry with this statistic's name, this description of its view, and these fields in its query."""
+    for entry in plan.releases.values():
+        has_recipe = recipe is None or recipe in [view.describe() for view in entry.query.views()]
+        has_fields = all(getattr(entry.query, name, None) == value for name, value in fields.items())
+        if entry.statistic.name == statistic and has_recipe and has_fields:
+            return entry
+    raise LookupError(f"The list has no {statistic} of {recipe} with {fields}.")
+
+
+def is_allowed(plan, request):
+    try:
+        judge(plan, request)
+    except Withheld:
+        return False
+    return True
+
+
+class Filler:
+    """Fills the list's templates. Each view keeps its first numbers, as a node demands.
+
+    Every array is Gaussian, times one of ``sizes``.
+    """
+
+    def __init__(self, plan, seed=0, sizes=(1,)):
+        self._plan, self._study = plan, plan.study
+        self._rng, self._sizes = np.random.default_rng(seed), sizes
+        self._views = {}
+
+    def request(self, entry, **given):
+        sites = entry.sites or tuple(self._plan.sizes(entry.query.rows))
+        return Request(entry.statistic, self.query(entry, **given), sites, entry.separately)
+
+    def allowed_requests(self):
+        """One for each entry that the rules let through."""
+        requests = map(self.request, self._plan.releases.values())
+        return [request for request in requests if is_allowed(self._plan, request)]
+
+    def query(self, entry, **given):
+        fields = dict(vars(entry.query))
+        fields |= {name: self.view(value) for name, value in fields.items() if isinstance(value, Recipe)}
+        return entry.statistic.query(**fields | self._query_numbers(entry, fields.get("view")) | given)
+
+    def view(self, planned):
+        if planned.parent is None:
+            return planned
+        if planned.outline not in self._views:
+            parent = self.view(planned.parent)
+            numbers = self._step_numbers(planned.step, parent.width, planned.width)
+            self._views[planned.outline] = parent.then(type(planned.step)(**vars(planned.step) | numbers))
+        return self._views[planned.outline]
+
+    def _draw(self, *shape):
+        return self._rng.choice(self._sizes) * self._rng.normal(size=shape)
+
+    def _step_numbers(self, step, before, after):
+        match type(step).__name__:
+            case "Scale":
+                return {"centre": self._draw(before), "factor": self._draw(before)}
+            case "Linear":
+                return {"weights": self._draw(before, after)}
+            case "Leading":
+                return {"count": Count(value=after)}
+            case "Residual":
+                return {"model": self._model(step.model.design, before)}
+            case "Combat":
+                return {"model": self._model(step.model.design, before), "sd": np.abs(self._draw(before))}
+            case "Rescore":
+                k = min(step.most, before)
+                root = self._rng.normal(size=(k, 3 * k))
+                return {
+                    "model": self._model(step.model.design, before),
+                    "to_scores": self._draw(before, k),
+                    "from_scores": self._draw(k, before),
+                    "covariance": root @ root.T * np.abs(self._draw()) / k,
+                }
+        return {}
+
+    def _model(self, design, width):
+        columns = len(all_columns(self._study, design))
+        return CovariateModel(**design._asdict(), alpha=self._draw(width), beta=self._draw(columns, width))
+
+    def _query_numbers(self, entry, view):
+        query, shapes, study = entry.query, entry.shapes, self._study
+        match entry.statistic.name:
+            case "squares":
+                return {"centre": self._draw(view.width)}
+            case "scatter_product":
+                return {"directions": self._draw(view.width, query.block)}
+            case "squared_errors":
+                return {"weights": self._draw(view.width, query.target.width)}
+            case "prediction_errors":
+                return {"weights": self._draw(view.width, *shapes["errors"]), "offset": self._draw(*shapes["errors"])}
+            case "positives":
+                return {"weights": self._draw(view.width, *shapes["total"]), "offset": self._draw(*shapes["total"])}
+            case "confusion" | "site_predictions" | "site_hits":
+                return {"models": self._classifiers(query.by, view.width, shapes["values"][0])}
+            case "within_site_separation":
+                return {"models": self._classifiers(query.by, view.width, 1)}
+            case "site_majority":
+                return {"overall": self._draw(len(study.levels(query.by)))}
+            case "demographic_predictions":
+                counts = {"sex": np.abs(self._draw(len(study.sites), 2))}
+                moments = {"age": self._draw(len(study.sites), 3)}
+                return {"model": NaiveBayes(sites=study.sites, counts=counts, moments=moments)}
+            case "leverage_squares":
+                q = len(all_columns(study, Design(query.covariates)))
+                models = TwoModels(within=self._draw(q, q), overall=self._draw(q, q), centre=self._draw(q), n=None)
+                return {"models": models}
+            case "region_histograms" if query.is_fine:
+                bins = self._rng.integers(1, len(EDGES), (shapes["counts"][0], 3))
+                return {"divided": Division(bins=bins.tolist())}
+        return {}
+
+    def _classifiers(self, by, width, count):
+        """The three kinds in turn."""
+        classes = self._study.levels(by) or self._study.sites
+        k = len(classes)
+        common = {"classes": classes, "components": width, "noise": abs(float(self._draw()))}
+        kinds = [
+            LinearScores(**common, weights=self._draw(width, k), offset=self._draw(k)),
+            QuadraticScores(
+                **common, means=self._draw(k, width), whitenings=self._draw(k, width, width), offset=self._draw(k)
+            ),
+            SupportVectors(
+                **common,
+                gamma=abs(float(self._draw())),
+                counts=[2] * k,
+                vectors=self._draw(2 * k, width),
+                coefficients=self._draw(k - 1, 2 * k),
+                intercepts=self._draw(k * (k - 1) // 2),
+            ),
+        ]
+        return [kinds[number % len(kinds)] for number in range(count)]

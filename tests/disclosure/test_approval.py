@@ -1,0 +1,100 @@
+"""The approved study, and the approved version of the list, fix what a node answers."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+
+from fedaudit.analyses.registry import ANALYSES
+from fedaudit.disclosure import releases
+from fedaudit.protocol.registry import Request
+from fedaudit.protocol.selection import TEST_ROWS
+from fedaudit.protocol.views import Recipe
+from fedaudit.results.rows import TableRow
+from fedaudit.stats.moments import Around, allow_squares, squares
+from tests.consortium import consortium, embeddings, one, people
+from tests.disclosure.queries import Filler, listed
+from tests.disclosure.runs import computed, disclosures, refusal
+
+FRAME = people(np.random.default_rng(0), (60, 66, 72))
+X = embeddings(np.random.default_rng(1), FRAME, 4)
+ADDED = Around(view=Recipe.of("x", 4), rows=TEST_ROWS.where("patient"), centre=np.zeros(4))
+
+
+def small(folder, **settings):
+    return consortium(folder, FRAME, X, **{"components": 2, "harmonizers": {}, **settings})
+
+
+@pytest.mark.parametrize("name", ["class_scatter", "confusion", "scatter", "fourth_powers"])
+def test_a_study_of_the_cohort_alone_answers_nothing_about_features(tmp_path, name):
+    whole = small(tmp_path / "whole").connect()
+    request = Filler(whole.plan).request(listed(whole.plan, name))
+    assert whole.ask([request])
+    group = small(tmp_path / "cohort", analyses=["cohort"])
+    assert "not on the study's list of releases" in refusal(group, group.connect(), request)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"reference": "S0"}, {"knots": {"age": [20, 59, 60]}}, {"fit_on": "control"}, {"mean_only": True}],
+    ids=lambda option: next(iter(option)),
+)
+def test_a_harmonizers_options_come_from_the_study_and_not_from_a_query(tmp_path, option):
+    policy = {"allow_full_width": True}
+    other = small(tmp_path / "other", harmonizers={"combat": option}, policy=policy).connect()
+    request = Filler(other.plan).request(listed(other.plan, "tail_weight", "x > Combat > Scale > Linear"))
+    request = replace(request, sites=("S0",))
+    assert other.ask([request])
+    group = small(tmp_path / "plain", harmonizers={"combat": {}}, policy=policy)
+    assert "not on the study's list of releases" in refusal(group, group.connect(), request)
+
+
+class Power(TableRow):
+    table = "power"
+    total: float
+
+
+@pytest.fixture
+def later_analysis(monkeypatch):
+    async def power(federation):
+        return [Power(total=(await federation.sum(squares, ADDED)).values.sum())]
+
+    monkeypatch.setitem(ANALYSES, "power", power)
+    monkeypatch.setattr(releases, "_DECLARATIONS", list(releases._DECLARATIONS))
+    declare = releases.releases_of("power", version=releases.latest_version() + 1)
+    declare(lambda scope: [allow_squares(ADDED.view, ADDED.rows)])
+
+
+def with_an_old_approval(group):
+    group.openers["S0"] = partial(group.openers["S0"], approved_releases=1)
+    group.restart("S0")
+    return group
+
+
+@pytest.mark.usefixtures("later_analysis")
+def test_a_study_of_all_analyses_does_not_approve_one_that_is_added_later(tmp_path):
+    group = with_an_old_approval(small(tmp_path))
+    results = computed(group)
+    assert "power" not in results.tables and "permanova" in results.tables
+    assert any("S0 approved the study before" in note and "the analysis power" in note for note in results.notes)
+    assert ("squares", "test, patient") not in [(sent.statistic, sent.rows) for sent in disclosures(group, "S1")]
+
+
+@pytest.mark.usefixtures("later_analysis")
+def test_a_node_refuses_what_a_later_version_adds(tmp_path):
+    group = with_an_old_approval(small(tmp_path))
+    request = Request(squares, ADDED, group.study.sites)
+    assert "not on the study's list of releases" in refusal(group, group.connect(), request)
+
+
+@pytest.mark.usefixtures("later_analysis")
+def test_a_later_analysis_runs_once_all_have_approved_it(tmp_path):
+    patients = X[(FRAME.split == "test") & (FRAME.diagnosis == "patient")]
+    results = computed(small(tmp_path, analyses=["power"]))
+    assert one(results, "power").total == pytest.approx(np.square(patients).sum())
+
+
+def test_a_new_analysis_cannot_join_the_first_version():
+    with pytest.raises(TypeError, match="Give it a later version"):
+        releases.releases_of("power")

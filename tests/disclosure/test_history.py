@@ -1,0 +1,123 @@
+"""Differences between runs need the operator's consent."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedaudit.disclosure import history
+from fedaudit.disclosure.history import ConsentNeeded
+from fedaudit.disclosure.ledger import Ledger, read_ledger
+from fedaudit.errors import FederationError, InputError, PolicyError
+from tests.consortium import consortium, embeddings, one, people
+
+FRAME = people(np.random.default_rng(0), (60, 66, 72, 78, 84))
+X = embeddings(np.random.default_rng(1), FRAME, 8)
+LIGHT = {"analyses": ["permanova"], "harmonizers": {}, "covariates": []}
+
+
+def group(folder, frame=FRAME, x=X, **settings):
+    return consortium(folder, frame, x[frame.index], **LIGHT | settings)
+
+
+def first_statistic(made):
+    """As little of a run as puts it on record."""
+    return made.connect().ask([])
+
+
+def changed(rows, column, value):
+    frame = FRAME.copy()
+    frame.loc[rows, column] = value
+    return frame
+
+
+def consent(folder, code):
+    return history.consent(folder, code, Ledger(folder / "ledger.jsonl"))
+
+
+def code_in(error):
+    return re.search(r"consent SITE (\w+)", str(error))[1]
+
+
+@pytest.mark.parametrize(
+    ("second", "why"),
+    [
+        ({"frame": FRAME.drop(index=3)}, "1 participants were added or removed"),
+        ({"frame": FRAME.drop(index=[0, 1, 2, 3, 4, 5])}, "6 participants were added or removed, and a group has"),
+        ({"frame": FRAME.drop(index=range(30))}, "30 participants were added or removed, so .* this node's own"),
+        ({"x": X + (np.arange(len(X)) < 30)[:, None]}, "30 participants' x has changed, so .* this node's own"),
+        ({"frame": changed(3, "age", 50.0)}, "1 participants' age has changed"),
+        ({"frame": changed(3, "diagnosis", "control")}, "diagnosis has changed"),
+        ({"frame": changed(3, "split", "test")}, "1 participants have moved"),
+        ({"x": X + (np.arange(len(X)) == 3)[:, None]}, "1 participants' x has changed"),
+        ({"protocol": "disjoint"}, "moved within the split"),
+        ({"target": "sex"}, "the target is sex"),
+    ],
+)
+def test_a_change_stops_the_node_before_it_dials(tmp_path, second, why):
+    first_statistic(group(tmp_path))
+    before = (tmp_path / "node-0/ledger.jsonl").read_bytes()
+    with pytest.raises(ConsentNeeded, match=why):
+        group(tmp_path, **second)
+    assert (tmp_path / "node-0/ledger.jsonl").read_bytes() == before
+
+
+def test_another_seed(tmp_path):
+    frame = FRAME.drop(columns="split")
+    first_statistic(group(tmp_path, frame))
+    first_statistic(group(tmp_path, frame))
+    with pytest.raises(ConsentNeeded, match="another seed"):
+        group(tmp_path, frame, seed=1)
+
+
+def test_head_counts_alone_are_a_run_too(tmp_path):
+    group(tmp_path).connect()
+    with pytest.raises(ConsentNeeded):
+        group(tmp_path, FRAME.drop(index=3))
+
+
+@pytest.mark.parametrize(
+    "second",
+    [{}, {"analyses": ["cohort", "leakage"]}, {"x": np.tanh(X)}],
+    ids=["the same", "other analyses", "everyone's features"],
+)
+def test_what_needs_no_consent(tmp_path, second):
+    first_statistic(group(tmp_path))
+    assert first_statistic(group(tmp_path, **second)) == []
+
+
+def test_consent_covers_one_difference_and_no_other(tmp_path):
+    first_statistic(group(tmp_path))
+    with pytest.raises(ConsentNeeded) as caught:
+        group(tmp_path, FRAME.drop(index=3))
+    with pytest.raises(InputError, match=code_in(caught.value)):
+        consent(tmp_path / "node-0", "00000000")
+    assert "1 participants" in consent(tmp_path / "node-0", code_in(caught.value).lower())[0]
+    assert group(tmp_path, FRAME.drop(index=3)).run().n_participants == len(FRAME) - 1
+    group(tmp_path)  # the same difference, the other way round
+    with pytest.raises(ConsentNeeded):
+        group(tmp_path, FRAME.drop(index=4))
+
+
+def test_the_same_sums_without_a_node_that_dropped_out(tmp_path):
+    made = group(tmp_path, policy={"min_nodes": 4})
+    first_statistic(made)
+    with pytest.raises(FederationError, match="S0, S1, S2, S3 stopped: its operator must first consent"):
+        made.run(absent=["S4"])
+    assert "S4 has joined or left" in read_ledger(tmp_path / "node-0/ledger.jsonl")[-1].note
+    for number in range(4):
+        consent(tmp_path / f"node-{number}", code_in(made.nodes[f"S{number}"].node.error))
+    made.restart()
+    ours, alone = made.run(absent=["S4"]), group(tmp_path / "alone", FRAME[FRAME.site != "S4"]).run()
+    pd.testing.assert_frame_equal(pd.DataFrame(ours.tables["permanova"]), pd.DataFrame(alone.tables["permanova"]))
+    assert one(ours, "permanova", term="site", rows="all", adjusted_for="none").df == 3
+
+
+@pytest.mark.parametrize(("policy", "why"), [({}, "min_nodes is not set"), ({"min_nodes": 5}, "min_nodes is 5")])
+def test_going_without_a_node_needs_every_policy(tmp_path, policy, why):
+    made = group(tmp_path, policy={"min_nodes": 3}, policies={"S0": {"min_nodes": None, **policy}})
+    with pytest.raises(PolicyError, match="S0 stopped"):
+        made.run(absent=["S4"])
+    (entry,) = read_ledger(tmp_path / "node-0/ledger.jsonl")
+    assert why in entry.note

@@ -1,0 +1,108 @@
+"""Cohorts with the same means and covariances give the same replies, whatever numbers a query holds."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fedaudit.harmonizers.adjustment import Adjustment
+from fedaudit.protocol.registry import EXCEPTIONS, STATISTICS, Release
+from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS
+from fedaudit.protocol.site_data import SiteData
+from fedaudit.protocol.views import STEPS
+from fedaudit.protocol.wire import flatten
+from tests.consortium import embeddings, people
+from tests.disclosure.queries import Filler, listed
+from tests.disclosure.runs import exchanges
+from tests.disclosure.twins import difference, twins
+
+ROUNDING = 1e-8
+HARMONIZERS = {
+    "splines": {"knots": {"motion": [0.2, 0.5, 0.8]}, "reference": "S1"},
+    "covbat": {"method": "covbat", "components": 3, "empirical_bayes": "nonparametric"},
+    "align": {"method": "align", "fit_on": "control", "empirical_bayes": "none"},
+}
+
+
+def pair(folder, widths, **study):
+    rng = np.random.default_rng(0)
+    frame = people(rng, (100, 110))
+    frame["motion"] = rng.uniform(size=len(frame))
+    features = {name: embeddings(rng, frame, width) for name, width in widths.items()}
+    study = {"components": 3, "covariates": ["age", "sex", "motion"], "harmonizers": HARMONIZERS, **study}
+    return twins(folder, frame, features, policy={"allow_wide": False, "allow_full_width": True}, **study)
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    """For narrow features and for wide ones: the plan, the entries that see moments, and a site's two cohorts."""
+    narrow = pair(tmp_path_factory.mktemp("narrow"), {"x": 6, "alff": 4})
+    wide = pair(tmp_path_factory.mktemp("wide"), {"x": 2001}, harmonizers={}, analyses=["projections"])
+    found = []
+    for first, second in (narrow, wide):
+        plan = first.connect().plan
+        entries = [entry for entry in plan.releases.values() if entry.statistic.name not in EXCEPTIONS]
+        if first is wide[0]:
+            entries = [entry for entry in entries if entry.statistic.name != "scatter"]  # two million numbers
+        found.append((plan, entries, (first.cohorts[0], second.cohorts[0])))
+    return found
+
+
+def test_the_cases_cover_every_statistic_and_every_step(cases):
+    entries = [entry for _, of_case, _ in cases for entry in of_case]
+    exact = {name for name, statistic in STATISTICS.items() if statistic.release is not Release.PRIVATE}
+    assert {entry.statistic.name for entry in entries} == exact - EXCEPTIONS.keys()
+    steps = {type(step) for entry in entries for view in entry.query.views() for step in view.steps()}
+    assert steps == {step for step in STEPS.values() if not step.is_public} - {Adjustment}
+
+
+def test_the_twins_share_no_row(cases):
+    first, second = cases[0][2]
+    distances = np.linalg.norm(first.features["x"].values[:, None] - second.features["x"].values, axis=2)
+    assert distances.min() > 0.1
+    assert np.median(np.abs(first.variables["age"] - second.variables["age"])) > 1
+
+
+@settings(max_examples=8)
+@given(seed=st.integers(0, 2**32), size=st.sampled_from([1, 1e-3, 1e3]))
+def test_any_numbers_get_the_same_answer(cases, seed, size):
+    for plan, entries, cohorts in cases:
+        filler, sites = Filler(plan, seed, [size]), [SiteData(cohort, plan.study) for cohort in cohorts]
+        for entry in entries:
+            query = filler.query(entry)
+            first, second = (entry.statistic.at(site, query) for site in sites)
+            assert difference(first, second) < ROUNDING, entry.key
+
+
+@pytest.mark.parametrize("name", ["fourth_powers", "distances_to_own_mean"])
+def test_an_exception_tells_the_twins_apart(cases, name):
+    plan, _, cohorts = cases[0]
+    query = Filler(plan).query(listed(plan, name, "x > Scale", rows=ALL_ROWS))
+    first, second = (STATISTICS[name].at(SiteData(cohort, plan.study), query) for cohort in cohorts)
+    assert difference(first, second) > 1e4 * ROUNDING
+
+
+def test_other_weights_in_the_usual_queries_draw_out_no_training_row(tmp_path):
+    """What does tell the twins apart, and takes a coordinator's weights, is about the test rows alone."""
+    first, second = (group.connect() for group in pair(tmp_path, {"x": 6}, harmonizers={"combat": {}}))
+    requests = Filler(first.plan).allowed_requests()
+    answers = zip(requests, first.ask(requests), second.ask(requests), strict=True)
+    telling = [request for request, one, other in answers if difference(one, other) > ROUNDING]
+    assert len(requests) > 100 and {request.statistic.name for request in telling} <= EXCEPTIONS.keys()
+    weighted = [request.query for request in telling if request.query.views()]
+    weighted = [query for query in weighted if {"weights", "models"} & vars(query).keys()]
+    assert {query.rows.where(None) for query in weighted} == {TEST_ROWS}
+
+
+def test_an_honest_record_has_too_few_equations_to_solve_for_training_rows(tmp_path, rng):
+    """Beyond moments, which the twin shares, it has fewer numbers than one participant has features."""
+    frame = people(rng, (25, 25, 25))
+    features = {"x": embeddings(rng, frame, 20)}
+    first, second = twins(tmp_path, frame, features, analyses=["classifiers", "leakage"])
+    record = list(zip(exchanges(first), exchanges(second), strict=True))
+    beyond_moments = 0
+    for (request, answer), (_, of_twin) in record:
+        if request.query.rows != TEST_ROWS and difference(answer, of_twin, floor=1) > ROUNDING:
+            results = answer.values() if request.separately else [answer]
+            beyond_moments += sum(len(flatten(result)[1]) for result in results)
+    assert 0 < beyond_moments < 20

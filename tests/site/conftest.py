@@ -1,0 +1,3 @@
+from tests.enrolment.conftest import here, joined
+
+__all__ = ["here", "joined"]

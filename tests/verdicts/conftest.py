@@ -1,0 +1,3 @@
+from tests.report.conftest import audit, private
+
+__all__ = ["audit", "private"]
