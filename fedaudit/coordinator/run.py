@@ -41,8 +41,9 @@ class RunOutput:
     fits: dict[str, list[Fit]]
     scaling: Scaling | None
 
-    def write(self, folder: Path) -> None:
-        write_outputs(self.results, folder)
+    def write(self, folder: Path, report: bool = True) -> None:
+        """Write the results, tables and fits, and the report unless ``report`` is false."""
+        write_outputs(self.results, folder, report)
         for name, fits in self.fits.items():
             for fit in fits:
                 write_fit(fit, fit_file(folder, fit.about.features, name))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from fedaudit.analyses.decoding.maps import has_atlas, write_maps
+from fedaudit.analyses.decoding.maps import has_atlas
 from fedaudit.errors import InputError, listing
 from fedaudit.files import file_name, replacing
 from fedaudit.report.figures import Figure, figures
@@ -46,10 +46,24 @@ def staged(out: Path, names: tuple[str, ...], force: bool) -> Iterator[Path]:
                 folder.rmdir()
 
 
-def write_outputs(results: Results, folder: Path) -> None:
+def write_outputs(results: Results, folder: Path, report: bool = True) -> None:
+    """Write the results file and the tables, and the report unless ``report`` is false."""
     results = concluded(results)
-    _write_report(results, folder)
+    write_tables(results, folder / "tables")
     (folder / RESULTS).write_text(results.model_dump_json(indent=1), encoding="utf-8")
+    if report:
+        write_report(results, folder)
+
+
+def write_report(results: Results, folder: Path) -> None:
+    """Draw the figures and the brain maps, and write them with the page that shows them."""
+    # Imported here because it imports matplotlib, which a run without a report never needs.
+    from fedaudit.analyses.decoding.maps import write_maps
+
+    drawn = figures(results)
+    write_figures(drawn, folder / "figures")
+    maps = write_maps(results, folder / "maps")
+    write_text(folder / PAGE, consortium_page(results, drawn, maps))
 
 
 def rebuild(path: Path, out: Path, *, force: bool = False) -> Results:
@@ -57,7 +71,8 @@ def rebuild(path: Path, out: Path, *, force: bool = False) -> Results:
     results = read_results(path)
     with staged(out, ("tables", "figures", *["maps"] * has_atlas(results), PAGE), force) as stage:
         try:
-            _write_report(concluded(results), stage)
+            write_tables(concluded(results), stage / "tables")
+            write_report(results, stage)
         except (KeyError, ValidationError) as error:
             raise InputError(f"A table in {path} lacks a column, or has a value of another kind: {error}") from None
     return results
@@ -71,9 +86,3 @@ def write_figures(drawn: Iterable[Figure], folder: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
-
-
-def _write_report(results: Results, folder: Path) -> None:
-    write_tables(results, folder / "tables")
-    write_figures(drawn := figures(results), folder / "figures")
-    write_text(folder / PAGE, consortium_page(results, drawn, write_maps(results, folder / "maps")))
