@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report, the tables and results.json.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace results that the folder already holds.")]
+NoReport = Annotated[
+    bool, typer.Option("--no-report", help="Write the results and the tables, but no pages, figures or maps.")
+]
 InProcess = Annotated[bool, typer.Option("--in-process", help="Skip Flower: the same messages, in one process.")]
 SiteFile = Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")]
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
@@ -27,7 +30,12 @@ def command_line(*arguments: object) -> str:
     return shlex.join(["fedaudit", *(f"./{text}" if text.startswith("-") else text for text in map(str, arguments))])
 
 
-def conclude(results: "Results", out: Path) -> None:
+def conclude(results: "Results", out: Path, *, report: bool = True) -> None:
+    """Print the summary of a run, and where its report is, or its results if no report was drawn."""
     from fedaudit.report.summary import summary
 
-    typer.echo(f"\n{summary(results)}\n\nReport: {out / 'report.html'}")
+    typer.echo(f"\n{summary(results)}\n")
+    if report:
+        typer.echo(f"Report: {out / 'report.html'}")
+    else:
+        typer.echo(f"Results: {out / 'results.json'}")
