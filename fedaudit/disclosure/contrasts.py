@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.disclosure.plan import Plan
-from fedaudit.disclosure.refusals import Withheld
+from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.inputs.parts import FIT, PROBE
 from fedaudit.protocol.selection import Selection
 
@@ -51,7 +51,9 @@ def _groups(tables: NDArray[np.int_], place: int, *, by_target: bool) -> Iterato
 def check_contrasts(plan: Plan, groups: Iterable[Contrast]) -> None:
     for description, people in groups:
         if _is_small(plan, people):
-            raise Withheld(f"{description}; merge rare levels, or take that variable out of the covariates")
+            raise Withheld(
+                f"{description}; merge rare levels, or take that variable out of the covariates", Rule.SMALL_CONTRAST
+            )
 
 
 def sites_that_cover(plan: Plan, rows: Selection, covariates: Iterable[str]) -> set[str]:

@@ -11,6 +11,7 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.disclosure.cells import Cells, People, plan_cells
 from fedaudit.disclosure.limits import plan_limits
+from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.releases import Allowed, Scope, list_of_releases
 from fedaudit.inputs.participants import TEST
 from fedaudit.inputs.parts import PROBE, parts_of
@@ -39,14 +40,16 @@ class Plan:
         """Those at which the feature sets are audited. A narrower one than the full width is that of a projection."""
         self.parts = parts_of(study)
         self._sizes: dict[Selection, dict[str, int]] = {}
-        self.rulings: dict[Hashable, Release | str] = {}
+        self.rulings: dict[Hashable, Release | Withheld] = {}
         """The class of each kind of request that has been judged, or why it is withheld."""
         self.node_of = {site: node for node, member in study.nodes.items() for site in member.sites}
         self.policy = {site: policies[node] for site, node in self.node_of.items() if node in policies}
         self.min_cell = {site: max(study.min_cell, policy.min_cell) for site, policy in self.policy.items()}
         # A site is in every sum or in none. Were it in the sums over all rows and not in those over training
         # and test rows, the difference would be its own.
-        self.sitting_out = {site: reason for site in study.sites if (reason := self._why_not(site))}
+        self.excluded = {site: reason for site in study.sites if (reason := self._why_not(site))}
+        """Why each site that sits out does so."""
+        self.sitting_out = {site: str(reason) for site, reason in self.excluded.items()}
         self.members = tuple(site for site in study.sites if site not in self.sitting_out)
         self.strict = tuple(site for site in self.members if self.policy[site].allow_dominant is False)
         """The sites that accept no sum which a few of their people could be made to dominate."""
@@ -154,15 +157,15 @@ class Plan:
         allowed = {site: getattr(self.policy[site], key) for site in self.members}
         return [site for site, own in allowed.items() if own is not None and not set(own) & set(names)]
 
-    def _why_not(self, site: str) -> str | None:
+    def _why_not(self, site: str) -> Withheld | None:
         if site not in self.policy:
-            return "its node was absent"
+            return Withheld("its node was absent", Rule.NODE_ABSENT, [site])
         if self.study.dp:
             return None
         sizes = {part: n for part, n in self.counts[site].sizes.items() if part != TEST and (n or self.study.folds)}
         part, n = min([("train", self.floor(site, TRAINING_ROWS)), *sizes.items()], key=lambda pair: pair[1])
         reason = f"the part '{part}' of its split has {n} participants, and its min_cell is {self.min_cell[site]}"
-        return reason if n < self.min_cell[site] else None
+        return Withheld(reason, Rule.SMALL_PART, [site]) if n < self.min_cell[site] else None
 
     def floor(self, site: str, rows: Selection) -> int:
         """How many of a site's people are selected: exact without a level, and at least this many with one."""

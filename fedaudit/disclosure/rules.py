@@ -10,7 +10,7 @@ from fedaudit.disclosure.contrasts import check_contrasts, contrasts, sites_that
 from fedaudit.disclosure.dp.rules import judge_private
 from fedaudit.disclosure.limits import UNLIMITED
 from fedaudit.disclosure.plan import Plan
-from fedaudit.disclosure.refusals import Withheld
+from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.releases import key_of
 from fedaudit.errors import listing
 from fedaudit.inputs.parts import has_halves
@@ -37,9 +37,9 @@ def judge(plan: Plan, request: Request) -> Release:
             _check_listed(plan, request)
             plan.rulings[kind] = judge_listed(plan, request)
         except Withheld as reason:
-            plan.rulings[kind] = str(reason)
+            plan.rulings[kind] = reason.copy()
     if not isinstance(ruling := plan.rulings[kind], Release):
-        raise Withheld(ruling)
+        raise ruling.copy()
     return ruling
 
 
@@ -48,18 +48,25 @@ def _check_features(plan: Plan, request: Request) -> None:
         # Region series serve only to scale what the study's models read.
         names = plan.study.embedding.models if view.features == SERIES else [view.features]
         if sites := plan.forbidding("features", names):
-            raise Withheld(f"the policy of {listing(sites)} does not allow {listing(names)}")
+            raise Withheld(
+                f"the policy of {listing(sites)} does not allow {listing(names)}", Rule.FEATURES_NOT_ALLOWED, sites
+            )
 
 
 def _check_listed(plan: Plan, request: Request) -> None:
     """Shapes are checked on the answer, and counts by the ``Quota``."""
     entry = plan.releases.get(key_of(request.statistic, request.query, request.separately))
     if entry is None or not set(request.sites) <= set(entry.sites or request.sites):
-        raise Withheld(f"such a query of {request.statistic.name} is not on the study's list of releases")
+        raise Withheld(
+            f"such a query of {request.statistic.name} is not on the study's list of releases", Rule.NOT_LISTED
+        )
     widest = {stage.outline: stage.width for view in entry.query.views() for stage in view.lineage()}
     for view in request.query.views():
         if any(not 0 < stage.width <= widest[stage.outline] for stage in view.lineage()):
-            raise Withheld(f"{view.describe()} does not have a width that the study's list of releases allows")
+            raise Withheld(
+                f"{view.describe()} does not have a width that the study's list of releases allows",
+                Rule.WIDTH_NOT_LISTED,
+            )
 
 
 def judge_listed(plan: Plan, request: Request) -> Release:
@@ -68,7 +75,7 @@ def judge_listed(plan: Plan, request: Request) -> Release:
     probes = _check_halves(plan, query)
     holders = plan.sizes(query.rows)
     if not request.sites or len(holders.keys() & request.sites) < len(request.sites):
-        raise Withheld(f"no site that takes part has such participants ({query.rows.name})")
+        raise Withheld(f"no site that takes part has such participants ({query.rows.name})", Rule.NOBODY_SELECTED)
     _check_views(plan, request)
     if isinstance(query, Scoring):
         _check_scoring(plan, request, query)
@@ -79,7 +86,7 @@ def judge_listed(plan: Plan, request: Request) -> Release:
 
     is_total = not request.separately and len(request.sites) == len(holders)
     if not is_total and (declared is Release.POOLED or not request.separately):
-        raise Withheld(f"{request.statistic.name} is released only as a sum over all sites")
+        raise Withheld(f"{request.statistic.name} is released only as a sum over all sites", Rule.ONLY_AS_TOTAL)
     grains = _grains(plan, query)
     groups = list(contrasts(plan, query.rows, multiplied(plan, request), holders))
     is_hidden = (
@@ -125,16 +132,19 @@ def _check_head_counts(plan: Plan, request: Request) -> None:
     names = request.query.covariates
     telling = [site for site in plan.members if all(plan.counts[site].totals[name] for name in names)]
     if set(request.sites) != set(telling):
-        raise Withheld(f"{request.statistic.name} is released only as a sum over all sites that tell those counts")
+        raise Withheld(
+            f"{request.statistic.name} is released only as a sum over all sites that tell those counts",
+            Rule.ONLY_AS_TOTAL,
+        )
     for site in () if plan.hides(telling) else telling:
         tables = [table for name in names for table in plan.counts[site].crossed.get(name, {}).values()]
         if any(0 < n < plan.policy[site].min_count for n in np.ravel(tables)):
-            raise Withheld(f"it would show a count that {site} withholds")
+            raise Withheld(f"it would show a count that {site} withholds", Rule.MIN_COUNT, [site])
 
 
 def _check_scoring(plan: Plan, request: Request, query: Scoring) -> None:
     if not request.separately and set(request.sites) != plan.sizes(query.rows).keys():
-        raise Withheld(f"{request.statistic.name} is released only as a sum over all sites")
+        raise Withheld(f"{request.statistic.name} is released only as a sum over all sites", Rule.ONLY_AS_TOTAL)
     is_attributable = request.separately or not plan.hides(request.sites)
     by = query.by
     if is_attributable and (by or query.rows.level):
@@ -146,7 +156,11 @@ def _check_scoring(plan: Plan, request: Request, query: Scoring) -> None:
         for cell in cells:
             people = {site: plan.floor(site, cell) for site in sites}
             if any(n and sum(people.values()) < plan.min_cell[site] for site, n in people.items()):
-                raise Withheld(f"too few participants would be scored ({cell.name} rows of {listing(sites)})")
+                raise Withheld(
+                    f"too few participants would be scored ({cell.name} rows of {listing(sites)})",
+                    Rule.TOO_FEW_SCORED,
+                    sites,
+                )
         check_contrasts(plan, contrasts(plan, query.rows, [by] if by else [], sites))
 
 
@@ -163,18 +177,22 @@ def _check_halves(plan: Plan, query: Query) -> Collection[str]:
     if not (halves := [rows for rows in query.selections() if rows.half]):
         return ()
     if not has_halves(plan.study) or any(rows.where(None) not in HALVES for rows in halves):
-        raise Withheld("the study has no such half")
+        raise Withheld("the study has no such half", Rule.NO_SUCH_HALF)
     has_target_products = query.rows.half and plan.study.target in query.covariates
     has_target_in_a_step = any(plan.study.target in step.design().covariates for step in _steps(query))
     if has_target_products or has_target_in_a_step:
-        raise Withheld(f"no harmonizer with {plan.study.target} among its covariates is fitted on a half of the rows")
+        raise Withheld(
+            f"no harmonizer with {plan.study.target} among its covariates is fitted on a half of the rows",
+            Rule.HALF_WITH_TARGET,
+        )
     if any(rows.level for rows in halves):
         raise Withheld(
-            f'a half of the training rows is not divided by {plan.study.target} unless protocol = "disjoint"'
+            f'a half of the training rows is not divided by {plan.study.target} unless protocol = "disjoint"',
+            Rule.HALF_BY_LEVEL,
         )
     probes = plan.sizes(HALVES[1])
     if small := [site for site, n in probes.items() if n < plan.min_cell[site]]:
-        raise Withheld(f"{listing(small)} has too few participants to halve its training rows")
+        raise Withheld(f"{listing(small)} has too few participants to halve its training rows", Rule.SMALL_HALF, small)
     return probes
 
 
@@ -207,13 +225,15 @@ def _check_pooled(plan: Plan, request: Request, grains: Mapping[str, Grain]) -> 
     query = request.query
     for part, grain in grains.items():
         if plan.cells[part].pooled < grain:
-            raise Withheld(f"the consortium has {_too_few(plan, part, grain)}")
+            raise Withheld(f"the consortium has {_too_few(plan, part, grain)}", Rule.SMALL_POOLED_CELL)
         if _cells(plan, query, part).pooled < grain:
             small = [site for site in plan.members if plan.people(site, part).finest() < grain]
             small = [site for site in small if site in plan.strict] or small
             raise Withheld(
                 f"{listing(small)} has {_too_few(plan, part, grain)}, and a harmonizer could bring their sum out of "
-                "the pooled one; that site can accept this with allow_dominant = true"
+                "the pooled one; that site can accept this with allow_dominant = true",
+                Rule.STEERABLE_CELL,
+                small,
             )
     if _is_harmonized(query):
         _check_steerable_contrasts(plan, request)
@@ -224,7 +244,10 @@ def _check_pooled(plan: Plan, request: Request, grains: Mapping[str, Grain]) -> 
     by_part = [_levels_beside_others(plan, rows) for rows in _parts(plan, query.rows) if plan.sizes(rows.where(None))]
     _check_covariance(plan, request, level, {name: min(own[name] for own in by_part) for name in by_part[0]})
     if not query.views() and 0 < _levels_beside_others(plan, query.rows)[level] < max(plan.min_cell.values()):
-        raise Withheld(f"beside the sites' own means, it would single out a few people at the level {level}")
+        raise Withheld(
+            f"beside the sites' own means, it would single out a few people at the level {level}",
+            Rule.LEVEL_BESIDE_SITES,
+        )
 
 
 def _check_steerable_contrasts(plan: Plan, request: Request) -> None:
@@ -234,7 +257,9 @@ def _check_steerable_contrasts(plan: Plan, request: Request) -> None:
             if 0 < sum(people.values()) < plan.min_cell[site]:
                 raise Withheld(
                     f"at {site} {description}, and a harmonizer could bring their sum out of the pooled one; "
-                    "that site can accept this with allow_dominant = true"
+                    "that site can accept this with allow_dominant = true",
+                    Rule.STEERABLE_CONTRAST,
+                    [site],
                 )
 
 
@@ -245,7 +270,11 @@ def _check_fitted_cells(plan: Plan, query: Query) -> None:
         for site in plan.strict:
             for part in rows.within(plan.study):
                 if plan.people(site, part).finest() < grain:
-                    raise Withheld(f"{site} has {_too_few(plan, part, grain)} for a covariance after a fit on them")
+                    raise Withheld(
+                        f"{site} has {_too_few(plan, part, grain)} for a covariance after a fit on them",
+                        Rule.SMALL_FITTED_CELL,
+                        [site],
+                    )
 
 
 def _check_width(plan: Plan, request: Request) -> None:
@@ -253,8 +282,9 @@ def _check_width(plan: Plan, request: Request) -> None:
     if width and request.statistic.release is not Release.SITE:
         width = UNLIMITED  # it was not made to be a site's own, in any space
     for site in request.sites:
-        if width > plan.limits[site].width:
-            raise Withheld(plan.limits[site].why)
+        limit = plan.limits[site]
+        if limit.refusal and width > limit.width:
+            raise limit.refusal.copy()
 
 
 def _check_site(plan: Plan, request: Request, site: str, grains: Mapping[str, Grain]) -> None:
@@ -263,19 +293,25 @@ def _check_site(plan: Plan, request: Request, site: str, grains: Mapping[str, Gr
         if _cells(plan, query, part).sites[site] < grain:
             raise Withheld(
                 f"{site} has {_too_few(plan, part, grain)} for a release of its own, "
-                "or its cell covers another site's small one"
+                "or its cell covers another site's small one",
+                Rule.SMALL_SITE_CELL,
+                [site],
             )
         if grain is Grain.BY_LEVEL:
             _check_min_count(plan, [site], [part])
     shown = [name for step in _steps(query) for name in step.shows()]
     if any(plan.counts[site].totals.get(name, ()) is None for name in shown):
-        raise Withheld(f"it would show a count that {site} withholds")
+        raise Withheld(f"it would show a count that {site} withholds", Rule.MIN_COUNT, [site])
     if request.separately and query.rows.level:
         _check_columns_by_level(plan, query, site)
     check_contrasts(plan, contrasts(plan, query.rows, multiplied(plan, request), [site]))
     covering = sites_that_cover(plan, query.rows, multiplied(plan, request)) if request.separately else set()
     if site in covering:
-        raise Withheld(f"{site} covers another site that has too few participants at a level of a covariate")
+        raise Withheld(
+            f"{site} covers another site that has too few participants at a level of a covariate",
+            Rule.COVERS_CONTRAST,
+            [site],
+        )
     # Covariances over different unions of parts, as in folds, give that of each part.
     by_part = [plan.sizes(rows) for rows in _parts(plan, query.rows)]
     sizes = {holder: min(own[holder] for own in by_part if holder in own) for holder in plan.sizes(query.rows)}
@@ -306,7 +342,11 @@ def _check_columns_by_level(plan: Plan, query: Query, site: str) -> None:
     cap, people = plan.policy[site].column_cap, plan.floor(site, query.rows.where(None))
     has_one_level = plan.floor(site, query.rows) == people
     if cap and not has_one_level and any(view.width > cap * people for view in query.views()):
-        raise Withheld(f"{site} has too few participants for so many columns, by its max_columns_per_person")
+        raise Withheld(
+            f"{site} has too few participants for so many columns, by its max_columns_per_person",
+            Rule.COLUMNS_PER_PERSON,
+            [site],
+        )
 
 
 def _parts(plan: Plan, rows: Selection) -> list[Selection]:
@@ -316,7 +356,7 @@ def _parts(plan: Plan, rows: Selection) -> list[Selection]:
 def _check_min_count(plan: Plan, sites: Iterable[str], parts: Collection[str]) -> None:
     for site in sites:
         if any(0 < n < plan.policy[site].min_count for part in parts for n in plan.counts[site].levels[part]):
-            raise Withheld(f"it would show a count that {site} withholds")
+            raise Withheld(f"it would show a count that {site} withholds", Rule.MIN_COUNT, [site])
 
 
 def _hides_means(plan: Plan, request: Request, sites: Collection[str]) -> bool:
@@ -341,17 +381,21 @@ def _check_views(plan: Plan, request: Request) -> None:
     if query.rows.half:
         fewest = min(fewest, *filter(None, (sum(plan.sizes(half).values()) for half in HALVES)))
     for view in [] if plan.allow_wide else query.views():
-        unwilling = listing(site for site in plan.members if not plan.policy[site].allow_wide)
+        unwilling = [site for site in plan.members if not plan.policy[site].allow_wide]
         if plan.widths[view.features] >= fewest:
             raise Withheld(
                 f"{view.features} has {plan.widths[view.features]} columns and a part of the split has {fewest} "
-                f"people, so its sums show who took part; allow_wide is not set at {unwilling}"
+                f"people, so its sums show who took part; allow_wide is not set at {listing(unwilling)}",
+                Rule.WIDE_FEATURES,
+                unwilling,
             )
         # Covariances over two sets of rows give those over their difference, such as the test rows or one fold.
         if request.statistic.is_covariance and view.width > plan.study.components and query.rows != TRAINING_ROWS:
             raise Withheld(
                 f"covariances of more than {plan.study.components} columns leave for the training rows alone; "
-                f"allow_wide is not set at {unwilling}"
+                f"allow_wide is not set at {listing(unwilling)}",
+                Rule.WIDE_COVARIANCE,
+                unwilling,
             )
     for rows in request.query.selections()[1:]:
         if refusal := too_few_to_fit(plan, request.sites, rows):
@@ -360,7 +404,11 @@ def _check_views(plan: Plan, request: Request) -> None:
 
 def too_few_to_fit(plan: Plan, sites: Iterable[str], rows: Selection) -> Withheld | None:
     small = [site for site in sites if plan.floor(site, rows) < plan.min_cell[site]]
-    return Withheld(f"{listing(small)} would be fitted on too few participants ({rows.name})") if small else None
+    return (
+        Withheld(f"{listing(small)} would be fitted on too few participants ({rows.name})", Rule.TOO_FEW_TO_FIT, small)
+        if small
+        else None
+    )
 
 
 def _is_spread(plan: Plan, grains: Mapping[str, Grain], excused: Collection[str] = ()) -> bool:
@@ -398,5 +446,9 @@ def _check_covariance(
         if sizes[group] >= needed and not 0 < held_back < needed:
             return
         if group == name:
-            raise Withheld(f"the covariance of {name} would rest on, or expose, fewer than {needed} participants")
+            raise Withheld(
+                f"the covariance of {name} would rest on, or expose, fewer than {needed} participants",
+                Rule.SMALL_COVARIANCE,
+                [name] if name in plan.members else [],
+            )
         held_back += sizes[group]
