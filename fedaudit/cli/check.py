@@ -40,7 +40,7 @@ def check(
     from fedaudit.disclosure.dominance import dominance_notes, dominant_participants
     from fedaudit.disclosure.history import History
     from fedaudit.disclosure.releases import latest_version
-    from fedaudit.enrolment.approval import is_same, site_fingerprint
+    from fedaudit.enrolment.approval import is_same_code, site_approval_code
     from fedaudit.enrolment.join import describe_study
     from fedaudit.protocol.site_data import SiteData
     from fedaudit.site.check import preview
@@ -83,9 +83,9 @@ def check(
         min_cell = max(study.min_cell, settings.policy.min_cell)
         history = History(settings.state, study, [cohort.held_to(min_cell) for cohort in found.cohorts], min_cell)
         show("What the node will ask consent for", *map(preview.bullet, history.objections().values()))
-    fingerprint = site_fingerprint(settings, study)
-    typer.echo(f"No problems with the data.\nFingerprint: {fingerprint}")
-    if is_same(settings.approved or "", fingerprint):
+    approval_code = site_approval_code(settings, study)
+    typer.echo(f"No problems with the data.\nApproval code: {approval_code}")
+    if is_same_code(settings.approved or "", approval_code):
         typer.echo(f"It is approved. Next: {command_line('node', site)}")
     else:
-        typer.echo(f"It is not approved. Next, if this site agrees: {command_line('approve', site, 'FINGERPRINT')}")
+        typer.echo(f"It is not approved. Next, if this site agrees: {command_line('approve', site, 'CODE')}")

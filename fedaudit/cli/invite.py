@@ -32,5 +32,5 @@ def invite(
             f"With fewer than {MIN_NODES} nodes besides the coordinator's own, masks hide no site's sums. "
             "Little can be computed unless the sites' policies allow that."
         )
-    typer.echo(f"Fingerprint: {fingerprint}")
+    typer.echo(f"Approval code: {fingerprint}")
     typer.echo(f"Next: send {study.with_name(INVITATION_FILE)} to every site, and the fingerprint by another channel.")

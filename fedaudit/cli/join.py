@@ -16,7 +16,7 @@ def join(
     Example: fedaudit join kki/site.toml invitation.json
     """
     from fedaudit.config.site import read_study
-    from fedaudit.enrolment.approval import site_fingerprint
+    from fedaudit.enrolment.approval import site_approval_code
     from fedaudit.enrolment.join import describe_study, join_study
     from fedaudit.site.loading import load_site
 
@@ -24,7 +24,7 @@ def join(
     settings = load_site(site)
     study = read_study(settings)
     typer.echo("\n".join(describe_study(study, settings.coordinator.address)))
-    typer.echo(f"All its terms are in {settings.study}.\nFingerprint: {site_fingerprint(settings, study)}")
+    typer.echo(f"All its terms are in {settings.study}.\nApproval code: {site_approval_code(settings, study)}")
     if todo:
         typer.echo("\n  ".join([f"In {site}:", *todo]))
     typer.echo(f"Next: say in the site file where the features are, then run {command_line('check', site)}")

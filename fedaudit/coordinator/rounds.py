@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from fedaudit.config.study import Study
 from fedaudit.coordinator.answers import Answer
+from fedaudit.coordinator.channel import Channel, blaming
 from fedaudit.coordinator.checkpoint import Checkpoint
-from fedaudit.coordinator.line import Line, blaming
 from fedaudit.disclosure.handshake import agreed_hellos, agreed_plan
 from fedaudit.embedding.scaling import Scaling
 from fedaudit.errors import listing
@@ -42,7 +42,7 @@ class Rounds:
         """Rounds so far. One that had to be repeated counts once."""
         self.expected: int | None = None
         """The most rounds that the run should take."""
-        self.line = Line(transport, set(study.nodes) - set(absent))
+        self.channel = Channel(transport, set(study.nodes) - set(absent))
         self.hellos: dict[str, Hello] = {}
         self._absent = tuple(sorted(set(absent)))
         self._is_connected = False
@@ -59,19 +59,19 @@ class Rounds:
     def ask(self, requests: Sequence[Request]) -> list[Any]:
         """One round."""
         purpose = ", ".join(dict.fromkeys(request.statistic.name.replace("_", " ") for request in requests))
-        line, key = self.line, self._key(requests) if self._checkpoint else ""
+        channel, key = self.channel, self._key(requests) if self._checkpoint else ""
         self._used |= dict.fromkeys(view for request in requests for view in request.query.views())
         self.count += 1
         if self._checkpoint and (saved := self._checkpoint.load(key, requests)):
             self._report(f"{purpose} (answered before the restart)")
-            line.bytes_up.update(saved[1])
-            line.bytes_down.update(saved[2])
+            channel.bytes_up.update(saved[1])
+            channel.bytes_down.update(saved[2])
             return saved[0]
         self._report(purpose)
-        up, down = line.bytes_up.copy(), line.bytes_down.copy()
+        up, down = channel.bytes_up.copy(), channel.bytes_down.copy()
         answers = self._surely(lambda: self._ask(requests))
         if self._checkpoint:
-            self._checkpoint.save(key, (answers, line.bytes_up - up, line.bytes_down - down))
+            self._checkpoint.save(key, (answers, channel.bytes_up - up, channel.bytes_down - down))
         return answers
 
     def scale(self, scaling: Scaling) -> None:
@@ -109,7 +109,7 @@ class Rounds:
             except Lost as lost:
                 self._is_connected, last = False, lost
                 self._report(f"{lost} Waiting until all nodes are back.")
-                self._transport.recover(self.line.nodes, lost)
+                self._transport.recover(self.channel.nodes, lost)
         raise Suspended(f"Round {self.count} broke off {_ATTEMPTS} times. {last}")
 
     def _connect(self) -> None:
@@ -117,9 +117,9 @@ class Rounds:
             self.count = max(self.count, number)
             self._report(purpose)
 
-        line = self.line
+        channel = self.channel
         step(1, "handshake")
-        signed = dict(line.broadcast(messages.Invite(run=self.run, absent=self._absent), Signed))
+        signed = dict(channel.broadcast(messages.Invite(run=self.run, absent=self._absent), Signed))
         hellos = agreed_hellos(signed, self.study, self.run, self._absent)
         if self.count > 2 and (
             changed := [node for node in hellos if _standing(hellos[node]) != _standing(self.hellos[node])]
@@ -127,8 +127,8 @@ class Rounds:
             raise Suspended(f"{listing(changed)} came back with other data or settings, so the run must start again.")
         self.hellos = hellos
         step(2, "comparing studies" if self.study.dp else "head counts")
-        censuses = dict(line.broadcast(messages.Introduce(hellos=signed), Signed))
-        self.plan = agreed_plan(censuses, self.study, hellos, line.transcript)
+        censuses = dict(channel.broadcast(messages.Introduce(hellos=signed), Signed))
+        self.plan = agreed_plan(censuses, self.study, hellos, channel.transcript)
         self._censuses = censuses
         self._defined.clear()
         if self._scaling:
@@ -136,7 +136,7 @@ class Rounds:
         self._is_connected = True
 
     def _tell(self, message: messages.Scale | messages.Finish) -> None:
-        list(self.line.broadcast(self._with_censuses(message), Received))
+        list(self.channel.broadcast(self._with_censuses(message), Received))
 
     def _with_censuses(self, message: P) -> P:
         censuses, self._censuses = self._censuses, None
@@ -146,9 +146,9 @@ class Rounds:
         """Replies are added up slice by slice, so no node's whole reply is ever held."""
         views = self._new(view for request in requests for view in request.query.views())
         answers = [Answer(request, self.plan.node_of) for request in requests]
-        slices = self.line.broadcast(
+        slices = self.channel.broadcast(
             self._with_censuses(
-                messages.Ask(number=self.line.sent + 1, views=views, questions=tuple(map(_question, requests)))
+                messages.Ask(number=self.channel.sent + 1, views=views, questions=tuple(map(_question, requests)))
             ),
             Slice,
         )
@@ -165,7 +165,7 @@ class Rounds:
             if not unfinished:
                 with blaming("A node"):
                     return [answer.result() for answer in answers]
-            slices = self.line.exchange(unfinished, encode(messages.More()), Slice)
+            slices = self.channel.exchange(unfinished, encode(messages.More()), Slice)
 
     def _key(self, requests: Iterable[Request]) -> str:
         nodes = {node: _standing(hello) for node, hello in self.hellos.items()}

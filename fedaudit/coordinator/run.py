@@ -226,8 +226,8 @@ def _results(rounds: Rounds, sites: list[SiteSummary], findings: list[TableRow],
             nodes={
                 node: NodeSummary(
                     policy=hello.policy,
-                    bytes_sent=rounds.line.bytes_up[node],
-                    bytes_received=rounds.line.bytes_down[node],
+                    bytes_sent=rounds.channel.bytes_up[node],
+                    bytes_received=rounds.channel.bytes_down[node],
                 )
                 for node, hello in rounds.hellos.items()
             },

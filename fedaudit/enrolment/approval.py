@@ -26,7 +26,7 @@ def stated_terms(study: Study) -> dict[str, Any]:
     return study.model_dump(mode="json", include=set(study.terms()), exclude_defaults=True)
 
 
-def fingerprint(study: Study, address: str, ca: Sequence[x509.Certificate], scaling: Scaling | None) -> str:
+def approval_code(study: Study, address: str, ca: Sequence[x509.Certificate], scaling: Scaling | None) -> str:
     """Comments, the order of keys, line endings and defaults that are spelt out make no difference to it."""
     agreed = {
         "format_version": 1,
@@ -39,20 +39,20 @@ def fingerprint(study: Study, address: str, ca: Sequence[x509.Certificate], scal
     return "-".join(textwrap.wrap(base64.b32encode(digest[:_BYTES]).decode(), 4))
 
 
-def site_fingerprint(site: Site, study: Study) -> str:
+def site_approval_code(site: Site, study: Study) -> str:
     """The value that ``approved`` must have, from the files that the site file names."""
     name = study.embedding.scaling_file
     scaling = Scaling.read(site.study.with_name(name)) if name else None
-    return fingerprint(study, site.coordinator.address, read_certificates(site.coordinator.ca), scaling)
+    return approval_code(study, site.coordinator.address, read_certificates(site.coordinator.ca), scaling)
 
 
-def is_same(typed: str, actual: str) -> bool:
+def is_same_code(typed: str, actual: str) -> bool:
     return re.sub(r"[\W_]", "", typed).upper() == actual.replace("-", "")
 
 
 def require_approval(site: Site, study: Study) -> None:
-    actual = site_fingerprint(site, study)
-    if not is_same(site.approved or "", actual):
+    actual = site_approval_code(site, study)
+    if not is_same_code(site.approved or "", actual):
         why = (
             f"The study, its roster, the address or the CA is not the one that was approved ({site.approved})."
             if site.approved

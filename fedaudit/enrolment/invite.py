@@ -7,7 +7,7 @@ from fedaudit.config.address import Address
 from fedaudit.config.base import load, validate
 from fedaudit.config.study import Coordinator, Study
 from fedaudit.embedding.scaling import Scaling
-from fedaudit.enrolment.approval import fingerprint, stated_terms
+from fedaudit.enrolment.approval import approval_code, stated_terms
 from fedaudit.enrolment.letters import Invitation, as_pem, read_letter, write_letter
 from fedaudit.enrolment.new_study import parse_address
 from fedaudit.enrolment.roster import read_roster
@@ -48,7 +48,7 @@ def write_invitation(path: Path, dialled: str | None, *, force: bool = False) ->
             "Every site must then join and approve again."
         )
     write_letter(invitation, file)
-    return study, invitation, fingerprint(study, invitation.address, invitation.certificates, invitation.scaling)
+    return study, invitation, approval_code(study, invitation.address, invitation.certificates, invitation.scaling)
 
 
 def _address_of(listening: Coordinator) -> Address:

@@ -11,7 +11,7 @@ from fedaudit.config.editing import editing, table_at
 from fedaudit.config.site import Site, read_study
 from fedaudit.config.study import Study
 from fedaudit.disclosure.releases import latest_version
-from fedaudit.enrolment.approval import is_same, site_fingerprint
+from fedaudit.enrolment.approval import is_same_code, site_approval_code
 from fedaudit.enrolment.letters import Invitation, read_letter
 from fedaudit.enrolment.mapping import complete_mapping
 from fedaudit.enrolment.roster import describe_roster
@@ -80,7 +80,7 @@ def approve_study(path: Path, typed: str) -> Study:
     site = load(Site, path)
     study = read_study(site)
     require_place(site, study)
-    if not is_same(typed, actual := site_fingerprint(site, study)):
+    if not is_same_code(typed, actual := site_approval_code(site, study)):
         raise PolicyError(
             f"Nothing was approved. The files here have the fingerprint {actual}, and you gave {typed}. "
             "If that is no slip of typing, the invitation is not the coordinator's latest, or was altered."

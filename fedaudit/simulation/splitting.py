@@ -14,7 +14,7 @@ from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.plan import MIN_NODES
 from fedaudit.disclosure.releases import latest_version
 from fedaudit.embedding.scaling import Scaling
-from fedaudit.enrolment.approval import site_fingerprint
+from fedaudit.enrolment.approval import site_approval_code
 from fedaudit.errors import InputError, listing
 from fedaudit.files import file_name
 from fedaudit.inputs.feature_tables import read_features, write_features
@@ -95,7 +95,7 @@ def split_by_site(pooled: Pooled, folder: Path, outs: Path, say: Callable[[str],
             policy=policy,
             approved_releases=latest_version(),
         )
-        site = site.model_copy(update={"approved": site_fingerprint(site, study)})
+        site = site.model_copy(update={"approved": site_approval_code(site, study)})
         save(site, site_files.setdefault(node, home / "site.toml"))
     return Consortium(study, folder / "study.toml", site_files)
 

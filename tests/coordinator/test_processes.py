@@ -7,7 +7,7 @@ import tomlkit
 
 from fedaudit.config.site import read_study
 from fedaudit.disclosure.ledger import read_ledger
-from fedaudit.enrolment.approval import site_fingerprint
+from fedaudit.enrolment.approval import site_approval_code
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.simulate import simulate
 from fedaudit.simulation.splitting import split_by_site
@@ -65,7 +65,7 @@ def test_a_node_that_never_comes_is_named_and_the_others_go_on_without_it(tmp_pa
     edit(files.study_file, "coordinator", timeout=4)
     for name in ("S0", "S2"):
         edit(path := files.site_files[name], "policy", min_nodes=2, allow_full_width=True)
-        assert (site := load_site(path)).approved == site_fingerprint(site, read_study(site))
+        assert (site := load_site(path)).approved == site_approval_code(site, read_study(site))
     nodes = [start(tmp_path, "node", files.site_files[name]) for name in ("S0", "S2")]
     try:
         for node in nodes:

@@ -15,7 +15,7 @@ from fedaudit.config.base import load
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.coordinator.run import coordinate
-from fedaudit.enrolment.approval import site_fingerprint
+from fedaudit.enrolment.approval import site_approval_code
 from fedaudit.protocol.keys import new_key, public_line, save_key
 from fedaudit.site.node import SiteNode
 from fedaudit.transport.flower.certificates import issue
@@ -74,7 +74,7 @@ class Deployment:
             issue(self.folder, "127.0.0.1")
         study = load(Study, self.folder / "study.toml")
         for name in (f"{node}.toml" for node in GAINS):
-            self.edit(name, "", approved=site_fingerprint(load(Site, self.folder / name), study))
+            self.edit(name, "", approved=site_approval_code(load(Site, self.folder / name), study))
 
     def connect(self):
         self.approve()

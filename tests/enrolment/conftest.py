@@ -27,8 +27,8 @@ def edit(path, *table, **settings):
         table_at(document, *table).update(settings)
 
 
-def fingerprint_in(output):
-    return re.search(r"Fingerprint: (\S+)", output)[1]
+def approval_code_in(output):
+    return re.search(r"Approval code: (\S+)", output)[1]
 
 
 def files_here():
@@ -44,7 +44,7 @@ def write_data(rng, sizes=(60, 66, 72), width=12):
 
 
 def invite_again(*options):
-    fingerprint = fingerprint_in(fedaudit("invite", STUDY, "--force", *options))
+    fingerprint = approval_code_in(fedaudit("invite", STUDY, "--force", *options))
     for node in NODES:
         fedaudit("join", f"{node}/site.toml", INVITATION, "--force")
     return fingerprint

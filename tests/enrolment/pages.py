@@ -157,7 +157,7 @@ def follow_the_pages(folder, data, address, prefixes=None):
         coordinator.follow(admit, invite)
         for operator in operators.values():
             shutil.copy(coordinator.folder / "adhd/invitation.json", operator.folder)
-            operator.words["FINGERPRINT"] = re.search(r"Fingerprint: (\S+)", coordinator.said)[1]
+            operator.words["CODE"] = re.search(r"Approval code: (\S+)", coordinator.said)[1]
         serving = coordinator.start(serve)
         try:
             everyone(lambda node: operators[node].follow(*prepare))

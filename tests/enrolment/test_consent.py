@@ -12,7 +12,7 @@ from fedaudit.config.site import read_study
 from fedaudit.config.study import Study
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.embedding.scaling import Scaling
-from fedaudit.enrolment.approval import fingerprint, site_fingerprint
+from fedaudit.enrolment.approval import approval_code, site_approval_code
 from fedaudit.errors import InputError, PolicyError
 from fedaudit.protocol.keys import new_key, public_line
 from fedaudit.site.loading import load_site
@@ -85,7 +85,7 @@ def test_how_the_files_are_written_does_not_change_the_fingerprint(joined):
     shutil.copy(STUDY, COPY)  # with comments, fewer defaults, another order and the coordinator's own table
     Path("n0/study/ca.pem").write_bytes(b"Issued by IT\r\n" + Path("trial/ca.pem").read_bytes().replace(b"\n", b"\r\n"))
     site = load_site(Path(SITE))
-    assert site_fingerprint(site, read_study(site)) == joined
+    assert site_approval_code(site, read_study(site)) == joined
 
 
 def test_the_fingerprint_of_a_stored_study_outlives_new_settings():
@@ -100,7 +100,7 @@ def test_the_fingerprint_of_a_stored_study_outlives_new_settings():
         "nodes": {"a": {"sites": ["北京"], "key": "one"}, "b": {"sites": ["B"], "key": "two"}},
     }
     now, later, changed = (
-        fingerprint(study, "example.org:1", [], SCALING)
+        approval_code(study, "example.org:1", [], SCALING)
         for study in (Study(**stored), Later(**stored), Later(**stored, novelty=4))
     )
     # Sites have approved such values. A release that changes this one makes their nodes refuse to start.

@@ -11,7 +11,7 @@ from fedaudit.config.base import load, read_toml
 from fedaudit.config.study import Study
 from fedaudit.errors import InputError
 from fedaudit.transport.flower.certificates import issue
-from tests.enrolment.conftest import INVITATION, STUDY, edit, fedaudit, files_here, fingerprint_in, invite_again
+from tests.enrolment.conftest import INVITATION, STUDY, approval_code_in, edit, fedaudit, files_here, invite_again
 
 
 def request(name, **changes):
@@ -74,7 +74,7 @@ def test_all_that_is_wrong_with_requests_is_listed_and_none_is_admitted(joined):
 
 
 def test_a_different_invitation_needs_force(joined):
-    assert fingerprint_in(fedaudit("invite", STUDY)) == joined
+    assert approval_code_in(fedaudit("invite", STUDY)) == joined
     edit(STUDY, seed=1)
     with pytest.raises(InputError, match="--force"):
         fedaudit("invite", STUDY)

@@ -45,7 +45,7 @@ def test_a_check_dials_nothing_writes_nothing_and_needs_no_approval(joined):
     assert not dialled and files_here() == before and not Path("n0/out").exists()
     assert "S0: 60 participants (40 train, 20 test)" in said and "diagnosis: 30 control, 30 patient" in said
     assert "The most that can leave in one run" in said and "sum  [n 1, total 12]  x" in said
-    assert f"Fingerprint: {joined}\nIt is not approved" in said
+    assert f"Approval code: {joined}\nIt is not approved" in said
 
 
 def test_a_site_learns_what_it_would_sit_out(joined, rng):

@@ -8,7 +8,7 @@ from pathlib import Path
 from fedaudit.config.embedding import SERIES
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
-from fedaudit.enrolment.approval import site_fingerprint
+from fedaudit.enrolment.approval import site_approval_code
 from fedaudit.enrolment.join import require_place
 from fedaudit.errors import Problems
 from fedaudit.inputs.cohort import Cohort
@@ -29,7 +29,7 @@ def inspect_site(site: Site, study: Study, terminal: Terminal) -> Inspection:
     with problems.noting():
         require_place(site, study)
     with problems.noting():
-        site_fingerprint(site, study)
+        site_approval_code(site, study)
     if site.key.exists() and site.key.stat().st_mode & 0o077:
         problems.add(f"Other users may be able to read the private key {site.key}. Give it the mode 600.")
     nearest = next(folder for folder in (site.out, *site.out.parents) if folder.exists())

@@ -17,7 +17,7 @@ _PASSING = (Reason.RESTARTED, Reason.CONSENT, Reason.ANOTHER_RUN, Reason.LOCAL)
 """Failures after which a node, or its operator, can come back to the same run."""
 
 
-class Line:
+class Channel:
     def __init__(self, transport: Transport, nodes: Collection[str]) -> None:
         self._transport, self.nodes = transport, sorted(nodes)
         self.bytes_up: Counter[str] = Counter()
