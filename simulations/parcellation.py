@@ -26,7 +26,7 @@ from nilearn.regions import img_to_signals_labels
 
 from fedaudit.config.scans import Preprocessing
 from fedaudit.embedding.scans import load_atlas, read_run
-from fedaudit.inputs.scans import Run
+from fedaudit.inputs.scans import BoldRun
 
 GRIDS = {
     "3 mm LAS": ((53, 63, 52), (-3, 3, 3), (78, -112, -70)),
@@ -65,7 +65,7 @@ def by_nilearn(scan: Path, atlas: Path) -> Any:
 
 
 def by_fedaudit(scan: Path, atlas: Path, mask: Path | None = None) -> Any:
-    run = Run(scan, "MNI152NLin6Asym", mask=mask, tr=2)
+    run = BoldRun(scan, "MNI152NLin6Asym", mask=mask, tr=2)
     return read_run(run, load_atlas(atlas, None), Preprocessing(), volume=mask is not None)
 
 

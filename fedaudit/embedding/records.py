@@ -8,7 +8,7 @@ from fedaudit.embedding.encoders.encoder import Array
 from fedaudit.embedding.scans import Quality
 from fedaudit.errors import InputError
 from fedaudit.files import write_table
-from fedaudit.inputs.scans import Run, UnusableScan
+from fedaudit.inputs.scans import BoldRun, UnusableScan
 
 _USUAL_LENGTHS = (60, 100, 120, 160, 200, 400)
 
@@ -16,7 +16,7 @@ _USUAL_LENGTHS = (60, 100, 120, 160, 200, 400)
 @dataclass(eq=False)
 class Record:
     participant: str
-    run: Run
+    run: BoldRun
     frames: int = 0
     quality: Quality | None = None
     skipped: str | None = None

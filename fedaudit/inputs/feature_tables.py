@@ -11,14 +11,13 @@ from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
 
 from fedaudit.errors import InputError, listing
-from fedaudit.files import replacing
+from fedaudit.files import Exact, replacing, write_rows
 from fedaudit.inputs.ids import canonical, positions
 from fedaudit.inputs.matrices import read_matrix
 from fedaudit.inputs.numbers import MISSING_CODES
-from fedaudit.inputs.tables import ID_HEADERS, folded, guarded
+from fedaudit.inputs.tables import ID_HEADERS, folded
 from fedaudit.inputs.vectors import read_vectors
 
 _NEVER_FEATURES = ("site", "age", "sex", "diagnosis", "split", "", "Unnamed: 0", "__index_level_0__")
@@ -93,21 +92,17 @@ def usable(features: FeatureSet, ids: Sequence[str], source: object) -> FeatureS
 
 
 def write_features(features: FeatureSet, path: Path) -> None:
-    """Write a table that ``read_features`` reads back to the last bit."""
-    with replacing(path) as scratch:
+    """Write a file that `read_features` reads back to the last bit: NumPy arrays for ``.npz``, or else a table."""
+    with replacing(path) as scratch, scratch.open("wb") as file:
         if path.suffix == ".npz":
-            np.savez(scratch, ids=np.array(features.ids, str), columns=features.columns, values=features.values)
-            return
-        with scratch.open("wb") as file:
+            np.savez(file, ids=np.array(features.ids, str), columns=features.columns, values=features.values)
+        else:
             write_text(features, file)
 
 
 def write_text(features: FeatureSet, file: IO[bytes], beside: Mapping[str, Sequence[str]] | None = None) -> None:
-    """Tab-separated text, with the columns of ``beside`` between the ids and the features."""
+    """Write a tab-separated table, with the columns of ``beside`` between the ids and the features."""
     labels = {"participant_id": features.ids, **(beside or {})}
-    # Like repr, JSON holds the fewest digits that give a number back. Pydantic writes it five times as fast.
-    as_json = TypeAdapter(list[float], config={"ser_json_inf_nan": "constants"}).dump_json
-    file.write("\t".join(map(guarded, (*labels, *features.columns))).encode() + b"\n")
-    for row, *own in zip(features.values, *labels.values(), strict=True):
-        numbers = as_json(row.tolist())[1:-1].replace(b",", b"\t")
-        file.write(b"%b\t%b\n" % ("\t".join(map(guarded, own)).encode(), numbers))
+    write_rows(file, [[*labels, *features.columns]])
+    for values, *texts in zip(features.values, *labels.values(), strict=True):
+        write_rows(file, [[*texts, Exact(values.tolist())]])

@@ -85,7 +85,7 @@ def seekable(path: Path, file: IO[bytes], most: int = MOST_BYTES) -> IO[bytes]:
     return whole
 
 
-class _Sips(io.RawIOBase):
+class _ShortReads(io.RawIOBase):
     """Short reads, so that the position in the packed file tells how much of it has been unpacked."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -98,7 +98,7 @@ class _Sips(io.RawIOBase):
 class _Unpacking(io.RawIOBase):
     def __init__(self, path: Path, packed: IO[bytes]) -> None:
         # ISA-L inflates two to three times as fast as zlib.
-        self._path, self._packed, self._unpacked = path, packed, igzip.IGzipFile(fileobj=_Sips(packed))
+        self._path, self._packed, self._unpacked = path, packed, igzip.IGzipFile(fileobj=_ShortReads(packed))
         self._given = 0
 
     def readable(self) -> bool:

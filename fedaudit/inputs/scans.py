@@ -29,7 +29,7 @@ class UnusableScan(InputError):
 
 
 @dataclass(frozen=True)
-class Run:
+class BoldRun:
     """One 4D scan and the files that go with it."""
 
     bold: Path
@@ -41,7 +41,7 @@ class Run:
     denoised: bool = False
 
 
-def find_runs(scans: Scans, ids: Sequence[str]) -> dict[str, list[Run]]:
+def find_runs(scans: Scans, ids: Sequence[str]) -> dict[str, list[BoldRun]]:
     """List the runs of each participant, in order of name. Someone without a scan gets an empty list."""
     patterns = (scans.pattern,) if scans.pattern else _DERIVATIVES
     masks = _find_masks(scans, ids)
@@ -190,8 +190,8 @@ def _sidecar_tr(bold: Path) -> float | None:
     return tr
 
 
-def _run(bold: Path, scans: Scans, masks: list[Path]) -> Run:
-    return Run(
+def _run(bold: Path, scans: Scans, masks: list[Path]) -> BoldRun:
+    return BoldRun(
         bold=bold,
         space=bids.entities(bold).get("space", scans.space or ""),
         mask=bids.brain_mask(bold) if scans.mask is None else _mask_of(bold, masks),

@@ -7,12 +7,12 @@ from itertools import chain, islice
 from pathlib import Path
 
 from fedaudit.errors import InputError, listing
+from fedaudit.files import FORMULA_STARTS
 from fedaudit.inputs.numbers import is_missing
 from fedaudit.inputs.rows import LOOKAHEAD, Row, read_sheets
 
 ID_HEADERS = ("participantid", "subjectid", "subid", "participant", "subject", "id")
-_FORMULA = ("=", "+", "-", "@")
-_PUNCTUATION, _QUOTED = re.compile(r"[\W_]+"), re.compile(r'["\t\r\n]')
+_PUNCTUATION = re.compile(r"[\W_]+")
 
 
 def folded(header: str) -> str:
@@ -20,16 +20,12 @@ def folded(header: str) -> str:
     return _PUNCTUATION.sub("", unicodedata.normalize("NFKC", header)).casefold()
 
 
-def guarded(text: str) -> str:
-    """A label as one cell of a tab-separated file, which no spreadsheet will run as a formula."""
-    text = f"'{text}" if text.startswith(_FORMULA) else text
-    return '"' + text.replace('"', '""') + '"' if _QUOTED.search(text) else text
-
-
 def label(cell: str) -> str:
-    """The text of a cell, without the spaces around it and the apostrophe that ``guarded`` puts in front."""
+    """The text of a cell, without the spaces around it or the apostrophe with which `write_table` guards it."""
     text = unicodedata.normalize("NFC", cell.strip())
-    return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA) else text
+    if text.startswith("'") and text[1:].startswith(FORMULA_STARTS):
+        return text[1:]
+    return text
 
 
 def id_column(header: Sequence[str], id_header: str | None = None) -> int | None:

@@ -17,7 +17,7 @@ from fedaudit.embedding.sources import ScanFiles, SeriesFiles, Source
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.participants import read_participants
-from fedaudit.inputs.scans import Run, find_runs
+from fedaudit.inputs.scans import BoldRun, find_runs
 from fedaudit.site.loading import series_files
 from fedaudit.terminal import Terminal
 
@@ -107,7 +107,7 @@ class SiteRuns:
             return ScanFiles(runs, self._atlas, self._settings.preprocessing, cache)
         files, trs = series_files(study, site.data, people, self._by_hand)
         source = SeriesFiles(
-            {p: [Run(path, "", tr=tr or None) for path in files.get(p, [])] for p, tr in trs.items()}, cache
+            {p: [BoldRun(path, "", tr=tr or None) for path in files.get(p, [])] for p, tr in trs.items()}, cache
         )
         if self._settings.models:
             self._check_regions(source.regions)

@@ -9,12 +9,12 @@ from nilearn.signal import clean
 from numpy.typing import NDArray
 
 from fedaudit.config.scans import Preprocessing
-from fedaudit.inputs.scans import Run, UnusableScan
+from fedaudit.inputs.scans import BoldRun, UnusableScan
 
 _COLUMNS_AT_ONCE = 8192
 
 
-def _table_of(run: Run, purpose: str) -> Path:
+def _table_of(run: BoldRun, purpose: str) -> Path:
     if run.confounds is None:
         raise UnusableScan(
             run.bold, f"the study asks for {purpose}, but no *_desc-confounds_timeseries.tsv is beside it"
@@ -22,12 +22,12 @@ def _table_of(run: Run, purpose: str) -> Path:
     return run.confounds
 
 
-def _check_rows(run: Run, rows: int, length: int) -> None:
+def _check_rows(run: BoldRun, rows: int, length: int) -> None:
     if rows != length:
         raise UnusableScan(run.bold, f"its confounds have {rows} rows, but the scan has {length} frames")
 
 
-def mean_displacement(run: Run, length: int, dummy_frames: int) -> float:
+def mean_displacement(run: BoldRun, length: int, dummy_frames: int) -> float:
     """Mean framewise displacement in millimetres, over the frames after the dummies."""
     table = _table_of(run, "a limit on motion")
     try:
@@ -42,7 +42,7 @@ def mean_displacement(run: Run, length: int, dummy_frames: int) -> float:
     return float(mean)
 
 
-def load_regressors(run: Run, length: int, preprocessing: Preprocessing) -> NDArray[np.float64]:
+def load_regressors(run: BoldRun, length: int, preprocessing: Preprocessing) -> NDArray[np.float64]:
     """The study's confounds for the frames after the dummies, as (frames, regressors)."""
     table = _table_of(run, "confound removal")
     # nilearn finds the table from a scan's name, and accepts only this form of it. It never opens the scan.

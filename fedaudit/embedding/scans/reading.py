@@ -14,7 +14,7 @@ from fedaudit.embedding.scans.nifti import Bold, read_volume
 from fedaudit.embedding.scans.parcellation import Parcellation
 from fedaudit.embedding.scans.volume import STANDARD, Resampling, Volume
 from fedaudit.inputs import bids
-from fedaudit.inputs.scans import Run, UnusableScan
+from fedaudit.inputs.scans import BoldRun, UnusableScan
 
 _FEWEST_FRAMES = 2
 _FRAMES_TO_INSPECT = 10
@@ -43,7 +43,7 @@ class Scan:
 
 
 def read_run(
-    run: Run, atlas: Atlas, preprocessing: Preprocessing, *, frames: int | None = None, volume: bool = False
+    run: BoldRun, atlas: Atlas, preprocessing: Preprocessing, *, frames: int | None = None, volume: bool = False
 ) -> Scan:
     """Read, mask, parcellate and denoise one run.
 
@@ -93,12 +93,12 @@ def read_run(
     return Scan(series, store, Quality(length, tr, coverage, int(flat.sum()), mean_fd))
 
 
-def count_frames(run: Run, preprocessing: Preprocessing) -> int:
+def count_frames(run: BoldRun, preprocessing: Preprocessing) -> int:
     """The run's length after the dummies, from its header alone. Raises ``UnusableScan``."""
     return max(Bold(run.bold).length - preprocessing.dummy_frames, 0)
 
 
-def fingerprint_facts(runs: Iterable[Run], atlas: Atlas, preprocessing: Preprocessing) -> dict[str, str]:
+def fingerprint_facts(runs: Iterable[BoldRun], atlas: Atlas, preprocessing: Preprocessing) -> dict[str, str]:
     """What ``read_run`` does to these runs, for sites to compare. It reads no file and names no one."""
     kinds = {(run.space, _denoising(run, preprocessing)) for run in runs}
     return {
@@ -109,7 +109,7 @@ def fingerprint_facts(runs: Iterable[Run], atlas: Atlas, preprocessing: Preproce
     }
 
 
-def _denoising(run: Run, preprocessing: Preprocessing) -> str:
+def _denoising(run: BoldRun, preprocessing: Preprocessing) -> str:
     if not run.denoised:
         return preprocessing.confounds + (" with global signal" if preprocessing.global_signal else "")
     if bids.is_denoised(run.bold):
@@ -117,7 +117,7 @@ def _denoising(run: Run, preprocessing: Preprocessing) -> str:
     return "done beforehand"
 
 
-def _check_motion(run: Run, bold: Bold, preprocessing: Preprocessing) -> float | None:
+def _check_motion(run: BoldRun, bold: Bold, preprocessing: Preprocessing) -> float | None:
     limit = preprocessing.max_mean_fd
     try:
         mean_fd = mean_displacement(run, bold.length, preprocessing.dummy_frames)
@@ -133,7 +133,7 @@ def _check_motion(run: Run, bold: Bold, preprocessing: Preprocessing) -> float |
 
 
 def _one_pass(
-    run: Run, bold: Bold, atlas: Atlas, skip: int, stored: int
+    run: BoldRun, bold: Bold, atlas: Atlas, skip: int, stored: int
 ) -> tuple[NDArray[np.float64], float, Volume | None]:
     """The region series, the coverage, and the first ``stored`` frames as a volume."""
     in_scan = in_standard = None

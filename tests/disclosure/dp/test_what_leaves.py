@@ -16,7 +16,7 @@ from fedaudit.disclosure.rules import judge
 from fedaudit.embedding.scans import fingerprint_facts
 from fedaudit.errors import InputError, PolicyError
 from fedaudit.inputs.feature_tables import FeatureSet
-from fedaudit.inputs.scans import Run
+from fedaudit.inputs.scans import BoldRun
 from fedaudit.protocol.registry import STATISTICS, Query, Release, Request
 from fedaudit.protocol.replies import Reply, Signed, Slice
 from fedaudit.protocol.selection import ALL_ROWS, HALVES, Selection
@@ -185,7 +185,7 @@ def test_a_node_that_is_absent_is_no_class_and_spends_nothing(tmp_path, rng):
 
 def test_a_fingerprint_that_would_tell_of_one_run_stops_the_node(tmp_path, rng):
     frame = people(rng, (9, 9))
-    x, runs = embeddings(rng, frame, 3), [Run(tmp_path, space) for space in ("MNI152NLin6Asym", "MNI152Lin")]
+    x, runs = embeddings(rng, frame, 3), [BoldRun(tmp_path, space) for space in ("MNI152NLin6Asym", "MNI152Lin")]
     facts = fingerprint_facts(runs, SimpleNamespace(sha256=""), Preprocessing())
     with pytest.raises(InputError, match="differ in their template"):
         consortium(tmp_path, frame, FeatureSet(tuple(frame.participant_id), column_names(x), x, facts), dp=DP)

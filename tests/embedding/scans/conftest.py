@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedaudit.embedding.scans import load_atlas
-from fedaudit.inputs.scans import Run
+from fedaudit.inputs.scans import BoldRun
 from tests.embedding.scans.images import SMALL, SPACE, noise, save
 
 
@@ -31,6 +31,6 @@ def make_run(tmp_path):
     def make(data, grid=SMALL, name="bold.nii.gz", mask=None, **fields):
         if mask is not None:
             fields["mask"] = save(tmp_path / "mask.nii.gz", mask.astype(np.uint8), grid)
-        return Run(save(tmp_path / name, data, grid), SPACE, **({"tr": 2.0} | fields))
+        return BoldRun(save(tmp_path / name, data, grid), SPACE, **({"tr": 2.0} | fields))
 
     return make

@@ -6,7 +6,7 @@ import pytest
 from fedaudit.config.base import load, validate
 from fedaudit.config.scans import Preprocessing, Scans
 from fedaudit.errors import InputError
-from fedaudit.inputs.scans import Run, find_runs
+from fedaudit.inputs.scans import BoldRun, find_runs
 from tests.embedding.scans.images import SPACE
 
 
@@ -44,7 +44,7 @@ def test_fmriprep(folder, shared):
     runs = find(folder, ["010", "sub-11", "1"], desc="preproc")
     assert {person: len(own) for person, own in runs.items()} == {"010": 3, "sub-11": 3, "1": 0}
     start = "sub-10/func/sub-10_task-balloonanalogrisktask_run-2"
-    assert runs["010"][1] == Run(
+    assert runs["010"][1] == BoldRun(
         bold=folder / f"{start}_space-MNI152NLin2009cAsym_res-2_desc-preproc_bold.nii.gz",
         space="MNI152NLin2009cAsym",
         mask=folder / f"{start}_space-MNI152NLin2009cAsym_res-2_desc-brain_mask.nii.gz",
@@ -112,7 +112,8 @@ def test_a_pattern_starts_beside_the_site_file(folder):
         f'pattern = "{{id}}/*/*.nii"\nmask = "{{id}}/*/mask.nii"\nspace = "{SPACE}"\ntr = 2\ndenoised = true'
     )
     assert find_runs(load(Scans, folder / "site.toml"), ["7"])["7"] == [
-        Run(folder / f"007/{day}/rest.nii", SPACE, folder / f"007/{day}/mask.nii", tr=2, denoised=True) for day in "ab"
+        BoldRun(folder / f"007/{day}/rest.nii", SPACE, folder / f"007/{day}/mask.nii", tr=2, denoised=True)
+        for day in "ab"
     ]
 
 

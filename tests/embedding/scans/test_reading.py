@@ -7,7 +7,7 @@ import pytest
 
 from fedaudit.config.scans import Preprocessing
 from fedaudit.embedding.scans import count_frames, read_run
-from fedaudit.inputs.scans import Run, UnusableScan
+from fedaudit.inputs.scans import BoldRun, UnusableScan
 from tests.embedding.scans.images import SMALL, SPACE, ball, nilearn_series
 
 AS_IS = Preprocessing()
@@ -21,7 +21,7 @@ def test_every_storage_type_reads_as_nibabel_reads_it(name, stored, kind, atlas,
     header.extensions.append(nib.nifti1.Nifti1Extension("comment", b"moves the data's offset"))
     kind(data, SMALL[1], header, dtype=stored).to_filename(tmp_path / name)
     floats = nib.Nifti1Image(nib.load(tmp_path / name).get_fdata(), SMALL[1])
-    series = read_run(Run(tmp_path / name, SPACE, tr=2), atlas, AS_IS).series
+    series = read_run(BoldRun(tmp_path / name, SPACE, tr=2), atlas, AS_IS).series
     np.testing.assert_allclose(series, nilearn_series(floats, atlas_file), rtol=1e-10)
 
 
@@ -29,7 +29,7 @@ def test_every_storage_type_reads_as_nibabel_reads_it(name, stored, kind, atlas,
 @pytest.mark.parametrize(("name", "tr"), [("functional.nii", 2.0), ("haxby_bold_25mm.nii.gz", 2.5)])
 def test_real_files(name, tr, shared, atlas, atlas_file):
     path = shared / "data/formats/nifti" / name
-    scan = read_run(Run(path, SPACE), atlas, AS_IS)
+    scan = read_run(BoldRun(path, SPACE), atlas, AS_IS)
     floats = nib.Nifti1Image(nib.load(path).get_fdata(), nib.load(path).affine)
     np.testing.assert_allclose(scan.series, nilearn_series(floats, atlas_file), rtol=1e-5)
     assert scan.quality.tr == tr
@@ -40,7 +40,7 @@ def with_header_tr(folder, data, value, unit):
     image.header.set_zooms((4, 4, 4, value))
     image.header.set_xyzt_units("mm", unit)
     image.to_filename(folder / "bold.nii")
-    return Run(folder / "bold.nii", SPACE)
+    return BoldRun(folder / "bold.nii", SPACE)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_images_that_are_no_scan(change, reason, atlas, make_run, data):
 def test_a_scan_without_orientation_is_refused(atlas, data, tmp_path):
     nib.Nifti1Image(data, None).to_filename(tmp_path / "bold.nii")
     with pytest.raises(UnusableScan, match="left and right"):
-        read_run(Run(tmp_path / "bold.nii", SPACE, tr=2), atlas, AS_IS)
+        read_run(BoldRun(tmp_path / "bold.nii", SPACE, tr=2), atlas, AS_IS)
 
 
 def test_exclusion_by_coverage(atlas, make_run, data):
