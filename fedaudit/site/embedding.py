@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property, partial
 
-from fedaudit.config.embedding import A424
-from fedaudit.config.site import Site
+from fedaudit.config.embedding import A424, SERIES
 from fedaudit.config.study import SITE, Study
 from fedaudit.embedding.cache import Cache
 from fedaudit.embedding.encoders import Encoder, fetch, load_encoder
@@ -16,41 +15,72 @@ from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.embedding.sources import ScanFiles, SeriesFiles, Source
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.ids import canonical
-from fedaudit.inputs.participants import read_participants
+from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.scans import BoldRun, find_runs
-from fedaudit.site.loading import series_files
+from fedaudit.site.loading import DataSettings, Extracted, hand_made_features, series_files
+from fedaudit.site.people import load_people
 from fedaudit.terminal import Terminal
 
 
 class SiteRuns:
-    """Finds the runs and their lengths. No scan is read, and no model loaded, until ``extraction`` is used.
+    """A node's runs, and the features that are made from them.
 
-    ``shard`` is (I, N): every Nth participant, from the Ith on.
+    Making one finds the runs and their lengths. No scan is read, and no model loaded, until ``extraction`` is used.
+
+    Parameters
+    ----------
+    site
+        Where the data are.
+    study
+        It names the models and the length of a run.
+    terminal
+        It is told the progress.
+    shard
+        (I, N) takes every Nth participant, from the Ith on.
+    dry_run
+        Read the cache, and add nothing to it.
+    people
+        The node's participants, if they are at hand already.
     """
 
     def __init__(
-        self, site: Site, study: Study, terminal: Terminal, *, shard: tuple[int, int] = (1, 1), dry_run: bool = False
+        self,
+        site: DataSettings,
+        study: Study,
+        terminal: Terminal,
+        *,
+        shard: tuple[int, int] = (1, 1),
+        dry_run: bool = False,
+        people: Sequence[Participant] | None = None,
     ) -> None:
-        self._site, self._settings, self._terminal = site, study.embedding, terminal
-        self._by_hand = [name for name in (FNC, ALFF) if name in study.features and name not in site.data.features]
+        self._site = site
+        self._settings = study.embedding
+        self._terminal = terminal
+        self._hand_made = hand_made_features(site.data, study)
         self._check_settings()
+
+        if people is None:
+            people = load_people(study, site.data, study.nodes[site.name].sites)
         cache = Cache(site.embedding.cache or site.out / "cache", read_only=dry_run)
-        self._source = self._find(study, cache)
-        self.participants = sorted(self._source.runs, key=canonical)[shard[0] - 1 :: shard[1]]
+        self._source = self._find_runs(study, people, cache)
+
+        number, shards = shard
+        self.participants = sorted(self._source.runs, key=canonical)[number - 1 :: shards]
         self.without_runs = [person for person in self.participants if not self._source.runs[person]]
-        # A scan's header gives its length at once, but a ready series must be parsed for it.
-        progress = (lambda *_: None) if site.scans else partial(terminal.progress, f"{site.name}: reading series")
-        self.records = survey(self._source, self.participants, self._settings.length, progress)
-        self.quality_file = site.out / ("qc.tsv" if shard[1] == 1 else f"qc-shard-{shard[0]}-of-{shard[1]}.tsv")
+        self.quality_file = site.out / ("qc.tsv" if shards == 1 else f"qc-shard-{number}-of-{shards}.tsv")
+        self.records = survey(self._source, self.participants, self._settings.length, self._show_survey)
         if self._settings.models:
             terminal.say(f"{site.name}: {length_costs(self.records, self._settings.length)}")
 
     @cached_property
     def extraction(self) -> Extraction:
+        """The way from the runs to their features. The models are loaded at its first use."""
         settings = self._settings
-        scaling = Scaling.read(self._site.study.with_name(settings.scaling_file)) if settings.scaling_file else None
+        scaling = None
+        if settings.scaling_file:
+            scaling = Scaling.read(self._site.study.with_name(settings.scaling_file))
         encoders = {name: self._encoder(name) for name in settings.models}
-        extraction = Extraction(self._source, self.records, settings, encoders, self._by_hand)
+        extraction = Extraction(self._source, self.records, settings, encoders, self._hand_made)
         if scaling:
             extraction.adopt(scaling)
         return extraction
@@ -63,13 +93,30 @@ class SiteRuns:
         if skipped := [record for record in self.records if record.skipped]:
             reasons = listing((f"{record.run.bold.name} ({record.skipped})" for record in skipped), 3, "; ")
             notes.append(f"{len(skipped)} of {len(self.records)} runs are skipped: {reasons}.")
-        if flat := {r.participant: None for r in self.records if r.quality and r.quality.flat_regions}:
-            notes.append(f"Participants with no signal in some regions: {listing(flat)}.")
+        if flat := [record.participant for record in self.records if record.quality and record.quality.flat_regions]:
+            notes.append(f"Participants with no signal in some regions: {listing(dict.fromkeys(flat))}.")
         return notes
 
+    def extract(self) -> Extracted:
+        """Compute all that can be, and return the feature sets that cohorts are assembled from."""
+        notes = self.compute()
+        features = self.extraction.features()
+        waiting = self.extraction.waiting
+        if not waiting:
+            return Extracted(features, notes=notes)
+        series = dict.fromkeys([SERIES, *waiting], self.extraction.series())
+        without_rows = {name: features[name] for name in waiting}
+        return Extracted(features | series, without_rows, notes, waiting=self)
+
+    def _show_survey(self, done: int, total: int) -> None:
+        # A scan's header gives its length at once, but a ready series must be parsed for it.
+        if not self._site.scans:
+            self._terminal.progress(f"{self._site.name}: reading series", done, total)
+
     def _check_settings(self) -> None:
-        site, models = self._site, self._settings.models
-        if not models and not self._by_hand:
+        site = self._site
+        models = self._settings.models
+        if not models and not self._hand_made:
             raise InputError(f"The study has no [embedding.models], and needs no {FNC} or {ALFF} from scans.")
         if reserved := [name for name in models if name in (FNC, ALFF)]:
             raise InputError(f"{listing(reserved)} is made without a model. Give the study's model another name.")
@@ -85,11 +132,11 @@ class SiteRuns:
             )
         if not (site.scans or site.data.timeseries):
             raise InputError(
-                f"The study needs {listing([*models, *self._by_hand])}. Add [scans] to the site file, "
+                f"The study needs {listing([*models, *self._hand_made])}. Add [scans] to the site file, "
                 "or timeseries under [data]."
             )
         for name, model in models.items():
-            self._check_input(name, model.name == "swift")
+            self._check_input(name, reads_volumes=model.name == "swift")
 
     def _check_input(self, name: str, reads_volumes: bool) -> None:
         if reads_volumes and not self._site.scans:
@@ -98,17 +145,18 @@ class SiteRuns:
                 "Give NIfTI scans, or take that model out of the study."
             )
 
-    def _find(self, study: Study, cache: Cache) -> Source:
+    def _find_runs(self, study: Study, everyone: Sequence[Participant], cache: Cache) -> Source:
         site = self._site
-        everyone = read_participants(site.data, study.variables, study.nodes[site.name].sites)
         people = [person for person in everyone if person.values[SITE] is not None]
         if site.scans:
             runs = find_runs(site.scans, [person.id for person in people])
             return ScanFiles(runs, self._atlas, self._settings.preprocessing, cache)
-        files, trs = series_files(study, site.data, people, self._by_hand)
-        source = SeriesFiles(
-            {p: [BoldRun(path, "", tr=tr or None) for path in files.get(p, [])] for p, tr in trs.items()}, cache
-        )
+
+        files, trs = series_files(study, site.data, people, self._hand_made)
+        series_runs = {}
+        for participant, tr in trs.items():
+            series_runs[participant] = [BoldRun(path, "", tr=tr or None) for path in files.get(participant, [])]
+        source = SeriesFiles(series_runs, cache)
         if self._settings.models:
             self._check_regions(source.regions)
         return source
@@ -122,7 +170,8 @@ class SiteRuns:
 
     @cached_property
     def _atlas(self) -> Atlas:
-        name, local = self._settings.atlas, self._site.embedding
+        name = self._settings.atlas
+        local = self._site.embedding
         if name != A424:
             if local.atlas is None:
                 raise InputError(
@@ -147,5 +196,5 @@ class SiteRuns:
             device=local.device,
             folder=local.fetched,
         )
-        self._check_input(name, encoder.input == "volume")
+        self._check_input(name, reads_volumes=encoder.input == "volume")
         return encoder

@@ -1,10 +1,14 @@
 """From the files that a site file names to that node's cohorts."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from fedaudit.config.base import load
-from fedaudit.config.scans import Preprocessing
+from fedaudit.config.embedding import LocalEmbedding
+from fedaudit.config.policy import Policy
+from fedaudit.config.scans import Preprocessing, Scans
 from fedaudit.config.site import Data, Site, read_study
 from fedaudit.config.study import SITE, Study
 from fedaudit.embedding.series import ALFF, FNC, series_features
@@ -15,62 +19,190 @@ from fedaudit.inputs.feature_tables import FeatureSet, read_features
 from fedaudit.inputs.ids import find_files
 from fedaudit.inputs.participants import Participant
 from fedaudit.site.people import gather_people
+from fedaudit.terminal import Terminal
+
+if TYPE_CHECKING:
+    from fedaudit.site.embedding import SiteRuns
+
+
+class DataSettings(Protocol):
+    """The settings of a site file that say where a node's data are.
+
+    A ``Site`` has them all. So has a simulated node, which has no key file and no coordinator to dial.
+    """
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def study(self) -> Path: ...
+    @property
+    def out(self) -> Path: ...
+    @property
+    def data(self) -> Data: ...
+    @property
+    def scans(self) -> Scans | None: ...
+    @property
+    def embedding(self) -> LocalEmbedding: ...
+
+
+@dataclass(frozen=True)
+class NodeData:
+    """All that a node has read before a run."""
+
+    cohorts: list[Cohort]
+    """One for each of its sites. Embeddings that wait for the consortium's scaling have columns, and no rows."""
+    notes: list[str] = field(default_factory=list)
+    """For the operator. They may name participants."""
+    waiting: "SiteRuns | None" = None
+    """The runs, if some of their embeddings wait for the consortium's scaling."""
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """The feature sets that a node made from its runs. It is empty for a node that only brings tables."""
+
+    at_hand: dict[str, FeatureSet] = field(default_factory=dict)
+    """Those that decide who takes part. The region series take the place of embeddings that have no rows yet."""
+    without_rows: dict[str, FeatureSet] = field(default_factory=dict)
+    """The embeddings that wait for the consortium's scaling."""
+    notes: list[str] = field(default_factory=list)
+    waiting: "SiteRuns | None" = None
+
+    def node_data(self, cohorts: Sequence[Cohort], notes: Sequence[str]) -> NodeData:
+        """Give the waiting embeddings their places back, in cohorts that were assembled from ``at_hand``."""
+        completed = [replace(cohort, features={**cohort.features, **self.without_rows}) for cohort in cohorts]
+        return NodeData(completed, [*self.notes, *notes], self.waiting)
 
 
 def load_site(path: Path, device: str | None = None) -> Site:
+    """Read a site file. A ``device`` from the command line takes the place of the file's."""
     site = load(Site, path)
-    return (
-        site.model_copy(update={"embedding": site.embedding.model_copy(update={"device": device})}) if device else site
-    )
+    if not device:
+        return site
+    embedding = site.embedding.model_copy(update={"device": device})
+    return site.model_copy(update={"embedding": embedding})
 
 
 def load_study(site: Site) -> Study:
-    """The study, for a node that is to serve it."""
+    """Read the study for a node that is to serve it, which needs the operator's approval."""
     study = read_study(site)
     require_approval(site, study)
     return study
 
 
-def needs_embedding(site: Site, study: Study) -> bool:
+def read_node_data(site: Site, study: Study, terminal: Terminal) -> NodeData:
+    """Read, check and embed everything that the site file names."""
+    extracted = Extracted()
+    if needs_embedding(site, study):
+        from fedaudit.site.embedding import SiteRuns  # a node that brings tables may lack the embed extra
+
+        extracted = SiteRuns(site, study, terminal).extract()
+    cohorts, notes = load_cohorts(study, site.data, study.nodes[site.name].sites, extracted.at_hand)
+    return extracted.node_data(cohorts, notes)
+
+
+def needs_embedding(site: DataSettings, study: Study) -> bool:
     """Whether the node has scans to read or a model to run, which takes the ``embed`` extra."""
-    from_scans = site.scans and {FNC, ALFF} & set(study.features) - set(site.data.features)
-    return bool(study.embedding.models or from_scans)
+    if study.embedding.models:
+        return True
+    return bool(site.scans and hand_made_features(site.data, study))
+
+
+def hand_made_features(data: Data, study: Study) -> list[str]:
+    """Those of FNC and ALFF that the study needs and no table brings."""
+    return [name for name in (FNC, ALFF) if name in study.features and name not in data.features]
+
+
+def as_served(cohorts: Sequence[Cohort], study: Study, policy: Policy) -> list[Cohort]:
+    """The cohorts as a node serves them, held to the larger of the study's and the policy's ``min_cell``."""
+    min_cell = max(study.min_cell, policy.min_cell)
+    return [cohort.held_to(min_cell) for cohort in cohorts]
 
 
 def not_features(data: Data, variables: Sequence[str]) -> list[str]:
-    """The columns that a feature table may share with the participants file."""
-    files = [data, *map(data.of, data.sites)]
-    return [own.columns.get(name, name) for own in files for name in (*variables, SITE, "split", "tr")]
+    """The columns that a feature table may share with a participants file, under that file's own headers."""
+    headers = []
+    for settings in (data, *map(data.of, data.sites)):
+        headers += [settings.columns.get(name, name) for name in (*variables, SITE, "split", "tr")]
+    return headers
 
 
 def load_cohorts(
-    study: Study, data: Data, sites: Sequence[str], made: Mapping[str, FeatureSet] | None = None
+    study: Study,
+    data: Data,
+    sites: Sequence[str],
+    made: Mapping[str, FeatureSet] | None = None,
+    people: Sequence[Participant] | None = None,
 ) -> tuple[list[Cohort], list[str]]:
-    """One cohort for each site, and notes for the operator. ``made`` holds feature sets that are at hand already."""
+    """Join a node's participants to their features.
+
+    Parameters
+    ----------
+    study
+        It names the variables and the feature sets.
+    data
+        Where the files are.
+    sites
+        The sites that the node hosts.
+    made
+        Feature sets that are at hand already, and so are not read.
+    people
+        The participants, if they are at hand already.
+
+    Returns
+    -------
+    cohorts : list of Cohort
+        One for each site.
+    notes : list of str
+        For the operator, such as who is left out.
+
+    Raises
+    ------
+    InputError
+        With every problem of every file, so that the operator can mend them all at once.
+    """
     problems = Problems()
-    people = gather_people(study, data, sites, problems)
-    ids = [person.id for person in people]
-    features = dict(made or {})
+    if people is None:
+        people = gather_people(study, data, sites, problems)
+    features, series_notes = _gather_features(study, data, people, made or {}, problems)
+    problems.raise_any()
+
+    cohorts = [assemble(study, site, people, features) for site in sites]
+    notes = [note for cohort in cohorts for note in cohort.notes]
+    notes += series_notes
+    for person in people:
+        if person.values[SITE] is None:
+            notes.append(f"Participant {person.id} is left out for lack of a site.")
+    return cohorts, notes
+
+
+def _gather_features(
+    study: Study, data: Data, people: Sequence[Participant], made: Mapping[str, FeatureSet], problems: Problems
+) -> tuple[dict[str, FeatureSet], list[str]]:
+    """Add to ``made`` what ready time series and tables give. Return all feature sets, and notes on the series."""
+    features = dict(made)
     notes: list[str] = []
-    lacking = [name for name in study.features if name not in (*data.features, *features)]
+    lacking = [name for name in study.features if name not in made and name not in data.features]
     from_series = [name for name in (FNC, ALFF) if data.timeseries and name in lacking]
     if absent := [name for name in lacking if name not in from_series]:
         problems.add(
             f"The study needs the feature set {listing(absent)}. Name its table under [data.features] in the site "
             f"file. Scans or time series give {FNC} and {ALFF}."
         )
-    if from_series and people:
+    if not people:
+        return features, notes
+
+    if from_series:
         with problems.noting():
-            by_hand, notes = _from_series(*series_files(study, data, people, from_series), from_series)
-            features |= by_hand
-    for name in study.features if people else ():
+            files, trs = series_files(study, data, people, from_series)
+            hand_made, notes = _from_series(files, trs, from_series)
+            features |= hand_made
+    ids = [person.id for person in people]
+    for name in study.features:
         if name in data.features and name not in features:
             with problems.noting():
                 features[name] = read_features(data.features[name], ids, not_features(data, list(study.variables)))
-    problems.raise_any()
-    notes += [f"Participant {p.id} is left out for lack of a site." for p in people if p.values[SITE] is None]
-    cohorts = [assemble(study, site, people, features) for site in sites]
-    return cohorts, [note for cohort in cohorts for note in cohort.notes] + notes
+    return features, notes
 
 
 def _from_series(
@@ -84,14 +216,15 @@ def _from_series(
     for participant, paths in files.items():
         with problems.noting():
             series_features(good | {participant: paths}, trs, wanted)
-            good = good or {participant: paths}
+            if not good:
+                good = {participant: paths}
     raise problems.error()
 
 
 def series_files(
     study: Study, data: Data, people: Sequence[Participant], wanted: Sequence[str]
 ) -> tuple[dict[str, list[Path]], dict[str, float]]:
-    """The ready time series of those who have any, and everyone's TR, which is 0 where it is unknown."""
+    """Find the ready time series of those who have any. Also return everyone's TR, which is 0 where it is unknown."""
     if study.embedding.preprocessing != Preprocessing():
         raise InputError(
             "The study has [embedding.preprocessing], which cannot be done to ready time series. "

@@ -1,7 +1,7 @@
 """Everyone at a node, from one participants file or from one for each site."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from fedaudit.config.site import UNDECIDED, Data
 from fedaudit.config.study import SITE, Study
@@ -12,7 +12,18 @@ from fedaudit.inputs.participants import Participant, level_key, levels_in, read
 from fedaudit.inputs.tables import Table
 
 
+@dataclass(frozen=True)
+class _ParticipantsFile:
+    data: Data
+    """The settings that apply to it."""
+    sites: Sequence[str]
+    """The sites whose people it lists."""
+    is_one_sites: bool
+    """The site file names it under ``[data.sites]``, for one site alone."""
+
+
 def load_people(study: Study, data: Data, sites: Sequence[str]) -> list[Participant]:
+    """Read the people of a node that hosts ``sites``, or raise an ``InputError`` that lists every problem."""
     problems = Problems()
     people = gather_people(study, data, sites, problems)
     problems.raise_any()
@@ -20,62 +31,102 @@ def load_people(study: Study, data: Data, sites: Sequence[str]) -> list[Particip
 
 
 def gather_people(study: Study, data: Data, sites: Sequence[str], problems: Problems) -> list[Participant]:
-    """A file with problems gives its ids alone, so that the features can be checked too."""
-    if unknown := [site for site in data.sites if site not in sites]:
-        problems.add(f"[data.sites] names {listing(unknown)}, but on the roster this node hosts {listing(sites, 50)}.")
-    files = [(data.of(site), [site], True) for site in sites if site in data.sites]
-    if rest := [site for site in sites if site not in data.sites]:
-        files += [(data, rest, False)] * (not unknown)
-    elif "participants" in data.model_fields_set:
-        problems.add("Every site has its own file under [data.sites]. Take participants out of [data].")
+    """Read the people of a node that hosts ``sites``, and add what is wrong to ``problems``.
+
+    A file with problems still gives its ids, so that the features can be checked in the same pass.
+    """
+    files = _participants_files(data, sites, problems)
     people: list[Participant] = []
-    for own, hosted, is_own_file in files:
+    for file in files:
+        settings = _fitted_to_study(study, file.data, problems)
         try:
-            people += _read(study, _for_study(study, own, problems), hosted, is_own_file)
+            if file.is_one_sites:
+                people += _read_one_site(study, settings, file.sites[0])
+            else:
+                people += read_participants(settings, study.variables, file.sites)
         except InputError as error:
             problems.add(str(error))
-            with suppress(InputError):
-                table = Table(own.participants, own.columns.get("participant_id"))
-                # Any TR will do for trying their series.
-                people += [Participant(participant, {SITE: None, "tr": 1}) for participant, _ in table]
+            people += _ids_alone(settings)
+
+    all_files = " with ".join(str(file.data.participants) for file in files)
     try:
-        positions([person.id for person in people], " with ".join(str(own.participants) for own, *_ in files))
+        positions([person.id for person in people], all_files)
     except InputError as error:
         problems.add(str(error))
         return []
     return people
 
 
-def _for_study(study: Study, data: Data, problems: Problems) -> Data:
-    """The mapping without the usual variables that this study lacks, and without codes that name no level."""
+def _participants_files(data: Data, sites: Sequence[str], problems: Problems) -> list[_ParticipantsFile]:
+    """The file of each site that has one to itself, and the common file for all the others."""
+    files = [_ParticipantsFile(data.of(site), [site], is_one_sites=True) for site in sites if site in data.sites]
+    unknown = [site for site in data.sites if site not in sites]
+    if unknown:
+        problems.add(f"[data.sites] names {listing(unknown)}, but on the roster this node hosts {listing(sites, 50)}.")
+
+    others = [site for site in sites if site not in data.sites]
+    # A misspelt site would be looked for in the common file, and that would add a misleading problem.
+    if others and not unknown:
+        files.append(_ParticipantsFile(data, others, is_one_sites=False))
+    if not others and "participants" in data.model_fields_set:
+        problems.add("Every site has its own file under [data.sites]. Take participants out of [data].")
+    return files
+
+
+def _fitted_to_study(study: Study, data: Data, problems: Problems) -> Data:
+    """The settings without the usual variables that this study lacks, and without codes that name no level."""
     unused = USUAL_VARIABLES.keys() - study.variables.keys()
     columns = {name: header for name, header in data.columns.items() if name not in unused}
-    codes = {name: own for name, own in data.codes.items() if name not in unused}
-    for name, own in codes.items():
-        if name in study.variables and (levels := study.levels(name)):
-            known = set(map(level_key, levels))
-            if wrong := [code for code, to in own.items() if to == UNDECIDED or _is_other(to, known)]:
-                problems.add(
-                    f"In the site file, say what the codes {listing(wrong, 20)} of {name} stand for: "
-                    f"{listing(levels, 10)}, or n/a to leave those people out."
-                )
-                codes[name] = own | dict.fromkeys(wrong, "n/a")
+    codes = {name: meanings for name, meanings in data.codes.items() if name not in unused}
+    for name, meanings in codes.items():
+        if name not in study.variables or not study.levels(name):
+            continue
+        levels = study.levels(name)
+        if unclear := _unclear_codes(meanings, levels):
+            problems.add(
+                f"In the site file, say what the codes {listing(unclear, 20)} of {name} stand for: "
+                f"{listing(levels, 10)}, or n/a to leave those people out."
+            )
+            codes[name] = meanings | dict.fromkeys(unclear, "n/a")
     return data.model_copy(update={"columns": columns, "codes": codes})
 
 
-def _is_other(text: str, known: set[str]) -> bool:
-    return any(level_key(level) not in known for level in levels_in([text]))
+def _unclear_codes(meanings: Mapping[str, str], levels: Sequence[str]) -> list[str]:
+    """The codes whose meaning is undecided, or is neither one of ``levels`` nor a missing value."""
+    known = set(map(level_key, levels))
+    unclear = []
+    for code, meaning in meanings.items():
+        is_missing = not levels_in([meaning])
+        if meaning == UNDECIDED or not (is_missing or level_key(meaning) in known):
+            unclear.append(code)
+    return unclear
 
 
-def _read(study: Study, data: Data, sites: Sequence[str], is_own_file: bool) -> list[Participant]:
-    if not is_own_file:
-        return read_participants(data, study.variables, sites)
-    # One code throughout a site's own file means that site. Several codes, or another site's name, are a mix-up.
+def _read_one_site(study: Study, data: Data, site: str) -> list[Participant]:
+    """Read a file in which everyone is of ``site``.
+
+    One code throughout its site column, such as 3, means that site. Several codes, or another site's name, are a
+    mix-up, and are refused as unknown levels.
+    """
     table = Table(data.participants, data.columns.get("participant_id"))
-    if (place := table.column(data.columns.get(SITE, SITE))) is not None:
-        found = levels_in(row.cells[place] for _, row in table)
+    site_column = table.column(data.columns.get(SITE, SITE))
+    if site_column is not None:
+        found = levels_in(row.cells[site_column] for _, row in table)
         if len(found) == 1 and level_key(found[0]) not in map(level_key, study.sites):
-            codes = {found[0]: sites[0]} | data.codes.get(SITE, {})
-            data = data.model_copy(update={"codes": data.codes | {SITE: codes}})
-    people = read_participants(data, study.variables, sites)
-    return [Participant(p.id, {**p.values, "tr": p.values.get("tr") or data.tr}) for p in people]
+            site_codes = {found[0]: site} | data.codes.get(SITE, {})
+            data = data.model_copy(update={"codes": data.codes | {SITE: site_codes}})
+
+    people = []
+    for person in read_participants(data, study.variables, [site]):
+        tr = person.values.get("tr") or data.tr
+        people.append(Participant(person.id, {**person.values, "tr": tr}))
+    return people
+
+
+def _ids_alone(data: Data) -> list[Participant]:
+    """The people of a file that cannot be used, if even its ids can be read. Any TR will do for trying their series."""
+    try:
+        table = Table(data.participants, data.columns.get("participant_id"))
+        return [Participant(participant, {SITE: None, "tr": 1}) for participant, _ in table]
+    except InputError:
+        return []
