@@ -88,6 +88,13 @@ class Consortium:
     def run(self, **options):
         return coordinate(self.study, self.transport(), lambda results: None, **options)
 
+    def run_and_report(self, **options):
+        """A run after which each node draws its pages, as ``fedaudit node`` does."""
+        results = self.run(**options)
+        for node in self.nodes.values():
+            node.write_report()
+        return results
+
     def connect(self):
         rounds = Rounds(self.study, self.transport())
         rounds.shake_hands()

@@ -1,11 +1,14 @@
 import typer
 
-from fedaudit.cli.options import Device, SiteFile
+from fedaudit.cli.options import Device, NoReport, SiteFile
 from fedaudit.terminal import Terminal
 
 
-def node(site: SiteFile, device: Device = None) -> None:
-    """Take part in an audit: read and embed this site's data, dial the coordinator, and answer with sums."""
+def node(site: SiteFile, device: Device = None, no_report: NoReport = False) -> None:
+    """Take part in an audit: read and embed this site's data, dial the coordinator, and answer with sums.
+
+    Example: fedaudit node kki/site.toml
+    """
     from fedaudit.config.policy import warnings
     from fedaudit.site.loading import load_site
     from fedaudit.site.node import SiteNode
@@ -19,4 +22,8 @@ def node(site: SiteFile, device: Device = None) -> None:
         for note in (*local.notes, *warnings(settings.policy)):
             terminal.say(note)
         serve_node(local.node, settings.coordinator, local.key, terminal.status)
-    typer.echo(f"The run is complete. This site's report and ledger are in {settings.out}.")
+        if not no_report:
+            terminal.status("Drawing the report")
+            local.write_report()
+    written = "results" if no_report else "report"
+    typer.echo(f"The run is complete. This site's {written} and ledger are in {settings.out}.")

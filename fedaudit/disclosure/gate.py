@@ -16,7 +16,7 @@ from fedaudit.disclosure.census import count_heads
 from fedaudit.disclosure.dp.budget import Account
 from fedaudit.disclosure.handshake import agreed_hellos, agreed_plan
 from fedaudit.disclosure.history import History
-from fedaudit.disclosure.ledger import Allowance, Amount, Disclosure, Ledger
+from fedaudit.disclosure.ledger import Allowance, Amount, BaseLedger, Disclosure
 from fedaudit.disclosure.objections import objection
 from fedaudit.disclosure.quota import Quota
 from fedaudit.disclosure.releases import key_of
@@ -79,7 +79,7 @@ class Gate:
         policy: Policy,
         sites: Mapping[str, SiteData],
         key: PrivateKey,
-        ledger: Ledger,
+        ledger: BaseLedger,
         past: Account | History,
         token: str,
         quota: Quota,

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.ledger import Ledger
 from fedaudit.disclosure.plan import Plan
+from fedaudit.disclosure.state import State, file_in
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.files import read_state, write_state
 from fedaudit.inputs.cohort import Cohort
@@ -62,9 +63,10 @@ def _hash(value: object) -> str:
 
 
 class History:
-    def __init__(self, state: Path, study: Study, cohorts: Sequence[Cohort], min_cell: int) -> None:
-        self._path, self._min_cell, self._sites = state / HISTORY, min_cell, [cohort.site for cohort in cohorts]
-        self._past = read_state(_Past, self._path)
+    def __init__(self, state: Path | None, study: Study, cohorts: Sequence[Cohort], min_cell: int) -> None:
+        self._min_cell, self._sites = min_cell, [cohort.site for cohort in cohorts]
+        self._state = State(_Past, file_in(state, HISTORY))
+        self._past = self._state.content
         self._now = _run_of(study, cohorts)
 
     def objections(self, plan: Plan | None = None) -> dict[str, str]:
@@ -80,7 +82,7 @@ class History:
     def check(self, plan: Plan | None = None) -> None:
         if objections := self.objections(plan):
             self._past.pending = objections
-            write_state(self._past, self._path)
+            self._state.save()
             raise ConsentNeeded(
                 "\n  ".join(["Sums of this run could be subtracted from earlier ones:", *objections.values()])
                 + f"\nTo accept that, run `fedaudit consent SITE {_code(objections)}`, and start the node again."
@@ -98,7 +100,7 @@ class History:
         now, runs = self._under(plan, run), self._past.runs
         if now.digest(bool(plan)) not in (run.digest(bool(plan)) for run in runs):
             self._past.runs = [*(run for run in runs if run.members or run.digest(False) != now.digest(False)), now]
-            write_state(self._past, self._path)
+            self._state.save()
 
     def _under(self, plan: Plan | None, run: _Run) -> _Run:
         if plan is None:

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from fedaudit.config.study import Study
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.releases import key_of
+from fedaudit.disclosure.state import State, file_in
 from fedaudit.errors import PolicyError
-from fedaudit.files import read_state, write_state
 from fedaudit.protocol.registry import Request, Scoring
 
 QUOTA_FILE = "releases.json"
@@ -42,9 +42,10 @@ class _Spent(BaseModel):
 class Quota:
     """One process of a node serves one run, so a coordinator gains nothing by giving the run another name."""
 
-    def __init__(self, state: Path, study: Study, max_runs: int | None) -> None:
-        self._path, self._study, self._max_runs = state / QUOTA_FILE, study, max_runs
-        self._spent = read_state(_Spent, self._path)
+    def __init__(self, state: Path | None, study: Study, max_runs: int | None) -> None:
+        self._study, self._max_runs = study, max_runs
+        self._state = State(_Spent, file_in(state, QUOTA_FILE))
+        self._spent = self._state.content
         self._run: _Run | None = None
 
     @property
@@ -69,13 +70,13 @@ class Quota:
         if before is None:
             self._spent.runs[self._study.digest] = self.runs + 1
         self._run = self._spent.unfinished = run
-        write_state(self._spent, self._path)
+        self._state.save()
 
     def close(self) -> None:
         """The run will not be resumed."""
         if self._run:
             self._spent.unfinished = None
-            write_state(self._spent, self._path)
+            self._state.save()
 
     def _resumed(self, identity: str) -> _Run | None:
         run = self._spent.unfinished

@@ -76,14 +76,18 @@ def run_in_process(consortium: Consortium, keep: Callable[[RunOutput], None], te
         for name, path in consortium.site_files.items():
             terminal.status(f"{name} is reading its data")
             with _at(name):
-                nodes[name] = SiteNode.open(load(Site, path)).node
-        transport = InProcess({name: node.handle for name, node in nodes.items()})
+                nodes[name] = SiteNode.open(load(Site, path))
+        transport = InProcess({name: local.node.handle for name, local in nodes.items()})
         try:
-            return coordinate(consortium.study, transport, keep, terminal.round)
+            results = coordinate(consortium.study, transport, keep, terminal.round)
         finally:
-            for name, node in nodes.items():
+            for name, local in nodes.items():
+                node = local.node
                 if node.error and not node.aborted:
                     raise type(node.error)(f"At {name}: {node.error}") from None
+        for local in nodes.values():
+            local.write_report()
+        return results
 
 
 def _as_processes(consortium: Consortium, out: Path, terminal: Terminal) -> Results:

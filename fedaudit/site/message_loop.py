@@ -31,6 +31,10 @@ _MAY_FOLLOW: dict[type | None, tuple[type, ...]] = {
 }
 
 
+class Aborted(FederationError):
+    """The coordinator ended the run, and this node was only told so."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     """What a finished run leaves with a node."""
@@ -84,7 +88,7 @@ class Node:
             return self._dispatch(data)
         except Exception as error:
             log.debug("The run failed at this node.", exc_info=True)
-            reason, self.error = _explain(error)
+            reason, self.error = explain(error)
             self.done = True
             # A local failure's text can name participants, and a ledger is shown to others.
             return self._gate.failure(reason, None if reason is Reason.LOCAL else str(self.error))
@@ -95,7 +99,7 @@ class Node:
             case messages.Abort():
                 reason = "".join(char for char in message.reason[:4000] if char.isprintable() or char == "\n")
                 self.done = self.aborted = True
-                self.error = FederationError(f"{ABORTED} {reason}")
+                self.error = Aborted(f"{ABORTED} {reason}")
                 return b""
             case messages.Dismiss():
                 self.done = True
@@ -166,7 +170,7 @@ class Node:
             if isinstance(error, OSError) and not self.study.dp:
                 raise  # a full disk, say: the coordinator waits until it is mended
             # The coordinator's numbers could make it fail for some participants' values and not for others'.
-            self.error = _explain(error)[1]
+            self.error = explain(error)[1]
 
     def _roots(self) -> dict[str, View]:
         features = next(iter(self._host.sites.values())).cohort.features
@@ -197,7 +201,7 @@ def _most_bytes(site: SiteData) -> int:
     return _LEAST_ROOM + 8 * width * (study.components + 12) * bases
 
 
-def _explain(error: Exception) -> tuple[Reason, FedauditError]:
+def explain(error: Exception) -> tuple[Reason, FedauditError]:
     """What the coordinator is told, and what the operator is told."""
     match error:
         case OtherProtocol():

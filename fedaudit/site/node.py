@@ -19,19 +19,21 @@ from fedaudit.disclosure.dp.budget import BUDGET_FILE, Account
 from fedaudit.disclosure.dp.rules import require_one_pipeline
 from fedaudit.disclosure.gate import Gate
 from fedaudit.disclosure.history import History
-from fedaudit.disclosure.ledger import LEDGER, Ledger
+from fedaudit.disclosure.ledger import LEDGER, Ledger, MemoryLedger
 from fedaudit.disclosure.quota import Quota
+from fedaudit.disclosure.state import file_in
 from fedaudit.embedding.scaling import SCALING_FILE, Scaling
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.inputs.cohort import Cohort
-from fedaudit.inputs.feature_tables import LARGEST
+from fedaudit.inputs.feature_tables import LARGEST, FeatureSet
 from fedaudit.protocol.design import study_designs
 from fedaudit.protocol.keys import PrivateKey, load_key, parse_public
 from fedaudit.protocol.registry import Statistic
 from fedaudit.protocol.site_data import SiteData
+from fedaudit.site.harmonized import LocalFit
 from fedaudit.site.loading import load_cohorts, load_study, needs_embedding
-from fedaudit.site.message_loop import Node, Outcome
-from fedaudit.site.outputs import Keeper, keep_outcome
+from fedaudit.site.message_loop import Node, Outcome, explain
+from fedaudit.site.outputs import FinishedRun, check_outcome, write_data_files
 from fedaudit.site.unfinished import Unfinished
 from fedaudit.stats.quartiles import region_histograms
 from fedaudit.terminal import Terminal
@@ -47,7 +49,7 @@ class SiteNode:
         study: Study,
         policy: Policy,
         key: PrivateKey,
-        out: Path,
+        out: Path | None,
         cohorts: Sequence[Cohort],
         notes: Sequence[str] = (),
         waiting: "SiteRuns | None" = None,
@@ -55,6 +57,8 @@ class SiteNode:
         approved_releases: int = 1,
     ) -> None:
         """``waiting`` holds the runs, if some of their embeddings wait for the consortium's scaling."""
+        if out is None and state is not None:
+            raise ValueError("A node with a state folder keeps its ledger on disk too, so it needs an output folder.")
         if policy.dp and not study.dp:
             raise PolicyError("This site's policy has [policy.dp], so it serves only studies with [dp].")
         if study.dp:
@@ -72,11 +76,14 @@ class SiteNode:
             _require_summable(self.sites.values())
             self._check_dominance()
         self.before_scaling: Statistic[Any, Any] | None = None
-        self._ledger = Ledger(out / LEDGER)
+        self.ledger = self._ledger = MemoryLedger() if out is None else Ledger(out / LEDGER)
+        self.finished: FinishedRun | None = None
+        self._fits: list[LocalFit] = []
+        self._scaling: Scaling | None = None
         data = hashlib.sha256(b"".join(cohort.digest() for cohort in cohorts)).hexdigest()
         self._past: Account | History
         if study.dp:
-            self._past = Account(state / BUDGET_FILE, study, policy.dp, data)
+            self._past = Account(file_in(state, BUDGET_FILE), study, policy.dp, data)
         else:
             self._past = History(state, study, cohorts, min_cell)
             self._past.check()
@@ -133,7 +140,9 @@ class SiteNode:
         runs, self.before_scaling = self._runs, None
         assert runs
         runs.extraction.adopt(scaling)
-        scaling.write(self._out / SCALING_FILE)
+        self._scaling = scaling
+        if self._out is not None:
+            scaling.write(self._out / SCALING_FILE)
         runs.compute()
         made = runs.extraction.features()
         for site, data in self._as_read.items():
@@ -154,8 +163,55 @@ class SiteNode:
 
     def keep(self, outcome: Outcome) -> None:
         members = [data for site, data in self.sites.items() if site in self._gate.plan.members]
+        finished = check_outcome(outcome, self._study, members)
+        if self._out is not None:
+            self._fits = write_data_files(finished, self._out)
+        self.finished = finished
+
+    def harmonized(self) -> dict[tuple[str, str], FeatureSet]:
+        """This node's rows after the finished run, by the names of the feature set and of the harmonizer."""
+        if self.finished is None:
+            return {}
+        return {(fit.features, fit.harmonizer): rows for fit, rows in self.finished.harmonized()}
+
+    def write_report(self) -> None:
+        """Draw the pages and figures of a node on disk, beside the data files that the last round stored."""
+        if self._out is None:
+            raise ValueError("A node in memory has no folder of its own. Use write_outputs.")
+        self._write_pages(self._out, self._fits)
+
+    def write_outputs(self, folder: Path, report: bool = True) -> None:
+        """Write into ``folder`` what a node in memory would have written if it had been on disk.
+
+        That is the ledger and, if the run has finished, the fits, the harmonized features, the consortium's results
+        and tables, and the pages and figures unless ``report`` is false.
+        """
+        if not isinstance(self.ledger, MemoryLedger):
+            raise ValueError("A node on disk has written its data files already. Use write_report.")
+        self.ledger.write(folder / LEDGER)
+        if self._scaling is not None:
+            self._scaling.write(folder / SCALING_FILE)
+        if self.finished is None:
+            return
+        fits = write_data_files(self.finished, folder)
+        if report:
+            self._write_pages(folder, fits)
+
+    def _write_pages(self, folder: Path, fits: Sequence[LocalFit]) -> None:
+        from fedaudit.site.pages import write_pages  # It imports matplotlib, which no round should wait for.
+
+        if self.finished is None:
+            raise ValueError("There is no report before a run has finished.")
         budget = self._past.statement() if isinstance(self._past, Account) else None
-        keep_outcome(outcome, Keeper(self._name, self._study, self._out, members, self.notes, self._ledger, budget))
+        entries = self.ledger.entries()
+        try:
+            write_pages(
+                self.finished, folder, node=self._name, fits=fits, notes=self.notes, ledger=entries, budget=budget
+            )
+        except Exception as error:
+            # The results are the coordinator's, so whatever they hold must end in a message and not in a traceback.
+            cause = explain(error)[1]
+            raise type(cause)(f"The results are in {folder}, but the report could not be drawn. {cause}") from error
 
     def forget(self) -> None:
         if isinstance(self._past, Account):

@@ -1,84 +1,92 @@
-"""What a node writes for itself when a run has finished."""
+"""What a node keeps of a finished run: the consortium's results, and its own fits and harmonized features.
 
-from collections.abc import Sequence
+This happens within the last round, so nothing here draws. The pages are in ``site/pages.py``.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
+from fedaudit.analyses.projections.compute import Plane
 from fedaudit.config.study import Regions, Study
-from fedaudit.disclosure.ledger import Ledger
-from fedaudit.files import file_name
-from fedaudit.harmonizers.fits import Fit, fit_file, write_fit
+from fedaudit.files import replacing
 from fedaudit.harmonizers.study import kept_fits
-from fedaudit.inputs.feature_tables import FeatureSet, write_features
-from fedaudit.protocol.design import Design
+from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Malformed
-from fedaudit.report.figures import figures
-from fedaudit.report.outputs import PAGE, RESULTS, write_figures, write_text
-from fedaudit.report.pages import consortium_page
-from fedaudit.report.quality import read_runs
-from fedaudit.report.site import Local, Parameters, site_figures, site_page
-from fedaudit.report.tables import concluded
+from fedaudit.report.tables import concluded, write_tables
 from fedaudit.results.schema import Results
+from fedaudit.site.harmonized import LocalFit, harmonize_sites, write_harmonized
 from fedaudit.site.message_loop import Outcome
+
+CONSORTIUM = "consortium"
+"""The folder for what every node gets alike. It names no participant."""
+PAGE = "report.html"
 
 
 @dataclass(frozen=True)
-class Keeper:
-    node: str
-    study: Study
-    out: Path
+class FinishedRun:
+    """The coordinator's last message, once the node has checked it."""
+
+    results: Results
     members: Sequence[SiteData]
     """The node's sites that took part."""
-    notes: Sequence[str]
-    ledger: Ledger
-    budget: str | None
+    harmonized_views: Mapping[str, list[View]]
+    """For each harmonizer, its view of each feature set."""
+    views: Mapping[str, View]
+    """Every view of the run, by its key."""
+
+    def harmonized(self) -> Iterator[tuple[LocalFit, FeatureSet]]:
+        """Each fit with the features after it. They are worked out one at a time, since they can be large."""
+        if not self.members:
+            return
+        for harmonizer, views in self.harmonized_views.items():
+            for view in views:
+                yield harmonize_sites(self.members, view, harmonizer)
 
 
-def keep_outcome(outcome: Outcome, keeper: Keeper) -> None:
-    if not set(outcome.harmonized) <= set(kept_fits(keeper.study)):
+def check_outcome(outcome: Outcome, study: Study, members: Sequence[SiteData]) -> FinishedRun:
+    """Check what the coordinator sent against the node's own copy of the study.
+
+    Raises
+    ------
+    Malformed
+        If it names a harmonizer that the study does not have, or a view that the run did not have.
+    """
+    if not set(outcome.harmonized) <= set(kept_fits(study)):
         raise Malformed("a harmonizer that the study does not name")
     # The node's own copy of the study labels its pages, and no path that the coordinator sent is kept.
-    study = keeper.study.model_copy(update={"coordinator": None, "regions": Regions()})
-    results = concluded(Results.model_validate_json(outcome.results).model_copy(update={"study": study}))
-    parameters = [
-        own
-        for name, views in (outcome.harmonized.items() if keeper.members else ())
-        for view in views
-        for own in _keep_harmonized(keeper.members, view, name, keeper.out)
-    ]
-    write_text(keeper.out / "consortium" / RESULTS, results.model_dump_json(indent=1))
-    write_text(keeper.out / "consortium" / PAGE, consortium_page(results, figures(results)))
-    local = Local(
-        node=keeper.node,
-        members=keeper.members,
-        views=outcome.views,
-        notes=keeper.notes,
-        runs=read_runs(keeper.out / "qc.tsv"),
-        parameters=parameters,
-        ledger=keeper.ledger.entries(),
-        budget=keeper.budget,
-    )
-    write_figures(drawn := site_figures(results, local), keeper.out / "figures")
-    write_text(keeper.out / PAGE, site_page(results, local, drawn))
+    study_without_paths = study.model_copy(update={"coordinator": None, "regions": Regions()})
+    sent = Results.model_validate_json(outcome.results)
+    results = concluded(sent.model_copy(update={"study": study_without_paths}))
+    if members:
+        _check_planes(results, outcome.views)
+    return FinishedRun(results, members, outcome.harmonized, outcome.views)
 
 
-def _keep_harmonized(sites: Sequence[SiteData], view: View, name: str, out: Path) -> list[Parameters]:
-    """The fit with these sites' local parts, and everyone's features after it, in the input's order of columns."""
-    features = sites[0].cohort.features[view.features]
-    fit, rows = Fit.pooled(view, sites[0].study, features.columns_hash, features.fingerprint), []
-    columns, parameters = sorted(features.columns), []
-    for data in sites:
-        site, fitted = data.cohort.site, data.mask(fit.stages[0].rows)
-        x, design = data.evaluate(next(view.lineage())), data.design(Design(fit.covariates))
-        fit = fit.enrolled(site, x[fitted], design[fitted])
-        rows.append(fit.apply(site, x, design).take(np.argsort(features.order), axis=1))
-        parameters.append(Parameters(view.features, name, site, fitted.sum(), columns, **fit.local[site][0]))
-    write_fit(fit, fit_file(out, view.features, name))
-    ids = tuple(participant for data in sites for participant in data.cohort.ids)
-    harmonized = FeatureSet(ids, features.columns, np.vstack(rows) if rows[1:] else rows[0])
-    write_features(harmonized, out / "harmonized" / file_name(f"{view.features}_{name}.tsv"))
-    return parameters
+def _check_planes(results: Results, views: Mapping[str, View]) -> None:
+    """The site's report places its participants in each plane, through the view that the plane names."""
+    for features in results.study.features:
+        for plane in results.rows(Plane, features=features):
+            view = views.get(plane.view)
+            if view is None or view.width != len(plane.axes):
+                raise Malformed("a plane of a view that the run does not have")
+
+
+def write_data_files(run: FinishedRun, folder: Path) -> list[LocalFit]:
+    """Write the fits, the harmonized features, the results and their tables. Returns the fits, for the report."""
+    # The pages of an earlier run would pass for this run's, if no new ones were drawn.
+    (folder / PAGE).unlink(missing_ok=True)
+    (folder / CONSORTIUM / PAGE).unlink(missing_ok=True)
+    fits = []
+    for local_fit, harmonized in run.harmonized():
+        write_harmonized(local_fit, harmonized, folder)
+        fits.append(local_fit)
+    with replacing(folder / CONSORTIUM / "results.json") as scratch:
+        scratch.write_text(run.results.model_dump_json(indent=1), encoding="utf-8")
+    tables = folder / CONSORTIUM / "tables"
+    for earlier_table in tables.glob("*.tsv"):
+        earlier_table.unlink()
+    write_tables(run.results, tables)
+    return fits

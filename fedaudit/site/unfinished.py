@@ -9,36 +9,55 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from fedaudit.disclosure.state import State, file_in
 from fedaudit.errors import InputError
-from fedaudit.files import read_state, write_state
+from fedaudit.files import write_state
 
 
-class _Kept(BaseModel):
+class _Token(BaseModel):
     format_version: Literal[1] = 1
     data: str = ""
+    """A hash of the data for which the token was drawn."""
     token: str = Field(default_factory=lambda: secrets.token_hex(16))
 
 
 class Unfinished:
-    def __init__(self, state: Path, data: str) -> None:
-        """If the file is damaged, or of other ``data``, the token is new and so the coordinator starts again."""
-        self._path, self._kept = state / "unfinished.json", _Kept(data=data)
+    """The random token by which a node tells the coordinator, after a restart, that its earlier answers still hold.
+
+    If the data have changed or the file is damaged, the token is new, and so the coordinator starts again.
+
+    Parameters
+    ----------
+    state
+        The node's state folder, or None for a simulated node, which cannot be restarted.
+    data
+        A hash of the node's data.
+    """
+
+    def __init__(self, state: Path | None, data: str) -> None:
+        self._path = file_in(state, "unfinished.json")
+        self._token = _Token(data=data)
         with suppress(InputError):
-            if (found := read_state(_Kept, self._path)).data == data:
-                self._kept = found
-        self.token = self._kept.token
-        """Random. It tells the coordinator that earlier answers still hold."""
+            stored = State(_Token, self._path).content
+            if stored.data == data:
+                self._token = stored
+
+    @property
+    def token(self) -> str:
+        return self._token.token
 
     def save(self) -> None:
-        write_state(self._kept, self._path)
+        if self._path is not None:
+            write_state(self._token, self._path)
 
     def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
+        if self._path is not None:
+            self._path.unlink(missing_ok=True)
 
 
 @contextmanager
 def alone_in(state: Path) -> Iterator[None]:
-    """Two processes that shared a state folder would each overlook what the other has released."""
+    """Lock a state folder. Two processes that shared one would each overlook what the other has released."""
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = (state / "lock").open("w")

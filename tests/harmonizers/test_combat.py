@@ -34,7 +34,7 @@ def test_constant_features_are_restored_and_move_nothing(tmp_path, rng):
     x = embeddings(rng, frame)
     padded = np.column_stack([x, np.tile([0, 0.1, -7e5] * 20, (len(x), 1))])
     plain, padded_group = consortium(tmp_path / "a", frame, x).run(), consortium(tmp_path / "b", frame, padded)
-    results, harmonized = padded_group.run(), padded_group.harmonized(frame)
+    results, harmonized = padded_group.run_and_report(), padded_group.harmonized(frame)
     assert (harmonized[:, 30:] == padded[:, 30:]).all()
     np.testing.assert_allclose(harmonized[:, :30], pooled_combat(x, frame, training(frame)), atol=1e-6)
     for name, column in (("permanova", "pseudo_f"), ("permanova", "p_value"), ("classifiers", "accuracy")):

@@ -53,7 +53,7 @@ def audit(tmp_path_factory):
         components=5,
         regions={"atlas": folder / "a.nii", "networks": folder / "networks.csv"},
     )
-    results = group.run()
+    results = group.run_and_report()
     write_outputs(results, folder / "deep" / "out")
     return Audit(frame, group, results, folder / "deep" / "out")
 
@@ -65,7 +65,7 @@ def private(tmp_path_factory):
     frame = people(rng, (300, 320, 340))
     x = embeddings(rng, frame, 8, site=2, diagnosis=0)
     group = consortium(folder / "nodes", frame, x, policies={"S0": {"dp": {"epsilon": 9}}}, dp={"epsilon": 4})
-    write_outputs(results := group.run(), folder)
+    write_outputs(results := group.run_and_report(), folder)
     return Audit(frame, group, results, folder)
 
 

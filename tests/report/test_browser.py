@@ -53,7 +53,7 @@ def sized(tmp_path_factory):
             analyses=["cohort", "projections", "classifiers"] if n == 50 else [],  # the others add only more rows
             harmonizers={},
         )
-        write_outputs(group.run(), folder)
+        write_outputs(group.run_and_report(), folder)
     return folders
 
 

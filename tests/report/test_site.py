@@ -63,7 +63,7 @@ def test_parameters_and_quality(tmp_path, rng):
         "participant_id\tfile\tframes\ttr\tcoverage\tflat_regions\tmean_fd\tskipped\n"
         "a\tf\t171\t2\t1\t0\tn/a\tn/a\nb\tf\t233\t2\t1\t0\tn/a\tn/a\n<c>\tf\t12\t2\t1\t0\tn/a\ttoo short\n"
     )
-    consortium(tmp_path, frame, x, analyses=["cohort"]).run()
+    consortium(tmp_path, frame, x, analyses=["cohort"]).run_and_report()
     page, other = ((tmp_path / f"node-{number}/report.html").read_text() for number in (0, 1))
     assert "Frames<td>171<td>202<td>233" in page and "&lt;c&gt;: too short" in page and "qc.tsv" not in other
     assert ids_in(tmp_path / "node-0/report.html") == {frame.participant_id[2]} and "Nobody lies" in other
@@ -79,9 +79,9 @@ def test_the_ledger_in_brief_counts_what_left_in_this_run_and_lists_the_notes(tm
     ledger = Ledger(tmp_path / "node-0/ledger.jsonl")
     ledger.record("earlier", 3, "refusal", b"no", note="It asked too much.")
     ledger.note("Exported <rows>.")
-    group.run()
+    group.run_and_report()
     page = (tmp_path / "node-0/report.html").read_text()
-    assert f"<p>{len(group.sent['S0']) - 1} messages" in page and "Exported &lt;rows&gt;." in page
+    assert f"<p>{len(group.sent['S0'])} messages" in page and "Exported &lt;rows&gt;." in page
     assert "an earlier one<td>It asked too much." in page
     assert "Refusals" not in (tmp_path / "node-1/report.html").read_text()
 
@@ -103,7 +103,7 @@ def test_a_node_takes_no_path_and_no_label_from_the_coordinator(tmp_path, rng, m
         return results.model_copy(update={"study": results.study.model_copy(update=claims), "notes": ["<script>"]})
 
     tampered(monkeypatch, edit)
-    consortium(tmp_path, frame := people(rng), embeddings(rng, frame), analyses=["cohort"]).run()
+    consortium(tmp_path, frame := people(rng), embeddings(rng, frame), analyses=["cohort"]).run_and_report()
     page = (tmp_path / "node-0/consortium/report.html").read_text()
     assert "&lt;script&gt;" in page and "Synthetic data" not in page
     assert "secret" not in (tmp_path / "node-0/consortium/results.json").read_text()

@@ -79,7 +79,7 @@ def test_a_site_with_a_tenth_of_the_amplitude_is_named(tmp_path, rng, n_sites):
     frame = cohort(rng, (0.5,) * n_sites, 60)
     x = rescaled(frame, 6 + embeddings(rng, frame, site=0.2), S1=0.1)
     settings = QUICK | {"analyses": ["projections"], "policy": {"allow_full_width": True}}
-    results = consortium(tmp_path, frame, x, **settings).run()
+    results = consortium(tmp_path, frame, x, **settings).run_and_report()
     assert sites_named(results, "amplitude") == ["S1"] and "Amplitude differs by site: S1" in summary(results)
     truth = pd.Series(np.square(x).mean(axis=1)).groupby(frame.site).mean() ** 0.5
     np.testing.assert_allclose(

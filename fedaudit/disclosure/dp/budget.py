@@ -15,8 +15,8 @@ from fedaudit.config.policy import Budget
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.noise import noised
 from fedaudit.disclosure.dp.rules import noise_sd, run_strength
+from fedaudit.disclosure.state import State
 from fedaudit.errors import InputError, PolicyError
-from fedaudit.files import read_state, write_state
 from fedaudit.protocol.registry import PrivateQuery, Request
 from fedaudit.protocol.wire import Array, encode
 
@@ -63,14 +63,15 @@ def _epsilon(mu_squared: float, limit: Budget) -> float:
 
 
 class Account:
-    def __init__(self, path: Path, study: Study, limit: Budget | None, data: str) -> None:
+    def __init__(self, path: Path | None, study: Study, limit: Budget | None, data: str) -> None:
         """Refuses unless the whole run fits into what is left. A site without a ``limit`` affords the study once.
 
         ``data`` tells these participants' data from others. An unfinished run goes on only if it is the same.
         """
         assert study.dp
-        self._path, self._study, self._budget, self._limit = path, study, study.dp, limit or study.dp
-        self._spending = read_state(Spending, path)
+        self._study, self._budget, self._limit = study, study.dp, limit or study.dp
+        self._state = State(Spending, path)
+        self._spending = self._state.content
         runs = self._spending.runs
         if not (runs and (runs[-1].study, runs[-1].data) == (study.digest, data) and runs[-1].answers is not None):
             for run in runs:
@@ -106,7 +107,7 @@ class Account:
         return np.array(answers[question])
 
     def save(self) -> None:
-        write_state(self._spending, self._path)
+        self._state.save()
 
     def close(self) -> None:
         self._run.answers = None

@@ -1,0 +1,61 @@
+"""A node's own features after a harmonizer of the run. They are worked out at the node, and stay there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedaudit.files import file_name
+from fedaudit.harmonizers.fits import Fit, fit_file, write_fit
+from fedaudit.inputs.feature_tables import FeatureSet, write_features
+from fedaudit.protocol.design import Design
+from fedaudit.protocol.site_data import SiteData
+from fedaudit.protocol.views import View
+
+
+@dataclass(frozen=True)
+class LocalFit:
+    """One harmonizer's fit of one feature set, with the parameters of this node's sites."""
+
+    features: str
+    harmonizer: str
+    fit: Fit
+    columns: Sequence[str]
+    """The names of the features, in the order of the fit's parameters."""
+    fitted_on: dict[str, int]
+    """For each site, the number of participants behind its parameters."""
+
+
+def harmonize_sites(sites: Sequence[SiteData], view: View, harmonizer: str) -> tuple[LocalFit, FeatureSet]:
+    """Add these sites' parameters to the pooled fit that ``view`` holds, and apply it to all their participants.
+
+    The harmonized features have their columns in the order of the input.
+    """
+    features = sites[0].cohort.features[view.features]
+    fit = Fit.pooled(view, sites[0].study, features.columns_hash, features.fingerprint)
+    raw_view = next(view.lineage())
+    input_order = np.argsort(features.order)
+    fitted_on: dict[str, int] = {}
+    ids: list[str] = []
+    blocks = []
+    for data in sites:
+        site = data.cohort.site
+        is_fitted = data.mask(fit.stages[0].rows)
+        x = data.evaluate(raw_view)
+        design = data.design(Design(fit.covariates))
+        fit = fit.enrolled(site, x[is_fitted], design[is_fitted])
+        fitted_on[site] = int(is_fitted.sum())
+        ids += data.cohort.ids
+        blocks.append(fit.apply(site, x, design).take(input_order, axis=1))
+    # Stacking would copy a single block, and a wide one is large.
+    values = np.vstack(blocks) if len(blocks) > 1 else blocks[0]
+    local_fit = LocalFit(view.features, harmonizer, fit, sorted(features.columns), fitted_on)
+    return local_fit, FeatureSet(tuple(ids), features.columns, values)
+
+
+def write_harmonized(local_fit: LocalFit, harmonized: FeatureSet, folder: Path) -> None:
+    """Write the fit under ``fits/``, and the harmonized features under ``harmonized/``."""
+    write_fit(local_fit.fit, fit_file(folder, local_fit.features, local_fit.harmonizer))
+    name = file_name(f"{local_fit.features}_{local_fit.harmonizer}.tsv")
+    write_features(harmonized, folder / "harmonized" / name)

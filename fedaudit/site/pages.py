@@ -1,0 +1,50 @@
+"""A node's two pages, and their figures. Importing this module imports matplotlib, so a node does it last."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedaudit.disclosure.ledger import Entry
+from fedaudit.report.figures import figures
+from fedaudit.report.outputs import write_figures, write_text
+from fedaudit.report.pages import consortium_page
+from fedaudit.report.quality import read_runs
+from fedaudit.report.site import Local, Parameters, site_figures, site_page
+from fedaudit.site.harmonized import LocalFit
+from fedaudit.site.outputs import CONSORTIUM, PAGE, FinishedRun
+
+
+def write_pages(
+    run: FinishedRun,
+    folder: Path,
+    *,
+    node: str,
+    fits: Sequence[LocalFit],
+    notes: Sequence[str],
+    ledger: Sequence[Entry],
+    budget: str | None,
+) -> None:
+    """Write the consortium's report, and the site's own, which names its participants."""
+    results = run.results
+    write_text(folder / CONSORTIUM / PAGE, consortium_page(results, figures(results)))
+    local = Local(
+        node=node,
+        members=run.members,
+        views=run.views,
+        notes=notes,
+        runs=read_runs(folder / "qc.tsv"),
+        parameters=_parameters(fits),
+        ledger=ledger,
+        budget=budget,
+    )
+    drawn = site_figures(results, local)
+    write_figures(drawn, folder / "figures")
+    write_text(folder / PAGE, site_page(results, local, drawn))
+
+
+def _parameters(fits: Sequence[LocalFit]) -> list[Parameters]:
+    parameters = []
+    for local in fits:
+        for site, n in local.fitted_on.items():
+            first_stage = local.fit.local[site][0]
+            parameters.append(Parameters(local.features, local.harmonizer, site, n, local.columns, **first_stage))
+    return parameters
