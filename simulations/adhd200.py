@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from fedaudit.coordinator.run import RunOutput
-from fedaudit.embedding.series import ALFF, FNC, series_features
+from fedaudit.embedding.extraction import series_features
+from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.inputs.feature_tables import write_features
 from fedaudit.inputs.ids import find_files
 from fedaudit.results.schema import Results

@@ -17,7 +17,8 @@ from fedaudit.config.study import Study
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.disclosure.dominance import dominant_participants
 from fedaudit.disclosure.releases import Allowed, latest_version
-from fedaudit.embedding.series import ALFF, FNC, series_features
+from fedaudit.embedding.extraction import series_features
+from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.federation.federation import Federation, Refusal
 from fedaudit.federation.jobs import side_by_side
 from fedaudit.harmonizers.combat import Combat

@@ -17,7 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedaudit.embedding.series import ALFF, FNC, column_names, series_features
+from fedaudit.embedding.extraction import series_features
+from fedaudit.embedding.series import ALFF, FNC, column_names
 from fedaudit.inputs.feature_tables import FeatureSet, read_features, write_features
 from fedaudit.inputs.ids import find_files
 from fedaudit.inputs.tables import Table

@@ -16,16 +16,19 @@ FORMAT = "v1"
 
 
 def key_of(*facts: object) -> str:
+    """Hash anything that JSON can hold. Stored caches depend on the facts' order and spelling."""
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Cache:
+    """A folder with one ``.npz`` file of named arrays for each key."""
+
     folder: Path
     read_only: bool = False
 
     def get(self, key: str) -> dict[str, NDArray[Any]] | None:
-        """An entry that is damaged fails its checksum, and counts as missing."""
+        """The arrays under ``key``, or None. An entry that is damaged fails its checksum, and counts as missing."""
         try:
             with self._path(key).open("rb") as file:
                 return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
@@ -53,3 +56,16 @@ class Cache:
 
     def _path(self, key: str) -> Path:
         return self.folder / FORMAT / key[:2] / f"{key}.npz"
+
+
+class NoCache(Cache):
+    """Keeps nothing, and so need not hash any file."""
+
+    def __init__(self) -> None:
+        super().__init__(Path(), read_only=True)
+
+    def get(self, key: str) -> None:
+        return None
+
+    def content(self, path: Path) -> None:
+        return None

@@ -1,30 +1,37 @@
-"""From a node's runs to its feature sets, computing only what the cache lacks."""
+"""From a node's BOLD runs to its feature sets, computing only what the cache lacks.
+
+Every run takes one path, `Extraction`, whether it is a NIfTI scan or a ready time series. A run that cannot be used is
+marked as skipped in its `Record`, and the others go on. A node with scans or models lists the skipped runs in its
+quality table. A node with neither has no such table, so `series_features` reports them as errors.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from fedaudit.config.embedding import REVISION, Embedding
+from fedaudit.config.embedding import Embedding
 from fedaudit.embedding.ahead import read_ahead
-from fedaudit.embedding.cache import key_of
-from fedaudit.embedding.encoders import Encoder, embed_scans, encoder, noise_scan
-from fedaudit.embedding.records import Record
+from fedaudit.embedding.cache import NoCache, key_of
+from fedaudit.embedding.encoders import Encoder, Scan, embed_scans, noise_scan
+from fedaudit.embedding.encoders.encoder import VOLUME_SHAPE
+from fedaudit.embedding.records import Record, by_participant
 from fedaudit.embedding.scaling import POOLED_FRAMES, Scaling, pooled_row, scaled_alone
-from fedaudit.embedding.scans import Scan
-from fedaudit.embedding.scans.volume import STANDARD
-from fedaudit.embedding.series import ALFF, FNC, alff, column_names, fnc
-from fedaudit.embedding.sources import ScanFiles, Source
-from fedaudit.errors import InputError
+from fedaudit.embedding.scan_data import ScanData
+from fedaudit.embedding.series import ALFF, FNC, alff, column_names, flat_regions, fnc
+from fedaudit.embedding.sources import SeriesFiles, Source
+from fedaudit.errors import InputError, Problems
 from fedaudit.inputs.feature_tables import FeatureSet
+from fedaudit.inputs.scans import BoldRun
 
 Progress = Callable[[int, int], None]
-"""Told how many runs are done, of how many."""
+"""Is told how many runs are done, and how many there are."""
 
 
 def survey(source: Source, participants: Sequence[str], length: int | None, progress: Progress) -> list[Record]:
-    """A record for each run, with those skipped whose length is unknown or too short."""
-    records = [Record(participant, run) for participant in participants for run in source.runs[participant]]
+    """Make a record for each run, and skip those that cannot be opened or have fewer than ``length`` frames."""
+    records = _new_records(source, participants)
     for number, record in enumerate(records, 1):
         try:
             record.frames = source.length(record.run)
@@ -37,8 +44,77 @@ def survey(source: Source, participants: Sequence[str], length: int | None, prog
     return records
 
 
+def _new_records(source: Source, participants: Sequence[str]) -> list[Record]:
+    records = []
+    for participant in participants:
+        records += [Record(participant, run) for run in source.runs[participant]]
+    return records
+
+
+def series_features(
+    files: Mapping[str, Sequence[Path]], trs: Mapping[str, float | None], wanted: Collection[str]
+) -> tuple[dict[str, FeatureSet], list[str]]:
+    """Compute FNC and ALFF from ready time series, with no model, cache or quality table.
+
+    Parameters
+    ----------
+    files
+        Each participant's runs.
+    trs
+        Each participant's seconds between frames. Someone without them gets no ALFF.
+    wanted
+        ``"fnc"``, ``"alff"`` or both.
+
+    Returns
+    -------
+    features : dict
+        Each participant's mean over their runs, by feature set.
+    notes : list of str
+        For the operator. They name participants.
+
+    Raises
+    ------
+    InputError
+        Some files cannot be used. It lists them all.
+    """
+    runs = {}
+    for participant, paths in files.items():
+        runs[participant] = [BoldRun(path, space="", tr=trs.get(participant) or None) for path in paths]
+    source = SeriesFiles(runs, NoCache())
+    records = _new_records(source, list(files))
+    extraction = Extraction(source, records, Embedding(), encoders={}, classical=wanted)
+    extraction.compute(progress=lambda done, total: None)
+
+    problems = Problems()
+    for record in records:
+        if record.skipped:
+            problems.add(f"Participant {record.participant}: {record.skipped}")
+    problems.raise_any()
+
+    notes = []
+    for participant, theirs in by_participant(records).items():
+        flat = frozenset().union(*(record.flat_regions for record in theirs))
+        if flat:
+            notes.append(f"Participant {participant} has no signal in {len(flat)} of {len(source.regions)} regions.")
+    return extraction.features(), notes
+
+
 class Extraction:
-    """``by_hand`` names those of FNC and ALFF that are wanted. They see whole runs, and encoders the study's length."""
+    """Computes the features of each run, and averages them for each participant.
+
+    Parameters
+    ----------
+    source
+        Reads the runs.
+    records
+        The runs to compute. Their features, their quality and the reasons for skipping them are written into them.
+    settings
+        The study's ``[embedding]`` table.
+    encoders
+        The loaded models, by feature set. They see as many frames of a run as the study takes.
+    classical
+        Those of FNC and ALFF that are wanted. They see whole runs.
+    """
 
     def __init__(
         self,
@@ -46,12 +122,15 @@ class Extraction:
         records: Sequence[Record],
         settings: Embedding,
         encoders: Mapping[str, Encoder],
-        by_hand: Collection[str],
+        classical: Collection[str],
     ) -> None:
-        self._source, self._records, self._settings = source, records, settings
-        self._encoders, self._by_hand = encoders, by_hand
+        self._source = source
+        self._records = records
+        self._settings = settings
+        self._encoders = encoders
+        self._classical = classical
         self._scaling: Scaling | None = None
-        self._queues: dict[str, list[tuple[Record, encoder.Scan]]] = defaultdict(list)
+        self._queues: dict[str, list[tuple[Record, Scan]]] = defaultdict(list)
         self._facts = source.facts | {"frames": str(settings.frames)}
         self.embedded: set[Record] = set()
         """The runs of which an encoder has computed something that the cache lacked."""
@@ -59,12 +138,15 @@ class Extraction:
     @property
     def waiting(self) -> list[str]:
         """The embeddings that cannot be made until the consortium has its scaling."""
-        lacks_scaling = self._settings.scaling == "consortium" and self._scaling is None
-        return [name for name in self._encoders if lacks_scaling and self._is_scaled(name)]
+        if self._settings.scaling != "consortium" or self._scaling is not None:
+            return []
+        return [name for name in self._encoders if self._is_scaled(name)]
 
     def adopt(self, scaling: Scaling) -> None:
+        """Use the consortium's scaling from now on, if it was made from series like this node's."""
         theirs = scaling.made_from | {"number of regions": str(len(scaling.median))}
-        for fact, value in (self._facts | {"number of regions": str(len(self._source.regions))}).items():
+        ours = self._facts | {"number of regions": str(len(self._source.regions))}
+        for fact, value in ours.items():
             if theirs.get(fact) != value:
                 raise InputError(
                     f"The scaling was made from other series: its {fact} is {theirs.get(fact, 'absent')}, and here "
@@ -73,13 +155,14 @@ class Extraction:
         self._scaling = scaling
 
     def compute(self, progress: Progress) -> None:
-        usable = [record for record in self._records if not record.skipped]
-        place = {record: number for number, record in enumerate(usable)}
+        """Fill in every record that is not skipped, with all feature sets but those that are ``waiting``."""
+        usable = self._usable()
+        numbers = {record: number for number, record in enumerate(usable, 1)}
 
-        def use(record: Record, scan: Scan | None) -> None:
-            if scan:
-                self._use(record, scan)
-            progress(place[record] + 1, len(usable))
+        def use(record: Record, data: ScanData | None) -> None:
+            if data:
+                self._use(record, data)
+            progress(numbers[record], len(usable))
 
         def memory(record: Record) -> int:
             return self._source.memory(record.run, self._volume_frames(record))
@@ -90,94 +173,114 @@ class Extraction:
 
     def features(self) -> dict[str, FeatureSet]:
         """Each person's mean over their runs. Embeddings that are ``waiting`` have no rows yet."""
-        regions = self._source.regions
-        # Ready series are taken on trust, like a table of FNC that another site brings in their place.
-        facts = self._source.facts | {"code revision": REVISION} if isinstance(self._source, ScanFiles) else {}
-        features = {name: self._mean(name, column_names(name, regions), facts) for name in self._by_hand}
-        for name, model in self._encoders.items():
-            columns = tuple(f"e{number:04d}" for number in range(model.width))
-            features[name] = self._mean(name, columns, self._fingerprint(name))
+        features = {}
+        for name in self._classical:
+            columns = column_names(name, self._source.regions)
+            features[name] = self._mean_over_runs(name, columns, self._source.classical_fingerprint)
+        for name, encoder in self._encoders.items():
+            columns = tuple(f"e{number:04d}" for number in range(encoder.width))
+            features[name] = self._mean_over_runs(name, columns, self._fingerprint(name))
         return features
 
     def series(self) -> FeatureSet:
         """What each person's first usable run adds to the consortium's scaling."""
-        first = {record.participant: record.run for record in reversed(self._records) if not record.skipped}
+        # Going backwards, an earlier run replaces a later one.
+        first_runs = {record.participant: record.run for record in reversed(self._usable())}
         # Views sort columns by name, and these names keep their order.
         columns = tuple(f"{number:09d}" for number in range(POOLED_FRAMES * len(self._source.regions)))
-        values = np.empty((len(first), len(columns)))
-        for row, run in zip(values, first.values(), strict=True):
-            row[:] = pooled_row(self._source.read(run).series[: self._settings.length])
-        return FeatureSet(tuple(first), columns, values, self._facts)
+        values = np.empty((len(first_runs), len(columns)))
+        for row, run in enumerate(first_runs.values()):
+            series = self._source.read(run).series
+            values[row] = pooled_row(series[: self._settings.length])
+        return FeatureSet(tuple(first_runs), columns, values, self._facts)
 
-    def _mean(self, name: str, columns: tuple[str, ...], fingerprint: dict[str, str]) -> FeatureSet:
-        rows, lengths = defaultdict(list), defaultdict(list)
-        for record in self._records:
-            if not record.skipped and name in record.rows:
-                rows[record.participant].append(record.rows[name])
-                lengths[record.participant].append(record.frames)
-        values = np.array([np.mean(own, axis=0, dtype=np.float64) for own in rows.values()])
-        is_whole = name in self._by_hand or self._settings.length is None
-        frames = np.array([np.mean(own) for own in lengths.values()]) if is_whole else None
-        return FeatureSet(tuple(rows), columns, values.reshape(len(rows), len(columns)), fingerprint, frames)
+    def _usable(self) -> list[Record]:
+        return [record for record in self._records if not record.skipped]
+
+    def _mean_over_runs(self, name: str, columns: tuple[str, ...], fingerprint: dict[str, str]) -> FeatureSet:
+        people = by_participant(record for record in self._usable() if name in record.rows)
+        values = np.empty((len(people), len(columns)))
+        frames = np.empty(len(people))
+        for row, records in enumerate(people.values()):
+            values[row] = np.mean([record.rows[name] for record in records], axis=0, dtype=np.float64)
+            frames[row] = np.mean([record.frames for record in records])
+        saw_whole_runs = name in self._classical or self._settings.length is None
+        return FeatureSet(tuple(people), columns, values, fingerprint, frames if saw_whole_runs else None)
+
+    def _gets_noise(self, name: str) -> bool:
+        return self._settings.models[name].noise
 
     def _is_scaled(self, name: str) -> bool:
-        return self._encoders[name].input == "regions" and not self._settings.models[name].noise
+        return self._encoders[name].input == "regions" and not self._gets_noise(name)
 
     def _fingerprint(self, name: str) -> dict[str, str]:
-        scaling: str = self._settings.scaling if self._is_scaled(name) else "none"
-        if scaling == "consortium":
-            scaling += f", sha256:{self._scaling.sha256}" if self._scaling else ", pooled in this run"
+        if not self._is_scaled(name):
+            scaling = "none"
+        elif self._settings.scaling != "consortium":
+            scaling = self._settings.scaling
+        elif self._scaling:
+            scaling = f"consortium, sha256:{self._scaling.sha256}"
+        else:
+            scaling = "consortium, pooled in this run"
         return self._encoders[name].fingerprint | self._facts | {"scaling": scaling}
 
-    def _key(self, name: str, record: Record) -> str:
+    def _cache_key(self, name: str, record: Record) -> str:
         return key_of(self._source.key(record.run), self._fingerprint(name))
 
     def _volume_frames(self, record: Record) -> int | None:
-        needs_volume = any(
-            model.input == "volume" and not self._settings.models[name].noise and name not in record.rows
-            for name, model in self._encoders.items()
-        )
-        return (self._settings.length or record.frames) if needs_volume else None
+        """How many frames to read as a volume. None if no model still needs one."""
+        for name, encoder in self._encoders.items():
+            if encoder.input == "volume" and not self._gets_noise(name) and name not in record.rows:
+                return self._settings.length or record.frames
+        return None
 
-    def _read(self, record: Record) -> Scan | None:
-        """This runs in a reader's thread."""
+    def _read(self, record: Record) -> ScanData | None:
+        """Take the run's cached embeddings, and read what the others need. This runs in a reader's thread."""
         for name in self._encoders.keys() - self.waiting:
-            if kept := self._source.cache.get(self._key(name, record)):
-                record.rows[name] = kept["embedding"]
+            cached = self._source.cache.get(self._cache_key(name, record))
+            if cached:
+                record.rows[name] = cached["embedding"]
         try:
             return self._source.read(record.run, self._volume_frames(record))
         except InputError as error:
             record.skip(error)
             return None
 
-    def _use(self, record: Record, scan: Scan) -> None:
-        record.quality = scan.quality
+    def _use(self, record: Record, data: ScanData) -> None:
+        record.frames = data.quality.frames
+        record.quality = data.quality
+        record.flat_regions = frozenset(np.flatnonzero(flat_regions(data.series)).tolist())
         try:
-            if FNC in self._by_hand:
-                record.rows[FNC] = fnc(scan.series)
-            if ALFF in self._by_hand and scan.quality.tr:
-                record.rows[ALFF] = alff(scan.series, scan.quality.tr)
+            if FNC in self._classical:
+                record.rows[FNC] = fnc(data.series)
+            if ALFF in self._classical and data.quality.tr:
+                record.rows[ALFF] = alff(data.series, data.quality.tr)
             for name in self.waiting:
                 # A run that the encoder will refuse must go now, before its owner is counted.
-                list(self._encoders[name].windows(scan.series[: self._settings.length].astype(np.float32)))
+                series = data.series[: self._settings.length].astype(np.float32)
+                list(self._encoders[name].windows(series))
         except InputError as error:
             record.skip(error)
             return
-        for name, model in self._encoders.items():
-            if name not in record.rows and name not in self.waiting:
-                self._queues[name].append((record, self._input(name, record, scan)))
-                # Series are small enough to wait for a full batch. A volume is not, and fills batches by itself.
-                if model.input == "volume" or len(self._queues[name]) >= model.batch_size:
-                    self._embed_queue(name)
+        for name, encoder in self._encoders.items():
+            if name in record.rows or name in self.waiting:
+                continue
+            self._queues[name].append((record, self._encoder_input(name, record, data)))
+            # Series are small enough to wait for a full batch. A volume is not, and fills batches by itself.
+            if encoder.input == "volume" or len(self._queues[name]) >= encoder.batch_size:
+                self._embed_queue(name)
 
-    def _input(self, name: str, record: Record, scan: Scan) -> encoder.Scan:
-        series, is_volume = scan.series[: self._settings.length], self._encoders[name].input == "volume"
-        if self._settings.models[name].noise:
+    def _encoder_input(self, name: str, record: Record, data: ScanData) -> Scan:
+        series = data.series[: self._settings.length]
+        reads_volumes = self._encoders[name].input == "volume"
+        if self._gets_noise(name):
+            # The file's hash gives each run noise of its own, and the same noise every time.
             seed = int(str(self._source.cache.content(record.run.bold)), 16)
-            return noise_scan((len(series), *STANDARD.shape) if is_volume else series.shape, seed)
-        if is_volume:
-            assert scan.volume is not None
-            return scan.volume
+            shape = (len(series), *VOLUME_SHAPE) if reads_volumes else series.shape
+            return noise_scan(shape, seed)
+        if reads_volumes:
+            assert data.volume is not None
+            return data.volume
         if self._scaling:
             series = self._scaling.apply(series)
         elif self._settings.scaling == "scan":
@@ -189,6 +292,6 @@ class Extraction:
             if isinstance(outcome, InputError):
                 record.skipped = f"{name}: {outcome}"
             else:
-                self._source.cache.put(self._key(name, record), embedding=outcome)
+                self._source.cache.put(self._cache_key(name, record), embedding=outcome)
                 record.rows[name] = outcome
                 self.embedded.add(record)

@@ -1,60 +1,79 @@
-"""What became of each run. All of it names participants, so it stays at the site."""
+"""What became of each BOLD run. All of it names participants, so it stays at the site."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedaudit.embedding.encoders.encoder import Array
-from fedaudit.embedding.scans import Quality
+from fedaudit.embedding.scan_data import Quality
 from fedaudit.errors import InputError
 from fedaudit.files import write_table
 from fedaudit.inputs.scans import BoldRun, UnusableScan
 
 _USUAL_LENGTHS = (60, 100, 120, 160, 200, 400)
+_MEASURES = ("tr", "coverage", "flat_regions", "mean_fd")
 
 
 @dataclass(eq=False)
 class Record:
+    """One BOLD run, and what has been computed from it so far."""
+
     participant: str
     run: BoldRun
     frames: int = 0
+    """0 while the length is unknown."""
     quality: Quality | None = None
+    flat_regions: frozenset[int] = frozenset()
+    """The columns of its series that never change."""
     skipped: str | None = None
-    """Why. A run is in every feature set or in none."""
+    """Why the run is not used. A run is in every feature set or in none."""
     rows: dict[str, Array] = field(default_factory=dict)
-    """By feature set."""
+    """The run's features, by feature set."""
 
     def skip(self, error: InputError) -> None:
         self.skipped = error.reason if isinstance(error, UnusableScan) else str(error)
 
 
-def length_costs(records: Sequence[Record], length: int | None) -> str:
-    """How many people the study's length leaves out, and how many other lengths would."""
-    longest: dict[str, int] = {}
+def by_participant(records: Iterable[Record]) -> dict[str, list[Record]]:
+    grouped = defaultdict(list)
     for record in records:
-        if record.frames:
-            longest[record.participant] = max(record.frames, longest.get(record.participant, 0))
-    if not longest:
+        grouped[record.participant].append(record)
+    return dict(grouped)
+
+
+def length_costs(records: Sequence[Record], length: int | None) -> str:
+    """Say how many people the study's length leaves out, and how many other lengths would."""
+    longest_runs = []
+    for runs in by_participant(record for record in records if record.frames).values():
+        longest_runs.append(max(record.frames for record in runs))
+    if not longest_runs:
         return "No run can be read."
 
-    def cost(frames: int) -> int:
-        return sum(own < frames for own in longest.values())
+    def left_out(frames: int) -> int:
+        return sum(longest < frames for longest in longest_runs)
 
-    shortest, most = min(longest.values()), max(longest.values())
-    others = sorted({shortest, most, *(frames for frames in _USUAL_LENGTHS if shortest < frames < most)})
-    chosen = (
-        f"frames = {length} leaves out {cost(length)} of {len(longest)} participants, whose runs are shorter."
-        if length
-        else f"Encoders get native lengths, from {shortest} to {most} frames."
-    )
-    return f"{chosen} Left out, by length: {', '.join(f'{cost(n)} at {n} frames' for n in others)}."
+    least = min(longest_runs)
+    most = max(longest_runs)
+    if length:
+        chosen = (
+            f"frames = {length} leaves out {left_out(length)} of {len(longest_runs)} participants, "
+            "whose runs are shorter."
+        )
+    else:
+        chosen = f"Encoders get native lengths, from {least} to {most} frames."
+    between = [frames for frames in _USUAL_LENGTHS if least < frames < most]
+    costs = [f"{left_out(frames)} at {frames} frames" for frames in sorted({least, most, *between})]
+    return f"{chosen} Left out, by length: {', '.join(costs)}."
 
 
 def write_quality(records: Sequence[Record], without_runs: Sequence[str], path: Path) -> None:
-    measures = ("tr", "coverage", "flat_regions", "mean_fd")
-    rows: list[list[object]] = [["participant_id", "file", "frames", *measures, "skipped"]]
-    for r in records:
-        values = [getattr(r.quality, name, None) for name in measures]
-        rows.append([r.participant, r.run.bold, r.frames or None, *values, r.skipped])
-    rows += [[participant, None, None, *[None] * len(measures), "no file matches"] for participant in without_runs]
+    """Write the quality table: a row for each run, and one for each participant who has none."""
+    rows: list[list[object]] = [["participant_id", "file", "frames", *_MEASURES, "skipped"]]
+    for record in records:
+        measures = [getattr(record.quality, name, None) for name in _MEASURES]
+        rows.append([record.participant, record.run.bold, record.frames or None, *measures, record.skipped])
+    unmeasured = [None] * len(_MEASURES)
+    for participant in without_runs:
+        rows.append([participant, None, None, *unmeasured, "no file matches"])
     write_table(path, rows)

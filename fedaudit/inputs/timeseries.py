@@ -1,20 +1,23 @@
 """Region time series as pipelines write them: a row for each frame, a column for each region."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedaudit.errors import InputError
+from fedaudit.errors import InputError, Problems
 from fedaudit.inputs.numbers import DIGIT, Numbers, is_missing, is_value, is_words
 from fedaudit.inputs.rows import Row, read_rows
 from fedaudit.inputs.tables import folded, label
 
-_MIN_FRAMES, _STEPS_OF_A_CLOCK = 3, 10
-_REGIONS = ("region", "regions", "regionname", "roi", "roiname", "parcel")
-_CLOCKS = ("time", "times", "timepoint", "frame", "volume", "tr", "index", "unnamed0")
+_MIN_FRAMES = 3
+_MIN_STEPS_OF_A_CLOCK = 10
+_REGION_HEADERS = ("region", "regions", "regionname", "roi", "roiname", "parcel")
+_CLOCK_HEADERS = ("time", "times", "timepoint", "frame", "volume", "tr", "index", "unnamed0")
+_NUMBER_WITH_UNIT = re.compile(r"\D*\d[\d\s.,]*[.,]\d+\D*")
 
 
 @dataclass(frozen=True)
@@ -25,66 +28,152 @@ class Series:
     """Frames by regions. A region that the pipeline marked as missing throughout is all zero."""
 
 
+class RegionOrder:
+    """The regions of one file, to which a node's other files are held. They are matched by name if they have names."""
+
+    def __init__(self, series: Series, path: Path) -> None:
+        width = series.values.shape[1]
+        self.names = series.regions or tuple(str(number + 1) for number in range(width))
+        self._path = path
+        self._has_header = bool(series.regions)
+        if len(set(self.names)) < width:
+            raise InputError(f"{path} gives two regions the same name.")
+
+    @classmethod
+    def of_first_readable(cls, paths: Iterable[Path]) -> "RegionOrder":
+        """Take the order from the first of ``paths`` that can be used. If none can, say what is wrong with each."""
+        problems = Problems()
+        for path in paths:
+            with problems.noting():
+                return cls(read_series(path), path)
+        raise problems.error()
+
+    def align(self, series: Series, path: Path) -> NDArray[np.float64]:
+        """The values of ``series``, which was read from ``path``, with their columns in this order."""
+        width = series.values.shape[1]
+        if width != len(self.names):
+            raise InputError(f"{path} has {width} regions, but {self._path} has {len(self.names)}.")
+        if not series.regions or not self._has_header or series.regions == self.names:
+            return series.values
+        # Case is ignored, unless it is all that tells two regions apart.
+        case_matters = len({name.casefold() for name in self.names}) < width
+        key = str.strip if case_matters else str.casefold
+        places = {key(name): place for place, name in enumerate(series.regions)}
+        for name in self.names:
+            if key(name) not in places:
+                raise InputError(f"{path} lacks the region {name}, which {self._path} has.")
+        return series.values[:, [places[key(name)] for name in self.names]]
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Where a file's numbers are. The regions are the columns from ``first`` up to ``last``."""
+
+    header: list[str] | None
+    frames: list[Row]
+    first: int
+    last: int
+
+
 def read_series(path: Path) -> Series:
+    """Read one run's time series.
+
+    A title, leading columns of labels, a first column of frame numbers or times, and trailing columns of remarks are
+    passed over.
+
+    Raises
+    ------
+    InputError
+        The file is too short, has a row for each region, or has a cell that is not a number.
+    """
+    layout = _find_layout(path)
+    values = _read_values(layout, path)
+    first = layout.first
+    if values.shape[1] > 2 and _is_clock(values[:, 0]):
+        values = values[:, 1:]
+        first += 1
+    if not layout.header:
+        return Series(None, values)
+    regions = tuple(label(cell.strip(" #")) for cell in layout.header[first : layout.last])
+    return Series(regions, values)
+
+
+def _find_layout(path: Path) -> _Layout:
     rows = list(read_rows(path))
     if rows and rows[0].cells[0] == "#":  # NumPy's way of marking a header
         rows[0] = Row.of(rows[0].line, rows[0].cells[1:])
     if len(rows) < _MIN_FRAMES:
         raise InputError(f"{path} has {len(rows)} rows, which is too few for a time series.")
-    middle = rows[len(rows) // 2].cells
-    first = _leading_labels(middle, rows[len(rows) // 2 + 1].cells)
-    start = next((place for place, row in enumerate(rows) if not _is_title(row, len(middle))), 0)
-    top = rows[start].cells[:first] + _plainly_counted(rows[start].cells[first:], path)
-    header = top if is_header(top[first:], middle[first:]) else None
-    if header and (not header[0].strip() or folded(header[0]) in _CLOCKS):
-        first = max(first, 1)  # the row numbers of a data frame, or the frames' times
-    frames, named = rows[start + bool(header) :], rows[start].filled if header else 0
+
+    # Whatever the file starts with, the rows in its middle are frames.
+    middle = len(rows) // 2
+    typical = rows[middle].cells
+    first = _count_leading_labels(typical, rows[middle + 1].cells)
+    start = next((place for place, row in enumerate(rows) if not _is_title(row, len(typical))), 0)
+    top = rows[start]
+    names = _as_whole_numbers(top.cells[first:], path)
+    if is_header(names, typical[first:]):
+        header = top.cells[:first] + names
+        header_width = top.filled
+        frames = rows[start + 1 :]
+        if not header[0].strip() or folded(header[0]) in _CLOCK_HEADERS:
+            first = max(first, 1)  # the row numbers of a data frame, or the frames' times
+    else:
+        header = None
+        header_width = 0
+        frames = rows[start:]
     if len(frames) < _MIN_FRAMES:
         raise InputError(f"{path} has {len(frames)} frames, which is too few for a time series.")
     if _is_transposed(header, frames, first):
         raise InputError(f"{path} seems to have a row for each region. Save it with a row for each frame.")
-    last = max(named, *(row.filled for row in frames))
+
+    last = max(header_width, *(row.filled for row in frames))
     while last > first and _is_remark(frames, last - 1):
         last -= 1
     if last - first < 2:
         raise InputError(f"{path} has fewer than two columns of numbers. Each region needs a column.")
-    if ragged := next((row for row in frames if row.width < last), None):
-        raise InputError(f"{path}, line {ragged.line}: {ragged.width} cells where other lines have {last}.")
-    if header and named < last:
-        raise InputError(f"{path} has {last} columns under a header of {named}.")
+    for row in frames:
+        if row.width < last:
+            raise InputError(f"{path}, line {row.line}: {row.width} cells where other lines have {last}.")
+    if header and header_width < last:
+        raise InputError(f"{path} has {last} columns under a header of {header_width}.")
+    return _Layout(header, frames, first, last)
 
+
+def _read_values(layout: _Layout, path: Path) -> NDArray[np.float64]:
     numbers = Numbers(path)
-    values = numbers.read_all(frames, [(first, last)])
+    values = numbers.read_all(layout.frames, [(layout.first, layout.last)])
     numbers.check()
-    for column in np.flatnonzero(np.isnan(values).all(axis=0)):
-        if all(is_missing(row.cells[first + column]) for row in frames):
-            values[:, column] = 0
-    if len(bad := np.argwhere(~np.isfinite(values))):
-        row, column = frames[bad[0][0]], first + bad[0][1]
+    for region in np.flatnonzero(np.isnan(values).all(axis=0)):
+        if all(is_missing(row.cells[layout.first + region]) for row in layout.frames):
+            values[:, region] = 0
+    unusable = np.argwhere(~np.isfinite(values))
+    if len(unusable):
+        frame, region = unusable[0]
+        row = layout.frames[frame]
+        column = layout.first + region
         raise InputError(
             f"{path}, line {row.line}, column {column + 1}: {row.cells[column]!r} is not a number. "
             "Correct it, or remove the file to leave this run out."
         )
-    if values.shape[1] > 2 and _is_clock(values[:, 0]):
-        first, values = first + 1, values[:, 1:]
-    return Series(tuple(label(cell.strip(" #")) for cell in header[first:last]) if header else None, values)
+    return values
 
 
-def _leading_labels(frame: list[str], following: list[str]) -> int:
+def _count_leading_labels(frame: list[str], following: list[str]) -> int:
     """The number of text columns in front, where Athena and AFNI put the file's name and the frame's label.
 
     A region with one damaged cell, or with a unit after its numbers, is no such column. It stays, to be reported.
     """
-    for place, cells in enumerate(zip(frame, following, strict=False)):
-        has_units = cells[0] != cells[1] and all(re.fullmatch(r"\D*\d[\d\s.,]*[.,]\d+\D*", cell) for cell in cells)
-        if has_units or any(map(is_value, cells)):
+    for place, (cell, below) in enumerate(zip(frame, following, strict=False)):
+        has_units = cell != below and _NUMBER_WITH_UNIT.fullmatch(cell) and _NUMBER_WITH_UNIT.fullmatch(below)
+        if has_units or is_value(cell) or is_value(below):
             return place
     return next((place for place, cell in enumerate(frame) if is_value(cell)), len(frame))
 
 
 def _is_transposed(header: list[str] | None, frames: list[Row], labels: int) -> bool:
     """Whether the first column lists regions: by its header, or as a different word without digits in each row."""
-    if header and folded(header[0]) in _REGIONS:
+    if header and folded(header[0]) in _REGION_HEADERS:
         return True
     if not labels or DIGIT.search(frames[0].cells[0]):
         return False
@@ -92,39 +181,53 @@ def _is_transposed(header: list[str] | None, frames: list[Row], labels: int) -> 
 
 
 def _is_clock(column: NDArray[np.float64]) -> bool:
-    """Frame numbers or times under any name or none: they rise in even steps, which no signal does."""
+    """Whether a column holds frame numbers or times, under any name. They rise in even steps, which no signal does."""
     steps = np.diff(column)
-    return len(steps) >= _STEPS_OF_A_CLOCK and bool(np.ptp(steps) < 0.02 * steps[0])
+    return len(steps) >= _MIN_STEPS_OF_A_CLOCK and bool(np.ptp(steps) < 0.02 * steps[0])
 
 
 def _is_remark(frames: list[Row], place: int) -> bool:
-    """Whether a column holds words alone. Its first cell settles it for nearly all."""
-    cells = (row.cells[place] if place < row.width else "" for row in frames)
-    return not DIGIT.search(first := next(cells)) and is_words([first, *cells])
+    """Whether a column holds words alone."""
+
+    def cell(row: Row) -> str:
+        return row.cells[place] if place < row.width else ""
+
+    # The first cell settles it for nearly all columns, and then the other rows need not be split.
+    if DIGIT.search(cell(frames[0])):
+        return False
+    return is_words([cell(row) for row in frames])
 
 
 def _is_title(row: Row, width: int) -> bool:
-    fits = 1 < row.filled <= width <= row.width + 1
-    return not fits and not is_value(row.cells[0])
+    """Whether a row is text that does not line up with frames of ``width`` cells. A header may be one cell short."""
+    lines_up = 1 < row.filled <= width <= row.width + 1
+    return not lines_up and not is_value(row.cells[0])
 
 
-def _plainly_counted(cells: list[str], path: Path) -> list[str]:
+def _as_whole_numbers(cells: list[str], path: Path) -> list[str]:
     """Region numbers that were saved in the format of the frames, such as 1.0, 2.0, 3.0, become 1, 2, 3."""
     if not all(map(is_value, cells)):
         return cells
     numbers = Numbers(path).read([cell for cell in cells if cell.strip()])
-    if len(numbers) > 2 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all():
-        plain = (f"{number:.0f}" for number in numbers)
-        return [next(plain) if cell.strip() else cell for cell in cells]
-    return cells
+    counts_up = len(numbers) > 2 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()
+    if not counts_up:
+        return cells
+    whole = (f"{number:.0f}" for number in numbers)
+    return [next(whole) if cell.strip() else cell for cell in cells]
 
 
 def is_header(cells: list[str], frame: list[str]) -> bool:
-    """Names, or region numbers: whole and rising, which a frame of measurements is not."""
+    """Whether ``cells`` name the columns, given a ``frame`` of measurements from the same file.
+
+    They do if most of them are words, or if they count up from 0 or 1. Other rising whole numbers, such as the labels
+    2001, 2002, 2101, are a header only if the measurements are not whole numbers too.
+    """
     names = [cell.strip() for cell in cells if cell.strip()]
-    if all(map(str.isdecimal, names)):
-        numbers = list(map(int, names))
-        rising = numbers == sorted(set(numbers))
-        consecutive = rising and bool(numbers) and numbers[0] <= 1 and numbers[-1] - numbers[0] == len(numbers) - 1
-        return consecutive or (rising and not all(cell.strip().lstrip("-").isdecimal() for cell in frame))
-    return 2 * sum(map(is_value, names)) < len(names)
+    if not all(map(str.isdecimal, names)):
+        return sum(map(is_value, names)) < len(names) / 2
+    numbers = [int(name) for name in names]
+    if numbers != sorted(set(numbers)):
+        return False
+    if numbers and numbers[0] <= 1 and numbers[-1] - numbers[0] == len(numbers) - 1:
+        return True
+    return not all(cell.strip().lstrip("-").isdecimal() for cell in frame)

@@ -10,9 +10,9 @@ from fedaudit.embedding.encoders import Encoder, fetch, load_encoder
 from fedaudit.embedding.extraction import Extraction, survey
 from fedaudit.embedding.records import length_costs, write_quality
 from fedaudit.embedding.scaling import Scaling
-from fedaudit.embedding.scans import Atlas, load_atlas
+from fedaudit.embedding.scans import Atlas, ScanFiles, load_atlas
 from fedaudit.embedding.series import ALFF, FNC
-from fedaudit.embedding.sources import ScanFiles, SeriesFiles, Source
+from fedaudit.embedding.sources import SeriesFiles, Source
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.participants import Participant

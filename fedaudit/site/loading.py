@@ -11,7 +11,8 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.scans import Preprocessing, Scans
 from fedaudit.config.site import Data, Site, read_study
 from fedaudit.config.study import SITE, Study
-from fedaudit.embedding.series import ALFF, FNC, series_features
+from fedaudit.embedding.extraction import series_features
+from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.enrolment.approval import require_approval
 from fedaudit.errors import InputError, Problems, listing
 from fedaudit.inputs.cohort import Cohort, assemble
@@ -195,7 +196,7 @@ def _gather_features(
     if from_series:
         with problems.noting():
             files, trs = series_files(study, data, people, from_series)
-            hand_made, notes = _from_series(files, trs, from_series)
+            hand_made, notes = series_features(files, trs, from_series)
             features |= hand_made
     ids = [person.id for person in people]
     for name in study.features:
@@ -203,22 +204,6 @@ def _gather_features(
             with problems.noting():
                 features[name] = read_features(data.features[name], ids, not_features(data, list(study.variables)))
     return features, notes
-
-
-def _from_series(
-    files: dict[str, list[Path]], trs: dict[str, float], wanted: Sequence[str]
-) -> tuple[dict[str, FeatureSet], list[str]]:
-    problems = Problems()
-    with problems.noting():
-        return series_features(files, trs, wanted)
-    # That stopped at the first bad file. Each participant is now tried beside one whose files are good.
-    good: dict[str, list[Path]] = {}
-    for participant, paths in files.items():
-        with problems.noting():
-            series_features(good | {participant: paths}, trs, wanted)
-            if not good:
-                good = {participant: paths}
-    raise problems.error()
 
 
 def series_files(

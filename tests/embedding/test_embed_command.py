@@ -8,9 +8,8 @@ import pytest
 from scipy.stats import iqr
 
 from fedaudit.config.models import Model
-from fedaudit.embedding import sources
 from fedaudit.embedding.encoders import load_encoder
-from fedaudit.embedding.scans import load_atlas
+from fedaudit.embedding.scans import load_atlas, source
 from fedaudit.embedding.series import alff, fnc
 from fedaudit.errors import InputError
 from fedaudit.inputs.feature_tables import read_features
@@ -37,8 +36,8 @@ main()
 @pytest.fixture
 def reads(monkeypatch):
     """The names of the scans that were read."""
-    names, read_run = [], sources.read_run
-    monkeypatch.setattr(sources, "read_run", lambda run, *a, **k: names.append(run.bold.name) or read_run(run, *a, **k))
+    names, read_run = [], source.read_run
+    monkeypatch.setattr(source, "read_run", lambda run, *a, **k: names.append(run.bold.name) or read_run(run, *a, **k))
     return names
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from fedaudit.config.site import Data
 from fedaudit.config.study import Variable
-from fedaudit.embedding.series import fnc, series_features
+from fedaudit.embedding.extraction import series_features
+from fedaudit.embedding.series import fnc
 from fedaudit.errors import InputError
 from fedaudit.inputs.feature_tables import read_features
 from fedaudit.inputs.numbers import Numbers

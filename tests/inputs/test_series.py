@@ -1,8 +1,12 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy.signal import periodogram
 
-from fedaudit.embedding.series import alff, fnc, series_features
+from fedaudit.embedding.extraction import series_features
+from fedaudit.embedding.series import alff, fnc
 from fedaudit.errors import InputError
 from fedaudit.inputs.timeseries import read_series
 
@@ -10,7 +14,9 @@ VALUES = np.random.default_rng(0).normal(size=(60, 3)).round(4)
 
 
 def write(path, values=VALUES, header="", delimiter="\t", lead=""):
-    lines = [header] * bool(header) + [lead + delimiter.join(map(str, row)) for row in values]
+    lines = [lead + delimiter.join(map(str, row)) for row in values]
+    if header:
+        lines.insert(0, header)
     path.write_bytes("\r\n".join(lines).encode())
     return path
 
@@ -114,3 +120,29 @@ def test_runs_are_matched_by_region_and_averaged_after_the_features(tmp_path):
     features, _ = series_features({"p": runs}, {"p": 2}, ["fnc"])
     assert features["fnc"].columns == ("a~b", "a~c", "b~c")
     np.testing.assert_allclose(features["fnc"].values[0], (fnc(VALUES[:30]) + fnc(VALUES[30:])) / 2)
+
+
+def test_every_file_that_cannot_be_used_is_named_at_once(tmp_path):
+    files = {
+        "a": [write(tmp_path / "cut.tsv", [*VALUES, [0.5]]), write(tmp_path / "narrow.tsv", VALUES[:, :2])],
+        "b": [write(tmp_path / "good.tsv")],
+        "c": [write(tmp_path / "brief.tsv", VALUES[:4])],
+    }
+    files["a"].insert(1, files["b"][0])
+    with pytest.raises(InputError) as raised:
+        series_features(files, dict.fromkeys(files, 2), ["fnc", "alff"])
+    cut, narrow, brief = raised.value.parts
+    assert "cut.tsv, line 61" in cut
+    assert "narrow.tsv has 2 regions" in narrow
+    assert "Participant c: 4 frames" in brief
+
+
+def test_two_regions_of_one_name_are_refused_in_every_file(tmp_path):
+    files = {name: [write(tmp_path / f"{name}.tsv", header="x\ty\tx")] for name in "ab"}
+    with pytest.raises(InputError, match=r"(?s)a\.tsv gives two regions the same name.*b\.tsv gives two"):
+        series_features(files, {}, ["fnc"])
+
+
+def test_ready_series_need_no_library_for_images_or_models():
+    script = "import sys, fedaudit.embedding.extraction; print({'nibabel', 'nilearn', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from fedaudit.embedding.encoders.encoder import VOLUME_SHAPE
 from fedaudit.embedding.scans.grid import Grid
 from fedaudit.inputs.scans import UnusableScan
 
-STANDARD = Grid((91, 109, 91), ((-2, 0, 0, 90), (0, 2, 0, -126), (0, 0, 2, -72), (0, 0, 0, 1)))
+STANDARD = Grid(VOLUME_SHAPE, ((-2, 0, 0, 90), (0, 2, 0, -126), (0, 0, 2, -72), (0, 0, 0, 1)))
 # The template's brain is under 2 litres, and the grid 7.2. The limit leaves room for a dilated mask.
 _MOST_LITRES = 3.0
 _LITRES_A_VOXEL = 8e-6
@@ -60,7 +61,8 @@ class Resampling:
             if signal.all():
                 raise UnusableScan(path, f"the scan cannot feed SwiFT: {cause}; set mask in the site file")
             brain = grid.resample_mask(signal, STANDARD)
-        if (litres := brain.sum() * _LITRES_A_VOXEL) > _MOST_LITRES:
+        litres = brain.sum() * _LITRES_A_VOXEL
+        if litres > _MOST_LITRES:
             raise UnusableScan(
                 path,
                 f"the scan cannot feed SwiFT: {cause} ({litres:.1f} litres, where at most {_MOST_LITRES:g} "
@@ -83,7 +85,8 @@ class Resampling:
         if not values.any():
             raise UnusableScan(path, "the scan cannot feed SwiFT: its first frames are empty in the brain")
         # Raw intensities are positive but for some ringing at the edge; half of demeaned ones are negative.
-        if (negative := np.count_nonzero(values < 0) / np.count_nonzero(values)) > 0.2:
+        negative = np.count_nonzero(values < 0) / np.count_nonzero(values)
+        if negative > 0.2:
             raise UnusableScan(
                 path,
                 f"the scan cannot feed SwiFT: it is demeaned, as XCP-D's output is ({negative:.0%} of its "

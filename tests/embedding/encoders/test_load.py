@@ -1,3 +1,4 @@
+import doctest
 import subprocess
 import sys
 
@@ -5,7 +6,7 @@ import pytest
 
 from fedaudit.config.base import validate
 from fedaudit.config.models import LocalModel, Model
-from fedaudit.embedding.encoders import embed_scans, load_encoder, noise_scan
+from fedaudit.embedding.encoders import Encoder, embed_scans, load_encoder, noise_scan
 from fedaudit.errors import InputError
 
 
@@ -48,6 +49,12 @@ def test_only_an_installed_plugin_that_the_site_names_is_loaded(plugin, name):
 def test_a_study_names_no_code_and_no_idle_setting(study, message):
     with pytest.raises(InputError, match=message):
         validate(Model, study, None)
+
+
+def test_the_example_of_an_encoder_runs():
+    examples = {example.name: example for example in doctest.DocTestFinder().find(Encoder)}
+    failed, attempted = doctest.DocTestRunner().run(examples["Encoder"])
+    assert attempted and not failed
 
 
 def test_controls_are_labelled(coordinates):
