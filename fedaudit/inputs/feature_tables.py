@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from fedaudit.errors import InputError, listing
 from fedaudit.files import Exact, replacing, write_rows
 from fedaudit.inputs.ids import canonical, positions
-from fedaudit.inputs.matrices import read_matrix
+from fedaudit.inputs.matrices import Matrix, read_matrix, trimmed
 from fedaudit.inputs.numbers import MISSING_CODES
 from fedaudit.inputs.tables import ID_HEADERS, folded
 from fedaudit.inputs.vectors import read_vectors
@@ -28,6 +28,8 @@ LARGEST = 1e15
 
 @dataclass(frozen=True)
 class FeatureSet:
+    """A matrix with a row for each participant and a column for each feature."""
+
     ids: tuple[str, ...]
     columns: tuple[str, ...]
     values: NDArray[np.float64]
@@ -44,6 +46,7 @@ class FeatureSet:
 
     @cached_property
     def columns_hash(self) -> str:
+        """Lets sites check that they have the same columns, in whatever order."""
         return hashlib.sha256(json.dumps(sorted(self.columns)).encode()).hexdigest()[:16]
 
     def of(self, ids: Sequence[str]) -> "FeatureSet":
@@ -56,19 +59,39 @@ class FeatureSet:
 
 
 def read_features(path: Path, ids: Sequence[str], not_features: Collection[str] = ()) -> FeatureSet:
-    """The rows of ``ids``. Someone with no row, or an empty one, is absent from the result.
+    """Read and check one feature set.
 
-    A ``path`` with ``{id}`` in it is a glob for each participant's own file. Columns named in ``not_features`` are
-    passed over, so that one table can hold covariates too.
+    Parameters
+    ----------
+    path
+        A table or an array. With ``{id}`` in it, it is a glob for each participant's files.
+    ids
+        The participants whose rows are wanted. Someone with no row, or an empty one, is absent from the result.
+    not_features
+        Columns to pass over, so that one table can hold covariates too.
+
+    Raises
+    ------
+    InputError
+        The file cannot be read, has none of the participants, or has a cell that is no usable number.
     """
-    skipped = {folded(name) for name in (*not_features, *_NEVER_FEATURES, *ID_HEADERS)}
+    skipped = _skipped_columns(not_features)
     matrix = read_vectors(path, ids, skipped) if "{id}" in str(path) else read_matrix(path, skipped)
     return usable(FeatureSet(*matrix), ids, path)
 
 
+def features_in(matrix: Matrix, ids: Sequence[str], not_features: Collection[str], source: object) -> FeatureSet:
+    """Do what `read_features` does, to a matrix in memory. Messages call it ``source``."""
+    return usable(FeatureSet(*trimmed(matrix, _skipped_columns(not_features))), ids, source)
+
+
+def _skipped_columns(not_features: Collection[str]) -> set[str]:
+    return {folded(name) for name in (*not_features, *_NEVER_FEATURES, *ID_HEADERS)}
+
+
 def usable(features: FeatureSet, ids: Sequence[str], source: object) -> FeatureSet:
     """The rows of ``ids``, if every cell of them is a number. Messages begin with ``source``."""
-    positions(features.ids, source)
+    positions(features.ids, source)  # refuses an id that occurs twice
     if not features.columns:
         raise InputError(f"{source} has no feature columns.")
     if twice := [name for name, count in Counter(features.columns).items() if count > 1]:
@@ -79,12 +102,14 @@ def usable(features: FeatureSet, ids: Sequence[str], source: object) -> FeatureS
             f"{source} has features for none of the participants. Its ids are {listing(features.ids, 3) or 'none'}; "
             f"the participants are {listing(ids, 3)}."
         )
-    x = found.values
-    if len(bad := np.argwhere(~((x >= -LARGEST) & (x <= LARGEST)) | np.isin(x, MISSING_CODES))):
-        row, column = bad[0]
+    in_range = (found.values >= -LARGEST) & (found.values <= LARGEST)  # NaN is not
+    unusable = np.argwhere(~in_range | np.isin(found.values, MISSING_CODES))
+    if len(unusable):
+        row, column = unusable[0]
+        count = f" ({len(unusable)} such cells in all)" if len(unusable) > 1 else ""
         raise InputError(
             f"{source}: participant {found.ids[row]} has no usable number in column {found.columns[column]}"
-            f"{f' ({len(bad)} such cells in all)' if len(bad) > 1 else ''}. The cell is empty, text, a missing-value "
+            f"{count}. The cell is empty, text, a missing-value "
             f"code, written with a thousands separator, or beyond ±{LARGEST:g}. Correct it, delete the row to leave "
             "this person out, or delete the column at every site."
         )

@@ -14,7 +14,8 @@ from fedaudit.inputs.ids import positions
 from fedaudit.inputs.numbers import Numbers, is_missing
 from fedaudit.inputs.tables import Table, label
 
-TRAIN, TEST = "train", "test"
+TRAIN = "train"
+TEST = "test"
 _SYNONYMS = {"male": "m", "man": "m", "female": "f", "woman": "f"}
 _TR = Variable(range=(0.05, 30))
 _MOST_PROBLEMS = 12
@@ -43,27 +44,47 @@ def levels_in(cells: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(spellings.values()))
 
 
-def read_participants(data: Data, variables: Mapping[str, Variable], sites: Sequence[str]) -> list[Participant]:
-    """Read and check the whole file. With one site in ``sites``, it needs no site column."""
-    table = Table(data.participants, data.columns.get("participant_id"))
+def read_participants(
+    data: Data, variables: Mapping[str, Variable], sites: Sequence[str], table: Table | None = None
+) -> list[Participant]:
+    """Read and check the whole participants file.
+
+    Parameters
+    ----------
+    data
+        The site file's ``[data]``: the file, what it calls its columns, and what its codes mean.
+    variables
+        The study's variables. Each needs a column.
+    sites
+        The sites that the file may name. With only one, it needs no site column.
+    table
+        Is read in place of ``data.participants``, if given.
+
+    Returns
+    -------
+    list of Participant
+        In the order of the file, including those who lack a value.
+
+    Raises
+    ------
+    InputError
+        A column is absent, an id occurs twice, or cells cannot be used. It lists the first 12 such cells.
+    """
+    if table is None:
+        table = Table(data.participants, data.columns.get("participant_id"))
     levels = {name: variable.levels for name, variable in variables.items()}
     levels |= {SITE: tuple(sites), "split": (TRAIN, TEST), "tr": None}
-    for table_name, names, known in (
-        ("columns", data.columns, [*levels, "participant_id"]),
-        ("codes", data.codes, [name for name in levels if levels[name]]),
-    ):
-        if unknown := [name for name in names if name not in known]:
-            raise InputError(f"[data.{table_name}] names {listing(unknown)}; the choices are {listing(known, 30)}.")
-    columns = {name: place for name in levels if (place := table.column(data.columns.get(name, name))) is not None}
-    needed = [*variables, *data.columns.keys() & levels.keys(), *([SITE] if len(sites) > 1 else [])]
-    if absent := {data.columns.get(name, name) for name in needed if name not in columns}:
-        raise InputError(
-            f"{table.path} has no column {listing(sorted(absent))}. Its columns are {listing(table.header, 30)}. "
-            "Rename one, or name it under [data.columns] in the site file."
-        )
+    _check_names("columns", data.columns, [*levels, "participant_id"])
+    _check_names("codes", data.codes, [name for name in levels if levels[name]])
+    required = [*variables, *(name for name in data.columns if name in levels)]
+    if len(sites) > 1:
+        required.append(SITE)
+    columns = _find_columns(table, data.columns, levels, required)
 
+    # Each column may have a decimal mark of its own.
     numbers = {name: Numbers(table.path) for name in columns}
-    people, problems = [], []
+    people = []
+    problems = []
     for participant, row in table:
         values: dict[str, str | float | None] = {SITE: sites[0]}
         for name, place in columns.items():
@@ -77,14 +98,38 @@ def read_participants(data: Data, variables: Mapping[str, Variable], sites: Sequ
                 problems.append(f"line {row.line}, participant {participant}: {name} is {cell!r}, {problem}")
         people.append(Participant(participant, values))
     if problems:
-        more = [f"and {len(problems) - _MOST_PROBLEMS} more"] * (len(problems) > _MOST_PROBLEMS)
-        raise InputError("\n  ".join([f"{table.path} cannot be used:", *problems[:_MOST_PROBLEMS], *more]))
+        lines = [f"{table.path} cannot be used:", *problems[:_MOST_PROBLEMS]]
+        if len(problems) > _MOST_PROBLEMS:
+            lines.append(f"and {len(problems) - _MOST_PROBLEMS} more")
+        raise InputError("\n  ".join(lines))
     if not people:
         raise InputError(f"{table.path} has a header and no participants.")
     for reader in numbers.values():
         reader.check()
-    positions([person.id for person in people], table.path)
+    positions([person.id for person in people], table.path)  # refuses an id that occurs twice
     return people
+
+
+def _check_names(setting: str, names: Iterable[str], known: Sequence[str]) -> None:
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"[data.{setting}] names {listing(unknown)}; the choices are {listing(known, 30)}.")
+
+
+def _find_columns(
+    table: Table, headers: Mapping[str, str], names: Iterable[str], required: Sequence[str]
+) -> dict[str, int]:
+    """The place of each of ``names`` that the table has. ``headers`` says what the table calls them."""
+    columns = {}
+    for name in names:
+        place = table.column(headers.get(name, name))
+        if place is not None:
+            columns[name] = place
+    if absent := {headers.get(name, name) for name in required if name not in columns}:
+        raise InputError(
+            f"{table.path} has no column {listing(sorted(absent))}. Its columns are {listing(table.header, 30)}. "
+            "Rename one, or name it under [data.columns] in the site file."
+        )
+    return columns
 
 
 def _level(cell: str, levels: Sequence[str], codes: Mapping[str, str], name: str) -> str | None:

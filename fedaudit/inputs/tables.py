@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -29,45 +29,48 @@ def label(cell: str) -> str:
 
 
 def id_column(header: Sequence[str], id_header: str | None = None) -> int | None:
+    """The place of the column ``id_header``, or else of the first of the usual names for ids that the header has."""
     names = [folded(cell) for cell in header]
     wanted = (folded(id_header),) if id_header else ID_HEADERS
     return next((names.index(name) for name in wanted if name in names), None)
 
 
 class Table:
-    """A table with one row for each participant. Rows above the header are taken for a title."""
+    """A table with one row for each participant. Rows above the header are taken for a title.
 
-    def __init__(self, path: Path, id_header: str | None = None) -> None:
+    Parameters
+    ----------
+    path
+        Delimited text, a workbook or Parquet.
+    id_header
+        The name of the column of ids, if it is not one of the usual ones.
+    rows
+        The table's rows, if they are in memory. Nothing is then opened, and ``path`` only names them in messages.
+
+    Attributes
+    ----------
+    header, folded
+        The names of the columns, as they are written and as `folded` gives them.
+    id_column
+        The place of the ids.
+    """
+
+    def __init__(self, path: Path, id_header: str | None = None, *, rows: Iterator[Row] | None = None) -> None:
         self.path = path
-        tables, first = {}, None
-        for sheet, rows in read_sheets(path).items():
-            for row in islice(rows, LOOKAHEAD):
-                first = first or row
-                place = id_column(row.cells, id_header)
-                if place is not None and sum(bool(cell.strip()) for cell in row.cells) > 1:
-                    tables[sheet] = row, place, rows
-                    break
-        if not first:
-            why = "is a pipe, and tables are read more than once. Save it as a file" if path.is_fifo() else "is empty"
-            raise InputError(f"{path} {why}.")
-        if not tables:
-            raise InputError(
-                f"{path} has no header with a column {id_header or 'participant_id'} and others beside it. "
-                f"Its first row holds: {listing(first.cells)}."
-            )
-        if len(tables) > 1:
-            raise InputError(f"{path} has participants on the sheets {listing(tables)}. Keep them on one sheet.")
-        ((header, self.id_column, self._rows),) = tables.values()
+        sheets = read_sheets(path) if rows is None else {"": rows}
+        header, self.id_column, self._rows = _find_header(sheets, id_header, path)
         self.header = [label(cell) for cell in header.cells]
         self.folded = [folded(cell) for cell in self.header]
 
     def column(self, name: str) -> int | None:
-        if (count := self.folded.count(folded(name))) > 1:
+        """The place of a column, whatever the case and punctuation of its name. None if there is none."""
+        count = self.folded.count(folded(name))
+        if count > 1:
             raise InputError(f"{self.path} has {count} columns named {name}. Keep one.")
         return self.folded.index(folded(name)) if count else None
 
     def __iter__(self) -> Iterator[tuple[str, Row]]:
-        """Each participant's id and row, once."""
+        """Yield each participant's id and row. The rows can be gone through only once."""
         width = len(self.header)
         named = max(place for place, header in enumerate(self.header) if header) + 1
         for row in self._rows:
@@ -76,6 +79,37 @@ class Table:
                     f"{self.path}, line {row.line}: {row.width} cells under a header of {width}. "
                     "Is the line cut short, or is there a separator inside a value?"
                 )
-            if is_missing(participant := label(row.cell(self.id_column))):
+            participant = label(row.cell(self.id_column))
+            if is_missing(participant):
                 raise InputError(f"{self.path}, line {row.line}: the participant's id is missing.")
-            yield participant, row if row.width >= width else Row.of(row.line, chain(row.cells, [""] * width))
+            if row.width < width:  # it lacks only columns without a name
+                row = Row.of(row.line, chain(row.cells, [""] * width))
+            yield participant, row
+
+
+def _find_header(
+    sheets: Mapping[str, Iterator[Row]], id_header: str | None, path: Path
+) -> tuple[Row, int, Iterator[Row]]:
+    """The header of the one sheet that has participants, the place of the ids in it, and the rows below it."""
+    found = {}
+    first_row = None
+    for sheet, rows in sheets.items():
+        for row in islice(rows, LOOKAHEAD):
+            first_row = first_row or row
+            place = id_column(row.cells, id_header)
+            names = [cell for cell in row.cells if cell.strip()]
+            if place is not None and len(names) > 1:
+                found[sheet] = (row, place, rows)
+                break
+    if not first_row:
+        if path.is_fifo():
+            raise InputError(f"{path} is a pipe, and tables are read more than once. Save it as a file.")
+        raise InputError(f"{path} is empty.")
+    if not found:
+        raise InputError(
+            f"{path} has no header with a column {id_header or 'participant_id'} and others beside it. "
+            f"Its first row holds: {listing(first_row.cells)}."
+        )
+    if len(found) > 1:
+        raise InputError(f"{path} has participants on the sheets {listing(found)}. Keep them on one sheet.")
+    return next(iter(found.values()))
