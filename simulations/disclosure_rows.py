@@ -30,7 +30,7 @@ from fedaudit.analyses.controlled.compute import Count, Leading
 from fedaudit.config.policy import Policy
 from fedaudit.disclosure.refusals import Withheld
 from fedaudit.federation.federation import Federation
-from fedaudit.harmonizers import bayes
+from fedaudit.harmonizers.combat import parametric_bayes
 from fedaudit.protocol.moments import Moments
 from fedaudit.protocol.registry import Query, Request, Statistic
 from fedaudit.protocol.selection import HALVES, TRAINING_ROWS, Selection
@@ -369,7 +369,7 @@ async def _by_combat(target: _Target, federation: Federation | _Ungated) -> Arra
     def misfit(woman: Array) -> Array:
         """Of the answers that ComBat would give if these were her deviations from the site's mean, in SDs."""
         variance = (n + 2 * slope * woman + slope**2 * share_of_men) / (n - 1)
-        shift, delta_squared = bayes.parametric(gamma, variance, n, False)
+        shift, delta_squared = parametric_bayes(gamma, variance, n, False)
         scale = 1 / np.sqrt(delta_squared)
         of_mean = (gamma - shift) * scale - ((after.mean - before.mean) / sd + gamma)
         if spread_after is None:

@@ -14,9 +14,10 @@ LOCATION = "location"
 
 
 class Harmonizer(Settings):
-    """Every method starts with ComBat. ``covbat`` and ``align`` then adjust the leading components."""
+    """One table under ``[harmonizers]``. ``harmonizers/registry.py`` checks that its options suit its method."""
 
-    method: Literal["combat", "covbat", "align"] = "combat"
+    method: str = Field("combat", min_length=1, max_length=60)
+    """The name of a built-in method, or of a plug-in."""
     empirical_bayes: Literal["parametric", "nonparametric", "none"] = "parametric"
     mean_only: bool = False
     reference: str | None = None
@@ -29,11 +30,8 @@ class Harmonizer(Settings):
     """The most that ``covbat`` and ``align`` adjust."""
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
-        if any(len(knots) < 3 or any(a >= b for a, b in pairwise(knots)) for knots in self.knots.values()):
-            raise ValueError("a spline needs three or more knots, in rising order")
-        if self.method == "combat" and self.components:
-            raise ValueError("components applies to covbat and align only")
-        if self.method != "combat" and self.reference:
-            raise ValueError("reference applies to combat only")
+    def _knots_rise(self) -> Self:
+        for knots in self.knots.values():
+            if len(knots) < 3 or any(lower >= upper for lower, upper in pairwise(knots)):
+                raise ValueError("a spline needs three or more knots, in rising order")
         return self

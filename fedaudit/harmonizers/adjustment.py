@@ -15,36 +15,49 @@ from fedaudit.protocol.views import FittedRows, Step
 from fedaudit.protocol.wire import Array
 from fedaudit.stats.covariates import CovariateModel
 
-Local = Mapping[str, Array]
-"""What a stage learns at one site. It never leaves that site."""
+SiteEstimates = Mapping[str, Array]
+"""The local part of a stage: what it learns at one site, such as ComBat's γ and δ. It never leaves that site."""
 
-MOST_STEERING = 10
-"""How many times smaller than an even one a site's weight in a pooled variance may be made."""
+MAX_WEIGHT_RATIO = 10
+"""By what factor a site's weight in a pooled variance may differ from an even one."""
 _STRAY_SHARE = 0.05
-"""Of the columns may go beyond that. In a small site, some do by chance."""
+"""The share of the columns whose weight may be smaller than that. In a small site, some are by chance."""
 
 
 class Adjustment(Step):
-    """A stage whose fields are its pooled part. Learning and adjusting are apart so that a fit can be kept."""
+    """One stage of a harmonizer. Its fields are the pooled part, which the coordinator fits and sends to every site.
 
+    A site first learns its own estimates, and then derives its map from them. The two are separate so that the
+    estimates can be stored, and applied to new participants later.
+    """
+
+    stored_as: ClassVar[str | None] = None
+    """The stage's key in the file of a fit. Stored files keep it for ever. A base class has none."""
     reweighs: ClassVar[bool] = True
     rows: Selection
+    """The participants from whom the stage learns."""
     model: CovariateModel
     """The covariates' share of the features, which is preserved."""
 
-    def learn(self, fitted: FittedRows) -> Local:
+    def learn(self, fitted: FittedRows) -> SiteEstimates:
+        """Estimate one site's effects from its moments."""
         raise NotImplementedError
 
-    def adjustment(self, local: Local) -> Affine:
+    def adjustment(self, estimates: SiteEstimates) -> Affine:
+        """The map that removes these effects."""
         raise NotImplementedError
 
-    def keeps_weight(self, fitted: FittedRows, local: Local) -> bool:
+    def keeps_weight(self, fitted: FittedRows, estimates: SiteEstimates) -> bool:
         """Whether this site's features count in a pooled sum about as much as an honest fit makes every site's count.
 
-        The pooled part is the coordinator's word. With a huge β, sites whose covariates vary would shrink their
-        features to nothing, and a masked sum would be that of the one site where they do not.
+        A site cannot verify the pooled part. With a huge β, sites whose covariates vary would shrink their features
+        to nothing, and a masked sum would be that of the one site where they do not.
         """
         raise NotImplementedError
+
+    def plugin(self) -> str | None:
+        """The name of the plug-in that ``learn`` calls, if it calls one."""
+        return None
 
     def design(self) -> Design:
         return self.model.design
@@ -55,13 +68,18 @@ class Adjustment(Step):
     def affine(self, width: int, fitted: FittedRows | None) -> Affine:
         assert fitted
         self.model.require_width(width)
-        local = self.learn(fitted)
-        return replace(self.adjustment(local), keeps_weight=self.keeps_weight(fitted, local))
+        return self.site_map(fitted, self.learn(fitted))
+
+    def site_map(self, fitted: FittedRows, estimates: SiteEstimates) -> Affine:
+        """The map that the site uses in a run. It tells the gate whether the site keeps its weight."""
+        return replace(self.adjustment(estimates), keeps_weight=self.keeps_weight(fitted, estimates))
 
     def residuals(self, fitted: FittedRows) -> Moments:
-        """Of x − zβ. The intercept is still in them."""
+        """The moments of x − zβ. The intercept is still in them."""
         return fitted.features - fitted.covariates.times(self.model.beta)
 
 
-def nearly_all(is_fine: NDArray[np.bool_]) -> bool:
-    return bool(np.count_nonzero(is_fine) >= (1 - _STRAY_SHARE) * len(is_fine))
+def are_heavy_enough(weights: Array) -> bool:
+    """Whether nearly all columns keep a tenth or more of an even weight, which is 1."""
+    is_heavy: NDArray[np.bool_] = weights >= 1 / MAX_WEIGHT_RATIO
+    return bool(np.count_nonzero(is_heavy) >= (1 - _STRAY_SHARE) * len(is_heavy))

@@ -1,4 +1,7 @@
-"""Fits as files: a NumPy archive without pickles, whose entry ``about`` is JSON."""
+"""Fits as files: a NumPy archive without pickles, whose entry ``about`` is JSON.
+
+In that JSON each array is replaced by {"$array": KEY}, where KEY names another entry of the archive.
+"""
 
 import json
 import zipfile
@@ -13,18 +16,16 @@ from pydantic import BaseModel
 from fedaudit.config.study import Study, Variable
 from fedaudit.errors import InputError
 from fedaudit.files import file_name, replacing
-from fedaudit.harmonizers.adjustment import Adjustment, Local
-from fedaudit.harmonizers.combat import Combat
-from fedaudit.harmonizers.covariance import Rescore
+from fedaudit.harmonizers.adjustment import Adjustment, SiteEstimates
 from fedaudit.protocol.design import design_columns, design_matrix, with_splines
 from fedaudit.protocol.moments import Moments
-from fedaudit.protocol.views import FittedRows, View
-from fedaudit.protocol.wire import Array, Malformed, Model
-
-_STAGES: dict[str, type[Adjustment]] = {"combat": Combat, "rescore": Rescore}
+from fedaudit.protocol.views import STEPS, FittedRows, View
+from fedaudit.protocol.wire import Array, Malformed
 
 
 class About(BaseModel):
+    """What a fit was made from, so that it is applied to the same kind of data only."""
+
     format_version: Literal[1] = 1
     features: str
     columns: str
@@ -38,13 +39,17 @@ class About(BaseModel):
 
 @dataclass(frozen=True)
 class Fit:
+    """A fitted harmonizer. The coordinator's copy has the pooled part alone, and a site's has its local part too."""
+
     about: About
     stages: tuple[Adjustment, ...]
-    local: Mapping[str, tuple[Local, ...]] = field(default_factory=dict)
+    """The pooled part."""
+    local: Mapping[str, tuple[SiteEstimates, ...]] = field(default_factory=dict)
     """For each site that is enrolled in this file, what each stage learnt there."""
 
     @classmethod
     def pooled(cls, view: View, study: Study, columns: str, fingerprint: Mapping[str, str]) -> "Fit":
+        """The fit that a harmonized view stands for, without any site's local part."""
         steps = view.steps()
         stages = tuple(step for step in steps if isinstance(step, Adjustment))
         if not stages or len(stages) < len(steps):
@@ -68,21 +73,31 @@ class Fit:
         """The level of the target that a site learns from, if not from everyone."""
         return self.stages[0].rows.level
 
+    @property
+    def plugins(self) -> list[str]:
+        """The plug-ins that it takes to enrol a site. Applying a local part takes none."""
+        names = [stage.plugin() for stage in self.stages]
+        return [name for name in names if name]
+
     def design(self, variables: Mapping[str, Any], n: int) -> Array:
+        """The covariates of n participants as columns of numbers, without the terms of splines."""
         return design_matrix(design_columns(self.about.variables, self.covariates), variables, n)
 
     def enrolled(self, site: str, x: Array, design: Array) -> "Fit":
-        """With the local part for one more site, learnt from these rows."""
+        """This fit with the local part of one more site, learnt from these rows of features and covariates."""
         learnt = []
         for stage in self.stages:
             z = with_splines(design, stage.model.splines)
-            learnt.append(stage.learn(FittedRows(site, Moments.of(x), Moments.of(z))))
-            x = stage.adjustment(learnt[-1])(x, z)
+            estimates = stage.learn(FittedRows(site, Moments.of(x), Moments.of(z)))
+            learnt.append(estimates)
+            x = stage.adjustment(estimates)(x, z)
         return replace(self, local={**self.local, site: tuple(learnt)})
 
     def apply(self, site: str, x: Array, design: Array) -> Array:
-        for stage, local in zip(self.stages, self.local[site], strict=True):
-            x = stage.adjustment(local)(x, with_splines(design, stage.model.splines))
+        """Harmonize rows of a site that is enrolled."""
+        for stage, estimates in zip(self.stages, self.local[site], strict=True):
+            z = with_splines(design, stage.model.splines)
+            x = stage.adjustment(estimates)(x, z)
         return x
 
 
@@ -93,28 +108,50 @@ def fit_file(folder: Path, features: str, name: str) -> Path:
 def write_fit(fit: Fit, path: Path) -> None:
     arrays: dict[str, Any] = {}
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            arrays[key := f"array{len(arrays)}"] = value
-            return {"$array": key}
-        return value.model_dump(mode="json") if isinstance(value, About) else dict(value)
+    def as_json(value: Any) -> Any:
+        """Set an array aside for the archive, and turn a model into its fields."""
+        if not isinstance(value, np.ndarray):
+            return dict(value)
+        key = f"array{len(arrays)}"
+        arrays[key] = value
+        return {"$array": key}
 
-    names = {kind: name for name, kind in _STAGES.items()}
-    stages: list[tuple[str, Model]] = [(names[type(stage)], stage) for stage in fit.stages]
-    about = json.dumps({**plain(fit.about), "stages": stages, "local": fit.local}, default=plain)
+    stages = [(stage.stored_as, stage) for stage in fit.stages]
+    about = json.dumps({**fit.about.model_dump(mode="json"), "stages": stages, "local": fit.local}, default=as_json)
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, about=about, **arrays)
 
 
 def read_fit(path: Path) -> Fit:
+    """Read a stored fit. Nothing that the file names is imported.
+
+    Raises
+    ------
+    InputError
+        If the file is no fit, or was written by a newer fedaudit.
+    """
     try:
-        with np.load(path, allow_pickle=False) as archive:
-            about = json.loads(
-                str(archive["about"]), object_hook=lambda item: archive[item["$array"]] if "$array" in item else item
-            )
+        about = _read_archive(path)
         if about["format_version"] != 1:
             raise InputError(f"{path} has format version {about['format_version']}. It needs a newer fedaudit.")
-        stages = tuple(_STAGES[name](**fields) for name, fields in about.pop("stages"))
-        return Fit(About(**about), stages, {site: tuple(own) for site, own in about["local"].items()})
+        kinds = _kinds_of_stage()
+        stages = tuple(kinds[key](**fields) for key, fields in about.pop("stages"))
+        local = {site: tuple(estimates) for site, estimates in about["local"].items()}
+        return Fit(About(**about), stages, local)
     except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {path} as a fit of fedaudit: {error}") from None
+
+
+def _read_archive(path: Path) -> Any:
+    """The archive's JSON, with the arrays back in their places."""
+    with np.load(path, allow_pickle=False) as archive:
+
+        def with_array(item: dict[str, Any]) -> Any:
+            return archive[item["$array"]] if "$array" in item else item
+
+        return json.loads(str(archive["about"]), object_hook=with_array)
+
+
+def _kinds_of_stage() -> dict[str, type[Adjustment]]:
+    """Every kind of stage, by its key in a file."""
+    return {step.stored_as: step for step in STEPS.values() if issubclass(step, Adjustment) and step.stored_as}

@@ -4,48 +4,72 @@ from fedaudit.config.harmonizers import LOCATION, NONE
 from fedaudit.config.study import Study
 from fedaudit.disclosure.releases import Entries, Planning, Scope, releases_of
 from fedaudit.federation.federation import Federation, once
-from fedaudit.harmonizers.combat import combat, plan_combat
-from fedaudit.harmonizers.covariance import plan_rescore, rescore
+from fedaudit.harmonizers.method import Method
+from fedaudit.harmonizers.plugin import PluginMethod
+from fedaudit.harmonizers.registry import HARMONIZERS, check_options
 from fedaudit.protocol.selection import ALL_ROWS, TRAINING_ROWS, Selection, splits
 from fedaudit.protocol.views import View
 from fedaudit.stats.pca import Components, pca, plan_pca
 
 
 def harmonizations(study: Study) -> list[str]:
-    return [NONE, LOCATION] if study.dp else [NONE, *study.harmonizers]
+    """The names under which results appear: "none" for the features as they came, and then each harmonizer's."""
+    if study.dp:
+        return [NONE, LOCATION]
+    return [NONE, *study.harmonizers]
+
+
+def method_of(study: Study, name: str) -> Method:
+    """The method of the study's harmonizer of this name. It imports nothing.
+
+    Raises
+    ------
+    InputError
+        If the method is neither built in nor a plug-in that has been loaded, or has an option that it would ignore.
+    """
+    settings = study.harmonizers[name]
+    found = HARMONIZERS.get(settings.method)
+    method = found if isinstance(found, Method) else PluginMethod(settings.method)
+    check_options(name, settings)
+    return method
 
 
 def kept_fits(study: Study) -> dict[str, tuple[str, Selection]]:
     """The fits that are saved, by the name of their files: each one's harmonizer, and the rows that fit it."""
     kept = {name: (name, splits(study)[0].harmonize) for name in study.harmonizers}
-    return kept | {f"{name}_final": (name, ALL_ROWS) for name in study.harmonizers if study.final_fit}
+    if study.final_fit:
+        kept |= {f"{name}_final": (name, ALL_ROWS) for name in study.harmonizers}
+    return kept
 
 
 async def harmonized(federation: Federation, features: str, name: str, rows: Selection | None = None) -> View:
     """The features after a harmonizer that was fitted on ``rows``, by default those of the study's protocol."""
     view = federation.view(features)
-    return view if name == NONE else await _fit(federation, view, name, rows or splits(federation.study)[0].harmonize)
+    if name == NONE:
+        return view
+    return await _fit(federation, view, name, _fitted_rows(federation.study, name, rows))
 
 
 @once
 async def _fit(federation: Federation, view: View, name: str, rows: Selection) -> View:
-    settings = federation.study.harmonizers[name]
-    rows = rows.where(settings.fit_on)
-    if reason := federation.refusal_to_fit(rows):
-        raise reason
-    first = await combat(federation, view, rows, name)
-    view = view.then(first)
-    return view if settings.method == "combat" else view.then(await rescore(federation, view, rows, first.model, name))
+    refusal = federation.refusal_to_fit(rows)
+    if refusal:
+        raise refusal
+    return await method_of(federation.study, name).fit(federation, view, rows, name)
 
 
 def plan_harmonized(scope: Scope, features: str, name: str, rows: Selection | None = None) -> Planning[View]:
+    """Yield what :func:`harmonized` asks for, and return its view without the numbers."""
     view = scope.view(features)
     if name == NONE:
         return view
-    settings = scope.study.harmonizers[name]
-    rows = (rows or splits(scope.study)[0].harmonize).where(settings.fit_on)
-    view = yield from plan_combat(scope, view, rows, name)
-    return view if settings.method == "combat" else (yield from plan_rescore(scope, view, rows, name))
+    method = method_of(scope.study, name)
+    return (yield from method.plan(scope, view, _fitted_rows(scope.study, name, rows), name))
+
+
+def _fitted_rows(study: Study, name: str, rows: Selection | None) -> Selection:
+    rows = rows or splits(study)[0].harmonize
+    return rows.where(study.harmonizers[name].fit_on)
 
 
 @releases_of(None)
@@ -61,6 +85,7 @@ async def reduced(federation: Federation, features: str, name: str) -> Component
 
 
 def plan_reduced(scope: Scope, features: str, name: str) -> Planning[View]:
+    """Yield what :func:`reduced` asks for, and return the view of its scores without the numbers."""
     view = yield from plan_harmonized(scope, features, name)
     return (yield from plan_pca(scope, view, TRAINING_ROWS))
 

@@ -106,7 +106,7 @@ def refuse_confounded(sums: WithinSites, columns: Sequence[Column]) -> None:
     names = np.array([name for name, _ in columns])
     if (by_site := used & (size <= ROUNDING * np.sqrt(sums.n) * np.abs(mean))).any():
         raise InputError(
-            f"The covariate {listing(dict.fromkeys(names[by_site]))} does not vary within any site, so ComBat cannot "
+            f"The covariate {listing(dict.fromkeys(names[by_site]))} does not vary within any site, so a harmonizer cannot "
             "tell its effect from the site's. Take it out of the study's covariates."
         )
     values, vectors = np.linalg.eigh(sums.zz[np.ix_(used, used)] / np.outer(size[used], size[used]))

@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedaudit.harmonizers.adjustment import Adjustment
+from fedaudit.harmonizers.location_scale import LocationScale
+from fedaudit.harmonizers.plugin import Plugin
 from fedaudit.protocol.registry import EXCEPTIONS, STATISTICS, Release
 from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS
 from fedaudit.protocol.site_data import SiteData
@@ -53,7 +55,7 @@ def test_the_cases_cover_every_statistic_and_every_step(cases):
     exact = {name for name, statistic in STATISTICS.items() if statistic.release is not Release.PRIVATE}
     assert {entry.statistic.name for entry in entries} == exact - EXCEPTIONS.keys()
     steps = {type(step) for entry in entries for view in entry.query.views() for step in view.steps()}
-    assert steps == {step for step in STEPS.values() if not step.is_public} - {Adjustment}
+    assert steps == {step for step in STEPS.values() if not step.is_public} - {Adjustment, LocationScale, Plugin}
 
 
 def test_the_twins_share_no_row(cases):

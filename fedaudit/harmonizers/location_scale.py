@@ -1,0 +1,158 @@
+"""The model that ComBat and plug-in harmonizers share: each site shifts and scales each feature.
+
+    x = α + zβ + σ (γ + δ ε)
+
+One masked sum gives the intercept α, the effects β of the covariates z, and the variance σ² within sites. Methods
+differ in how a site estimates its own shift γ and scale δ.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedaudit.config.harmonizers import Harmonizer
+from fedaudit.disclosure.releases import Planning, Scope
+from fedaudit.federation.federation import Federation
+from fedaudit.harmonizers.adjustment import Adjustment, SiteEstimates, are_heavy_enough
+from fedaudit.harmonizers.interface import SiteMoments
+from fedaudit.protocol.affine import Affine, require_shape
+from fedaudit.protocol.design import all_columns, harmonizer_design
+from fedaudit.protocol.selection import Selection
+from fedaudit.protocol.views import FittedRows, View
+from fedaudit.protocol.wire import Array, Vector
+from fedaudit.stats import covariates
+from fedaudit.stats.covariates import CovariateModel, WithinSites
+from fedaudit.stats.moments import ROUNDING, Around, OfView, allow_squares, allow_sums, squares, sums
+
+_NEGLIGIBLE_SHARE = 1e-12
+"""If the covariates leave no more than this share of a feature's variance, what they leave is rounding error."""
+
+
+class LocationScale(Adjustment):
+    """Remove a site's γ and δ. Features whose ``sd`` is 0, or that are constant at the site, pass unchanged."""
+
+    sd: Vector
+    """σ."""
+
+    def estimate(self, site: SiteMoments) -> tuple[Array, Array]:
+        """γ and δ of the features that are adjusted."""
+        raise NotImplementedError
+
+    def learn(self, fitted: FittedRows) -> SiteEstimates:
+        require_shape(self.sd, len(self.model.alpha))
+        gamma = np.zeros_like(self.sd)
+        delta = np.ones_like(self.sd)
+        adjusted = self.adjusted_features(fitted)
+        if adjusted.any():
+            gamma[adjusted], delta[adjusted] = self.estimate(self.standardized(fitted, adjusted))
+        return {"gamma": gamma, "delta": delta}
+
+    def adjusted_features(self, fitted: FittedRows) -> NDArray[np.bool_]:
+        if self.spares(fitted.site):
+            return np.zeros(len(self.sd), bool)
+        return (self.sd > 0) & (fitted.features.squares() > 0)
+
+    def standardized(self, fitted: FittedRows, features: NDArray[np.bool_]) -> SiteMoments:
+        """The moments of (x − α − zβ) / σ in these features."""
+        n = fitted.features.n
+        residuals = self.residuals(fitted)
+        mean = (residuals.mean - self.model.alpha)[features] / self.sd[features]
+        variance = residuals.squares()[features] / (n - 1) / self.sd[features] ** 2
+        variance[variance == 0] = 1  # as in neuroCombat, so that nothing is divided by zero
+        return SiteMoments(n=n, mean=mean, variance=variance)
+
+    def adjustment(self, estimates: SiteEstimates) -> Affine:
+        """(x − α − zβ − γσ) / δ + α + zβ. With γ = 0 and δ = 1 it returns the very same numbers."""
+        scale = 1 / estimates["delta"]
+        offset = (1 - scale) * self.model.alpha - estimates["gamma"] * self.sd * scale
+        return Affine(scale=scale, slopes=(1 - scale) * self.model.beta, offset=offset)
+
+    def keeps_weight(self, fitted: FittedRows, estimates: SiteEstimates) -> bool:
+        """An honest fit brings every site's variance to about σ²."""
+        varies = self.sd > 0
+        variance = fitted.features.squares()[varies] / (fitted.features.n - 1)
+        return are_heavy_enough(variance / (estimates["delta"] * self.sd)[varies] ** 2)
+
+
+@dataclass(frozen=True)
+class PooledPart:
+    model: CovariateModel
+    """α and β."""
+    sd: Array
+    """σ. It is 0 for a feature that does not vary within sites."""
+
+
+async def fit_pooled_part(federation: Federation, view: View, rows: Selection, name: str, title: str) -> PooledPart:
+    """Estimate α, β and σ by least squares, with an intercept for each site.
+
+    With a reference site, α and σ are that site's. ``name`` is the harmonizer's name in the study, and ``title`` is
+    what notes call its method.
+    """
+    study = federation.study
+    design = harmonizer_design(study, name)
+    query = covariates.Regression(view=view, rows=rows, **design._asdict())
+    within = await federation.sum(covariates.within_site_products, query)
+    covariates.refuse_confounded(within, all_columns(study, design))
+    model = covariates.least_squares(within, design)
+    variance = (within.xx - (model.beta * within.zx).sum(axis=0)) / within.n
+
+    reference = study.harmonizers[name].reference
+    if reference:
+        residuals = view.then(covariates.Residual(rows=rows, model=model))
+        total = await federation.at(reference, sums, OfView(view=residuals, rows=rows))
+        spread = await federation.at(reference, squares, Around(view=residuals, rows=rows, centre=total.mean))
+        model = model.model_copy(update={"alpha": model.alpha + total.mean})
+        variance = spread.values / total.n
+
+    sd = np.sqrt(np.maximum(variance, 0))
+    is_explained = variance <= _NEGLIGIBLE_SHARE * within.xx / within.n
+    is_constant = sd <= ROUNDING * np.abs(within.x) / within.n
+    sd[is_explained | is_constant] = 0
+    _note_unchanged_features(federation, view, within, sd, title)
+    return PooledPart(model, sd)
+
+
+def plan_pooled_part(scope: Scope, view: View, rows: Selection, name: str) -> Planning[CovariateModel]:
+    """Yield what :func:`fit_pooled_part` asks for, and return its model without the numbers."""
+    design = harmonizer_design(scope.study, name)
+    yield covariates.allow_within_site_products(scope.study, view, rows, design)
+    reference = scope.study.harmonizers[name].reference
+    if reference:
+        residuals = covariates.planned_residual(view, rows, design)
+        yield replace(allow_sums(residuals, rows, separately=True), sites=(reference,))
+        yield replace(allow_squares(residuals, rows, separately=True), sites=(reference,))
+    return CovariateModel.planned(design)
+
+
+def pooled_part_rounds(settings: Harmonizer) -> int:
+    """One round for the regression, and two more for a reference site's mean and variance."""
+    return 3 if settings.reference else 1
+
+
+def pooled_part_details(settings: Harmonizer) -> list[str]:
+    """The settings that change the pooled part, as phrases for the methods paragraph."""
+    phrases = []
+    if settings.reference:
+        phrases.append(f"reference site {settings.reference}")
+    if settings.fit_on:
+        phrases.append(f"fitted on the level {settings.fit_on} alone")
+    for covariate, knots in settings.knots.items():
+        *others, last = [f"{knot:g}" for knot in knots]
+        phrases.append(f"a spline in {covariate} with knots at {', '.join(others)} and {last}")
+    return phrases
+
+
+def _note_unchanged_features(federation: Federation, view: View, within: WithinSites, sd: Array, title: str) -> None:
+    everywhere = np.sum(sd == 0)
+    if everywhere:
+        federation.note(
+            "combat_constant_features",
+            f"{title} leaves {everywhere} features of {view.features} unchanged: they do not vary within sites.",
+        )
+    at_some_sites = np.sum((within.flat > 0) & (sd > 0))
+    if at_some_sites:
+        federation.note(
+            "combat_constant_at_sites",
+            f"{title} leaves {at_some_sites} features of {view.features} unchanged at sites where they are constant.",
+        )
