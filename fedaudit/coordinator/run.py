@@ -22,6 +22,7 @@ from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import side_by_side
 from fedaudit.harmonizers.fits import Fit, fit_file, write_fit
 from fedaudit.harmonizers.study import harmonized, kept_fits
+from fedaudit.harmonizers.wording import exactness_of_files
 from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import PROTOCOL
@@ -130,16 +131,13 @@ def _note_projections(federation: Federation, plan: Plan) -> None:
 
 
 def _note_covariates_held_constant(federation: Federation, plan: Plan) -> None:
-    files = "ComBat's files and fits are exact."
-    if others := [name for name, harmonizer in plan.study.harmonizers.items() if harmonizer.method != "combat"]:
-        files += f" Those of {listing(others)} are approximate, the more so the more the features depend on it."
     for name in plan.held_constant:
         sites = plan.lopsided_sites(name)
         federation.note(
             "held_constant",
             f"At {listing(sites, 50)}, some group by {name} has fewer than min_cell people, and allow_dominant is "
             f"false. So the audit's harmonizers treat everyone as having their site's average {name}, and the "
-            f"harmonized figures are approximate. {files}",
+            f"harmonized figures are approximate. {exactness_of_files(plan.study)}",
             sites=sites,
         )
 

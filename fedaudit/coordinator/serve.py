@@ -10,6 +10,7 @@ from fedaudit.coordinator.checkpoint import Checkpoint
 from fedaudit.coordinator.run import RunOutput, coordinate
 from fedaudit.embedding.scaling import SCALING_FILE
 from fedaudit.errors import FedauditError, InputError, listing
+from fedaudit.harmonizers.registry import check_harmonizers
 from fedaudit.report.outputs import COORDINATORS, PAGE, staged, write_report
 from fedaudit.report.tables import concluded
 from fedaudit.results.schema import Results
@@ -59,6 +60,7 @@ def serve_study(
     """
     study = load(Study, path)
     chosen_analyses(study)  # raises if the study names an unknown analysis
+    check_harmonizers(study)
     if study.coordinator is None:
         raise InputError(f"{path} needs a [coordinator] table with a certificate and a key.")
     present = _nodes_to_wait_for(study, without)

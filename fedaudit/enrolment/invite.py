@@ -12,6 +12,7 @@ from fedaudit.enrolment.letters import Invitation, as_pem, read_letter, write_le
 from fedaudit.enrolment.new_study import parse_address
 from fedaudit.enrolment.roster import read_roster
 from fedaudit.errors import InputError, listing
+from fedaudit.harmonizers.registry import check_harmonizers
 from fedaudit.protocol.keys import parse_public
 from fedaudit.transport.flower.certificates import Certificates, hosts_named, read_certificates, verify
 
@@ -27,6 +28,7 @@ def write_invitation(path: Path, dialled: str | None, *, force: bool = False) ->
         )
     study = load(Study, path)
     chosen_analyses(study)
+    check_harmonizers(study)
     for node, member in study.nodes.items():
         parse_public(member.key, node)
     if (listening := study.coordinator) is None:

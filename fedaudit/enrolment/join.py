@@ -16,6 +16,7 @@ from fedaudit.enrolment.letters import Invitation, read_letter
 from fedaudit.enrolment.mapping import complete_mapping
 from fedaudit.enrolment.roster import describe_roster
 from fedaudit.errors import InputError, PolicyError, listing
+from fedaudit.harmonizers.registry import check_harmonizers
 from fedaudit.protocol.keys import load_key, parse_public
 
 # An invitation chooses one file name, that of the scaling. In a folder of its own, that can replace nothing.
@@ -59,6 +60,7 @@ def _study_in(invitation: Invitation, letter: Path) -> Study:
     if bool(invitation.scaling) != bool(study.embedding.scaling_file):
         raise InputError(f"{letter} is refused: it must carry a scaling if its study names one, and only then.")
     chosen_analyses(study)
+    check_harmonizers(study)
     return study
 
 

@@ -13,8 +13,7 @@ from fedaudit.analyses.leakage.membership import Membership
 from fedaudit.analyses.permanova.compute import BORROWED_SPECTRUM, Permanova
 from fedaudit.analyses.permanova.dispersion import Dispersion
 from fedaudit.analyses.permanova.significance import ALPHA
-from fedaudit.config.harmonizers import Harmonizer
-from fedaudit.config.study import Study
+from fedaudit.harmonizers.wording import describe_harmonizers
 from fedaudit.results.labels import control_label, guarantee, projection_label
 from fedaudit.results.schema import Results
 
@@ -23,14 +22,6 @@ _SOURCES = {
     "Austral Ecology, 26, 32–46.",
     "Anderson 2006": "Anderson, M. J. (2006). Distance-based tests for homogeneity of multivariate dispersions. "
     "Biometrics, 62, 245–253.",
-    "Chen et al. 2022a": "Chen, A. A., et al. (2022a). Privacy-preserving harmonization via distributed ComBat. "
-    "NeuroImage, 248, 118822.",
-    "Chen et al. 2022b": "Chen, A. A., et al. (2022b). Mitigating site effects in covariance for machine learning in "
-    "neuroimaging data. Human Brain Mapping, 43, 1179–1195.",
-    "Fortin et al. 2018": "Fortin, J.-P., et al. (2018). Harmonization of cortical thickness measurements across "
-    "scanners and sites. NeuroImage, 167, 104–120.",
-    "Johnson et al. 2007": "Johnson, W. E., et al. (2007). Adjusting batch effects in microarray expression data using "
-    "empirical Bayes methods. Biostatistics, 8, 118–127.",
     "Kazi-Aoual et al. 1995": "Kazi-Aoual, F., et al. (1995). Refined approximations to permutation tests for "
     "multivariate inference. Computational Statistics & Data Analysis, 20, 643–656.",
     "Kim et al. 2023": "Kim, P. Y., et al. (2023). SwiFT: Swin 4D fMRI Transformer. Advances in Neural Information "
@@ -40,11 +31,6 @@ _SOURCES = {
     "Tao et al. 2026": "Tao et al. (2026). Batch Effects in Brain Foundation Model Embeddings.",
     "Yousefpour et al. 2021": "Yousefpour, A., et al. (2021). Opacus: User-friendly differential privacy library in "
     "PyTorch. arXiv:2109.12298.",
-}
-_PROTOCOLS = {
-    "inductive": "the training participants",
-    "transductive": "all participants, test participants included",
-    "disjoint": "a part of the training participants that trained no classifier",
 }
 _CLASSIFIERS = {
     "lda": "linear discriminant analysis (LDA)",
@@ -58,9 +44,11 @@ def methods(results: Results) -> tuple[str, list[str]]:
     """The paragraph, and its references."""
     study = results.study
     analyses = _private_analyses(results) if study.dp else _analyses(results)
-    text = " ".join([*_setting(results), *_features(results), *_harmonizers(study), *analyses])
+    harmonizers = describe_harmonizers(study)
+    text = " ".join([*_setting(results), *_features(results), *harmonizers.sentences, *analyses])
     text += f" The study's random seed was {study.seed}{', which the noise does not depend on' * bool(study.dp)}."
-    return text, [source for key, source in _SOURCES.items() if re.search(re.escape(key) + r"[;)]", text)]
+    cited = [source for key, source in _SOURCES.items() if re.search(re.escape(key) + r"[;)]", text)]
+    return text, sorted({*cited, *harmonizers.references})
 
 
 def _and(items: list[str] | tuple[str, ...]) -> str:
@@ -120,29 +108,6 @@ def _features(results: Results) -> Iterator[str]:
             f"Encoders were given {f'the first {settings.length}' if settings.length else 'all'} frames of each run "
             f"(atlas {settings.atlas}; scaling: {settings.scaling}; confound regression: {steps.confounds}"
             f"{' with the global signal' * steps.global_signal}; {steps.dummy_frames} dummy frames dropped)."
-        )
-
-
-def _harmonizer(settings: Harmonizer) -> str:
-    parts = [
-        "no empirical Bayes" if settings.empirical_bayes == "none" else f"{settings.empirical_bayes} empirical Bayes",
-        "location only" if settings.mean_only else "location and scale",
-        *[f"reference site {settings.reference}"] * bool(settings.reference),
-        *[f"fitted on the level {settings.fit_on} alone"] * bool(settings.fit_on),
-        *(f"a spline in {name} with knots at {_and([f'{k:g}' for k in own])}" for name, own in settings.knots.items()),
-        *["then CovBat (Chen et al. 2022b)"] * (settings.method == "covbat"),
-        *["then alignment of the leading components' covariances"] * (settings.method == "align"),
-    ]
-    return ", ".join(parts)
-
-
-def _harmonizers(study: Study) -> Iterator[str]:
-    if study.harmonizers:
-        yield (
-            "Features were harmonized by distributed ComBat (Johnson et al. 2007; Fortin et al. 2018; Chen et al. "
-            f"2022a), with {_and(study.covariates) + ' preserved' if study.covariates else 'no covariates'}, fitted on "
-            f"{_PROTOCOLS[study.protocol]} "
-            f"[{'; '.join(f'{name}: {_harmonizer(own)}' for name, own in study.harmonizers.items())}]."
         )
 
 

@@ -17,6 +17,7 @@ from fedaudit.embedding.scaling import Scaling
 from fedaudit.enrolment.approval import site_approval_code
 from fedaudit.errors import InputError, listing
 from fedaudit.files import file_name
+from fedaudit.harmonizers.registry import check_harmonizers
 from fedaudit.inputs.feature_tables import read_features, write_features
 from fedaudit.inputs.participants import Participant, read_participants
 from fedaudit.processes import free_port
@@ -48,6 +49,7 @@ def split_by_site(pooled: Pooled, folder: Path, outs: Path, say: Callable[[str],
     }
     study = validate(Study, settings, pooled.study)
     chosen_analyses(study)
+    check_harmonizers(study)
     save(study, folder / "study.toml")
     if pooled.study and (name := study.embedding.scaling_file):
         Scaling.read(pooled.study.with_name(name)).write(folder / name)

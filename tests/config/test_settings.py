@@ -29,7 +29,6 @@ def test_the_annotated_files_load_with_paths_beside_them():
             r"'iq' is not among the variables \(age, sex, diagnosis\)",
         ),
         ('# reference = "North"', 'reference = "Nort"', "reference site 'Nort' is none of: East, North, South 1"),
-        ('method = "combat"', 'method = "kombat"', "'combat', 'covbat' or 'align'"),
         ("format_version = 1", "format_version = 2", "format_version"),
         ("seed = 0", "seed = zero", r"not valid TOML.*line \d+"),
     ],
