@@ -1,8 +1,10 @@
 """Linear models of features on covariates, from pooled cross-products."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedaudit.config.study import Study
 from fedaudit.disclosure.releases import Allowed, allow
@@ -16,9 +18,17 @@ from fedaudit.protocol.wire import Array, Layout, Matrix, Model, Result, Vector
 from fedaudit.stats.moments import ROUNDING, OfView
 
 _NO_COVARIATES = Design()
+_CONSTANT = 1e-7
+"""A covariate counts as constant if its standard deviation is at most this share of its mean."""
+_COLLINEAR = 1e-10
+"""A smaller eigenvalue of the covariates' correlations means that a combination of them is constant."""
+_INVOLVED = 1e-4
+"""A covariate with a larger weight in such a combination is named in the error."""
 
 
 class Regression(OfView):
+    """Asks for the products of features and covariates, some of which may act through a spline."""
+
     splines: Splines = ()
 
     def design(self) -> Design:
@@ -26,7 +36,11 @@ class Regression(OfView):
 
 
 class Products(Result):
-    """Σx, Σz, and the products of features x and covariates z."""
+    """Sums over n people of d features x and q columns of covariates z.
+
+    ``x`` (d) and ``z`` (q) are plain sums. ``xx`` (d) has each feature's sum of squares, and ``zz`` (q × q) and ``zx``
+    (q × d) have sums of products. The function that returns them says around which mean those three are taken.
+    """
 
     n: float
     z: Array
@@ -41,6 +55,8 @@ class Products(Result):
 
 
 class WithinSites(Products):
+    """Products around each site's own means."""
+
     flat: Array
     """At how many sites each feature is constant."""
 
@@ -51,7 +67,8 @@ def within_site_products(group: Group, query: Regression) -> WithinSites:
 
     Discloses the consortium's means, variances within sites, and covariate effects.
     """
-    x, z = group.features(query.view), group.design()
+    x = group.features(query.view)
+    z = group.design()
     xx = x.squares()
     return WithinSites(n=group.n, x=x.total, z=z.total, xx=xx, zz=z.products(z), zx=z.products(x), flat=xx == 0)
 
@@ -59,8 +76,10 @@ def within_site_products(group: Group, query: Regression) -> WithinSites:
 @statistic(Release.POOLED, multiplies=True, weighs_sites=True)
 def plain_products(group: Group, query: OfView) -> Products:
     """Σx, Σz, Σx², Σzzᵀ and Σzxᵀ of features x and covariates z. Discloses the consortium's covariate effects."""
-    x, z = group.features(query.view), group.design()
-    zz, zx = z.products_around_zero(z), z.products_around_zero(x)
+    x = group.features(query.view)
+    z = group.design()
+    zz = z.products_around_zero(z)
+    zx = z.products_around_zero(x)
     return Products(n=group.n, x=x.total, z=z.total, xx=x.squares(0), zz=zz, zx=zx)
 
 
@@ -74,51 +93,87 @@ def allow_plain_products(study: Study, view: View, rows: Selection, covariates: 
 
 
 def _shapes(study: Study, view: View, design: Design) -> Layout:
-    d, q = view.width, len(all_columns(study, design))
+    d = view.width
+    q = len(all_columns(study, design))
     return {"n": (), "z": (q,), "zz": (q, q), "x": (d,), "xx": (d,), "zx": (q, d)}
 
 
 def around_the_mean(plain: Products) -> Products:
-    n, x, z = plain.n, plain.x, plain.z
+    """Turn products around zero into products around the mean of all people."""
     return Products(
-        n=n, x=x, z=z, xx=plain.xx - x**2 / n, zz=plain.zz - np.outer(z, z) / n, zx=plain.zx - np.outer(z, x) / n
+        n=plain.n,
+        x=plain.x,
+        z=plain.z,
+        xx=plain.xx - plain.x**2 / plain.n,
+        zz=plain.zz - np.outer(plain.z, plain.z) / plain.n,
+        zx=plain.zx - np.outer(plain.z, plain.x) / plain.n,
     )
 
 
 def generalized_inverse(sums: Products) -> tuple[Array, int]:
-    """An inverse of ``zz`` that passes over constant and collinear covariates, and its rank."""
-    size = np.sqrt(np.maximum(np.diag(sums.zz), 0))
-    size[size <= 1e-7 * np.abs(sums.z) / np.sqrt(sums.n)] = np.inf
-    values, vectors = np.linalg.eigh(sums.zz / np.outer(size, size))
-    root = vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10]) / size[:, None]
+    """An inverse of ``zz`` that passes over constant and collinear covariates, and its rank.
+
+    It inverts the correlations, so that the covariates' units do not matter. Rounding can leave them a negative
+    eigenvalue, which is dropped here, and which ``scipy.linalg.pinvh`` would invert.
+    """
+    lengths = np.sqrt(np.maximum(np.diag(sums.zz), 0))
+    is_constant = lengths <= _CONSTANT * np.abs(sums.z) / np.sqrt(sums.n)
+    lengths[is_constant] = np.inf  # which makes the covariate's row and column 0
+    values, vectors = np.linalg.eigh(sums.zz / np.outer(lengths, lengths))
+    kept = values > _COLLINEAR
+    root = vectors[:, kept] / np.sqrt(values[kept]) / lengths[:, None]
     return root @ root.T, root.shape[1]
 
 
 def refuse_confounded(sums: WithinSites, columns: Sequence[Column]) -> None:
-    """Stop at covariates whose effect cannot be told from the site's, or from each other's."""
-    size, mean = np.sqrt(np.diag(sums.zz)), sums.z / sums.n
-    # A level that nobody has, or that everybody has, says nothing and confounds nothing.
-    used = np.array([level is None or 0 < share < 1 for (_, level), share in zip(columns, mean, strict=True)], bool)
-    for name in {name for name, level in columns if level is not None}:
-        own = np.flatnonzero([column[0] == name for column in columns] & used)
-        if len(own) and round(sums.z[own].sum()) == round(sums.n):
-            used[own[0]] = False  # nobody is at the reference level, so this one takes its place
-    names = np.array([name for name, _ in columns])
-    if (by_site := used & (size <= ROUNDING * np.sqrt(sums.n) * np.abs(mean))).any():
+    """Stop at covariates whose effect cannot be told from the site's, or from each other's.
+
+    Raises
+    ------
+    InputError
+        If a covariate, or a combination of covariates, is constant within every site.
+    """
+    used = _informative_columns(sums, columns)
+    names = np.array([name for name, _ in columns])[used]
+    zz = sums.zz[np.ix_(used, used)]
+    lengths = np.sqrt(np.diag(zz))
+    means = sums.z[used] / sums.n
+
+    is_constant = lengths <= ROUNDING * np.sqrt(sums.n) * np.abs(means)
+    if is_constant.any():
         raise InputError(
-            f"The covariate {listing(dict.fromkeys(names[by_site]))} does not vary within any site, so a harmonizer cannot "
-            "tell its effect from the site's. Take it out of the study's covariates."
+            f"The covariate {listing(dict.fromkeys(names[is_constant]))} does not vary within any site, so a "
+            "harmonizer cannot tell its effect from the site's. Take it out of the study's covariates."
         )
-    values, vectors = np.linalg.eigh(sums.zz[np.ix_(used, used)] / np.outer(size[used], size[used]))
-    if (tied := (np.abs(vectors[:, values < 1e-10]) > 1e-4).any(axis=1)).any():
+    values, vectors = np.linalg.eigh(zz / np.outer(lengths, lengths))
+    constant_combinations = vectors[:, values < _COLLINEAR]
+    is_collinear = (np.abs(constant_combinations) > _INVOLVED).any(axis=1)
+    if is_collinear.any():
         raise InputError(
-            f"The covariates {listing(dict.fromkeys(names[used][tied]))} are collinear with each other or with site. "
-            "Take one out of the study's covariates, or move a spline's knots into the range of the data."
+            f"The covariates {listing(dict.fromkeys(names[is_collinear]))} are collinear with each other or with "
+            "site. Take one out of the study's covariates, or move a spline's knots into the range of the data."
         )
+
+
+def _informative_columns(sums: WithinSites, columns: Sequence[Column]) -> NDArray[np.bool_]:
+    """Which columns of the design have an effect to estimate, given the levels that occur."""
+    used = np.ones(len(columns), bool)
+    indicators: dict[str, list[int]] = defaultdict(list)
+    for place, (name, level) in enumerate(columns):
+        if level is None:
+            continue
+        if 0 < sums.z[place] / sums.n < 1:
+            indicators[name].append(place)
+        else:
+            used[place] = False  # a level that nobody has, or that everybody has, confounds nothing
+    for places in indicators.values():
+        if round(sums.z[places].sum()) == round(sums.n):
+            used[places[0]] = False  # nobody is at the reference level, so this one takes its place
+    return used
 
 
 class CovariateModel(Model):
-    """α + zβ."""
+    """The features that covariates z predict: α + zβ."""
 
     covariates: tuple[str, ...]
     splines: Splines = ()
@@ -127,6 +182,7 @@ class CovariateModel(Model):
 
     @classmethod
     def planned(cls, design: Design) -> "CovariateModel":
+        """For the list of releases: a model whose α and β are not known yet."""
         return cls.model_construct(**design._asdict())
 
     @property
@@ -157,12 +213,18 @@ class Residual(Step):
 
 
 def planned_residual(view: View, rows: Selection, design: Design) -> View:
+    """For the list of releases: the view after a ``Residual`` step."""
     return view.planned(Residual, rows=rows, model=CovariateModel.planned(design))
 
 
 def least_squares(sums: Products, design: Design) -> CovariateModel:
-    """From products around a mean."""
-    beta = generalized_inverse(sums)[0] @ sums.zx
+    """Regress each feature on the covariates.
+
+    With products around the mean of all people this is ordinary least squares. With products within sites, β is that
+    of a model with an intercept for each site, and α is the mean of those intercepts, weighted by the sites' sizes.
+    """
+    inverse, _ = generalized_inverse(sums)
+    beta = inverse @ sums.zx
     return CovariateModel(**design._asdict(), alpha=(sums.x - sums.z @ beta) / sums.n, beta=beta)
 
 
