@@ -18,13 +18,26 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _name_the_choices(cls, data: Any) -> Any:
-        if isinstance(data, dict) and (unknown := [key for key in data if key not in cls.model_fields]):
-            raise ValueError(f"unknown key {', '.join(map(repr, unknown))}; the keys are {', '.join(cls.model_fields)}")
+        """Refuse an unknown key with a list of the known ones, which pydantic's own message lacks."""
+        if not isinstance(data, dict):
+            return data
+        unknown = [repr(key) for key in data if key not in cls.model_fields]
+        if unknown:
+            raise ValueError(f"unknown key {', '.join(unknown)}; the keys are {', '.join(cls.model_fields)}")
         return data
+
+    @classmethod
+    def definition(cls, key: str) -> str:
+        """What a key means: the description at its field, which templates and messages quote."""
+        description = cls.model_fields[key].description
+        if description is None:
+            raise LookupError(f"{cls.__name__}.{key} has no description")
+        return description
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    return (info.context or {}).get("folder", Path()) / path.expanduser()
+    context = info.context or {}
+    return context.get("folder", Path()) / path.expanduser()
 
 
 LocalPath = Annotated[Path, AfterValidator(_beside_the_file)]
@@ -51,19 +64,24 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def validate(kind: type[S], data: dict[str, Any], source: Path | None) -> S:
     """Check ``data``, which came from the file ``source``, and list every problem at once."""
+    folder = source.absolute().parent if source else Path()
     try:
-        return kind.model_validate(data, context={"folder": source.absolute().parent if source else Path()})
+        return kind.model_validate(data, context={"folder": folder})
     except ValidationError as error:
         lines = [f"{source or 'The settings'} cannot be used:"]
         for problem in error.errors():
-            place = ".".join(map(str, problem["loc"]))
-            text = problem["msg"].removeprefix("Value error, ")
-            got = "" if isinstance(problem["input"], dict) else f" (got {problem['input']!r})"
-            lines.append(f"  {place + ': ' if place else ''}{text}{got}")
+            line = problem["msg"].removeprefix("Value error, ")
+            if problem["loc"]:
+                place = ".".join(map(str, problem["loc"]))
+                line = f"{place}: {line}"
+            if not isinstance(problem["input"], dict):
+                line += f" (got {problem['input']!r})"
+            lines.append(f"  {line}")
         raise InputError("\n".join(lines)) from None
 
 
 def load(kind: type[S], path: Path) -> S:
+    """Read and check a TOML file. Raises ``InputError`` with every problem that it has."""
     return validate(kind, read_toml(path), path)
 
 

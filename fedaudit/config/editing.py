@@ -26,10 +26,15 @@ def editing(path: Path) -> Iterator[Any]:
 
 def table_at(document: Any, *keys: str) -> Any:
     """The table that ``keys`` lead to, which is added if it is absent."""
+    table = document
     for key in keys:
-        if key not in document:
-            inline = isinstance(document, tomlkit.items.InlineTable)
-            document[key] = tomlkit.inline_table() if inline else tomlkit.table(is_super_table=key != keys[-1])
-        if not isinstance(document := document[key], dict):
+        if key not in table:
+            if isinstance(table, tomlkit.items.InlineTable):
+                table[key] = tomlkit.inline_table()
+            else:
+                # A super table has no header of its own: the file gets [nodes.north], and no empty [nodes].
+                table[key] = tomlkit.table(is_super_table=key != keys[-1])
+        table = table[key]
+        if not isinstance(table, dict):
             raise InputError(f"{'.'.join(keys)} must be a table.")
-    return document
+    return table

@@ -12,7 +12,7 @@ from fedaudit.errors import listing
 
 A424 = "A424"
 REVISION = "1"
-"""Of the way from a scan to its features. It rises only when their values change, so caches outlast releases."""
+"""The version of the computation from scan to features. It rises only when their values change, to keep caches."""
 SERIES = "region series"
 """What a node holds in place of BrainLM's embeddings until the consortium has its scaling."""
 
@@ -39,11 +39,12 @@ class Embedding(Settings):
         return name
 
     @model_validator(mode="after")
-    def _names_tell_the_truth(self) -> Self:
+    def _scaling_and_names_fit(self) -> Self:
         if self.scaling_file and self.scaling != "consortium":
             raise ValueError(f"scaling_file holds a consortium's scaling; remove it, or scaling = {self.scaling!r}")
         for name, model in self.models.items():
-            if absent := [label for label in model.controls if label not in name.casefold()]:
+            absent = [label for label in model.controls if label not in name.casefold()]
+            if absent:
                 raise ValueError(
                     f"the model {name!r} is a control, and every output must say so: "
                     f"name it {'_'.join([name, *absent])!r}, for example"
@@ -52,9 +53,13 @@ class Embedding(Settings):
 
     def problems(self, features: Collection[str]) -> list[str]:
         """Where this table and the study's feature sets do not fit."""
+        problems = []
         unlisted = [name for name in self.models if name not in features]
-        problems = [f"add {listing(unlisted)} to features, or remove it from embedding.models"] if unlisted else []
-        return problems + [f"no feature set can be named {SERIES!r}"] * (SERIES in features)
+        if unlisted:
+            problems.append(f"add {listing(unlisted)} to features, or remove it from embedding.models")
+        if SERIES in features:
+            problems.append(f"no feature set can be named {SERIES!r}")
+        return problems
 
     @property
     def length(self) -> int | None:

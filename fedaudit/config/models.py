@@ -35,7 +35,12 @@ class Model(Settings):
     @property
     def controls(self) -> tuple[str, ...]:
         """The labels that every output made from this embedding must carry."""
-        return ("untrained",) * self.untrained + ("noise",) * self.noise
+        labels = []
+        if self.untrained:
+            labels.append("untrained")
+        if self.noise:
+            labels.append("noise")
+        return tuple(labels)
 
 
 class LocalModel(Settings):

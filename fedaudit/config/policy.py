@@ -1,4 +1,8 @@
-"""What a site lets out."""
+"""A site's policy: the limits on what leaves it.
+
+The description at each field is that setting's one definition. The site file's comments and the warnings to an
+operator quote it, so a change of meaning is made here and in ``disclosure/``, and nowhere else.
+"""
 
 from pydantic import Field
 
@@ -15,67 +19,127 @@ class Budget(Settings):
 class Policy(Settings):
     """The site's own limits. A study can tighten them and never loosen them."""
 
-    analyses: tuple[str, ...] | None = None
-    """The only analyses that the site takes part in. One that a site forbids is computed for nobody."""
-    features: tuple[str, ...] | None = None
-    """The only feature sets, likewise."""
-    min_nodes: int | None = Field(None, ge=2)
-    """The fewest nodes that a run may go on with. By default, none of the roster may be absent."""
-    min_cell: int = Field(5, ge=2)
-    """The fewest people that a release, or a difference of releases, may describe."""
-    min_count: int = Field(1, ge=1)
-    """Head counts by sex, diagnosis and the like are withheld when one of them is smaller."""
-    allow_site_releases: bool = True
-    """Without it, only head counts and counts of predictions can be attributed to the site."""
-    max_components: int = Field(20, ge=1)
-    """The most dimensions in a release that can be attributed to one site."""
-    allow_full_width: bool = False
-    """Lifts ``max_components``. A consortium of two nodes needs it."""
-    allow_wide: bool = False
-    """Allows sums that show who took part: of any number of columns, and covariances of the test rows too."""
-    max_columns_per_person: float | None = Field(None, gt=0, le=1)
-    """A wider feature set is audited in a projection. The people are those in the smallest part of the split."""
-    allow_dominant: bool | None = None
-    """Whether the node runs although one participant dominates some of its sums. Unset, it warns."""
-    max_runs: int | None = Field(None, ge=1)
-    """Runs of one approved study. Each may release all that is on its list again."""
-    max_rounds: int = Field(200, ge=1)
-    """Rounds of statistics in a run, those that are repeated after a fault included."""
-    max_bytes: int = Field(10_000_000_000, ge=1)
-    """What a run may send."""
-    dp: Budget | None = None
-    """Serve only differentially private studies, and no more of them than this covers together."""
+    analyses: tuple[str, ...] | None = Field(
+        None,
+        description="The only analyses that this site takes part in. One that a site forbids is computed for nobody. "
+        "Unset, all of the approved study's are allowed.",
+    )
+    features: tuple[str, ...] | None = Field(
+        None,
+        description="The only feature sets that this site takes part in. One that a site forbids is audited for "
+        "nobody. Unset, all of the approved study's are allowed.",
+    )
+    min_nodes: int | None = Field(
+        None,
+        ge=2,
+        description="The fewest nodes that must take part in a run, which may then go on without the others. "
+        "Unset, no node of the roster may be absent.",
+    )
+    min_cell: int = Field(
+        5,
+        ge=2,
+        description="The fewest people that a sum of features, or the difference of such sums, may describe. "
+        "Head counts have a limit of their own, min_count.",
+    )
+    min_count: int = Field(
+        1,
+        ge=1,
+        description="The smallest head count by sex, diagnosis and the like that this site tells. If some level has "
+        "people but fewer than this, the site withholds that variable's counts, and tells only lower bounds.",
+    )
+    allow_site_releases: bool = Field(
+        True,
+        description="Whether sums that can be attributed to this site may leave, such as its means of the principal "
+        "components. If false, only head counts and counts of predictions can be attributed to it.",
+    )
+    max_components: int = Field(
+        20,
+        ge=1,
+        description="The most dimensions of a feature set in a sum that can be attributed to this site.",
+    )
+    allow_full_width: bool = Field(
+        False,
+        description="If true, max_components does not apply: means and covariances of every column may leave as this "
+        "site's own, where no other site's sums hide them. A consortium of two nodes needs it.",
+    )
+    max_columns_per_person: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description="The most columns in which a feature set is audited, for each person in the consortium's smallest "
+        "part of the split: 0.05 and 231 test participants give 11 columns. A wider set is audited in a random "
+        "projection onto that many. The strictest site's cap holds for all. A site's own sums by diagnosis are held "
+        "to the same cap, by its own head count. Unset, there is no cap.",
+    )
+    allow_wide: bool = Field(
+        False,
+        description="If true, this site accepts pooled sums that can show who took part, and its "
+        "max_columns_per_person does not apply. If every site sets it, two more limits go: a feature set is audited "
+        "even if it has as many columns as the smallest part of the split has people, or more; and covariances of "
+        "more columns than the study's components may leave for other rows than the training rows.",
+    )
+    allow_dominant: bool | None = Field(
+        None,
+        description="Whether this site accepts sums that are nearly the values of one or a few of its people. It "
+        "decides two things. First, outliers: where one participant dominates a sum, the node names them to its "
+        "operator, and stops if this is false. Unless it is true, the site also declines products with a covariate "
+        "in which someone would outweigh the whole consortium. Second, small groups: a dishonest coordinator could "
+        "steer a harmonizer until a pooled sum is that of fewer than min_cell people here, such as the site's only "
+        "two women. If false, such sums are withheld, or the covariate is held constant. Unset, small groups are "
+        "guarded only against a comparison of raw with harmonized totals. If true, not even against that.",
+    )
+    max_runs: int | None = Field(
+        None,
+        ge=1,
+        description="The most runs of one approved study. Each may release again all that `fedaudit check` lists. "
+        "Unset, there is no limit.",
+    )
+    max_rounds: int = Field(
+        200,
+        ge=1,
+        description="The most rounds of statistics in a run, those that are repeated after a fault included.",
+    )
+    max_bytes: int = Field(10_000_000_000, ge=1, description="The most bytes that this node sends in a run.")
+    dp: Budget | None = Field(
+        None,
+        description="If set, this site serves only differentially private studies, and spends no more than this "
+        "budget on all of them together.",
+    )
 
     @property
     def column_cap(self) -> float | None:
-        """``allow_wide`` lifts it."""
+        """The ``max_columns_per_person`` that applies: none if ``allow_wide`` is set."""
         return None if self.allow_wide else self.max_columns_per_person
 
 
 def warnings(policy: Policy) -> list[str]:
-    """What an operator should know of this policy before a run."""
+    """What an operator should know of this policy before a run: each loose setting, its risk and its definition."""
     found = []
     if policy.allow_wide:
-        found.append(
-            "allow_wide is set. The coordinator, or a site, that holds someone's scan can tell from the sums whether "
+        risk = (
+            "The coordinator, or a site, that holds someone's scan can tell from the sums whether "
             "that person took part, and their diagnosis. With more columns than people, as in fnc, it is almost never "
             "wrong. With about as many, a participant whose values stand out can be read from the sums without their "
             "scan. The leakage analysis estimates the first risk, and puts it in your report."
         )
+        found.append(_warning("allow_wide", "is set", risk))
     elif policy.max_columns_per_person is None:
-        found.append(
-            "max_columns_per_person is not set. The more columns a feature set has for each participant, the more "
-            "surely someone who holds a person's scan can tell that they took part, and their diagnosis. New site "
-            "files set it to 0.05."
+        risk = (
+            "The more columns a feature set has for each participant, the more surely someone who holds a person's "
+            "scan can tell that they took part, and their diagnosis. New site files set it to 0.05."
         )
+        found.append(_warning("max_columns_per_person", "is not set", risk))
     if policy.allow_dominant is None and not policy.dp:
-        found.append(
-            "allow_dominant is not set. The node runs although one participant dominates a sum. And if fewer than "
-            "min_cell people here share a level of a covariate, a dishonest coordinator can get their mean through a "
-            "harmonizer. New site files set it to false, which prevents both."
+        risk = (
+            "The coordinator could read an outlier's values from a sum, and a dishonest one could get the mean of a "
+            "small group. New site files set it to false, which prevents both."
         )
+        found.append(_warning("allow_dominant", "is not set", risk))
     if policy.allow_full_width:
-        found.append(
-            "allow_full_width is set. Means and covariances of every feature may leave as this node's own, unmasked."
-        )
+        risk = "The coordinator may see this site's own sums of every feature."
+        found.append(_warning("allow_full_width", "is set", risk))
     return found
+
+
+def _warning(key: str, state: str, risk: str) -> str:
+    return f"{key} {state}. {risk} What the setting means: {Policy.definition(key)}"

@@ -7,8 +7,9 @@ from pydantic import Field, field_validator, model_validator
 
 from fedaudit.config.base import LocalPath, Settings
 
-SHORTEST_TR, LONGEST_TR = 0.05, 15.0
-"""Seconds. A value outside them is in another unit, or was never set."""
+# In seconds. A repetition time outside these is in another unit, or was never set.
+SHORTEST_TR = 0.05
+LONGEST_TR = 15.0
 
 Entity = Literal["acq", "ce", "rec", "dir", "run", "echo", "part", "cohort"]
 

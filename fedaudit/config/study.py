@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
@@ -52,10 +53,11 @@ class Coordinator(Settings):
 
     host: str = "0.0.0.0"
     port: int = Field(9443, ge=1, le=65535)
-    certificate: LocalPath
-    key: LocalPath
-    timeout: float = Field(3600, gt=0)
-    """Seconds to wait for a node to join, or to answer."""
+    certificate: LocalPath = Field(
+        description="Required. It names the host that sites dial, and ca.pem vouches for it."
+    )
+    key: LocalPath = Field(description="Required. The certificate's private key.")
+    timeout: float = Field(3600, gt=0, description="Seconds to wait for a node to join, to answer, or to come back.")
 
 
 class Regions(Settings):
@@ -68,52 +70,91 @@ class Regions(Settings):
 
 
 class Study(Settings):
+    """The terms of a study. The description at each field is its one definition, which the study file quotes."""
+
     format_version: Literal[1] = 1
     name: str = "fedaudit study"
-    synthetic: bool = False
-    """The data are generated, and every output says so."""
-    simulated: bool = False
-    """The sites were split from pooled data on one machine. ``fedaudit simulate`` sets it."""
-    features: tuple[Label, ...] = Field(min_length=1)
+    synthetic: bool = Field(False, description="The data are generated, and every output says so.")
+    simulated: bool = Field(
+        False,
+        description="The sites were split from pooled data on one machine, and the methods paragraph says so. "
+        "`fedaudit simulate` sets it.",
+    )
+    features: tuple[Label, ...] = Field(
+        min_length=1,
+        description="Required. The feature sets to audit. fnc and alff can come from time series, and a model under "
+        "[embedding] gives the set of its name. Any other name is a feature table at each site.",
+    )
     embedding: Embedding = Embedding()
-    analyses: tuple[str, ...] = ()
-    """Empty for all that the inputs allow."""
+    analyses: tuple[str, ...] = Field(
+        (),
+        description='The analyses to run, such as ["permanova", "classifiers"]. Empty for all that the inputs allow.',
+    )
     variables: dict[Label, Variable]
-    target: Label | None = None
-    """The biology that site is weighed against. A variable named diagnosis, unless another is given."""
-    covariates: tuple[Label, ...] = ("age", "sex")
-    components: int = Field(20, ge=1, le=200)
-    test_fraction: float = Field(0.3, ge=0, lt=1)
-    folds: int | None = Field(None, ge=2, le=10)
-    """Cross-validate the classifiers. The other analyses test on the first fold."""
-    protocol: Literal["inductive", "transductive", "disjoint"] = "inductive"
-    """Whether harmonizers are fitted on the training rows, on all rows, or on rows that fit nothing else."""
+    target: Label | None = Field(
+        None,
+        description="The categorical variable that site is weighed against. Unset, it is the variable named "
+        "diagnosis, if there is one.",
+    )
+    covariates: tuple[Label, ...] = Field(
+        ("age", "sex"),
+        description="The variables whose effects harmonization preserves. Only the transductive protocol allows the "
+        "target among them.",
+    )
+    components: int = Field(20, ge=1, le=200, description="The number of principal components that analyses work in.")
+    test_fraction: float = Field(
+        0.3,
+        ge=0,
+        lt=1,
+        description="The share of test participants at a site whose participants file has no split column.",
+    )
+    folds: int | None = Field(
+        None,
+        ge=2,
+        le=10,
+        description="Cross-validate the classifiers in this many folds. The other analyses test on the first fold, "
+        "and a split column is ignored.",
+    )
+    protocol: Literal["inductive", "transductive", "disjoint"] = Field(
+        "inductive",
+        description='What harmonizers are fitted on: the training rows ("inductive"), all rows ("transductive"), or '
+        'rows that fit nothing else ("disjoint").',
+    )
     harmonizers: dict[Label, Harmonizer] = Field(default_factory=lambda: {"combat": Harmonizer()})
-    final_fit: bool = False
-    """Also fit each harmonizer on all rows, for use after the audit."""
-    pairs: tuple[tuple[Label, Label], ...] = ()
-    """The pairs of sites for the controlled settings. Empty for every pair."""
-    decode: tuple[Label, ...] | None = None
-    """The feature sets that decoding predicts from the others. By default alff and fnc."""
+    final_fit: bool = Field(False, description="Also fit each harmonizer on all rows, for use after the audit.")
+    pairs: tuple[tuple[Label, Label], ...] = Field(
+        (),
+        description='The pairs of sites for the controlled settings, such as [["North", "East"]]. '
+        "Empty for every pair.",
+    )
+    decode: tuple[Label, ...] | None = Field(
+        None, description="The feature sets that decoding predicts from the others. Unset, they are alff and fnc."
+    )
     regions: Regions = Regions()
-    seed: int = Field(0, ge=0)
-    min_cell: int = Field(1, ge=1)
-    """Raises the ``min_cell`` of any site whose own is lower."""
-    dp: Budget | None = None
-    """What one run may spend. With it, every number that leaves a site carries noise."""
+    seed: int = Field(0, ge=0, description="Fixes the split, the permutations and the random projections.")
+    min_cell: int = Field(1, ge=1, description="Raises the min_cell of any site whose own is lower.")
+    dp: Budget | None = Field(
+        None,
+        description="Makes the study differentially private, and says what one run may spend. Every statistic that "
+        "leaves a site then carries noise. docs/dp.md says what else must change.",
+    )
     nodes: dict[Label, Member] = Field(min_length=2)
     coordinator: Coordinator | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _default_target(cls, data: Any) -> Any:
-        if isinstance(data, dict) and isinstance(variables := data.get("variables"), dict):
-            return {"target": "diagnosis", **data} if "diagnosis" in variables else data
+        if not isinstance(data, dict):
+            return data
+        variables = data.get("variables")
+        if isinstance(variables, dict) and "diagnosis" in variables:
+            return {"target": "diagnosis", **data}
         return data
 
     @model_validator(mode="before")
     @classmethod
     def _defaults_with_noise(cls, data: Any) -> Any:
+        """In a private study, the settings that are not given default to those that have a private form."""
         if not (isinstance(data, dict) and data.get("dp")):
             return data
         data = {"protocol": "disjoint", "harmonizers": {}, "embedding": {}, **data}
@@ -123,70 +164,84 @@ class Study(Settings):
 
     @model_validator(mode="after")
     def _has_a_private_form(self) -> Self:
+        if not self.dp:
+            return self
         lacking = [f"the harmonizer {name}" for name in self.harmonizers]
-        lacking += ["folds"] * bool(self.folds) + ["final_fit"] * self.final_fit
-        lacking += [f'protocol = "{self.protocol}"'] * (self.protocol != "disjoint")
-        lacking += ['scaling = "consortium"'] * (bool(self.embedding.models) and self.embedding.scaling == "consortium")
-        if self.dp and lacking:
+        if self.folds:
+            lacking.append("folds")
+        if self.final_fit:
+            lacking.append("final_fit")
+        if self.protocol != "disjoint":
+            lacking.append(f'protocol = "{self.protocol}"')
+        if self.embedding.models and self.embedding.scaling == "consortium":
+            lacking.append('scaling = "consortium"')
+        if lacking:
             raise ValueError(f"these have no private form, so remove them or [dp]: {listing(lacking)}")
         return self
 
     @model_validator(mode="after")
-    def _names_agree(self) -> Self:
-        problems = self.embedding.problems(self.features)
-        if reserved := {SITE, "participant_id", "split", "tr"} & set(self.variables):
-            problems.append(f"{listing(sorted(reserved))} cannot be declared as a variable")
-        for name in (*self.covariates, *filter(None, [self.target])):
-            if name not in self.variables:
-                problems.append(f"{name!r} is not among the variables ({listing(self.variables)})")
-        if self.target in self.variables and not self.variables[self.target].levels:
-            problems.append(f"the target {self.target!r} needs levels")
-        if self.target in self.covariates and self.protocol != "transductive":
-            problems.append(
-                f"the target {self.target!r} cannot be a covariate: harmonizing with it would write each "
-                "test participant's label into their features. Only the transductive protocol allows that"
-            )
-        problems += self._unknown_names()
+    def _terms_fit_together(self) -> Self:
+        problems = [*self.embedding.problems(self.features), *self._variable_problems(), *self._unknown_names()]
         if self.protocol == "disjoint" and self.folds == 2:
             problems.append("the disjoint protocol needs three or more folds")
         if any(first == second for first, second in self.pairs):
             problems.append("a pair needs two different sites")
-        for kind, names in (
-            ("site", self.sites),
-            ("feature set", self.features),
-            ("covariate", self.covariates),
-            ("harmonization", [NONE, *self.harmonizers, *(f"{name}_final" for name in self.harmonizers)]),
-            ("key", [member.key for member in self.nodes.values()]),
-        ):
-            if twice := [name for name, count in Counter(n.casefold() for n in names).items() if count > 1]:
-                problems.append(f"the {kind} {listing(twice)} is listed twice")
+        problems += self._repeated_names()
         if problems:
             raise ValueError("; ".join(problems))
         return self
 
-    def _unknown_names(self) -> list[str]:
-        harmonizers = self.harmonizers.values()
+    def _variable_problems(self) -> Iterator[str]:
+        reserved = {SITE, "participant_id", "split", "tr"} & set(self.variables)
+        if reserved:
+            yield f"{listing(sorted(reserved))} cannot be declared as a variable"
+        for name in (*self.covariates, self.target):
+            if name and name not in self.variables:
+                yield f"{name!r} is not among the variables ({listing(self.variables)})"
+        if self.target in self.variables and not self.variables[self.target].levels:
+            yield f"the target {self.target!r} needs levels"
+        if self.target in self.covariates and self.protocol != "transductive":
+            yield (
+                f"the target {self.target!r} cannot be a covariate: harmonizing with it would write each "
+                "test participant's label into their features. Only the transductive protocol allows that"
+            )
+
+    def _unknown_names(self) -> Iterator[str]:
+        """The settings that name a site, level, covariate or feature set which the study does not have."""
         levels = self.levels(self.target) if self.target in self.variables else ()
         continuous = [name for name in self.covariates if name in self.variables and not self.levels(name)]
-        return [
-            f"the {kind} {name!r} is none of: {listing(choices, 50) or '(there are none)'}"
-            for kind, names, choices in (
-                ("reference site", [own.reference for own in harmonizers], self.sites),
-                ("level to fit on", [own.fit_on for own in harmonizers], levels),
-                ("covariate with knots", [name for own in harmonizers for name in own.knots], continuous),
-                ("site of a pair", [site for pair in self.pairs for site in pair], self.sites),
-                ("feature set to decode", self.decode or (), self.features),
-            )
-            for name in names
-            if name is not None and name not in choices
-        ]
+        for harmonizer in self.harmonizers.values():
+            yield from _not_among("reference site", [harmonizer.reference], self.sites)
+            yield from _not_among("level to fit on", [harmonizer.fit_on], levels)
+            yield from _not_among("covariate with knots", harmonizer.knots, continuous)
+        for pair in self.pairs:
+            yield from _not_among("site of a pair", pair, self.sites)
+        yield from _not_among("feature set to decode", self.decode or (), self.features)
+
+    def _repeated_names(self) -> Iterator[str]:
+        """Names that differ only by their case count as the same."""
+        final_fits = [f"{name}_final" for name in self.harmonizers]
+        names_by_kind: dict[str, Sequence[str]] = {
+            "site": self.sites,
+            "feature set": self.features,
+            "covariate": self.covariates,
+            "harmonization": [NONE, *self.harmonizers, *final_fits],
+            "key": [member.key for member in self.nodes.values()],
+        }
+        for kind, names in names_by_kind.items():
+            counts = Counter(name.casefold() for name in names)
+            twice = [name for name, count in counts.items() if count > 1]
+            if twice:
+                yield f"the {kind} {listing(twice)} is listed twice"
 
     @property
     def decoded(self) -> tuple[str, ...]:
         """The feature sets that are decoded in this study, if it decodes at all."""
+        is_asked_for = not self.analyses or "decoding" in self.analyses
+        if not is_asked_for or self.dp or len(self.features) < 2:
+            return ()
         chosen = ("alff", "fnc") if self.decode is None else self.decode
-        is_run = len(self.features) > 1 and not self.dp and "decoding" in (self.analyses or ["decoding"])
-        return tuple(name for name in self.features if is_run and name in chosen)
+        return tuple(name for name in self.features if name in chosen)
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -194,7 +249,9 @@ class Study(Settings):
 
     def levels(self, variable: str | None) -> tuple[str, ...]:
         """The levels of a variable; none if it is continuous, or if there is no variable."""
-        return (self.variables[variable].levels or ()) if variable else ()
+        if not variable:
+            return ()
+        return self.variables[variable].levels or ()
 
     def terms(self) -> dict[str, Any]:
         """What every copy of the study must agree on."""
@@ -202,4 +259,11 @@ class Study(Settings):
 
     @property
     def digest(self) -> str:
+        """The hash of the terms. Stored files name a study by it, so a new key would orphan them."""
         return hashlib.sha256(json.dumps(self.terms(), sort_keys=True).encode()).hexdigest()
+
+
+def _not_among(kind: str, names: Iterable[str | None], choices: Sequence[str]) -> Iterator[str]:
+    for name in names:
+        if name is not None and name not in choices:
+            yield f"the {kind} {name!r} is none of: {listing(choices, 50) or '(there are none)'}"

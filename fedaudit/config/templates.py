@@ -1,32 +1,71 @@
 """The annotated files that ``fedaudit init`` starts from. coordinator/ and sites/ hold copies to read."""
 
+import textwrap
 import tomllib
 
-from fedaudit.config.study import Variable
+from fedaudit.config.base import Settings
+from fedaudit.config.policy import Policy
+from fedaudit.config.study import Coordinator, Study, Variable
 
-STUDY = """\
+_COMMENT = textwrap.TextWrapper(116, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False)
+
+
+def _with_definitions(kind: type[Settings], *lines: str) -> str:
+    """Lines of TOML, each under a comment with its key's definition. A line may itself be commented out."""
+    blocks = []
+    for line in lines:
+        key = line.removeprefix("# ").partition(" =")[0]
+        comment = _COMMENT.fill(kind.definition(key))
+        blocks.append(f"{comment}\n{line}")
+    return "\n\n".join(blocks)
+
+
+_TERMS = _with_definitions(
+    Study,
+    "# synthetic = true",
+    "# simulated = true",
+    'features = ["fnc", "alff"]',
+    "analyses = []",
+    'target = "diagnosis"',
+    'covariates = ["age", "sex"]',
+    "components = 20",
+    "test_fraction = 0.3",
+    "# folds = 5",
+    'protocol = "inductive"',
+    "final_fit = false",
+    "pairs = []",
+    '# decode = ["fnc", "alff"]',
+    "seed = 0",
+    "min_cell = 1",
+    "# dp = { epsilon = 4, delta = 1e-5 }",
+)
+_LISTENING = _with_definitions(Coordinator, 'certificate = "server.pem"', 'key = "server.key"', "timeout = 3600")
+_POLICY = _with_definitions(
+    Policy,
+    '# analyses = ["permanova"]',
+    '# features = ["alff"]',
+    "# min_nodes = 4",
+    "min_cell = 5",
+    "min_count = 1",
+    "allow_site_releases = true",
+    "max_components = 20",
+    "allow_full_width = false",
+    "max_columns_per_person = 0.05",
+    "allow_wide = false",
+    "allow_dominant = false",
+    "max_runs = 5",
+    "max_rounds = 200",
+    "max_bytes = 10_000_000_000",
+    "# dp = { epsilon = 4, delta = 1e-5 }",
+)
+
+STUDY = f"""\
 # A study. Sites get it in the invitation, without your comments, and each must approve it.
 # Paths start from the folder of this file. Values shown are the defaults, unless a comment says otherwise.
 format_version = 1
 name = "example study"
-# synthetic = true            # the data are generated, and every output must say so
-# simulated = true            # all nodes run on one machine, and the methods paragraph says so
 
-# Required. fnc and alff can come from time series; any other name is a feature table at each site.
-features = ["fnc", "alff"]
-analyses = []                 # empty for all; or for example ["permanova", "classifiers"]
-target = "diagnosis"          # the categorical variable that site is weighed against
-covariates = ["age", "sex"]   # what harmonization preserves; never the target
-components = 20
-test_fraction = 0.3           # used at sites whose participants file has no split column
-# folds = 5                   # cross-validate instead; a split column is then ignored
-protocol = "inductive"        # or "disjoint", or "transductive"
-final_fit = false             # also fit each harmonizer on all rows, for use after the audit
-pairs = []                    # for the controlled settings, such as [["North", "East"]]; empty for all
-# decode = ["fnc", "alff"]    # what decoding predicts from the other feature sets
-seed = 0
-min_cell = 1                  # raises the min_cell of any site whose own is lower
-# dp = { epsilon = 4, delta = 1e-5 }   # noise on all that leaves; docs/dp.md says what else must change
+{_TERMS}
 
 # Required. Someone who lacks one of these is left out, and counted.
 [variables.age]
@@ -45,13 +84,13 @@ empirical_bayes = "parametric"   # or "nonparametric", or "none"
 mean_only = false
 # reference = "North"            # a site that stays as it is
 # fit_on = "control"             # learn from one level of the target
-# knots = { age = [10, 14, 18] } # a natural cubic spline
+# knots = {{ age = [10, 14, 18] }} # a natural cubic spline
 
 # For feature sets that sites embed from their own scans. docs/embedding.md has all the keys.
 [embedding]
 frames = 200                     # what every encoder gets of each run
 scaling = "consortium"
-# models.brainlm = { name = "old_13M" }   # then add "brainlm" to features
+# models.brainlm = {{ name = "old_13M" }}   # then add "brainlm" to features
 
 # For decoding's brain maps and means by network. Only the coordinator reads these files.
 [regions]
@@ -62,18 +101,17 @@ scaling = "consortium"
 [coordinator]
 host = "0.0.0.0"
 port = 9443
-certificate = "server.pem"    # required; it names the host that sites dial, and ca.pem vouches for it
-key = "server.key"            # required
-timeout = 3600                # seconds to wait for a node to join, to answer, or to come back
+
+{_LISTENING}
 
 # The roster: `fedaudit admit` adds a table [nodes.NAME] below for each node.
 # Set at_coordinator = true in that of a node which the coordinator's own institution runs.
 """
 
-USUAL_VARIABLES = {name: Variable(**own) for name, own in tomllib.loads(STUDY)["variables"].items()}
+USUAL_VARIABLES = {name: Variable(**table) for name, table in tomllib.loads(STUDY)["variables"].items()}
 """What a site can prepare for before it has seen the study."""
 
-SITE = """\
+SITE = f"""\
 # One node. This file never leaves the site. Paths start from its folder.
 format_version = 1
 name = "north"                # this node's name on the study's roster
@@ -84,23 +122,9 @@ approved_releases = 1         # likewise: the version of the list of releases th
 out = "out"                   # the ledger, this site's report, and harmonized features
 state = "state"               # earlier runs and the privacy budget; one folder for all studies of the same people
 
-# What may leave. No study or invitation can loosen it. docs/privacy.md explains each key.
+# What may leave. No study or invitation can loosen it. docs/privacy.md says what the limits protect against.
 [policy]
-# analyses = ["permanova"]    # the only analyses allowed; by default, all of the approved study's
-# features = ["alff"]         # the only feature sets allowed, likewise
-# min_nodes = 4               # lets a run go on with this many nodes; by default none of the roster may be absent
-min_cell = 5                  # the fewest people that a release, or a difference of releases, may describe
-min_count = 1                 # smaller head counts by sex, diagnosis and the like are withheld
-allow_site_releases = true    # if false, only counts of people can be attributed to this site
-max_components = 20           # the most dimensions in a release that can be attributed to one site
-allow_full_width = false      # lifts max_components; a consortium of two nodes needs it
-max_columns_per_person = 0.05 # a wider feature set is audited in a projection, so that its sums say little of anyone
-allow_wide = false            # lifts that cap; sums then show whether a known scan took part, and its diagnosis
-allow_dominant = false        # if false, the node stops where one participant would dominate a sum, and names them
-max_runs = 5                  # runs of one approved study; each may release all that `fedaudit check` lists
-max_rounds = 200              # rounds of statistics in a run
-max_bytes = 10_000_000_000    # what a run may send
-# dp = { epsilon = 4, delta = 1e-5 }   # serve only studies with [dp], and spend no more than this on all together
+{_POLICY}
 
 [coordinator]
 address = "unknown.invalid:9443"   # written by `fedaudit join`
@@ -123,7 +147,7 @@ device = "auto"               # or cpu, cuda, cuda:N
 
 [data]
 participants = "participants.tsv"
-# timeseries = "timeseries/{id}_*.tsv"   # gives fnc, alff and BrainLM's input; several runs are averaged
+# timeseries = "timeseries/{{id}}_*.tsv"   # gives fnc, alff and BrainLM's input; several runs are averaged
 # tr = 2.0                               # seconds between frames, for participants without a tr of their own
 # features.embedding = "embedding.tsv"   # a table for each other feature set of the study
 

@@ -3,7 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fedaudit.config import templates
 from fedaudit.config.base import load
+from fedaudit.config.policy import Policy, warnings
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.errors import InputError
@@ -16,6 +18,23 @@ ROOT = Path(__file__).parents[2]
 def test_the_annotated_files_load_with_paths_beside_them():
     assert load(Study, ROOT / "coordinator/study.toml").target == "diagnosis"
     assert load(Site, ROOT / "sites/site.toml").data.participants.parent == ROOT / "sites"
+
+
+@pytest.mark.parametrize("key", Policy.model_fields)
+def test_the_site_file_gives_each_policy_setting_its_one_definition(key):
+    comments = " ".join(line.removeprefix("# ") for line in templates.SITE.splitlines())
+    assert f"{Policy.definition(key)} {key} =" in comments
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("allow_wide", True), ("max_columns_per_person", None), ("allow_dominant", None), ("allow_full_width", True)],
+)
+def test_a_loose_setting_gets_one_warning_that_quotes_its_definition(key, value):
+    strict = {"max_columns_per_person": 0.05, "allow_dominant": False}
+    assert not warnings(Policy(**strict))
+    (warning,) = warnings(Policy(**strict | {key: value}))
+    assert warning.startswith(key) and Policy.definition(key) in warning
 
 
 @pytest.mark.parametrize(
