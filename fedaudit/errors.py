@@ -34,22 +34,28 @@ class Problems:
     """Gathers what is wrong with several inputs, so that the user learns of all of it at once."""
 
     def __init__(self) -> None:
-        self._found: dict[str, None] = {}
+        self._found: dict[str, None] = {}  # a set that keeps its order
 
     def add(self, problem: str) -> None:
         self._found[problem] = None
 
     @contextmanager
     def noting(self) -> Iterator[None]:
+        """Keep an ``InputError`` that the block raises, and go on after the block."""
         try:
             yield
         except InputError as error:
-            self._found |= dict.fromkeys(error.parts or [str(error)])
+            for problem in error.parts or [str(error)]:
+                self.add(problem)
 
     def error(self) -> InputError:
+        """One error that lists all problems so far. There must be at least one."""
         parts = list(self._found)
-        several = listing((part.replace("\n", "\n  ") for part in parts), 100, "\n- ")
-        error = InputError(f"{len(parts)} problems:\n- {several}" if parts[1:] else parts[0])
+        if len(parts) == 1:
+            error = InputError(parts[0])
+        else:
+            indented = [part.replace("\n", "\n  ") for part in parts]
+            error = InputError(f"{len(parts)} problems:\n- " + listing(indented, 100, "\n- "))
         error.parts = parts
         return error
 

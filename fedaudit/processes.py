@@ -12,10 +12,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _LIFELINE = "FEDAUDIT_LIFELINE"
-_GRACE = 10
+_GRACE_SECONDS = 10
 
 
 class Children:
+    """The processes that this one has started. Each has a pipe from its parent, which ``end_with_parent`` watches."""
+
     def __init__(self) -> None:
         self._started: list[subprocess.Popen[bytes]] = []
 
@@ -37,9 +39,10 @@ class Children:
         return child
 
     def stop(self) -> None:
+        """Ask all to end, and kill those that have not done so in time."""
         for child in self._started:
             child.terminate()
-        deadline = time.monotonic() + _GRACE
+        deadline = time.monotonic() + _GRACE_SECONDS
         for child in self._started:
             with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
                 child.wait(max(deadline - time.monotonic(), 0))

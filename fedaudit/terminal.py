@@ -1,7 +1,11 @@
 """Progress on standard error: one live line on a terminal, and plain lines in a log."""
 
+import json
 import logging
+import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 from types import TracebackType
 from typing import Self
 
@@ -12,16 +16,33 @@ from rich.table import Table
 from rich.text import Text
 
 ERROR = "Error: "
+EVENTS = "FEDAUDIT_EVENTS"
+"""The environment variable in which a parent process names a file for this one's status and failure."""
 _log = logging.getLogger("fedaudit")
 
 
+def record_event(**facts: object) -> None:
+    """Append one line of JSON to the file that ``EVENTS`` names, if any, so that a parent need not read our log."""
+    path = os.environ.get(EVENTS)
+    if path:
+        # A line that cannot be written must not stop the run, or hide the failure that it reports.
+        with suppress(OSError), Path(path).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(facts) + "\n")
+
+
 def set_verbosity(*, quiet: bool, verbose: bool) -> None:
-    """For every terminal and logger of this process."""
-    _log.setLevel(logging.ERROR if quiet else logging.DEBUG if verbose else logging.WARNING)
+    """Set how much every terminal and logger of this process says."""
+    if quiet:
+        _log.setLevel(logging.ERROR)
+    elif verbose:
+        _log.setLevel(logging.DEBUG)
+    else:
+        _log.setLevel(logging.WARNING)
     _log.handlers = []
     if verbose:
-        _log.addHandler(handler := logging.StreamHandler())
+        handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        _log.addHandler(handler)
 
 
 class Terminal:
@@ -46,12 +67,15 @@ class Terminal:
             self._live.stop()
 
     def say(self, text: str) -> None:
+        """Print a line that stays."""
         if self._is_timed:
             _log.info("%s", text)
         else:
             self._console.print(text)
 
     def status(self, text: str) -> None:
+        """Show what is going on. On a terminal the next status replaces it, and a log gets each change once."""
+        record_event(status=text)
         if self._live:
             self._live.update(Text(text, overflow="ellipsis", no_wrap=True))
         elif text != self._status:

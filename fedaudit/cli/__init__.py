@@ -6,41 +6,93 @@ import logging
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_type_hints
 
 import typer
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from fedaudit import __version__
 from fedaudit.cli import init
-from fedaudit.cli.helping import PLAIN, Command
 from fedaudit.errors import FedauditError, InputError
 from fedaudit.processes import end_with_parent
-from fedaudit.terminal import ERROR, set_verbosity
+from fedaudit.terminal import ERROR, record_event, set_verbosity
 
-_COMMANDS = (
-    *("demo", "simulate", "report", "probe"),
-    *("admit", "invite", "serve"),
-    *("join", "check", "approve", "node", "consent", "ledger"),
-    *("fetch", "embed", "harmonize", "export"),
-)
-"""Each is the function of that name in the module of that name. Help lists them in this order."""
+if TYPE_CHECKING:
+    import click
+
+_PANELS = {
+    "To begin": ("demo", "simulate"),
+    "For the coordinator": ("admit", "invite", "serve", "report"),
+    "For a site": ("join", "fetch", "embed", "check", "approve", "node", "consent", "ledger"),
+    "With the results": ("probe", "harmonize", "export"),
+}
+"""The commands, as the help lists them. Each is the function of that name in the module of that name."""
 _EMBED_EXTRA = ("huggingface_hub", "pooch", "safetensors", "torch")
+_VERBOSITY_FLAGS = ("-q", "--quiet", "-v", "--verbose")
+_SIGNAL_EXIT = 128
+"""As in a shell, a process that signal n stops exits with this plus n."""
 
+# Typer keeps a line break of an epilog only where it has an empty line.
 _EXIT_CODES = """\
 Exit status:
-  0      done
-  1      another failure; --verbose shows where
-  2      a file, setting or argument cannot be used
-  3      the other side is unreachable or lost, or disagrees about the study
-  4      a site's policy forbids it, or it lacks the operator's approval or consent
-  128+n  stopped by signal n"""
 
-app = typer.Typer(**PLAIN, epilog=_EXIT_CODES)
-for _name in _COMMANDS:
-    app.command(cls=Command)(getattr(importlib.import_module(f"{__name__}.{_name}"), _name))
-app.add_typer(_init := typer.Typer(**PLAIN, callback=init.init), name="init")
-for _command in init.SUBCOMMANDS:
-    _init.command(cls=Command)(_command)
+- 0: done
+
+- 1: another failure; --verbose shows where
+
+- 2: a file, setting or argument cannot be used
+
+- 3: the other side is unreachable or lost, or disagrees about the study
+
+- 4: a site's policy forbids it, or it lacks the operator's approval or consent
+
+- 128+n: stopped by signal n"""
+
+
+class _RootGroup(TyperGroup):
+    def parse_args(self, ctx: "click.Context", args: list[str]) -> list[str]:
+        """Move --quiet and --verbose to the front, so that they may also be given after the command."""
+        end = args.index("--") if "--" in args else len(args)
+        flags = [word for word in args[:end] if word in _VERBOSITY_FLAGS]
+        others = [word for word in args[:end] if word not in _VERBOSITY_FLAGS]
+        return super().parse_args(ctx, [*flags, *others, *args[end:]])
+
+
+class _Command(TyperCommand):
+    """A command whose arguments keep their help. Typer 0.20 loses it under click 8.5."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        annotations = get_type_hints(self.callback, include_extras=True)
+        for parameter in self.params:
+            if isinstance(parameter, TyperArgument):
+                _, declared = get_args(annotations[str(parameter.name)])
+                parameter.help = declared.help
+
+
+def _build_app() -> typer.Typer:
+    root = typer.Typer(
+        cls=_RootGroup,
+        epilog=_EXIT_CODES,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        # Markdown joins the lines of a docstring's paragraph, and leaves a [table] of a TOML file as it is written.
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for panel, names in _PANELS.items():
+        for name in names:
+            module = importlib.import_module(f"{__name__}.{name}")
+            root.command(cls=_Command, rich_help_panel=panel)(getattr(module, name))
+    init_group = typer.Typer(callback=init.init, no_args_is_help=True)
+    for command in init.SUBCOMMANDS:
+        init_group.command(cls=_Command)(command)
+    root.add_typer(init_group, name="init", rich_help_panel="To begin")
+    return root
+
+
+app = _build_app()
 
 
 def _show_version(asked: bool) -> None:
@@ -73,12 +125,14 @@ def _options(
 
 
 def _run() -> None:
+    """Run the command, and explain the two failures that come from how the system is set up."""
     try:
         app(prog_name="fedaudit")
     except UnicodeEncodeError as error:
         raise InputError(f"This system's locale cannot write {error.object!r}. Set PYTHONUTF8=1.") from None
     except ModuleNotFoundError as error:
-        if (package := str(error.name).partition(".")[0]) not in _EMBED_EXTRA:
+        package = str(error.name).partition(".")[0]
+        if package not in _EMBED_EXTRA:
             raise
         raise InputError(
             f"Scans and models need {package}, which is not installed. "
@@ -86,10 +140,17 @@ def _run() -> None:
         ) from None
 
 
+def _message_for(error: Exception) -> str:
+    if isinstance(error, FedauditError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error}\nThis is a bug in fedaudit. `fedaudit --verbose` shows where."
+
+
 def main() -> None:
+    """Run the command line. A failure ends as one message and an exit code, without a traceback."""
     # Leaving by an exception runs the clean-up that a plain SIGTERM or SIGHUP would skip.
     for stop in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+        signal.signal(stop, lambda number, _: sys.exit(_SIGNAL_EXIT + number))
     end_with_parent()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -97,10 +158,12 @@ def main() -> None:
         _run()
     except Exception as error:
         logging.getLogger(__name__).debug("The command failed.", exc_info=True)
-        bug = f"{type(error).__name__}: {error}\nThis is a bug in fedaudit. `fedaudit --verbose` shows where."
-        typer.echo(f"{ERROR}{error if isinstance(error, FedauditError | OSError) else bug}", err=True)
-        sys.exit(error.exit_code if isinstance(error, FedauditError) else 1)
+        message = _message_for(error)
+        exit_code = error.exit_code if isinstance(error, FedauditError) else 1
+        record_event(error=message, kind=type(error).__name__, exit_code=exit_code)
+        typer.echo(f"{ERROR}{message}", err=True)
+        sys.exit(exit_code)
     except SystemExit as stopped:
-        if isinstance(stopped.code, int) and stopped.code > 128:
+        if isinstance(stopped.code, int) and stopped.code > _SIGNAL_EXIT:
             typer.echo("Interrupted.", err=True)
         raise

@@ -7,10 +7,11 @@ from fedaudit.cli.options import SiteFile, command_line
 
 def approve(
     site: SiteFile,
-    fingerprint: Annotated[
+    code: Annotated[
         list[str],
         typer.Argument(
-            metavar="FINGERPRINT", help="As you got it from the coordinator, by another channel than the invitation."
+            metavar="CODE",
+            help="The approval code, as you got it from the coordinator by another channel than the invitation.",
         ),
     ],
 ) -> None:
@@ -24,7 +25,7 @@ def approve(
     from fedaudit.enrolment.join import approve_study
     from fedaudit.site.loading import load_site
 
-    study = approve_study(site, " ".join(fingerprint))
+    study = approve_study(site, " ".join(code))
     for warning in warnings(load_site(site).policy):
         typer.echo(warning)
     typer.echo(f"Approved: {study.name}, with {len(study.nodes)} nodes.\nNext: {command_line('node', site)}")

@@ -6,7 +6,8 @@ from fedaudit.cli.options import SiteFile, command_line
 
 
 def consent(
-    site: SiteFile, code: Annotated[str, typer.Argument(metavar="CODE", help="As the node gave it when it stopped.")]
+    site: SiteFile,
+    code: Annotated[str, typer.Argument(metavar="CODE", help="The consent code that the node gave when it stopped.")],
 ) -> None:
     """Accept that a run's sums can be subtracted from those of an earlier run.
 

@@ -19,9 +19,9 @@ def study(
 
     Example: fedaudit init study adhd audit.example.org:9443
     """
-    from fedaudit.enrolment.new_study import STUDY_FILE, found_study, parse_address
+    from fedaudit.enrolment.new_study import STUDY_FILE, create_study, parse_address
 
-    found_study(folder, parse_address(address), typer.echo)
+    create_study(folder, parse_address(address), typer.echo)
     typer.echo(f"Next: edit it, then add the sites with {command_line('admit', folder / STUDY_FILE, 'REQUEST...')}")
 
 
@@ -42,9 +42,9 @@ def site(
 
     Example: fedaudit init site peking Peking_1=first.csv Peking_2=second.csv
     """
-    from fedaudit.enrolment.new_site import settle_site
+    from fedaudit.enrolment.new_site import create_site
 
-    request = settle_site(folder, participants, typer.echo)
+    request = create_site(folder, participants, typer.echo)
     typer.echo(f"Next: send {request} to the coordinator. It holds those names and the public key.")
 
 

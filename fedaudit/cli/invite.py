@@ -15,7 +15,7 @@ def invite(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier, different invitation.")] = False,
 ) -> None:
-    """Write the one invitation for all sites, and show its fingerprint.
+    """Write the one invitation for all sites, and show its approval code.
 
     It holds the address, the CA, the study and the roster, and no secret.
 
@@ -25,12 +25,12 @@ def invite(
     from fedaudit.enrolment.invite import INVITATION_FILE, write_invitation
     from fedaudit.enrolment.join import describe_study
 
-    agreed, invitation, fingerprint = write_invitation(study, address, force=force)
+    agreed, invitation, code = write_invitation(study, address, force=force)
     typer.echo("\n".join(describe_study(agreed, invitation.address)))
     if sum(not member.at_coordinator for member in agreed.nodes.values()) < MIN_NODES:
         typer.echo(
             f"With fewer than {MIN_NODES} nodes besides the coordinator's own, masks hide no site's sums. "
             "Little can be computed unless the sites' policies allow that."
         )
-    typer.echo(f"Approval code: {fingerprint}")
-    typer.echo(f"Next: send {study.with_name(INVITATION_FILE)} to every site, and the fingerprint by another channel.")
+    typer.echo(f"Approval code: {code}")
+    typer.echo(f"Next: send {study.with_name(INVITATION_FILE)} to every site, and the code by another channel.")

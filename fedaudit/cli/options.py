@@ -27,7 +27,11 @@ Device = Annotated[
 
 def command_line(*arguments: object) -> str:
     """A command that can be pasted into a shell, whatever the names in it."""
-    return shlex.join(["fedaudit", *(f"./{text}" if text.startswith("-") else text for text in map(str, arguments))])
+    words = ["fedaudit"]
+    for word in map(str, arguments):
+        # A path that starts with a dash would be read as an option.
+        words.append(f"./{word}" if word.startswith("-") else word)
+    return shlex.join(words)
 
 
 def conclude(results: "Results", out: Path, *, report: bool = True) -> None:

@@ -18,4 +18,5 @@ def report(
     from fedaudit.report.outputs import RESULTS, rebuild
 
     path = results / RESULTS if results.is_dir() else results
-    conclude(rebuild(path, out or path.parent, force=force), out or path.parent)
+    folder = out or path.parent
+    conclude(rebuild(path, folder, force=force), folder)

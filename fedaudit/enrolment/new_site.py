@@ -20,7 +20,7 @@ from fedaudit.protocol.keys import load_key, new_key, public_line, save_key
 SITE_FILE = "site.toml"
 
 
-def settle_site(folder: Path, participants: Sequence[str], say: Callable[[str], None]) -> Path:
+def create_site(folder: Path, participants: Sequence[str], say: Callable[[str], None]) -> Path:
     """Write whichever of the three files the folder lacks, and return the request's path."""
     path = folder / SITE_FILE
     kept = load(Site, path) if path.exists() else None

@@ -22,7 +22,7 @@ def parse_address(text: str, default_port: int = Coordinator.model_fields["port"
         raise InputError(f"{text!r} cannot be used: {problem}.") from None
 
 
-def found_study(folder: Path, address: Address, say: Callable[[str], None]) -> None:
+def create_study(folder: Path, address: Address, say: Callable[[str], None]) -> None:
     """Write the study file and the certificates, or whichever of the two the folder lacks."""
     path, tls = folder / STUDY_FILE, Certificates.within(folder)
     absent = [file.name for file in (tls.certificate, tls.key, tls.ca) if not file.exists()]

@@ -1,5 +1,6 @@
 """What all commands have in common: help, verbosity and exit codes."""
 
+import json
 import os
 import re
 import shlex
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -14,7 +16,7 @@ from typer.testing import CliRunner
 from fedaudit import __version__, errors
 from fedaudit.cli import app
 from fedaudit.cli.options import command_line
-from fedaudit.terminal import Terminal, set_verbosity
+from fedaudit.terminal import EVENTS, Terminal, set_verbosity
 from tests.cli.running import fedaudit
 
 ROOT = typer.main.get_command(app)
@@ -32,7 +34,12 @@ COMMANDS = dict(commands())
 def help_of(*path):
     ended = CliRunner().invoke(app, [*path, "--help"])
     assert ended.exit_code == 0
-    return ended.output
+    return click.unstyle(ended.output)
+
+
+@pytest.fixture(autouse=True)
+def wide_help(monkeypatch):
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 400)
 
 
 @pytest.fixture(autouse=True)
@@ -44,14 +51,13 @@ def usual_verbosity():
 @pytest.mark.parametrize("path", COMMANDS, ids=" ".join)
 def test_help_explains_every_parameter_and_has_examples_that_parse(path):
     text = help_of(*path)
-    for line in re.findall(r"^(?:Arguments|Options):\n((?:  .*\n)+)", text, re.MULTILINE):
-        assert not re.search(r"^  \S+(?: \S+)* *\n(?!   )", line, re.MULTILINE), "a parameter has no help"
-    assert ("Arguments:" in text) == any(own.param_type_name == "argument" for own in COMMANDS[path].params)
-    examples = re.findall(r"^  fedaudit (.*)", text.partition("Examples:")[2], re.MULTILINE)
+    for parameter in COMMANDS[path].params:
+        assert parameter.help and parameter.help in text, f"the help of {parameter.name} is shown as it is written"
+    examples = re.findall(r"^ Example: fedaudit (.*)", text, re.MULTILINE)
     assert examples
     for example in examples:
         words = [word for word in shlex.split(example) if word not in ("--quiet", "--help")]
-        named = max((own for own in COMMANDS if tuple(words[: len(own)]) == own), key=len)
+        named = max((name for name in COMMANDS if tuple(words[: len(name)]) == name), key=len)
         assert named[: len(path)] == path
         if "--help" not in example:
             COMMANDS[named].make_context("fedaudit", words[len(named) :])
@@ -59,9 +65,9 @@ def test_help_explains_every_parameter_and_has_examples_that_parse(path):
 
 def test_help_lists_every_command_and_every_exit_code():
     text, manual = help_of(), (Path(__file__).parents[2] / "docs/running.md").read_text()
-    assert all(len(re.findall(rf"^  {name}  ", text, re.MULTILINE)) == 1 for name in ROOT.commands)
+    assert all(len(re.findall(rf"^. {name}  ", text, re.MULTILINE)) == 1 for name in ROOT.commands)
     for kind in (errors.FedauditError, *errors.FedauditError.__subclasses__()):
-        assert f"\n  {kind.exit_code}  " in text and f"\n| {kind.exit_code} |" in manual
+        assert f" {kind.exit_code}: " in text and f"\n| {kind.exit_code} |" in manual
 
 
 def test_help_loads_no_heavy_library():
@@ -112,3 +118,13 @@ def test_a_printed_command_keeps_names_as_text():
         "node",
         "./-a b; $(c)/site.toml",
     ]
+
+
+def test_a_parent_process_learns_the_status_and_the_failure_from_a_file(tmp_path, monkeypatch):
+    monkeypatch.setenv(EVENTS, str(tmp_path / "events"))
+    Terminal(quiet=True).status("Waiting\nfor north")
+    ended = fedaudit(tmp_path, "admit", "absent.toml")
+    status, failure = map(json.loads, (tmp_path / "events").read_text().splitlines())
+    assert status == {"status": "Waiting\nfor north"}
+    assert (failure["kind"], failure["exit_code"]) == ("InputError", 2)
+    assert ended.stderr == f"Error: {failure['error']}\n"
