@@ -132,7 +132,7 @@ class Consortium:
 
     def audit(self) -> "Consortium":
         """Run every analysis honestly."""
-        jobs = {name: analysis(self.federation) for name, analysis in ANALYSES.items()}
+        jobs = {name: analysis.compute(self.federation) for name, analysis in ANALYSES.items()}
         self.federation.run(side_by_side(self.federation, jobs))
         return self
 

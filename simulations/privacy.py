@@ -22,7 +22,7 @@ from adhd200 import FEATURES, Adhd200
 from fedaudit.analyses.classifiers.compute import Classification
 from fedaudit.analyses.leakage.compute import Identifiability, Leakage
 from fedaudit.analyses.permanova.significance import ends, one_way
-from fedaudit.analyses.registry import PRIVATE_FORMS
+from fedaudit.analyses.registry import private_forms
 from fedaudit.results.schema import Results
 from fedaudit.verdicts.verdict import Outcome, verdicts
 
@@ -44,7 +44,7 @@ def runs(data: Adhd200, seed: int) -> Iterator[tuple[str, Results]]:
         yield f"ε = {epsilon}", data.audit(seed, dp={"epsilon": epsilon})
     yield NOISE_FREE, without_noise(data, seed)
     if seed < EXACT_RUNS:
-        yield "exact", data.audit(seed, analyses=PRIVATE_FORMS, harmonizers={})
+        yield "exact", data.audit(seed, analyses=list(private_forms()), harmonizers={})
     yield "ε = 4, shuffled", data.audit(seed, shuffled=True, dp={"epsilon": 4})
 
 

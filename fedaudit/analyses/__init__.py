@@ -1,21 +1,23 @@
-"""One folder for each analysis: its computation, its private form, its findings, figures and section.
+"""One folder for each analysis. Its ``analysis.py`` ties together its computation, findings, figures and section.
 
-Importing this package registers every built-in statistic, step and analysis.
+Importing this package registers every built-in analysis, and with them every statistic and step that a node can run.
 """
 
-import importlib
-import pkgutil
+from fedaudit.analyses.classifiers.analysis import ClassifiersAnalysis
+from fedaudit.analyses.cohort.analysis import CohortAnalysis
+from fedaudit.analyses.controlled.analysis import ControlledAnalysis
+from fedaudit.analyses.decoding.analysis import DecodingAnalysis
+from fedaudit.analyses.leakage.analysis import LeakageAnalysis
+from fedaudit.analyses.permanova.analysis import PermanovaAnalysis
+from fedaudit.analyses.projections.analysis import ProjectionsAnalysis
+from fedaudit.analyses.registry import add_built_in
+from fedaudit.stats import quartiles  # noqa: F401  # no analysis needs its statistic, but an encoder's scaling does
 
-from fedaudit import harmonizers, stats
-
-_DRAWING = ("figures", "maps")
-"""Modules with these endings import matplotlib, which neither a node's start nor a round should wait for."""
-
-for _package, _path in [
-    (stats.__name__, stats.__path__),
-    (harmonizers.__name__, harmonizers.__path__),
-    (__name__, __path__),
-]:
-    for _module in pkgutil.walk_packages(_path, f"{_package}."):
-        if not _module.name.endswith(_DRAWING):
-            importlib.import_module(_module.name)
+# In the order of the report.
+add_built_in("cohort", CohortAnalysis())
+add_built_in("projections", ProjectionsAnalysis())
+add_built_in("permanova", PermanovaAnalysis())
+add_built_in("classifiers", ClassifiersAnalysis())
+add_built_in("controlled", ControlledAnalysis())
+add_built_in("decoding", DecodingAnalysis())
+add_built_in("leakage", LeakageAnalysis())

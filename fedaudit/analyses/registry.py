@@ -1,29 +1,52 @@
-"""What an analysis is: a function from a federation to rows of tables."""
+"""The analyses by name: those that come with fedaudit, and those of plug-ins that have been loaded."""
 
-from collections.abc import Awaitable, Callable, Sequence
-
+from fedaudit.analyses.base import Analysis, BuiltInAnalysis
+from fedaudit.analyses.private_form import PrivateAnalysis
 from fedaudit.config.study import Study
+from fedaudit.disclosure.releases import releases_of
 from fedaudit.errors import InputError, listing
-from fedaudit.federation.federation import Federation
-from fedaudit.results.rows import TableRow
+from fedaudit.plugins import Registry
+from fedaudit.results.schema import Results
 
-Analysis = Callable[[Federation], Awaitable[Sequence[TableRow]]]
-ANALYSES: dict[str, Analysis] = {}
-PRIVATE_FORMS = ("classifiers", "leakage", "permanova")
-"""The analyses that ``dp`` mode has."""
+ANALYSES: Registry[Analysis] = Registry("analysis", "fedaudit.analyses", Analysis)  # type: ignore[type-abstract]
 
 
-def analysis(function: Analysis) -> Analysis:
-    """Register an analysis under its function's name."""
-    ANALYSES[function.__name__] = function
-    return function
+def add_built_in(name: str, analysis: BuiltInAnalysis) -> None:
+    """Register an analysis of fedaudit's own, and put its entries on the list of releases."""
+    ANALYSES.add_built_in(name, analysis)
+    releases_of(name, version=analysis.list_version)(analysis.releases)
+
+
+def private_forms() -> dict[str, PrivateAnalysis]:
+    """The analyses that ``dp`` mode has, in the order of their names."""
+    return {name: analysis for name, analysis in sorted(ANALYSES.items()) if isinstance(analysis, PrivateAnalysis)}
 
 
 def chosen_analyses(study: Study) -> list[str]:
-    if unknown := [name for name in study.analyses if name not in ANALYSES]:
-        raise InputError(f"There is no analysis {listing(unknown)}. The choices are {listing(sorted(ANALYSES), 20)}.")
-    if study.dp and (exact := [name for name in study.analyses if name not in PRIVATE_FORMS]):
+    """The names of the analyses that a study runs. One that names none runs all the built-in ones of its mode.
+
+    Raises
+    ------
+    InputError
+        If the study is private, and names an analysis that has no private form.
+    """
+    if not study.dp:
+        return sorted(set(study.analyses or ANALYSES.built_in))
+    private = private_forms()
+    exact_only = [name for name in study.analyses if name not in private]
+    if exact_only:
         raise InputError(
-            f"The analysis {listing(exact)} has no private form. With [dp], choose among {listing(PRIVATE_FORMS)}."
+            f"The analysis {listing(exact_only)} has no private form. With [dp], choose among {listing(private)}."
         )
-    return sorted(set(study.analyses or (PRIVATE_FORMS if study.dp else ANALYSES)))
+    return sorted(set(study.analyses or private))
+
+
+def analyses_in(results: Results) -> dict[str, Analysis]:
+    """The analyses that have a say in a report, in its order: every built-in one, and the study's loaded plug-ins."""
+    names = [*ANALYSES.built_in, *sorted(results.study.analyses)]
+    return {name: ANALYSES[name] for name in names if name in ANALYSES}
+
+
+def has_rows(analysis: Analysis, results: Results) -> bool:
+    """Whether any table of an analysis has rows in these results."""
+    return any(results.tables.get(kind.table) for kind in analysis.tables)

@@ -153,7 +153,7 @@ async def _audit(federation: Federation) -> tuple[list[TableRow], dict[str, list
 
     async def if_allowed(name: str) -> Sequence[TableRow]:
         federation.require(name)
-        return await ANALYSES[name](federation)
+        return await ANALYSES[name].compute(federation)
 
     jobs = {f"the analysis {name}": if_allowed(name) for name in chosen_analyses(study)}
     for features in study.features:

@@ -20,7 +20,7 @@ FIRST_ANALYSES = ("classifiers", "cohort", "controlled", "decoding", "leakage", 
 
 @dataclass(frozen=True)
 class Scope:
-    """All that the list depends on."""
+    """All that the list of releases depends on."""
 
     study: Study
     widths: Mapping[str, int]
@@ -28,6 +28,7 @@ class Scope:
     """Every site's policy sets it."""
 
     def view(self, features: str) -> View:
+        """A feature set as the sites hold it, before any scaling or harmonizing."""
         return Recipe.of(features, self.widths[features])
 
 
@@ -57,15 +58,34 @@ class Allowed:
 
     def holds(self, shapes: Layout) -> bool:
         """Whether an answer of these shapes is within the entry."""
-        if {name: len(shape) for name, shape in shapes.items()} != {n: len(s) for n, s in self.shapes.items()}:
+        if shapes.keys() != self.shapes.keys():
             return False
-        return all(size <= most for name in shapes for size, most in zip(shapes[name], self.shapes[name], strict=True))
+        for name, largest in self.shapes.items():
+            if len(shapes[name]) != len(largest):
+                return False
+            if any(size > most for size, most in zip(shapes[name], largest, strict=True)):
+                return False
+        return True
 
 
 def allow(
     statistic: Statistic[Any, Any], shapes: Layout, *, separately: bool = False, times: int = 1, **query: Any
 ) -> Allowed:
-    """An entry for the queries that have these fields, and any numbers."""
+    """Make an entry of the list of releases.
+
+    Parameters
+    ----------
+    statistic
+        What the site computes.
+    shapes
+        For each field of the answer, its largest shape. ``()`` is one number.
+    separately
+        Whether each site's own answer is seen. Otherwise only the sum over sites is.
+    times
+        How many different queries a site answers under this entry in one run.
+    **query
+        The fields that a query must have. Leave out those that hold arrays: the coordinator chooses their numbers.
+    """
     return Allowed(statistic, statistic.query.model_construct(**query), shapes, separately, times)
 
 
@@ -84,6 +104,7 @@ class _Declaration:
     entries: Callable[[Scope], Entries]
     analysis: str | None
     version: int
+    is_plugin: bool = False
 
 
 _DECLARATIONS: list[_Declaration] = []
@@ -106,34 +127,61 @@ def releases_of(
     return declare
 
 
+def declare_plugin(analysis: str, entries: Callable[[Scope], Entries]) -> None:
+    """Declare the entries of an analysis from another package. They are on the list only if the study names it.
+
+    They have no version of their own. A site approves them by naming the plug-in in its site file, without which its
+    node does not load the plug-in and never gets here.
+    """
+    _DECLARATIONS.append(_Declaration(entries, analysis, version=1, is_plugin=True))
+
+
 def latest_version() -> int:
     return max((declaration.version for declaration in _DECLARATIONS), default=1)
 
 
 def first_version(analysis: str) -> float:
     """The version of the list from which on it has this analysis."""
-    return min((own.version for own in _DECLARATIONS if own.analysis == analysis), default=math.inf)
+    versions = [declaration.version for declaration in _DECLARATIONS if declaration.analysis == analysis]
+    return min(versions, default=math.inf)
 
 
 def list_of_releases(scopes: Iterable[Scope], allowed: Collection[str] | None, version: int) -> dict[Hashable, Allowed]:
-    """All that any of the scopes leads to, for those of the study's analyses that are ``allowed``."""
+    """The entries that any of the scopes leads to, each under its key.
+
+    Parameters
+    ----------
+    scopes
+        One for a run. ``fedaudit check`` gives several, to cover what other sites' policies could make of the study.
+    allowed
+        The only analyses that the sites' policies allow, or None if they allow all.
+    version
+        The version of the list that the sites approved.
+    """
     listed: dict[Hashable, Allowed] = {}
     for scope in scopes:
         for declaration in _DECLARATIONS:
-            if declaration.version <= version and _is_wanted(declaration.analysis, scope.study, allowed):
-                for entry in declaration.entries(scope):
-                    listed[entry.key] = _larger(entry, listed.get(entry.key, entry))
+            if declaration.version > version or not _is_wanted(declaration, scope.study, allowed):
+                continue
+            for entry in declaration.entries(scope):
+                listed[entry.key] = _covering(entry, listed.get(entry.key, entry))
     return listed
 
 
-def _is_wanted(analysis: str | None, study: Study, allowed: Collection[str] | None) -> bool:
-    if analysis is None:
+def _is_wanted(declaration: _Declaration, study: Study, allowed: Collection[str] | None) -> bool:
+    if declaration.analysis is None:
         return True
-    is_chosen = not study.analyses or analysis in study.analyses
-    return is_chosen and (allowed is None or analysis in allowed)
+    if allowed is not None and declaration.analysis not in allowed:
+        return False
+    if study.analyses:
+        return declaration.analysis in study.analyses
+    return not declaration.is_plugin
 
 
-def _larger(one: Allowed, other: Allowed) -> Allowed:
-    shapes = {name: tuple(map(max, one.shapes[name], other.shapes[name])) for name in one.shapes}
-    sites = tuple(sorted({*one.sites, *other.sites})) if one.sites and other.sites else ()
+def _covering(one: Allowed, other: Allowed) -> Allowed:
+    """The smallest entry that allows all that either of two entries for the same query allows."""
+    shapes = {name: tuple(map(max, shape, other.shapes[name])) for name, shape in one.shapes.items()}
+    sites: tuple[str, ...] = ()  # all sites
+    if one.sites and other.sites:
+        sites = tuple(sorted({*one.sites, *other.sites}))
     return replace(one, shapes=shapes, times=max(one.times, other.times), sites=sites)

@@ -1,40 +1,63 @@
 """Results as tab-separated tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from fedaudit.analyses.decoding.compute import Decoded, Decoding
 from fedaudit.analyses.projections.compute import Plane
 from fedaudit.files import file_name, write_table
+from fedaudit.results.findings import Finding
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
-from fedaudit.verdicts.findings import Finding, concerns
+from fedaudit.verdicts.findings import findings_in
 from fedaudit.verdicts.scorecard import Comparison, comparisons
 from fedaudit.verdicts.verdict import Verdict, verdicts
+
+CONCLUSIONS = (Verdict.table, Finding.table, Comparison.table)
+"""The tables that are worked out from the others."""
 
 
 def concluded(results: Results) -> Results:
     """With the verdicts, the findings and the scorecard as tables, worked out afresh from the others."""
-    found: dict[str, Sequence[TableRow]] = {
+    conclusions: dict[str, Sequence[TableRow]] = {
         Verdict.table: verdicts(results),
-        Finding.table: concerns(results),
+        Finding.table: findings_in(results),
         Comparison.table: comparisons(results),
     }
-    tables = {name: [row.model_dump(mode="json") for row in rows] for name, rows in found.items()}
-    return results.model_copy(update={"tables": results.tables | tables})
+    tables = dict(results.tables)
+    for name, rows in conclusions.items():
+        tables[name] = [row.model_dump(mode="json") for row in rows]
+    return results.model_copy(update={"tables": tables})
+
+
+def cells_of(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
+    """A table's header and then its rows, without the columns that hold lists. Nothing if it has no rows."""
+    if not rows:
+        return []
+    columns = [column for column, value in rows[0].items() if not isinstance(value, list | dict)]
+    cells: list[list[Any]] = [columns]
+    for row in rows:
+        cells.append([row[column] for column in columns])
+    return cells
 
 
 def write_tables(results: Results, folder: Path) -> None:
+    """Write a file for each table of results that have been `concluded`."""
+    only_lists = (Decoded.table, Plane.table)
     for name, rows in results.tables.items():
-        if rows and name not in (Decoded.table, Plane.table):
-            columns = [column for column, value in rows[0].items() if not isinstance(value, list | dict)]
-            cells = ([row[column] for column in columns] for row in rows)
-            write_table(folder / file_name(f"{name}.tsv"), [columns, *cells])
+        if rows and name not in only_lists:
+            write_table(folder / file_name(f"{name}.tsv"), cells_of(rows))
     if not results.tables[Finding.table]:
         write_table(folder / f"{Finding.table}.tsv", [Finding.model_fields])
     for decoded in results.rows(Decoded):
-        decodings = results.rows(Decoding, target=decoded.target)
-        values = {f"{row.features}:{row.harmonization}": row.r2 for row in decodings}
-        values |= {f"site only:{row.harmonization}": row.site_only_r2 for row in decodings}
-        path = folder / file_name(f"decoding_{decoded.target}.tsv")
-        write_table(path, [["column", *values], *zip(decoded.columns, *values.values(), strict=True)])
+        _write_r2_by_column(results, decoded, folder)
+
+
+def _write_r2_by_column(results: Results, decoded: Decoded, folder: Path) -> None:
+    decodings = results.rows(Decoding, target=decoded.target)
+    r2 = {f"{row.features}:{row.harmonization}": row.r2 for row in decodings}
+    r2 |= {f"site only:{row.harmonization}": row.site_only_r2 for row in decodings}
+    header = ["column", *r2]
+    rows = zip(decoded.columns, *r2.values(), strict=True)
+    write_table(folder / file_name(f"decoding_{decoded.target}.tsv"), [header, *rows])

@@ -1,6 +1,9 @@
 """Numbers and names as the reports write them."""
 
+from collections.abc import Iterable
+
 from fedaudit.config.harmonizers import NONE
+from fedaudit.config.study import Study
 
 MISSING = "n/a"
 
@@ -37,6 +40,26 @@ def after(harmonization: str) -> str:
 
 def state(harmonization: str) -> str:
     return after(harmonization).lstrip() or "raw"
+
+
+def cell(value: object) -> str:
+    """A value of any kind, for a plain table."""
+    if value is None:
+        return MISSING
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def joined(items: Iterable[str]) -> str:
+    """As in "a, b and c"."""
+    names = list(items)
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def terms_of(study: Study) -> str:
+    """What the features are set against: "site and diagnosis", or "site" in a study without a target."""
+    return f"site and {study.target}" if study.target else "site"
 
 
 def printable(text: str) -> str:

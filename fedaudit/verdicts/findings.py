@@ -1,40 +1,33 @@
-"""What needs attention, and what to do about it. Each rule has its row in ``docs/report.md``."""
+"""The findings of all analyses, in the order of the report. Each built-in rule has its row in ``docs/report.md``."""
 
-from fedaudit.analyses.classifiers import findings as accuracy
-from fedaudit.analyses.cohort import findings as cohort
-from fedaudit.analyses.leakage import findings as leaks
-from fedaudit.analyses.projections import findings as sites
-from fedaudit.results.rows import TableRow
-from fedaudit.results.rules import RULES, Severity
+from fedaudit.analyses.registry import analyses_in
+from fedaudit.results.findings import Finding
 from fedaudit.results.schema import Results
 
-_TOPICS = [module.__name__ for module in (cohort, accuracy, sites, leaks)]
+_CAUSES_FIRST = (
+    # Who took part.
+    *("confounded", "unmatched", "sat_out"),
+    # What that does to accuracies.
+    *("shortcut", "baseline", "biology_lost", "artefact"),
+    # How the sites' data differ.
+    *("amplitude", "outlier", "shape", "spread", "length", "native_length"),
+    # What can be told from the features and from the audit.
+    *("membership", "identifiable", "still_identifiable"),
+)
+"""The order of rules of the same severity. Rules that it does not name come last."""
 
 
-class Finding(TableRow):
-    table = "findings"
-    rule: str
-    severity: Severity
-    features: str | None
-    harmonization: str | None
-    site: str | None
-    title: str
-    statement: str
-    action: str
+def findings_in(results: Results) -> list[Finding]:
+    """All findings: the serious ones first, and then from causes to consequences."""
+    findings: list[Finding] = []
+    for analysis in analyses_in(results).values():
+        for rule in analysis.rules:
+            findings += rule.findings(results)
+    return sorted(findings, key=_place_in_report)
 
 
-def concerns(results: Results) -> list[Finding]:
-    """The serious ones first, and then from causes to consequences."""
-    target = results.study.target
-    found = [
-        Finding(
-            rule=name,
-            severity=rule.severity,
-            title=rule.title.format(target=target),
-            action=rule.action.format(target=target),
-            **vars(hit),
-        )
-        for name, rule in RULES.items()
-        for hit in rule.test(results)
-    ]
-    return sorted(found, key=lambda one: (one.severity != "serious", _TOPICS.index(RULES[one.rule].test.__module__)))
+def _place_in_report(finding: Finding) -> tuple[bool, int]:
+    is_minor = finding.severity != "serious"
+    if finding.rule in _CAUSES_FIRST:
+        return is_minor, _CAUSES_FIRST.index(finding.rule)
+    return is_minor, len(_CAUSES_FIRST)

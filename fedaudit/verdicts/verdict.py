@@ -13,11 +13,12 @@ from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.errors import listing
 from fedaudit.harmonizers.study import harmonizations
+from fedaudit.results.findings import Finding
 from fedaudit.results.labels import control_label, projection_label
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
 from fedaudit.results.words import between, p_text, percent
-from fedaudit.verdicts.findings import Finding, concerns
+from fedaudit.verdicts.findings import findings_in
 
 _CLEARLY = 0.05
 """How far above chance a probe's interval must lie to overrule tests that found nothing."""
@@ -98,7 +99,7 @@ class Verdict(TableRow):
 
 
 def verdicts(results: Results) -> list[Verdict]:
-    found = concerns(results)
+    found = findings_in(results)
     return [_verdict(results, name, [c for c in found if c.features == name]) for name in results.study.features]
 
 

@@ -6,7 +6,7 @@ import pytest
 from fedaudit.report.manuscript import methods
 from fedaudit.report.summary import summary
 from fedaudit.results.words import between
-from fedaudit.verdicts.findings import concerns
+from fedaudit.verdicts.findings import findings_in
 from fedaudit.verdicts.verdict import verdicts
 from tests.consortium import one
 from tests.report.conftest import changed
@@ -53,7 +53,7 @@ def test_finding_nothing_under_noise_is_no_all_clear(private):
 
 
 def test_the_location_harmonizer_is_judged_like_any_other(private):
-    found = concerns(changed(private.results, "identifiability", balanced_accuracy_low=0.5))
+    found = findings_in(changed(private.results, "identifiability", balanced_accuracy_low=0.5))
     (left,) = (concern for concern in found if concern.rule == "still_identifiable")
     assert left.harmonization == "location" and "identifiable, partly from the fit itself" in left.statement
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from fedaudit.results.rules import RULES
 
 from fedaudit.analyses.cohort.lengths import mean_frames
 from fedaudit.analyses.leakage.identification import identification
@@ -17,11 +18,10 @@ from fedaudit.protocol.registry import Query, Request
 from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS
 from fedaudit.report.outputs import write_outputs
 from fedaudit.report.summary import summary
-from fedaudit.results.rules import RULES
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.simulate import simulate
 from fedaudit.terminal import Terminal
-from fedaudit.verdicts.findings import concerns
+from fedaudit.verdicts.findings import findings_in
 from fedaudit.verdicts.verdict import verdicts
 from tests.consortium import consortium, embeddings, people, table
 from tests.report.conftest import changed
@@ -40,7 +40,7 @@ def rescaled(frame, x, **gains):
 
 
 def sites_named(results, rule):
-    return [concern.site for concern in concerns(results) if concern.rule == rule]
+    return [concern.site for concern in findings_in(results) if concern.rule == rule]
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_no_all_clear_stands_beside_a_probe_that_succeeds(audit, low, outcome, t
 
 def test_rules_follow_the_intervals_and_not_the_estimates(audit):
     def rules(name, **columns):
-        return {concern.rule for concern in concerns(changed(audit.results, name, **columns))}
+        return {concern.rule for concern in findings_in(changed(audit.results, name, **columns))}
 
     probes = {"identifiable", "still_identifiable"}
     assert probes <= rules("identifiability", balanced_accuracy=0.3, balanced_accuracy_low=0.26)
@@ -169,7 +169,7 @@ def test_what_encoders_see_of_scan_length(audit, frames, rules):
     embedding = Embedding(models={"noise": {"noise": True}}, frames=frames)
     study = audit.results.study.model_copy(update={"features": ("noise",), "embedding": embedding})
     results = changed(audit.results, "permanova", features="noise").model_copy(update={"study": study})
-    assert {concern.rule for concern in concerns(results)} & {"shape", "native_length"} == rules
+    assert {concern.rule for concern in findings_in(results)} & {"shape", "native_length"} == rules
     assert "noise is a control" in summary(results)
     assert not sites_named(changed(results, "permanova", p_value=0.5), "shape")
 

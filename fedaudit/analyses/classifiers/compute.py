@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedaudit.analyses.classifiers import shortcut
-from fedaudit.analyses.registry import analysis
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
-from fedaudit.disclosure.releases import Entries, Scope, releases_of
+from fedaudit.disclosure.releases import Entries, Scope
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate, side_by_side
@@ -64,8 +63,7 @@ class Classification(TableRow):
     """The training rows' ``moments``, or ``stand-ins`` that were drawn from those. It was scored on real rows."""
 
 
-@releases_of("classifiers")
-def _releases(scope: Scope) -> Entries:
+def releases(scope: Scope) -> Entries:
     study = scope.study
     for features, name in spaces(study):
         for split in splits(study):
@@ -78,7 +76,6 @@ def _releases(scope: Scope) -> Entries:
                 yield from shortcut.plan_shortcut(scope, scores, split.test)
 
 
-@analysis
 async def classifiers(federation: Federation) -> list[TableRow]:
     study = federation.study
     if study.protocol == "transductive":

@@ -8,9 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from fedaudit.analyses.cohort.lengths import mean_frames, scan_lengths, sees_whole_runs
-from fedaudit.analyses.registry import analysis
 from fedaudit.config.study import SITE
-from fedaudit.disclosure.releases import Allowed, Entries, Scope, allow, releases_of
+from fedaudit.disclosure.releases import Allowed, Entries, Scope, allow
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import side_by_side
@@ -89,8 +88,7 @@ def cross_counts(rows: Rows, query: Query) -> Values:
     return Values(values=1.0 * first @ second.T)
 
 
-@releases_of("cohort")
-def _releases(scope: Scope) -> Entries:
+def releases(scope: Scope) -> Entries:
     study = scope.study
     levels = study.levels(study.target)
     for variable in study.variables:
@@ -113,7 +111,6 @@ class _Outcome:
     effect_size: float
 
 
-@analysis
 async def cohort(federation: Federation) -> list[TableRow]:
     study, jobs = federation.study, {}
     for variable in study.variables:

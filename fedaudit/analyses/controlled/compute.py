@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveInt
 
-from fedaudit.analyses.registry import analysis
 from fedaudit.disclosure.refusals import Withheld
-from fedaudit.disclosure.releases import Entries, Scope, allow, releases_of
+from fedaudit.disclosure.releases import Entries, Scope, allow
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate, side_by_side
@@ -109,8 +108,7 @@ def positives(rows: Rows, query: Margins) -> Sums:
     return Sums(n=rows.n, total=(rows.features(query.view) @ query.weights + query.offset > 0).sum(axis=0))
 
 
-@releases_of("controlled")
-def _releases(scope: Scope) -> Entries:
+def releases(scope: Scope) -> Entries:
     study = scope.study
     if not study.target:
         return
@@ -131,7 +129,6 @@ def _releases(scope: Scope) -> Entries:
             yield allow(positives, {"n": (), "total": (settings,)}, separately=True, times=1, **query)
 
 
-@analysis
 async def controlled(federation: Federation) -> list[TableRow]:
     jobs = {
         f"the controlled settings of {features} (harmonization {name})": _in_one_space(federation, features, name)

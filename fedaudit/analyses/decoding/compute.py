@@ -9,10 +9,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fedaudit.analyses.registry import analysis
 from fedaudit.config.study import Study
 from fedaudit.disclosure.refusals import Rule, Withheld
-from fedaudit.disclosure.releases import Entries, Scope, allow, releases_of
+from fedaudit.disclosure.releases import Entries, Scope, allow
 from fedaudit.federation.federation import Federation, once
 from fedaudit.federation.jobs import Degenerate, side_by_side
 from fedaudit.harmonizers.study import harmonized, plan_harmonized, plan_reduced, reduced, spaces
@@ -130,8 +129,7 @@ def _tasks(study: Study) -> list[tuple[str, str, str]]:
     return sorted(tasks, key=lambda task: (study.features.index(task[0]), targets.index(task[2])))
 
 
-@releases_of("decoding")
-def _releases(scope: Scope) -> Entries:
+def releases(scope: Scope) -> Entries:
     for features, name, target in _tasks(scope.study):
         scores = yield from plan_reduced(scope, features, name)
         if target in scope.study.features:
@@ -146,7 +144,6 @@ def _releases(scope: Scope) -> Entries:
         yield allow_squares(y.planned(WithinSite, rows=TRAINING_ROWS), TEST_ROWS)
 
 
-@analysis
 async def decoding(federation: Federation) -> list[TableRow]:
     study = federation.study
     columns = {target: federation.columns(target) for target in study.decoded}

@@ -16,9 +16,8 @@ from fedaudit.analyses.leakage.demographics import demographics, plan_demographi
 from fedaudit.analyses.leakage.membership import membership
 from fedaudit.analyses.leakage.space import plan_probed, probed
 from fedaudit.analyses.leakage.tradeoff import plan_tradeoff, tradeoffs
-from fedaudit.analyses.registry import analysis
 from fedaudit.config.study import SITE
-from fedaudit.disclosure.releases import Entries, Scope, releases_of
+from fedaudit.disclosure.releases import Entries, Scope
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate, side_by_side
@@ -67,8 +66,7 @@ class Identifiability(Leakage):
     """What naming the site outright tells."""
 
 
-@releases_of("leakage")
-def _releases(scope: Scope) -> Entries:
+def releases(scope: Scope) -> Entries:
     yield from plan_demographics(scope)
     for features, name in spaces(scope.study):
         view = yield from plan_probed(scope, features, name)
@@ -78,7 +76,6 @@ def _releases(scope: Scope) -> Entries:
         yield from plan_tradeoff(scope, view)
 
 
-@analysis
 async def leakage(federation: Federation) -> list[TableRow]:
     study, rows = federation.study, disjoint_split(federation.study).train
     if not federation.sizes(TEST_ROWS):

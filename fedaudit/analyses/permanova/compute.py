@@ -12,11 +12,10 @@ import numpy as np
 from pydantic import Field
 
 from fedaudit.analyses.permanova.dispersion import Distances, dispersion, distances_to_own_mean
-from fedaudit.analyses.registry import analysis
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.refusals import Withheld
-from fedaudit.disclosure.releases import Entries, Planning, Scope, allow, releases_of
+from fedaudit.disclosure.releases import Entries, Planning, Scope, allow
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate, side_by_side
 from fedaudit.harmonizers.study import harmonizations, harmonized, plan_harmonized
@@ -121,8 +120,7 @@ def _tests(study: Study) -> list[tuple[str, Selection, str, tuple[str, ...]]]:
     return tests
 
 
-@releases_of("permanova")
-def _releases(scope: Scope) -> Entries:
+def releases(scope: Scope) -> Entries:
     for features in scope.study.features:
         for name, rows, term, adjust in _tests(scope.study):
             view = yield from plan_harmonized(scope, features, name)
@@ -152,7 +150,6 @@ def _plan_term(scope: Scope, view: View, rows: Selection, term: str, adjust: tup
     return data.planned(covariates.WithinSite, rows=rows)
 
 
-@analysis
 async def permanova(federation: Federation) -> list[TableRow]:
     study = federation.study
     jobs = {

@@ -5,10 +5,9 @@ from asyncio import gather
 import numpy as np
 
 from fedaudit.analyses.projections.profiles import site_distances, site_profiles
-from fedaudit.analyses.registry import analysis
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE, Study
-from fedaudit.disclosure.releases import Entries, Scope, releases_of
+from fedaudit.disclosure.releases import Entries, Scope
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import side_by_side
 from fedaudit.harmonizers.study import harmonizations, plan_reduced, reduced
@@ -80,8 +79,7 @@ def _spaces(study: Study) -> list[tuple[str, tuple[str, ...]]]:
     return spaces
 
 
-@releases_of("projections")
-def _releases(scope: Scope) -> Entries:
+def releases(scope: Scope) -> Entries:
     study = scope.study
     for features in study.features:
         for name, removed in _spaces(study):
@@ -93,7 +91,6 @@ def _releases(scope: Scope) -> Entries:
                 yield from plan_classes(scope, Problem(scores, TRAINING_ROWS, by), spreads=not removed)
 
 
-@analysis
 async def projections(federation: Federation) -> list[TableRow]:
     study = federation.study
     jobs = {

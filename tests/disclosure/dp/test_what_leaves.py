@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fedaudit.analyses.registry import ANALYSES, PRIVATE_FORMS, chosen_analyses
+from fedaudit.analyses.registry import ANALYSES, chosen_analyses, private_forms
 from fedaudit.config.scans import Preprocessing
 from fedaudit.disclosure.dp import budget
 from fedaudit.disclosure.dp.rules import judge_private
@@ -146,7 +146,7 @@ def test_an_exact_study_has_no_private_statistics(tmp_path, rng):
 
 def test_what_has_no_private_form_is_refused_by_name(tmp_path, rng):
     study = small(tmp_path, rng).study
-    exact = ANALYSES.keys() - PRIVATE_FORMS
+    exact = ANALYSES.keys() - private_forms().keys()
     assert "cohort" in exact
     for name in exact:
         with pytest.raises(InputError, match=f"{name} has no private form"):

@@ -1,0 +1,52 @@
+"""The private form of the leakage analysis: how well the private classifiers tell the site."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from fedaudit.analyses.classifiers.private_rows import model_scores
+from fedaudit.analyses.leakage.compute import Leakage, identifiability
+from fedaudit.analyses.private_form import PrivateSetting
+from fedaudit.config.harmonizers import LOCATION, NONE
+from fedaudit.config.study import SITE
+from fedaudit.federation.federation import Federation
+from fedaudit.results.rows import TableRow
+from fedaudit.stats.private.scoring import Score
+
+
+async def leakages(federation: Federation, setting: PrivateSetting) -> list[TableRow]:
+    """Each probe's accuracy and that of the strongest, before and after each site's noisy mean is subtracted."""
+    all_scores = await model_scores(federation, setting)
+    features = setting.centre.view.features
+    rows: list[TableRow] = []
+    for harmonization in (NONE, LOCATION):
+        probes = {}
+        for (harmonized_by, target, probe), score in all_scores.items():
+            if harmonized_by == harmonization and target == SITE:
+                probes[probe] = score
+        of_each_probe = [_row(federation, features, harmonization, probe, score) for probe, score in probes.items()]
+        strongest = max(of_each_probe, key=lambda row: row.balanced_accuracy)
+
+        # The interval of the best of several needs Bonferroni's correction.
+        z = NormalDist().inv_cdf(1 - 0.025 / len(probes))
+        _, low, high = np.max([score.mean(balanced=True, z=z) for score in probes.values()], axis=0)
+        rows += [*of_each_probe, identifiability(strongest, low, high, len(probes))]
+    return rows
+
+
+def _row(federation: Federation, features: str, harmonization: str, probe: str, score: Score) -> Leakage:
+    accuracy, low, high = score.mean(balanced=True)
+    return Leakage(
+        features=features,
+        harmonization=harmonization,
+        protocol="disjoint",
+        probe=probe,
+        balanced_accuracy=accuracy,
+        chance=1 / len(score.sizes),
+        balanced_accuracy_low=low,
+        balanced_accuracy_high=high,
+        n_test=round(score.sizes.sum()),
+        labels=list(federation.sites),
+        recalls=np.clip(score.recalls, 0, 1).tolist(),
+        confusion=[],
+    )

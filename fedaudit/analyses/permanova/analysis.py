@@ -1,0 +1,71 @@
+"""How much of the features' variance site and the target explain."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from fedaudit.analyses.permanova import compute, findings, private_rows
+from fedaudit.analyses.permanova.compute import Permanova
+from fedaudit.analyses.permanova.dispersion import Dispersion
+from fedaudit.analyses.permanova.significance import ALPHA
+from fedaudit.analyses.private_form import PrivateAnalysis, PrivateSetting
+from fedaudit.disclosure.releases import Entries, Scope
+from fedaudit.federation.federation import Federation
+from fedaudit.plots.charts import Chart
+from fedaudit.results.rows import TableRow
+from fedaudit.results.schema import Results
+from fedaudit.results.words import terms_of
+
+_REFERENCES = {
+    "Anderson 2001": "Anderson, M. J. (2001). A new method for non-parametric multivariate analysis of variance. "
+    "Austral Ecology, 26, 32–46.",
+    "Anderson 2006": "Anderson, M. J. (2006). Distance-based tests for homogeneity of multivariate dispersions. "
+    "Biometrics, 62, 245–253.",
+    "Kazi-Aoual et al. 1995": "Kazi-Aoual, F., et al. (1995). Refined approximations to permutation tests for "
+    "multivariate inference. Computational Statistics & Data Analysis, 20, 643–656.",
+}
+
+
+class PermanovaAnalysis(PrivateAnalysis):
+    title = "Variance explained"
+    tables = (Permanova, Dispersion)
+    rules = findings.RULES
+    references = _REFERENCES
+    budget = private_rows.BUDGET
+
+    def releases(self, scope: Scope) -> Entries:
+        return compute.releases(scope)
+
+    async def compute(self, federation: Federation) -> Sequence[TableRow]:
+        return await compute.permanova(federation)
+
+    def charts(self, results: Results) -> Iterable[Chart]:
+        from fedaudit.analyses.permanova.figures import charts
+
+        return charts(results)
+
+    async def compute_privately(self, federation: Federation, setting: PrivateSetting) -> Sequence[TableRow]:
+        return await private_rows.permanovas(federation, setting)
+
+    def methods(self, results: Results) -> Iterator[str]:
+        if results.rows(Permanova):
+            yield (
+                f"The variance explained by {terms_of(results.study)} was measured by PERMANOVA on Euclidean distances "
+                "(Anderson 2001), and compared by adjusted R². P-values were approximated from the exact moments of "
+                f"the permutation distribution (Kazi-Aoual et al. 1995), and judged at α = {ALPHA}."
+            )
+        if results.rows(Permanova, p_method=compute.BORROWED_SPECTRUM):
+            yield "The eigenvalues that enter those moments were estimated from the training participants."
+        if results.rows(Dispersion):
+            yield "Unequal spread was tested by an ANOVA of distances from each site's mean (Anderson 2006)."
+
+    def private_methods(self, results: Results) -> Iterator[str]:
+        if results.rows(Permanova):
+            yield (
+                f"The variance of these vectors explained by {terms_of(results.study)} was measured by PERMANOVA "
+                "(Anderson 2001), less the known contribution of the noise, and compared by 95 % intervals of adjusted "
+                "R² that cover the noise. P-values were simulated under a conservative null that includes the noise, "
+                f"and judged at α = {ALPHA}."
+            )
+
+    def section_values(self, results: Results) -> Mapping[str, Any]:
+        return {"alpha": ALPHA}
