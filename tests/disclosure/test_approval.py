@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from fedaudit.analyses.registry import ANALYSES
+from fedaudit.analyses.base import BuiltInAnalysis
+from fedaudit.analyses.registry import ANALYSES, add_built_in
 from fedaudit.disclosure import releases
 from fedaudit.protocol.registry import Request
 from fedaudit.protocol.selection import TEST_ROWS
@@ -55,15 +56,26 @@ class Power(TableRow):
     total: float
 
 
-@pytest.fixture
-def later_analysis(monkeypatch):
-    async def power(federation):
+class PowerAnalysis(BuiltInAnalysis):
+    title = "Power"
+    tables = (Power,)
+    list_version = releases.latest_version() + 1
+
+    def __init__(self):
+        """It has no folder, and so no section."""
+
+    def releases(self, scope):
+        return [allow_squares(ADDED.view, ADDED.rows)]
+
+    async def compute(self, federation):
         return [Power(total=(await federation.sum(squares, ADDED)).values.sum())]
 
-    monkeypatch.setitem(ANALYSES, "power", power)
+
+@pytest.fixture
+def later_analysis(monkeypatch):
+    monkeypatch.setattr(ANALYSES, "_built_in", dict(ANALYSES._built_in))
     monkeypatch.setattr(releases, "_DECLARATIONS", list(releases._DECLARATIONS))
-    declare = releases.releases_of("power", version=releases.latest_version() + 1)
-    declare(lambda scope: [allow_squares(ADDED.view, ADDED.rows)])
+    add_built_in("power", PowerAnalysis())
 
 
 def with_an_old_approval(group):
@@ -77,7 +89,7 @@ def test_a_study_of_all_analyses_does_not_approve_one_that_is_added_later(tmp_pa
     group = with_an_old_approval(small(tmp_path))
     results = computed(group)
     assert "power" not in results.tables and "permanova" in results.tables
-    assert any("S0 approved the study before" in note and "the analysis power" in note for note in results.notes)
+    assert [note.code for note in results.coded_notes if note.reason == "not_approved"] == ["not_computed"]
     assert ("squares", "test, patient") not in [(sent.statistic, sent.rows) for sent in disclosures(group, "S1")]
 
 

@@ -16,6 +16,7 @@ from fedaudit.report.figures import figures
 from fedaudit.report.manuscript import methods
 from fedaudit.report.pages import consortium_page
 from fedaudit.report.summary import summary
+from fedaudit.results.notes import Note
 from tests.report.conftest import FEATURES, LEVELS, SITES
 
 
@@ -113,7 +114,8 @@ def test_the_methods_follow_the_settings_and_cite_only_what_was_used(audit):
 
 
 def test_the_summary_stays_short(audit):
-    said = summary(audit.results.model_copy(update={"notes": [f"Note {n}. " * 90 for n in range(40)]}))
+    notes = [Note(code="long", text=f"Note {n}. " * 90) for n in range(40)]
+    said = summary(audit.results.model_copy(update={"coded_notes": notes}))
     assert "Notes (4 of 40)" in said and len(said) < 3000
 
 

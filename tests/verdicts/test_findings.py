@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from fedaudit.results.rules import RULES
 
 from fedaudit.analyses.cohort.lengths import mean_frames
 from fedaudit.analyses.leakage.identification import identification
+from fedaudit.analyses.registry import ANALYSES
 from fedaudit.config.embedding import Embedding
 from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.rules import judge
@@ -199,4 +199,5 @@ def test_scan_length_cannot_be_asked_of_a_part_of_a_site(tmp_path, rng):
 def test_the_manual_has_every_rule_and_no_other():
     manual = (Path(__file__).parents[2] / "docs/report.md").read_text()
     listed = re.findall(r"^\| `(\w+)` \| (serious|caution) \|", manual, re.M)
-    assert dict(listed) == {name: rule.severity for name, rule in RULES.items()}
+    rules = [rule for name in ANALYSES.built_in for rule in ANALYSES[name].rules]
+    assert dict(listed) == {rule.name: rule.severity for rule in rules}
