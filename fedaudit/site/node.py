@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +30,7 @@ from fedaudit.protocol.keys import PrivateKey, load_key, parse_public
 from fedaudit.protocol.registry import Statistic
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.site.harmonized import LocalFit
-from fedaudit.site.loading import load_cohorts, load_study, needs_embedding
+from fedaudit.site.loading import as_served, load_study, read_node_data
 from fedaudit.site.message_loop import Node, Outcome, explain
 from fedaudit.site.outputs import FinishedRun, check_outcome, write_data_files
 from fedaudit.site.unfinished import Unfinished
@@ -66,7 +65,7 @@ class SiteNode:
         if unknown := [name for name in policy.analyses or () if name not in ANALYSES]:
             raise InputError(f"The policy's analysis {listing(unknown)} is none of {listing(sorted(ANALYSES), 20)}.")
         state, min_cell = state or out, max(study.min_cell, policy.min_cell)
-        cohorts = [cohort.held_to(min_cell) for cohort in cohorts]
+        cohorts = as_served(cohorts, study, policy)
         self.key, self.notes = key, [*notes, *(note for cohort in cohorts for note in _constant_features(cohort))]
         self._name, self._study, self._out, self._runs = name, study, out, waiting
         self._as_read = {cohort.site: SiteData(cohort, study) for cohort in cohorts}
@@ -102,30 +101,19 @@ class SiteNode:
         roster = {node: parse_public(member.key, node) for node, member in study.nodes.items()}
         if roster[site.name] != key.public_key():
             raise InputError(f"{site.key} is not the key that the roster of {site.study} lists for {site.name}.")
-        sites = study.nodes[site.name].sites
-        node = partial(
-            cls,
+        data = read_node_data(site, study, terminal or Terminal(quiet=True))
+        return cls(
             site.name,
             study,
             site.policy,
             key,
             site.out,
+            data.cohorts,
+            notes=data.notes,
+            waiting=data.waiting,
             state=site.state,
             approved_releases=site.approved_releases,
         )
-        if not needs_embedding(site, study):
-            return node(*load_cohorts(study, site.data, sites))
-
-        from fedaudit.site.embedding import SiteRuns  # a node that brings tables may lack the embed extra
-
-        runs = SiteRuns(site, study, terminal or Terminal(quiet=True))
-        skips = runs.compute()
-        made, waiting = runs.extraction.features(), runs.extraction.waiting
-        # The series decide who takes part, in the place of embeddings that have no rows yet.
-        at_hand = made | dict.fromkeys([SERIES, *waiting], runs.extraction.series()) if waiting else made
-        cohorts, notes = load_cohorts(study, site.data, sites, at_hand)
-        cohorts = [replace(c, features={**c.features, **{name: made[name] for name in waiting}}) for c in cohorts]
-        return node(cohorts, skips + notes, runs if waiting else None)
 
     def _check_dominance(self) -> None:
         found = dominant_participants(self.sites.values(), self._policy.min_cell)
