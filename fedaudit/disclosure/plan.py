@@ -1,4 +1,8 @@
-"""The plan: who takes part, and in which cells. Everyone derives the same one from the signed head counts."""
+"""The plan of a run: who takes part, and in which cells.
+
+Every node and the coordinator derive the same plan from the study, the sites' policies and their signed head counts.
+It holds nothing else about anyone. The rules of release judge each request against it.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
@@ -9,21 +13,42 @@ import numpy as np
 
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
-from fedaudit.disclosure.cells import Cells, People, plan_cells
-from fedaudit.disclosure.limits import plan_limits
+from fedaudit.disclosure.cells import Cells, People, plan_raw_and_harmonized_cells
+from fedaudit.disclosure.limits import Limit, plan_limits
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.releases import Allowed, Scope, list_of_releases
-from fedaudit.inputs.participants import TEST
+from fedaudit.inputs.participants import TEST, TRAIN
 from fedaudit.inputs.parts import PROBE, parts_of
 from fedaudit.protocol.registry import Release, Scoring
 from fedaudit.protocol.replies import HeadCount
 from fedaudit.protocol.selection import ALL_ROWS, HALVES, TRAINING_ROWS, Selection
 
 MIN_NODES = 3
-"""With fewer, a node that subtracts its own share from a sum is left with another's."""
+"""The fewest nodes whose sum hides each of them. Of two, one could subtract its own share and have the other's."""
 
 
 class Plan:
+    """What all parties agree on once the handshake is over.
+
+    In ``dp`` mode no head counts leave. Such a plan tells who takes part and under which policies, and has nothing
+    that rests on head counts: no sizes, limits or cells.
+
+    Parameters
+    ----------
+    study
+        The study that every node has approved.
+    policies
+        The policy of each node that is present.
+    counts
+        The head counts of each of those nodes' sites. There are none in ``dp`` mode.
+    widths
+        The number of columns of each feature set.
+    columns
+        The names of the columns of each feature set that the study decodes.
+    approved
+        The version of the list of releases that each node has approved.
+    """
+
     def __init__(
         self,
         study: Study,
@@ -33,145 +58,134 @@ class Plan:
         columns: Mapping[str, tuple[str, ...]],
         approved: Mapping[str, int],
     ) -> None:
-        """``approved`` has the version of the list of releases that each node has approved."""
-        self.study, self.counts, self.columns, self.approved = study, counts, columns, approved
+        self.study = study
+        self.counts = counts
+        self.columns = columns
+        self.approved = approved
         self.full_widths = widths
-        self.widths = dict(widths)
-        """Those at which the feature sets are audited. A narrower one than the full width is that of a projection."""
         self.parts = parts_of(study)
-        self._sizes: dict[Selection, dict[str, int]] = {}
         self.rulings: dict[Hashable, Release | Withheld] = {}
         """The class of each kind of request that has been judged, or why it is withheld."""
-        self.node_of = {site: node for node, member in study.nodes.items() for site in member.sites}
+        self._sizes: dict[Selection, dict[str, int]] = {}
+
+        self.node_of: dict[str, str] = {}
+        for node, member in study.nodes.items():
+            self.node_of |= dict.fromkeys(member.sites, node)
         self.policy = {site: policies[node] for site, node in self.node_of.items() if node in policies}
+        """For each site that is present, the policy of its node."""
         self.min_cell = {site: max(study.min_cell, policy.min_cell) for site, policy in self.policy.items()}
-        # A site is in every sum or in none. Were it in the sums over all rows and not in those over training
-        # and test rows, the difference would be its own.
-        self.excluded = {site: reason for site in study.sites if (reason := self._why_not(site))}
+        """For each such site, the fewest people that a sum with any of its people may describe."""
+
+        reasons = {site: self._reason_to_sit_out(site) for site in study.sites}
+        self.excluded = {site: reason for site, reason in reasons.items() if reason}
         """Why each site that sits out does so."""
         self.sitting_out = {site: str(reason) for site, reason in self.excluded.items()}
-        self.members = tuple(site for site in study.sites if site not in self.sitting_out)
+        """The same reasons, as text."""
+        self.members = tuple(site for site in study.sites if site not in self.excluded)
+        """The sites that take part."""
         self.strict = tuple(site for site in self.members if self.policy[site].allow_dominant is False)
-        """The sites that accept no sum which a few of their people could be made to dominate."""
+        """Those of them that accept no sum which a few of their people could be made to dominate."""
+
+        self.widths = dict(widths)
+        """Those at which the feature sets are audited. A narrower one than the full width is that of a projection."""
         self.held_constant: tuple[str, ...] = ()
         """The covariates that harmonized sums treat as the same for everyone at a site."""
-        if study.dp:
-            return  # no head counts, and so no cells
-        self.n = sum(self.sizes(ALL_ROWS).values())
-        references = {own.reference for own in study.harmonizers.values()}
-        by_size = sorted(self.members, key=lambda site: (site in references, self.floor(site, ALL_ROWS), site))
-        self.limits = plan_limits(by_size, self.policy, self.hides_everywhere)
-        self.allow_wide = all(self.policy[site].allow_wide for site in self.members)
-        self.column_cap = min(filter(None, (self.policy[site].column_cap for site in self.members)), default=None)
-        """The strictest site's. Without that site a sum would show its share, so it holds for all."""
-        if self.column_cap:
-            most = max(1, int(self.column_cap * self.smallest_part))
-            self.widths |= {name: min(widths[name], most) for name in study.features}
-        self.held_constant = tuple(name for name in study.covariates if self.lopsided_sites(name))
-        self.cells: dict[str, Cells] = {}
-        self.harmonized_cells: dict[str, Cells] = {}
-        """Those that hold after a harmonizer. They differ only where sums of the raw features alone can be had."""
-        for part in self.parts:
-            self.cells[part], self.harmonized_cells[part] = self._plan_cells(part)
+        if not study.dp:
+            self.widths |= self._capped_widths()
+            self.held_constant = tuple(name for name in study.covariates if self.lopsided_sites(name))
 
-    def people(self, site: str, part: str) -> People:
-        count = self.counts[site]
-        return People(
-            count.sizes[part], count.levels[part], self.min_cell[site], bool(self.policy[site].allow_dominant)
-        )
+    # Who takes part
 
-    def _plan_cells(self, part: str) -> tuple[Cells, Cells]:
-        table = {site: self.people(site, part) for site in self.members}
-        versions = self._harmonized_versions(part)
-        both = plan_cells(table, versions)
-        # A coordinator can steer a harmonizer until a pooled sum is one site's. So it must be safe as that site's own.
-        pooled = min([both.pooled, *(table[site].finest() for site in self.strict)])
-        if pooled == plan_cells(table).pooled:
-            return both, both
-        raw = plan_cells(table, versions, harmonized_grain=pooled)
-        return raw, Cells({site: min(grain, pooled) for site, grain in raw.sites.items()}, pooled)
+    def _reason_to_sit_out(self, site: str) -> Withheld | None:
+        """A site sits out if its node is absent, or if it has under ``min_cell`` people in a part that it trains on.
 
-    def _harmonized_versions(self, part: str) -> int:
-        """In how many harmonized versions the list has the finest sums of any one set of rows with this part."""
-        versions: dict[Hashable, set[Hashable]] = defaultdict(set)
-        for entry in self.releases.values():
-            rows = entry.query.rows
-            is_finest = rows.level is not None or not self.study.target
-            if is_finest and part in rows.within(self.study) and not isinstance(entry.query, Scoring):
-                for view in entry.query.views():
-                    if stages := view.reweighed_stages():
-                        versions[view.features, rows].add(stages[-1].outline)
-        return max(map(len, versions.values()), default=0)
-
-    def lopsided_sites(self, covariate: str) -> list[str]:
-        """The strict sites with a small group at some level of a covariate, if the study has a harmonizer.
-
-        A harmonizer's scale at a site depends on each covariate's products with the features there. With one woman at
-        the site those are her row, and a coordinator can choose numbers that bring it out. The other sites' products,
-        taken from the pooled ones, would do the same. So every site holds that covariate constant.
+        It is then in no sum at all. Were it in the sums over all rows, and not in those over the training and the test
+        rows, the difference would be its own. A small test part alone is left to the cells.
         """
-        if not (self.study.harmonizers and self.study.levels(covariate)):
-            return []
-        lopsided = []
-        for site in self.strict:
-            count = self.counts[site]
-            by_part = count.levels if covariate == self.study.target else count.crossed[covariate]
-            people = np.array([*by_part.values()])
-            if ((people > 0) & (people < self.min_cell[site])).any():
-                lopsided.append(site)
-        return lopsided
-
-    @property
-    def smallest_part(self) -> int:
-        """The people in it. Sums over all rows and over training rows give those over test rows, so it decides."""
-        sizes = (sum(self.sizes(Selection(parts=(part,))).values()) for part in self.parts)
-        return min(filter(None, sizes), default=0)
-
-    @cached_property
-    def releases(self) -> dict[Hashable, Allowed]:
-        """This run's list of releases."""
-        lists = (self.policy[site].analyses for site in self.members)
-        restrictions = [set(analyses) for analyses in lists if analyses is not None]
-        allowed = set.intersection(*restrictions) if restrictions else None
-        return list_of_releases([Scope(self.study, self.widths, self.allow_wide)], allowed, self.version)
-
-    @cached_property
-    def harmonized_by_site(self) -> set[str]:
-        """The covariates that a harmonizer writes into features whose moments the list has for each site."""
-        own = (entry.query for entry in self.releases.values() if entry.separately)
-        steps = (step for query in own for view in query.views() for step in view.steps())
-        return {name for step in steps if step.fitted_on() for name in step.design().covariates}
-
-    @property
-    def version(self) -> int:
-        """Of the list of releases: the latest that every node has approved."""
-        return min(self.approved.values())
-
-    def hides_everywhere(self, sites: Collection[str]) -> bool:
-        levels = (None, *self.study.levels(self.study.target))
-        groups = [Selection(parts=(part,), level=level) for part in self.parts for level in levels]
-        return all(self.hides(self.sizes(rows).keys() & sites) for rows in (*groups, *HALVES))
-
-    def forbidding(self, key: Literal["analyses", "features"], names: Collection[str]) -> list[str]:
-        """The sites whose policies allow none of these."""
-        allowed = {site: getattr(self.policy[site], key) for site in self.members}
-        return [site for site, own in allowed.items() if own is not None and not set(own) & set(names)]
-
-    def _why_not(self, site: str) -> Withheld | None:
         if site not in self.policy:
             return Withheld("its node was absent", Rule.NODE_ABSENT, [site])
         if self.study.dp:
             return None
-        sizes = {part: n for part, n in self.counts[site].sizes.items() if part != TEST and (n or self.study.folds)}
-        part, n = min([("train", self.floor(site, TRAINING_ROWS)), *sizes.items()], key=lambda pair: pair[1])
-        reason = f"the part '{part}' of its split has {n} participants, and its min_cell is {self.min_cell[site]}"
-        return Withheld(reason, Rule.SMALL_PART, [site]) if n < self.min_cell[site] else None
+        sizes = {TRAIN: self.floor(site, TRAINING_ROWS)}
+        for part, n in self.counts[site].sizes.items():
+            # An empty fold counts. Under the disjoint protocol, a site that is too small to divide has an empty part.
+            if part != TEST and (n or self.study.folds):
+                sizes[part] = n
+        part = min(sizes, key=lambda part: sizes[part])
+        min_cell = self.min_cell[site]
+        if sizes[part] >= min_cell:
+            return None
+        text = (
+            f"the part '{part}' of its split has {sizes[part]} participants, and its min_cell is {min_cell}"
+        )
+        return Withheld(text, Rule.SMALL_PART, [site])
+
+    @cached_property
+    def reference_sites(self) -> set[str]:
+        """The sites to which a harmonizer of the study adjusts all the others."""
+        return {harmonizer.reference for harmonizer in self.study.harmonizers.values() if harmonizer.reference}
+
+    # What the policies allow together
+
+    def forbidding(self, key: Literal["analyses", "features"], names: Collection[str]) -> list[str]:
+        """The sites whose policies list the analyses or the feature sets that they allow, and list none of these."""
+        sites = []
+        for site in self.members:
+            allowed = getattr(self.policy[site], key)
+            if allowed is not None and set(allowed).isdisjoint(names):
+                sites.append(site)
+        return sites
+
+    @cached_property
+    def allow_wide(self) -> bool:
+        """Whether every site's policy sets it."""
+        return all(self.policy[site].allow_wide for site in self.members)
+
+    @cached_property
+    def column_cap(self) -> float | None:
+        """The strictest ``max_columns_per_person``. It holds for all sites, since all share in each sum."""
+        caps = [self.policy[site].column_cap for site in self.members]
+        return min((cap for cap in caps if cap), default=None)
+
+    def _capped_widths(self) -> dict[str, int]:
+        """The widths under the cap on columns. For example, 0.05 allows 11 columns for 231 test participants."""
+        if not self.column_cap:
+            return {}
+        most = max(1, int(self.column_cap * self.smallest_part))
+        return {name: min(self.full_widths[name], most) for name in self.study.features}
+
+    @cached_property
+    def limits(self) -> dict[str, Limit]:
+        """The most columns in which each site may be described by itself."""
+
+        def turn(site: str) -> tuple[bool, int, str]:
+            # Small sites take on another's limit first. A reference site comes last, since it needs its full width.
+            return site in self.reference_sites, self.floor(site, ALL_ROWS), site
+
+        return plan_limits(sorted(self.members, key=turn), self.policy, self._hides_in_every_group)
+
+    @property
+    def version(self) -> int:
+        """The latest version of the list of releases that every node has approved."""
+        return min(self.approved.values())
+
+    @cached_property
+    def releases(self) -> dict[Hashable, Allowed]:
+        """This run's list of releases, for the analyses that every site allows."""
+        lists = [self.policy[site].analyses for site in self.members]
+        restrictions = [set(analyses) for analyses in lists if analyses is not None]
+        allowed = set.intersection(*restrictions) if restrictions else None
+        return list_of_releases([Scope(self.study, self.widths, self.allow_wide)], allowed, self.version)
+
+    # Head counts
 
     def floor(self, site: str, rows: Selection) -> int:
-        """How many of a site's people are selected: exact without a level, and at least this many with one."""
+        """How many of a site's people are selected: exactly this many without a level, and at least so with one."""
         count = self.counts[site]
+        if rows.half == PROBE:
+            return count.probes
         if rows.half:
-            return count.probes if rows.half == PROBE else count.sizes[self.parts[0]] - count.probes
+            return count.sizes[self.parts[0]] - count.probes
         if rows.level is None:
             return sum(count.sizes[part] for part in rows.within(self.study))
         level = self.study.levels(self.study.target).index(rows.level)
@@ -180,11 +194,134 @@ class Plan:
     def sizes(self, rows: Selection) -> dict[str, int]:
         """The ``floor`` of each site that takes part and has such rows."""
         if rows not in self._sizes:
-            self._sizes[rows] = {site: n for site in self.members if (n := self.floor(site, rows))}
+            floors = {site: self.floor(site, rows) for site in self.members}
+            self._sizes[rows] = {site: n for site, n in floors.items() if n}
         return self._sizes[rows].copy()
 
+    def sites_with(self, rows: Selection) -> tuple[str, ...]:
+        """The sites that take part and have such rows."""
+        return tuple(self.sizes(rows))
+
+    def total(self, rows: Selection) -> int:
+        """The ``floor`` of all sites that take part, added up."""
+        return sum(self.sizes(rows).values())
+
+    @cached_property
+    def smallest_part(self) -> int:
+        """The consortium's people in its smallest part that has any.
+
+        It is this part that limits columns, since sums over all rows and over the other parts give those over it.
+        """
+        totals = [self.total(Selection(parts=(part,))) for part in self.parts]
+        return min((n for n in totals if n), default=0)
+
+    def is_too_few(self, people: Mapping[str, int]) -> bool:
+        """Whether a group with these people at each site is smaller than the ``min_cell`` of any site in it."""
+        size = sum(people.values())
+        return any(size < self.min_cell[site] for site, n in people.items() if n)
+
+    # Whether a sum hides its sites
+
     def hides(self, sites: Iterable[str], equations: int = 0) -> bool:
-        """Whether a sum over these sites is nobody's own, even after ``equations`` of them are eliminated."""
-        nodes = [self.node_of[site] for site in sites]
-        others = [node for node in nodes if not self.study.nodes[node].at_coordinator]
-        return not nodes or min(len(set(others)), len(others) - equations) >= MIN_NODES
+        """Whether a sum over these sites is nobody's own.
+
+        That takes three nodes. A node at the coordinator does not count, since the coordinator knows its share. A sum
+        over no site at all shows nothing, and so passes.
+
+        Parameters
+        ----------
+        sites
+            Those with people in the sum.
+        equations
+            How many more sums of the same sites are known, each with other weights. Each can eliminate one site, so
+            with 2 of them it takes five sites, on at least three nodes.
+        """
+        sites = list(sites)
+        if not sites:
+            return True
+        unknown_sites = [site for site in sites if not self.study.nodes[self.node_of[site]].at_coordinator]
+        unknown_nodes = {self.node_of[site] for site in unknown_sites}
+        return len(unknown_nodes) >= MIN_NODES and len(unknown_sites) - equations >= MIN_NODES
+
+    def _hides_in_every_group(self, sites: Collection[str]) -> bool:
+        """Whether these sites hide each other in every part, in every level of a part, and in each half."""
+        groups = list(HALVES)
+        for part in self.parts:
+            whole_part = Selection(parts=(part,))
+            groups.append(whole_part)
+            groups += [whole_part.where(level) for level in self.study.levels(self.study.target)]
+        return all(self.hides(self.sizes(rows).keys() & sites) for rows in groups)
+
+    # Cells
+
+    def people(self, site: str, part: str) -> People:
+        """One row of the table from which a part's cells are planned."""
+        count = self.counts[site]
+        allow_dominant = bool(self.policy[site].allow_dominant)
+        return People(count.sizes[part], count.levels[part], self.min_cell[site], allow_dominant)
+
+    @cached_property
+    def cells(self) -> dict[str, Cells]:
+        """For each part, the grains at which sums of raw features may leave."""
+        return {part: raw for part, (raw, _) in self._raw_and_harmonized_cells.items()}
+
+    @cached_property
+    def harmonized_cells(self) -> dict[str, Cells]:
+        """For each part, the grains at which sums may leave after a harmonizer. They are never finer than ``cells``."""
+        return {part: harmonized for part, (_, harmonized) in self._raw_and_harmonized_cells.items()}
+
+    @cached_property
+    def _raw_and_harmonized_cells(self) -> dict[str, tuple[Cells, Cells]]:
+        planned = {}
+        for part in self.parts:
+            table = {site: self.people(site, part) for site in self.members}
+            planned[part] = plan_raw_and_harmonized_cells(table, self._harmonized_versions(part), self.strict)
+        return planned
+
+    # What harmonizers add
+
+    def _harmonized_versions(self, part: str) -> int:
+        """The most harmonized versions in which the list has the finest sums of any one set of rows in this part.
+
+        For example, if the list has the training patients' sum after ComBat and after CovBat, there are two.
+        """
+        versions: dict[Hashable, set[Hashable]] = defaultdict(set)
+        for entry in self.releases.values():
+            rows = entry.query.rows
+            is_finest = rows.level is not None or not self.study.target
+            if isinstance(entry.query, Scoring) or not is_finest or part not in rows.within(self.study):
+                continue
+            for view in entry.query.views():
+                if view.is_harmonized:
+                    last_harmonizer = view.reweighed_stages()[-1]
+                    versions[view.features, rows].add(last_harmonizer.outline)
+        return max(map(len, versions.values()), default=0)
+
+    @cached_property
+    def harmonized_by_site(self) -> set[str]:
+        """The covariates that a harmonizer mixes into features whose moments the list has for each site."""
+        covariates: set[str] = set()
+        for entry in self.releases.values():
+            for step in entry.query.steps():
+                if entry.separately and step.fitted_on():
+                    covariates.update(step.design().covariates)
+        return covariates
+
+    def lopsided_sites(self, covariate: str) -> list[str]:
+        """The strict sites with a small group at some level of a covariate, if the study has a harmonizer.
+
+        A harmonizer's scale at a site depends on each covariate's products with the features there. With one woman at
+        the site those are her row, and a coordinator can choose numbers that bring it out. The other sites' products,
+        taken from the pooled ones, would do the same. So if any site is lopsided, every site holds that covariate
+        constant: see ``held_constant``.
+        """
+        if not (self.study.harmonizers and self.study.levels(covariate)):
+            return []
+        lopsided = []
+        for site in self.strict:
+            count = self.counts[site]
+            by_part = count.levels if covariate == self.study.target else count.crossed[covariate]
+            group_sizes = np.ravel(list(by_part.values()))
+            if any(0 < n < self.min_cell[site] for n in group_sizes):
+                lopsided.append(site)
+        return lopsided

@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 import numpy as np
 
 from fedaudit.config.study import Study
-from fedaudit.disclosure.dp.rules import noise_sd
+from fedaudit.disclosure.dp.calibration import noise_sd
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.releases import first_version

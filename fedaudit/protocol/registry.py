@@ -20,7 +20,7 @@ from fedaudit.protocol.design import Design
 from fedaudit.protocol.moments import Moments
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.site_data import SiteData
-from fedaudit.protocol.views import Recipe, View
+from fedaudit.protocol.views import Recipe, Step, View
 from fedaudit.protocol.wire import Array, Model, Result, encode
 
 EXCEPTIONS = {
@@ -64,10 +64,21 @@ class Query(Model):
     def views(self) -> list[View]:
         return [value for value in vars(self).values() if type(value) is Recipe]
 
+    def steps(self) -> list[Step]:
+        """The steps of all its views."""
+        steps = []
+        for view in self.views():
+            steps += view.steps()
+        return steps
+
+    def fitted_rows(self) -> list[Selection]:
+        """The rows on which its steps are fitted at each site."""
+        selections = [step.fitted_on() for step in self.steps()]
+        return [rows for rows in selections if rows is not None]
+
     def selections(self) -> list[Selection]:
         """The query's own rows, and then those on which its steps are fitted."""
-        steps = (step for view in self.views() for step in view.steps())
-        return [self.rows, *filter(None, (step.fitted_on() for step in steps))]
+        return [self.rows, *self.fitted_rows()]
 
     def design(self) -> Design:
         return Design(self.covariates)

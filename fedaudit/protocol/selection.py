@@ -49,7 +49,9 @@ class Selection(Model):
 ALL_ROWS = Selection(parts=(TRAIN, TEST))
 TRAINING_ROWS = Selection(parts=(TRAIN,))
 TEST_ROWS = Selection(parts=(TEST,))
-HALVES = Selection(parts=(TRAIN,), half="fit"), Selection(parts=(TRAIN,), half="probe")
+FIT_HALF = Selection(parts=(TRAIN,), half="fit")
+PROBE_HALF = Selection(parts=(TRAIN,), half="probe")
+HALVES = (FIT_HALF, PROBE_HALF)
 
 
 @dataclass(frozen=True)

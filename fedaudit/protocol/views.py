@@ -117,6 +117,11 @@ class Recipe:
         """Those on the way to this view whose step scales the features differently at each site."""
         return [stage for stage in self.lineage() if stage.step and stage.step.reweighs]
 
+    @property
+    def is_harmonized(self) -> bool:
+        """Whether there is any such stage."""
+        return bool(self.reweighed_stages())
+
     @cached_property
     def outline(self) -> Hashable:
         """The recipe without its numbers."""

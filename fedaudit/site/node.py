@@ -15,11 +15,11 @@ from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dominance import dominance_notes, dominant_participants
 from fedaudit.disclosure.dp.budget import BUDGET_FILE, Account
-from fedaudit.disclosure.dp.rules import require_one_pipeline
 from fedaudit.disclosure.gate import Gate
 from fedaudit.disclosure.history import History
 from fedaudit.disclosure.ledger import LEDGER, Ledger, MemoryLedger
 from fedaudit.disclosure.quota import Quota
+from fedaudit.disclosure.rules.private import require_one_pipeline
 from fedaudit.disclosure.state import file_in
 from fedaudit.embedding.scaling import SCALING_FILE, Scaling
 from fedaudit.errors import InputError, PolicyError, listing

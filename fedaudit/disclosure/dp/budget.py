@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field, NonNegativeFloat
 
 from fedaudit.config.policy import Budget
 from fedaudit.config.study import Study
+from fedaudit.disclosure.dp.calibration import noise_sd, run_strength
 from fedaudit.disclosure.dp.noise import noised
-from fedaudit.disclosure.dp.rules import noise_sd, run_strength
 from fedaudit.disclosure.state import State
 from fedaudit.errors import InputError, PolicyError
 from fedaudit.protocol.registry import PrivateQuery, Request

@@ -10,9 +10,8 @@ import pytest
 from fedaudit.analyses.registry import ANALYSES, chosen_analyses, private_forms
 from fedaudit.config.scans import Preprocessing
 from fedaudit.disclosure.dp import budget
-from fedaudit.disclosure.dp.rules import judge_private
 from fedaudit.disclosure.refusals import Withheld
-from fedaudit.disclosure.rules import judge
+from fedaudit.disclosure.rules import judge, judge_private
 from fedaudit.embedding.scans import fingerprint_facts
 from fedaudit.errors import InputError, PolicyError
 from fedaudit.inputs.feature_tables import FeatureSet

@@ -1,0 +1,96 @@
+"""Rules for the covariance of one site, or of one level of the target.
+
+The covariance of n people in k columns shows the space that their rows span, unless n is well above k. So a group
+needs 3k people, and under a cap on columns usually many more. Since the total is known too, the groups that keep their
+covariances must together have that many people as well.
+
+These rules apply to statistics that are declared ``is_covariance`` and ``Release.SITE``. One that is declared
+``Release.POOLED`` is limited by the rules in ``columns`` instead.
+"""
+
+from collections.abc import Collection, Mapping
+
+from fedaudit.disclosure.plan import Plan
+from fedaudit.disclosure.refusals import Rule, Withheld
+from fedaudit.disclosure.rules.contrasts import sites_that_keep_products
+from fedaudit.disclosure.rules.reach import left_beside_sites, pieces_of
+from fedaudit.protocol.registry import Release, Request
+
+PEOPLE_PER_DIMENSION = 3
+"""A site or a level of the target releases its own covariance only if it has this many people for each column."""
+
+
+def require_enough_people_at_site(plan: Plan, request: Request, site: str) -> None:
+    """Forbid a site's covariance if the site has too few people, or is needed to cover sites that have.
+
+    For example, 20 columns take 60 people. Of sites with 40, 70, 90 and 200, the first has too few. The second keeps
+    its covariance too, or the total less the other three would be the first's. With folds, each site is
+    counted by its smallest fold.
+    """
+    if not _is_covariance_of_a_group(request):
+        return
+    rows = request.query.rows
+    in_pieces = [plan.sizes(piece) for piece in pieces_of(plan, rows)]
+    sizes = {}
+    for other in plan.sites_with(rows):
+        sizes[other] = min(in_piece[other] for in_piece in in_pieces if other in in_piece)
+    needed = _people_needed(plan, request)
+    if site in _groups_that_keep_covariance(sizes, needed, sites_that_keep_products(plan, request)):
+        raise Withheld(_too_few(site, needed), Rule.SMALL_COVARIANCE, [site])
+
+
+def require_enough_people_at_level(plan: Plan, request: Request) -> None:
+    """Forbid a level's pooled covariance if the level has too few people, or is needed to cover levels that have.
+
+    Only those count who stay in the sum when whole sites are subtracted from it. For example, 20 columns take 60
+    people. If each of four sites has 50 patients and 10 controls, 40 people stay, and so the covariance of neither
+    level leaves.
+    """
+    rows = request.query.rows
+    if rows.level is None or not _is_covariance_of_a_group(request):
+        return
+    pieces = [piece for piece in pieces_of(plan, rows) if plan.sites_with(piece.where(None))]
+    left_in_pieces = [left_beside_sites(plan, piece) for piece in pieces]
+    sizes = {}
+    for level in plan.study.levels(plan.study.target):
+        sizes[level] = min(left[level] for left in left_in_pieces)
+    needed = _people_needed(plan, request)
+    if rows.level in _groups_that_keep_covariance(sizes, needed):
+        raise Withheld(_too_few(rows.level, needed), Rule.SMALL_COVARIANCE)
+
+
+def _is_covariance_of_a_group(request: Request) -> bool:
+    return request.statistic.is_covariance and request.statistic.release is Release.SITE
+
+
+def _people_needed(plan: Plan, request: Request) -> int:
+    """Three for each column, and under a cap on columns enough for each entry to count as a column.
+
+    Beside another group's covariance, each entry tells about a known person as one column of a mean does. For example,
+    20 columns have 210 entries, which at 0.05 columns for each person take 4,200 people.
+    """
+    width = max(view.width for view in request.query.views())
+    needed = PEOPLE_PER_DIMENSION * width
+    if plan.column_cap:
+        entries = width * (width + 1) / 2
+        needed = max(needed, round(entries / plan.column_cap))
+    return needed
+
+
+def _groups_that_keep_covariance(sizes: Mapping[str, int], needed: int, already: Collection[str] = ()) -> set[str]:
+    """The groups that are too small, and the smallest others until those together have ``needed`` people.
+
+    ``already`` are the groups that keep their covariances for another reason.
+    """
+    keeping = set(already)
+    for group in sorted(sizes.keys() - keeping, key=lambda group: (sizes[group], group)):
+        people_kept = sum(sizes[kept] for kept in keeping)
+        needs_cover = 0 < people_kept < needed
+        if sizes[group] >= needed and not needs_cover:
+            break
+        keeping.add(group)
+    return keeping
+
+
+def _too_few(group: str, needed: int) -> str:
+    return f"the covariance of {group} would rest on, or expose, fewer than {needed} participants"

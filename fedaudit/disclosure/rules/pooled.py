@@ -1,0 +1,104 @@
+"""Rules for a masked sum that hides every site. Its total must still not single out a few people.
+
+Three of them guard against steering. The pooled part of a harmonizer is the coordinator's word, and crafted numbers
+can weigh the sites so that a pooled sum is mostly one site's. So for a strict site, a harmonized sum must be as safe
+as if the site released it. A site that leaves ``allow_dominant`` unset has only the weaker protection of ``cells``,
+which counts each harmonized version as one more equation. A site that sets it to true has neither.
+"""
+
+from fedaudit.disclosure.cells import Grain
+from fedaudit.disclosure.plan import Plan
+from fedaudit.disclosure.refusals import Rule, Withheld
+from fedaudit.disclosure.rules.contrasts import contrasts
+from fedaudit.disclosure.rules.reach import (
+    grain_of,
+    is_harmonized,
+    left_beside_sites,
+    multiplied_covariates,
+    too_few_people,
+)
+from fedaudit.errors import listing
+from fedaudit.protocol.registry import Query, Request
+
+_REMEDY = "that site can accept this with allow_dominant = true"
+
+
+def require_pooled_cell(plan: Plan, part: str, grain: Grain) -> None:
+    """Forbid a pooled sum that divides a part more finely than the plan of cells allows.
+
+    For example, if the whole consortium has 3 test patients, the test rows' sums leave only as a whole. The sum over
+    the test controls is withheld too, since the whole less the controls is those 3.
+    """
+    if plan.cells[part].pooled < grain:
+        raise Withheld(f"the consortium has {too_few_people(plan, part, grain)}", Rule.SMALL_POOLED_CELL)
+
+
+def require_cell_safe_from_steering(plan: Plan, query: Query, part: str, grain: Grain) -> None:
+    """Forbid a harmonized pooled sum from which a crafted harmonizer could bring out a site's small cell.
+
+    For example, a strict site has 1 training patient. The raw sum over all sites' patients may leave, but no
+    harmonized one, however many other sites there are.
+    """
+    if not is_harmonized(query) or plan.harmonized_cells[part].pooled >= grain:
+        return
+    small = [site for site in plan.members if plan.people(site, part).finest() < grain]
+    small_and_strict = [site for site in small if site in plan.strict]
+    named = small_and_strict or small
+    text = (
+        f"{listing(named)} has {too_few_people(plan, part, grain)}, and a harmonizer could bring their sum out of "
+        f"the pooled one; {_REMEDY}"
+    )
+    raise Withheld(text, Rule.STEERABLE_CELL, named)
+
+
+def require_contrasts_safe_from_steering(plan: Plan, request: Request) -> None:
+    """Forbid harmonized products with a covariate if a strict site has a small group at one of its levels.
+
+    For example, a strict site has 1 woman. The pooled products of the raw features with sex may leave, but those of
+    the harmonized features could be steered until they are her row.
+    """
+    if not is_harmonized(request.query):
+        return
+    covariates = multiplied_covariates(plan, request)
+    for site in plan.strict:
+        for contrast in contrasts(plan, request.query.rows, covariates, [site]):
+            if plan.is_too_few(contrast.people):
+                text = (
+                    f"at {site} {contrast.description}, and a harmonizer could bring their sum out of "
+                    f"the pooled one; {_REMEDY}"
+                )
+                raise Withheld(text, Rule.STEERABLE_CONTRAST, [site])
+
+
+def require_cells_for_fitted_rows(plan: Plan, request: Request) -> None:
+    """Forbid a pooled covariance after a step that is fitted on rows in which a strict site has a small group.
+
+    The covariance shows how far each site's fit lies from that site's mean, and so tells about the rows in between.
+    For example, a harmonizer is fitted on the controls, and a site has 30 controls and 1 patient. The gap between its
+    controls' mean and its whole mean points at that patient.
+    """
+    if not request.statistic.is_covariance:
+        return
+    for rows in request.query.fitted_rows():
+        grain = grain_of(rows)
+        for site in plan.strict:
+            for part in rows.within(plan.study):
+                if plan.people(site, part).finest() < grain:
+                    text = f"{site} has {too_few_people(plan, part, grain)} for a covariance after a fit on them"
+                    raise Withheld(text, Rule.SMALL_FITTED_CELL, [site])
+
+
+def require_level_safe_beside_sites(plan: Plan, query: Query) -> None:
+    """Forbid a level's pooled sum of covariates if, less the sums of whole sites, it would rest on too few people.
+
+    Too few is under the largest ``min_cell`` of any site. The rule is for queries without features, such as the cohort
+    table's, whose rows for whole sites can leave without being cells. For example, three sites have only patients,
+    and the others have 1 patient in all. The patients' total age, less those three sites' total ages, is that person's.
+    """
+    level = query.rows.level
+    if level is None or query.views():
+        return
+    left = left_beside_sites(plan, query.rows)[level]
+    if 0 < left < max(plan.min_cell.values()):
+        text = f"beside the sites' own means, it would single out a few people at the level {level}"
+        raise Withheld(text, Rule.LEVEL_BESIDE_SITES)
