@@ -27,9 +27,8 @@ from fedaudit.config.models import Model
 from fedaudit.embedding.encoders import Encoder, Scan, embed_scans, load_encoder, noise_scan
 from fedaudit.embedding.encoders.brainlm import token_order
 from fedaudit.embedding.encoders.builtin import PUBLISHED
-from fedaudit.embedding.encoders.encoder import Array
+from fedaudit.embedding.encoders.encoder import VOLUME_SHAPE, Array
 from fedaudit.embedding.encoders.network import choose_device
-from fedaudit.embedding.encoders.volumes import GRID
 from fedaudit.embedding.encoders.weights import untrained
 
 COORDINATES = 40 * noise_scan((424, 3), seed=1)[:]
@@ -39,17 +38,17 @@ class MaskedScan:
     """Noise inside an ellipsoid of a brain's size, stored as the voxels inside it alone."""
 
     def __init__(self, frames: int) -> None:
-        i, j, k = np.indices(GRID, sparse=True)
+        i, j, k = np.indices(VOLUME_SHAPE, sparse=True)
         self.brain = ((i - 45) / 35) ** 2 + ((j - 54) / 44) ** 2 + ((k - 42) / 36) ** 2 <= 1
         self.values = noise_scan((frames, int(self.brain.sum())), seed=2)[:]
         self.values += 100
-        self.shape = (frames, *GRID)
+        self.shape = (frames, *VOLUME_SHAPE)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, frames: slice, /) -> Array:
-        volumes = np.zeros((len(self.values[frames]), *GRID), np.float32)
+        volumes = np.zeros((len(self.values[frames]), *VOLUME_SHAPE), np.float32)
         for volume, values in zip(volumes, self.values[frames], strict=True):
             volume[self.brain] = values
         return volumes

@@ -34,15 +34,14 @@ def embed(
     from fedaudit.site.embedding import SiteRuns
     from fedaudit.site.loading import load_site
 
-    numbers = re.fullmatch(r"(\d+)/(\d+)", shard)
-    if not numbers or not 1 <= (index := int(numbers[1])) <= (shards := int(numbers[2])):
-        raise InputError(f"--shard takes I/N with I from 1 to N, as in 3/8 (got {shard!r}).")
+    index, shards = _parse_shard(shard)
     settings = load_site(site, device)
     with Terminal() as terminal:
         terminal.status("Looking for runs")
         runs = SiteRuns(settings, read_study(settings), terminal, shard=(index, shards), dry_run=dry_run)
-        for note in [] if dry_run else runs.compute():
-            terminal.say(note)
+        if not dry_run:
+            for note in runs.compute():
+                terminal.say(note)
     if runs.without_runs:
         typer.echo(f"No file matches for {listing(runs.without_runs)}.", err=True)
     if dry_run:
@@ -69,6 +68,16 @@ def embed(
             )
         elif shards == 1:
             # As text, the 89,676 columns of A424's FNC would take minutes to write.
-            path = settings.out / "features" / file_name(f"{name}.{'npz' if name == FNC else 'tsv'}")
+            extension = "npz" if name == FNC else "tsv"
+            path = settings.out / "features" / file_name(f"{name}.{extension}")
             write_features(features, path)
             typer.echo(f"{name}: {len(features.ids)} participants × {len(features.columns)} in {path}")
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if match:
+        index, shards = map(int, match.groups())
+        if 1 <= index <= shards:
+            return index, shards
+    raise InputError(f"--shard takes I/N with I from 1 to N, as in 3/8 (got {text!r}).")

@@ -22,7 +22,8 @@ def fetch(
     from fedaudit.embedding.encoders.fetch import CATALOGUE
     from fedaudit.embedding.encoders.fetch import fetch as download
 
-    if unknown := [name for name in names or [] if name not in CATALOGUE]:
+    unknown = [name for name in names or [] if name not in CATALOGUE]
+    if unknown:
         raise InputError(f"There is no {listing(unknown)} to fetch. Choose from {listing(CATALOGUE)}.")
     for name in names or CATALOGUE:
         typer.echo(f"{name}: {CATALOGUE[name].title}\n  Licence: {CATALOGUE[name].licence}")

@@ -10,15 +10,16 @@ Item = TypeVar("Item")
 Read = TypeVar("Read")
 
 MOST_BYTES = 1_500_000_000
-"""Of all that is being read, waiting or in use. With a model beside it, a process stays under 3 GB."""
+"""The limit on all that is being read, waiting or in use. With a model beside it, a process stays under 3 GB."""
 _READERS = min(4, os.cpu_count() or 1)
 
 
 def read_ahead(
     items: Iterable[Item], size: Callable[[Item], int], read: Callable[[Item], Read], use: Callable[[Item, Read], None]
 ) -> None:
-    """Call ``use`` on each item in turn. One that is larger than ``MOST_BYTES`` is read and used alone.
+    """Read items in other threads, and call ``use`` on each in turn, in this thread.
 
+    ``size`` tells how many bytes reading an item takes. One that is larger than ``MOST_BYTES`` is read and used alone.
     This is no generator, because a loop's variable would keep one volume alive while the next is read.
     """
     held: deque[tuple[Item, int, Future[Read]]] = deque()
@@ -27,11 +28,15 @@ def read_ahead(
         item, _, future = held.popleft()
         use(item, future.result())
 
+    def has_room(needed: int) -> bool:
+        taken = sum(item_size for _, item_size, _ in held)
+        return len(held) <= _READERS and taken + needed <= MOST_BYTES
+
     pool = ThreadPoolExecutor(_READERS, "reader")
     try:
         for item in items:
             needed = size(item)
-            while held and (len(held) > _READERS or needed + sum(taken for _, taken, _ in held) > MOST_BYTES):
+            while held and not has_room(needed):
                 use_the_oldest()
             held.append((item, needed, pool.submit(read, item)))
         while held:

@@ -52,21 +52,23 @@ class Scaling(BaseModel):
         return hashlib.sha256(np.array([self.median, self.iqr], "<f8").tobytes()).hexdigest()
 
     def apply(self, series: Floats) -> Floats:
+        """Centre a (frames, regions) series, and scale it by the consortium's figures."""
         return _robust(centred(series), np.array(self.median), np.array(self.iqr))
 
 
 def centred(series: Floats) -> Floats:
-    """Without each region's mean. A flat region is exactly 0, however its mean was rounded."""
+    """Subtract each region's mean. A flat region is exactly 0, however its mean was rounded."""
     return np.where(flat_regions(series), 0, series - series.mean(axis=0))
 
 
 def scaled_alone(series: Floats) -> Floats:
-    """By the scan's own median and interquartile range for each region."""
+    """Scale by the scan's own median and interquartile range for each region."""
     lower, median, upper = np.percentile(series, [25, 50, 75], axis=0)
     return _robust(series, median, upper - lower)
 
 
 def _robust(series: Floats, median: Floats, iqr: Floats) -> Floats:
+    """A region whose interquartile range is 0 becomes 0."""
     return (series - median) / np.where(iqr > 0, iqr, np.inf)
 
 

@@ -34,21 +34,22 @@ def is_denoised(path: Path) -> bool:
 
 
 def sidecar(bold: Path) -> Path | None:
-    return _first(bold, [f"{stem(bold)}.json"])
+    return _first_beside(bold, [f"{stem(bold)}.json"])
 
 
 def brain_mask(bold: Path) -> Path | None:
     start = re.sub(r"(_desc-[^_]+)?_bold$", "", stem(bold))
-    return _first(bold, [f"{start}_desc-brain_mask{ending}" for ending in (".nii.gz", ".nii")])
+    return _first_beside(bold, [f"{start}_desc-brain_mask{ending}" for ending in (".nii.gz", ".nii")])
 
 
 def confounds(bold: Path) -> Path | None:
     """fMRIPrep's confounds under their present or former name, or XCP-D's motion table."""
     start = _OF_THE_IMAGE.sub("", stem(bold)).removesuffix("_bold")
     endings = ("desc-confounds_timeseries", "desc-confounds_regressors", "motion", "desc-filtered_motion")
-    return _first(bold, [f"{start}_{ending}.tsv" for ending in endings])
+    return _first_beside(bold, [f"{start}_{ending}.tsv" for ending in endings])
 
 
-def _first(bold: Path, names: Iterable[str]) -> Path | None:
+def _first_beside(bold: Path, names: Iterable[str]) -> Path | None:
+    """The first of ``names`` that lies beside the scan."""
     # A dangling link (DataLad content not yet fetched) must fail when read, not pass for "no such file".
     return next((path for path in map(bold.with_name, names) if path.exists() or path.is_symlink()), None)

@@ -39,7 +39,7 @@ class Cohort:
         return next(known, np.zeros(len(self.ids)))
 
     def digest(self) -> bytes:
-        """Of everything that a statistic can see. It stays at the site."""
+        """A hash of everything that a statistic can see. It stays at the site, and seeds its secret random draws."""
         digest = hashlib.sha256(repr((self.site, self.ids, self.parts.tolist(), self.probes.tolist())).encode())
         digest.update(repr({name: values.tolist() for name, values in self.variables.items()}).encode())
         for name, features in self.features.items():
@@ -48,46 +48,62 @@ class Cohort:
         return digest.digest()
 
     def held_to(self, min_cell: int) -> "Cohort":
-        """A site too small for two halves keeps one, and so stays in all the other analyses."""
-        return replace(self, probes=self.probes & (self.probes.sum() >= min_cell))
+        """Give up the probe's half if it has fewer than ``min_cell`` people.
+
+        The site then has one group of training rows, and so stays in all the other analyses.
+        """
+        if self.probes.sum() >= min_cell:
+            return self
+        return replace(self, probes=np.zeros_like(self.probes))
 
 
 def assemble(study: Study, site: str, people: Sequence[Participant], features: Mapping[str, FeatureSet]) -> Cohort:
-    """Join one site's people to their features by id. Someone who lacks anything is left out of everything."""
-    here = sorted((person for person in people if person.values[SITE] == site), key=lambda p: canonical(p.id))
-    held = {name: set(map(canonical, feature_set.ids)) for name, feature_set in features.items()}
-    kept, notes = [], []
+    """Join one site's people to their features by id. Someone who lacks anything is left out of everything.
+
+    Parameters
+    ----------
+    study
+        Gives the variables, and how people are divided into parts.
+    site
+        The site whose cohort is wanted.
+    people, features
+        Those of the whole node, which may hold other sites too.
+    """
+    here = [person for person in people if person.values[SITE] == site]
+    here.sort(key=lambda person: canonical(person.id))
+    has_features = {name: set(map(canonical, feature_set.ids)) for name, feature_set in features.items()}
+    kept = []
+    notes = []
     for person in here:
         lacking = [name for name, value in person.values.items() if value is None and name != "tr"]
-        lacking += [name for name in features if canonical(person.id) not in held[name]]
+        lacking += [name for name in features if canonical(person.id) not in has_features[name]]
         if lacking:
             notes.append(f"Participant {person.id} is left out for lack of {listing(lacking)}.")
         else:
             kept.append(person)
     ids = tuple(person.id for person in kept)
-    own = {name: feature_set.of(ids) for name, feature_set in features.items()}
-    for name, feature_set in own.items():
-        notes += [
-            f"Participants {listing(twins)} have identical {name} features. Is one a copy?"
-            for twins in _twins(feature_set)
-        ]
+    site_features = {name: feature_set.of(ids) for name, feature_set in features.items()}
+    for name, feature_set in site_features.items():
+        for identical in _identical_rows(feature_set):
+            notes.append(f"Participants {listing(identical)} have identical {name} features. Is one a copy?")
+    variables = {}
+    for name, variable in study.variables.items():
+        variables[name] = np.array([person.values[name] for person in kept], dtype=str if variable.levels else float)
     parts = divide(study, kept)
     return Cohort(
         site=site,
         ids=ids,
         parts=np.array(parts, dtype=str),
         probes=np.array(probe_half(study, kept, parts), dtype=bool),
-        variables={
-            name: np.array([person.values[name] for person in kept], dtype=str if variable.levels else float)
-            for name, variable in study.variables.items()
-        },
-        features=own,
+        variables=variables,
+        features=site_features,
         left_out=len(here) - len(kept),
         notes=tuple(notes),
     )
 
 
-def _twins(features: FeatureSet) -> list[list[str]]:
+def _identical_rows(features: FeatureSet) -> list[list[str]]:
+    """The ids of each group of people who have the same features."""
     groups = defaultdict(list)
     for participant, row in zip(features.ids, features.values, strict=True):
         groups[hashlib.sha256(row.tobytes()).digest()].append(participant)

@@ -19,6 +19,7 @@ MOST_CELLS = 250_000_000
 MOST_EXPANSION = 100
 """Measurements pack to a half or a tenth of their size, and a decompression bomb to a thousandth."""
 _ANY_EXPANSION = 16 * MIB
+"""Up to this size, a file may unpack to any multiple of its own."""
 INFLATING: Any = isal_zlib.error
 """What a damaged gzip stream raises. The stubs declare this class as an instance."""
 
@@ -58,23 +59,29 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
     """The file's bytes, unpacked as they are read if its name ends in ``.gz``."""
     try:
         with path.open("rb") as file:
-            check_bytes(path, size := path.stat().st_size, size)
-            yield io.BufferedReader(_Unpacking(path, file), MIB // 4) if path.suffix.casefold() == ".gz" else file
+            size = path.stat().st_size
+            check_bytes(path, size, size)
+            if path.suffix.casefold() == ".gz":
+                yield io.BufferedReader(_Unpacking(path, file), MIB // 4)
+            else:
+                yield file
     except (OSError, EOFError, INFLATING) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
 def count_lines(path: Path) -> int:
-    """Of a large file, which can then be refused before it is parsed. 0 for a small one."""
+    """Count a large file's lines, so that it can be refused before it is parsed. A small file gives 0."""
     lines = 0
     if path.stat().st_size > 2 * MIB:
         with opened(path) as file:
             while block := file.read(MIB):
-                check_shape(path, lines := lines + block.count(b"\n"), 1)
+                lines += block.count(b"\n")
+                check_shape(path, lines, 1)
     return lines
 
 
 def seekable(path: Path, file: IO[bytes], most: int = MOST_BYTES) -> IO[bytes]:
+    """The file itself if it can seek, or else a copy in memory of at most ``most`` bytes."""
     if file.seekable():
         return file
     whole = io.BytesIO()
@@ -96,16 +103,20 @@ class _ShortReads(io.RawIOBase):
 
 
 class _Unpacking(io.RawIOBase):
+    """A gzip stream that is held to the limits while it is read."""
+
     def __init__(self, path: Path, packed: IO[bytes]) -> None:
+        self._path = path
+        self._packed = packed
         # ISA-L inflates two to three times as fast as zlib.
-        self._path, self._packed, self._unpacked = path, packed, igzip.IGzipFile(fileobj=_ShortReads(packed))
-        self._given = 0
+        self._unpacked = igzip.IGzipFile(fileobj=_ShortReads(packed))
+        self._bytes_unpacked = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         count = self._unpacked.readinto(buffer)
-        self._given += count
-        check_bytes(self._path, self._given, self._packed.tell())
+        self._bytes_unpacked += count
+        check_bytes(self._path, self._bytes_unpacked, self._packed.tell())
         return count

@@ -1,5 +1,6 @@
 """One file with everyone's features: a table, a Parquet file, or NumPy arrays with ids."""
 
+import math
 import re
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.limits import check_archive, check_shape, format_of, opened, seekable
 from fedaudit.inputs.numbers import DIGIT, MISSING_CODES, Numbers, is_missing, is_words
-from fedaudit.inputs.rows import LOOKAHEAD, PARQUET, as_text, read_parquet, read_rows
+from fedaudit.inputs.rows import LOOKAHEAD, PARQUET, Row, as_text, read_parquet, read_rows
 from fedaudit.inputs.tables import ID_HEADERS, Table, folded, id_column, label
 
 NUMPY = (".npy", ".npz")
@@ -28,19 +29,26 @@ class Matrix(NamedTuple):
 
 
 def read_matrix(path: Path, skipped: Collection[str]) -> Matrix:
-    """Without empty rows, and without the columns whose folded names are among ``skipped``."""
+    """Read a file's features, without empty rows and without the columns whose folded names are ``skipped``."""
     kind = format_of(path)
-    if kind not in (*NUMPY, *PARQUET):
-        return _from_table(path, skipped)
-    return trimmed(_from_arrays(path) if kind in NUMPY else _from_parquet(path, skipped), skipped)
+    if kind in NUMPY:
+        return trimmed(_from_arrays(path), skipped)
+    if kind in PARQUET:
+        return trimmed(_from_parquet(path, skipped), skipped)
+    return _from_table(path, skipped)
 
 
 def trimmed(matrix: Matrix, skipped: Collection[str]) -> Matrix:
+    """Drop the ``skipped`` columns, and then the rows that hold no number. With neither, nothing is copied."""
     ids, columns, values = matrix
-    if len(places := [place for place, name in enumerate(columns) if folded(name) not in skipped]) < len(columns):
-        columns, values = tuple(columns[place] for place in places), values[:, places]
-    if (empty := np.isnan(values).all(axis=1)).any():
-        ids, values = tuple(ids[row] for row in np.flatnonzero(~empty)), values[~empty]
+    places = [place for place, name in enumerate(columns) if folded(name) not in skipped]
+    if len(places) < len(columns):
+        columns = tuple(columns[place] for place in places)
+        values = values[:, places]
+    empty = np.isnan(values).all(axis=1)
+    if empty.any():
+        ids = tuple(ids[row] for row in np.flatnonzero(~empty))
+        values = values[~empty]
     return Matrix(ids, columns, values)
 
 
@@ -50,63 +58,89 @@ def numbered(width: int) -> tuple[str, ...]:
 
 
 def _from_table(path: Path, skipped: Collection[str]) -> Matrix:
-    table, numbers = Table(path), Numbers(path)
-    places = [p for p, name in enumerate(table.folded) if p != table.id_column and name not in skipped]
+    """Parse the columns that are surely numbers in bulk. Keep the others as text, until all their cells are known."""
+    table = Table(path)
+    numbers = Numbers(path)
+    places = [place for place, name in enumerate(table.folded) if place != table.id_column and name not in skipped]
     rest = iter(table)
     head = list(islice(rest, LOOKAHEAD))
-    fullest = max((row for _, row in head), key=lambda row: len(row.text), default=None)
-    sample = fullest.text.split(fullest.separator) if fullest else table.header
-    # Columns that may be words are kept as text, so that the others can be parsed in bulk.
-    doubtful: dict[int, list[str]] = {place: [] for place in places if not DIGIT.search(sample[place])}
-    plain = [place for place in places if place not in doubtful]
-    rows, spans, ids, blocks = chain(iter(head), rest), list(_spans(plain)), [], [np.empty((0, len(plain)))]
-    del head, sample  # tens of megabytes in a wide table
-    while batch := list(islice(rows, 1 + _CELLS_AT_ONCE // len(table.header))):
+    texts: dict[int, list[str]] = {place: [] for place in _without_digits(places, head, table.header)}
+    numeric = [place for place in places if place not in texts]
+    spans = list(_spans(numeric))
+    rows = chain(iter(head), rest)
+    del head  # tens of megabytes in a wide table
+
+    ids = []
+    blocks = [np.empty((0, len(numeric)))]
+    rows_at_once = 1 + _CELLS_AT_ONCE // len(table.header)
+    while batch := list(islice(rows, rows_at_once)):
         block = numbers.read_all([row for _, row in batch], spans)
-        held = np.asarray(~(np.isnan(block) | np.isin(block, MISSING_CODES)).all(axis=1))
-        for number, (participant, row) in enumerate(batch):
-            if held[number] or not all(is_missing(row.cells[place]) for place in plain or places):
-                held[number] = True
-                ids.append(participant)
-                for place, cells in doubtful.items():
-                    cells.append(row.cells[place])
-        blocks.append(block[held])
+        has_number = np.asarray(~(np.isnan(block) | np.isin(block, MISSING_CODES)).all(axis=1))
+        kept = []
+        for index, (participant, row) in enumerate(batch):
+            # A row of text that is no code for "missing" is kept, to be reported.
+            if not has_number[index] and all(is_missing(row.cells[place]) for place in numeric or places):
+                continue
+            kept.append(index)
+            ids.append(participant)
+            for place, cells in texts.items():
+                cells.append(row.cells[place])
+        blocks.append(block[kept])
     values = np.vstack(blocks)
-    if late := {place: numbers.read(cells) for place, cells in doubtful.items() if not is_words(cells)}:
-        values = np.column_stack([values, *late.values()])[:, np.argsort([*plain, *late])]
+
+    also_numeric = {place: numbers.read(cells) for place, cells in texts.items() if not is_words(cells)}
+    feature_places = [*numeric, *also_numeric]
+    if also_numeric:
+        values = np.column_stack([values, *also_numeric.values()])
+        values = values[:, np.argsort(feature_places)]
     numbers.check()
-    return Matrix(tuple(ids), tuple(table.header[place] for place in sorted([*plain, *late])), values)
+    columns = tuple(table.header[place] for place in sorted(feature_places))
+    return Matrix(tuple(ids), columns, values)
+
+
+def _without_digits(places: Sequence[int], head: Sequence[tuple[str, Row]], header: list[str]) -> list[int]:
+    """The columns that may hold words: those without a digit in the longest of the first rows."""
+    longest = max((row for _, row in head), key=lambda row: len(row.text), default=None)
+    cells = longest.text.split(longest.separator) if longest else header
+    return [place for place in places if not DIGIT.search(cells[place])]
 
 
 def _spans(places: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Rising places as ranges: 1, 2, 3, 7 give (1, 4) and (7, 8)."""
     for _, pairs in groupby(enumerate(places), key=lambda pair: pair[1] - pair[0]):
-        run = [place for _, place in pairs]
-        yield run[0], run[-1] + 1
+        adjacent = [place for _, place in pairs]
+        yield adjacent[0], adjacent[-1] + 1
 
 
 def _from_parquet(path: Path, skipped: Collection[str]) -> Matrix:
     from pyarrow import types
 
-    table, numbers = read_parquet(path), Numbers(path)
-    if (key := id_column(table.column_names)) is None:
+    table = read_parquet(path)
+    numbers = Numbers(path)
+    id_place = id_column(table.column_names)
+    if id_place is None:
         raise InputError(f"{path} has no column participant_id. Its columns are {listing(table.column_names)}.")
-    ids = _ids(table.column(key).to_pylist(), path)
+    ids = _ids(table.column(id_place).to_pylist(), path)
     columns: list[str] = []
-    blocks, lists = [np.empty((len(ids), 0))], 0
+    blocks = [np.empty((len(ids), 0))]
+    has_lists = False
     for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
-        if place == key or folded(name) in skipped:
+        if place == id_place or folded(name) in skipped:
             continue
         if types.is_nested(column.type):
             blocks.append(_stacked(column.to_numpy(), f"{path}, column {name}"))
             columns += numbered(blocks[-1].shape[1])
-            if (lists := lists + 1) > 1:
+            if has_lists:
                 raise InputError(f"{path} has more than one column of lists. Give each embedding a file of its own.")
+            has_lists = True
         elif types.is_floating(column.type) or types.is_integer(column.type):
             blocks.append(column.to_numpy())
             columns.append(label(name))
-        elif not is_words(cells := [as_text(value) for value in column.to_pylist()]):
-            blocks.append(numbers.read(cells))
-            columns.append(label(name))
+        else:
+            cells = [as_text(value) for value in column.to_pylist()]
+            if not is_words(cells):
+                blocks.append(numbers.read(cells))
+                columns.append(label(name))
     numbers.check()
     return Matrix(ids, tuple(columns), np.column_stack(blocks))
 
@@ -137,9 +171,11 @@ def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
 def _array(file: Any, path: Path) -> NDArray[Any]:
     """The header is checked first, as NumPy would set aside whatever memory it claims."""
     npy: Any = np.lib.format
-    header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = header(file)
-    check_shape(path, shape[0] if shape else 1, int(np.prod(shape[1:], dtype=object)))
+    if npy.read_magic(file) == (1, 0):
+        shape, _, dtype = npy.read_array_header_1_0(file)
+    else:
+        shape, _, dtype = npy.read_array_header_2_0(file)
+    check_shape(path, shape[0] if shape else 1, math.prod(shape[1:]))
     if dtype.hasobject:
         raise InputError(
             f"{path} holds Python objects, and loading those could run code. Save ids as np.array(ids, dtype=str)."
@@ -150,15 +186,18 @@ def _array(file: Any, path: Path) -> NDArray[Any]:
 
 def _from_arrays(path: Path) -> Matrix:
     arrays = read_arrays(path)
-    key = next((name for name in arrays if folded(name).removesuffix("s") in ID_HEADERS), None)
-    ids = _ids(arrays.pop(key).ravel().tolist(), path) if key else _ids_beside(path)
-    named = arrays.pop("columns", None)
+    ids_name = next((name for name in arrays if folded(name).removesuffix("s") in ID_HEADERS), None)
+    ids = _ids(arrays.pop(ids_name).ravel().tolist(), path) if ids_name else _ids_beside(path)
+    names = arrays.pop("columns", None)
     matrices = {name: array for name, array in arrays.items() if array.ndim == 2 and array.dtype.kind in "fiu"}
     if "values" not in matrices and len(matrices) != 1:
         held = listing(f"{name} of shape {array.shape} and type {array.dtype}" for name, array in arrays.items())
         raise InputError(f"{path} needs one matrix of numbers, with a row for each id. It holds {held or 'none'}.")
     values = matrices.get("values", next(iter(matrices.values())))
-    columns = numbered(values.shape[1]) if named is None else tuple(label(as_text(n)) for n in named.ravel().tolist())
+    if names is None:
+        columns = numbered(values.shape[1])
+    else:
+        columns = tuple(label(as_text(name)) for name in names.ravel().tolist())
     if values.shape != (len(ids), len(columns)):
         raise InputError(f"{path} has {len(ids)} ids and {len(columns)} columns, but values of {values.shape}.")
     return Matrix(ids, columns, values.astype(np.float64, copy=False))
@@ -172,11 +211,13 @@ def _ids_beside(path: Path) -> tuple[str, ...]:
             "or save both with np.savez(file, ids=..., values=...)."
         )
     cells = [" ".join(row.cells) for row in read_rows(beside)]
-    return _ids(cells[1:] if id_column(cells[:1]) == 0 else cells, beside)
+    has_header = id_column(cells[:1]) is not None
+    return _ids(cells[1:] if has_header else cells, beside)
 
 
 def _ids(values: Sequence[object], path: Path) -> tuple[str, ...]:
     ids = tuple(label(as_text(value)) for value in values)
-    if lacking := [row for row, participant in enumerate(ids, 1) if is_missing(participant)]:
-        raise InputError(f"{path}, row {lacking[0]}: the participant's id is missing.")
+    for row, participant in enumerate(ids, 1):
+        if is_missing(participant):
+            raise InputError(f"{path}, row {row}: the participant's id is missing.")
     return ids

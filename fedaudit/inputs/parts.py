@@ -2,23 +2,30 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain, cycle
 
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.participants import TEST, TRAIN, Participant
 
-FIT, PROBE = "fit", "probe"
+FIT = "fit"
+PROBE = "probe"
 PROBE_SHARE = 3 / 7
 """Of the training rows, under the disjoint protocol: 40 % of people fit, 30 % train the classifier, 30 % test it."""
+
+Strata = Sequence[Sequence[Participant]]
+"""The people of each level of the target."""
 
 
 def parts_of(study: Study) -> tuple[str, ...]:
     """The parts' names. The last holds the test rows, and the others the training rows."""
     if study.folds:
         return tuple(f"fold {number}" for number in range(study.folds, 0, -1))
-    return (FIT, PROBE, TEST) if study.protocol == "disjoint" else (TRAIN, TEST)
+    if study.protocol == "disjoint":
+        return (FIT, PROBE, TEST)
+    return (TRAIN, TEST)
 
 
 def has_halves(study: Study) -> bool:
@@ -26,55 +33,88 @@ def has_halves(study: Study) -> bool:
 
     The halves are no cells of the plan, so they cost the other analyses nothing.
     """
-    return len(parts_of(study)) == 2 and "leakage" in (study.analyses or ["leakage"])
+    runs_leakage = not study.analyses or "leakage" in study.analyses
+    return len(parts_of(study)) == 2 and runs_leakage
 
 
 def probe_half(study: Study, people: Sequence[Participant], parts: Sequence[str]) -> list[bool]:
     """Who is in the half that trains the probe. It never holds most of a level of the target."""
-    training = [person for person, part in zip(people, parts, strict=True) if part == parts_of(study)[0]]
-    chosen = set(_first(_shuffled(study, training), PROBE_SHARE) if has_halves(study) else ())
+    if not has_halves(study):
+        return [False for _ in people]
+    training_part = parts_of(study)[0]
+    training = [person for person, part in zip(people, parts, strict=True) if part == training_part]
+    chosen = _share_of_each(_shuffled_strata(study, training), PROBE_SHARE)
     return [person.id in chosen for person in people]
 
 
 def divide(study: Study, people: Sequence[Participant]) -> list[str]:
-    """Each person's part: the file's own split, or a draw within levels of the target from the seed and the ids."""
+    """Give each of a site's people one of the parts that `parts_of` names.
+
+    Test rows come from the participants file's column ``split``, if it has one. All else is drawn from the study's
+    seed and the ids, so the order of the file makes no difference. Outside dp mode, the draw is made within each level
+    of the target: of 20 patients and 10 controls, a test fraction of 0.3 takes 6 and 3.
+    """
     if study.dp:
-        return [_own_part(study, person) for person in people]
-    strata = _shuffled(study, people)
+        return [_part_from_id(study, person) for person in people]
+    strata = _shuffled_strata(study, people)
     if study.folds:
-        names, order = parts_of(study)[::-1], [person for stratum in strata for person in stratum]
-        part = {person.id: names[place % study.folds] for place, person in enumerate(order)}
-        return [part[person.id] for person in people]
-    if all("split" in person.values for person in people):
-        part = {person.id: str(person.values["split"]) for person in people}
+        part_of = _deal_into_folds(study, strata)
     else:
-        part = {person.id: TRAIN for person in people} | dict.fromkeys(_first(strata, study.test_fraction), TEST)
-    if study.protocol == "disjoint":
-        training = [[person for person in stratum if part[person.id] == TRAIN] for stratum in strata]
-        probes = _first(training, PROBE_SHARE)
+        part_of = _split_off_test_rows(study, people, strata)
+        if study.protocol == "disjoint":
+            part_of |= _split_training_rows(study, strata, part_of)
+    return [part_of[person.id] for person in people]
+
+
+def _deal_into_folds(study: Study, strata: Strata) -> dict[str, str]:
+    folds = cycle(reversed(parts_of(study)))
+    return {person.id: next(folds) for person in chain.from_iterable(strata)}
+
+
+def _split_off_test_rows(study: Study, people: Sequence[Participant], strata: Strata) -> dict[str, str]:
+    if all("split" in person.values for person in people):
+        return {person.id: str(person.values["split"]) for person in people}
+    tested = _share_of_each(strata, study.test_fraction)
+    return {person.id: TEST if person.id in tested else TRAIN for person in people}
+
+
+def _split_training_rows(study: Study, strata: Strata, part_of: Mapping[str, str]) -> dict[str, str]:
+    training = []
+    for stratum in strata:
+        training.append([person for person in stratum if part_of[person.id] == TRAIN])
+    probes = _share_of_each(training, PROBE_SHARE)
+    if len(probes) < max(study.min_cell, Policy().min_cell):
         # A site too small for two cells keeps one, and so stays in all the other analyses.
-        is_divided = len(probes) >= max(study.min_cell, Policy().min_cell)
-        part |= {person.id: FIT for stratum in training for person in stratum}
-        part |= dict.fromkeys(probes if is_divided else (), PROBE)
-    return [part[person.id] for person in people]
+        probes = set()
+    return {person.id: PROBE if person.id in probes else FIT for person in chain.from_iterable(training)}
+
+
+def _part_from_id(study: Study, person: Participant) -> str:
+    """Draw one person's part alone. In a balanced draw, one more participant would move others between parts."""
+    uniform = int.from_bytes(_hash(study, person)) / 2**256
+    if uniform < study.test_fraction:
+        return TEST
+    if uniform - study.test_fraction < PROBE_SHARE * (1 - study.test_fraction):
+        return PROBE
+    return FIT
 
 
 def _hash(study: Study, person: Participant) -> bytes:
     return hashlib.sha256(f"{study.seed}:{canonical(person.id)}".encode()).digest()
 
 
-def _own_part(study: Study, person: Participant) -> str:
-    """From the id alone. In a balanced draw, one more participant would move others between parts."""
-    place = int.from_bytes(_hash(study, person)) / 2**256 - study.test_fraction
-    return TEST if place < 0 else PROBE if place < PROBE_SHARE * (1 - study.test_fraction) else FIT
-
-
-def _shuffled(study: Study, people: Sequence[Participant]) -> list[list[Participant]]:
+def _shuffled_strata(study: Study, people: Sequence[Participant]) -> Strata:
     strata = defaultdict(list)
-    for person in sorted(people, key=lambda p: _hash(study, p)):
-        strata[person.values[study.target] if study.target else None].append(person)
+    for person in sorted(people, key=lambda person: _hash(study, person)):
+        level = person.values[study.target] if study.target else None
+        strata[level].append(person)
     return list(strata.values())
 
 
-def _first(strata: Sequence[Sequence[Participant]], share: float) -> list[str]:
-    return [person.id for stratum in strata for person in stratum[: int(share * len(stratum) + 0.5)]]
+def _share_of_each(strata: Strata, share: float) -> set[str]:
+    """The ids of the first ``share`` of each stratum. Half a person is rounded up."""
+    chosen: set[str] = set()
+    for stratum in strata:
+        count = int(share * len(stratum) + 0.5)
+        chosen.update(person.id for person in stratum[:count])
+    return chosen

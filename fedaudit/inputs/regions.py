@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ _A424_NETWORK = 5
 
 
 def read_atlas(path: Path) -> tuple[Any, Any]:
-    """The labels, and the affine."""
+    """Read an image of labels, and return its 3D array of labels and its affine."""
     import nibabel  # here, so that nodes start without it
 
     try:
@@ -28,7 +29,11 @@ def read_atlas(path: Path) -> tuple[Any, Any]:
 
 
 def _matched(regions: Sequence[str], known: Sequence[str]) -> dict[str, str]:
-    """Each region's counterpart among ``known``: by name, by the number that ends it, or by counting from 0."""
+    """Each region's counterpart among ``known``. Empty if some region has none.
+
+    Regions match by name, or else by the number that ends the name, so that ``Mean_2001`` is the label 2001. Failing
+    that, regions numbered 0, 1, 2 and so on take the labels in rising order.
+    """
     if set(regions) <= set(known):
         return {region: region for region in regions}
     ends = [re.search(r"\d+$", region) for region in regions]
@@ -49,19 +54,30 @@ def atlas_labels(columns: Sequence[str], atlas: Path) -> list[int]:
 
 def networks_of(columns: Sequence[str], path: Path) -> dict[str, list[int]]:
     """The places of each network's columns, which are regions or pairs of them. Empty if the table has others."""
-    header, *rows = [[cell.strip() for cell in row.cells] for row in read_rows(path)] or [[]]
+    network_of = _read_networks(path)
+    regions_of = [column.split("~") for column in columns]
+    regions = sorted(set(chain.from_iterable(regions_of)))
+    counterpart = _matched(regions, list(network_of))
+    if not counterpart:
+        return {}
+    places = defaultdict(list)
+    for place, column_regions in enumerate(regions_of):
+        for network in {network_of[counterpart[region]] for region in column_regions}:
+            places[network].append(place)
+    return dict(sorted(places.items()))
+
+
+def _read_networks(path: Path) -> dict[str, str]:
+    """Each region's network."""
+    rows = [list(map(str.strip, row.cells)) for row in read_rows(path)]
+    header = rows[0] if rows else []
     names = [folded(name) for name in header]
-    if {"region", "network"} <= set(names):
-        region, network = names.index("region"), names.index("network")
+    if "region" in names and "network" in names:
+        region = names.index("region")
+        network = names.index("network")
     elif "aa7" in names:
-        region, network = 0, _A424_NETWORK
+        region = 0
+        network = _A424_NETWORK
     else:
         raise InputError(f"{path} needs the columns region and network. It has {listing(header)}.")
-    table = {cells[region]: cells[network] for cells in rows if len(cells) > max(region, network)}
-    ends = [column.split("~") for column in columns]
-    counterpart = _matched(sorted({end for pair in ends for end in pair}), list(table))
-    places = defaultdict(list)
-    for place, pair in enumerate(ends if counterpart else []):
-        for name in {table[counterpart[end]] for end in pair}:
-            places[name].append(place)
-    return dict(sorted(places.items()))
+    return {cells[region]: cells[network] for cells in rows[1:] if len(cells) > max(region, network)}

@@ -25,18 +25,27 @@ from fedaudit.inputs.limits import (
 )
 
 LOOKAHEAD = 20
+"""How many rows are looked at to find a file's separator and header."""
 PARQUET = (".parquet", ".pq")
 _LONGEST_LINE = 32 * MIB
 # A workbook is XML, and about a hundred times slower to read than text.
-_WORKBOOK_BYTES, _WORKBOOK_CELLS = 256 * MIB, 5_000_000
+_WORKBOOK_BYTES = 256 * MIB
+_WORKBOOK_CELLS = 5_000_000
+_PARQUET_ROWS_AT_ONCE = 256
 _UNIT_SEPARATOR = "\x1f"
+_QUOTED_CELL = re.compile(r'"[^"]*"')
 
 
 class Row:
-    """Its cells stay one string until they are asked for, as making a string of each costs more than parsing it."""
+    """One line of a table.
+
+    Its cells stay one string until they are asked for, as making a string of each costs more than parsing it.
+    """
 
     def __init__(self, line: int, text: str, separator: str) -> None:
-        self.line, self.text, self.separator = line, text, separator
+        self.line = line
+        self.text = text
+        self.separator = separator
         self.width = text.count(separator) + 1
         self.filled = self.width
         """The number of cells up to the last that holds anything."""
@@ -46,6 +55,7 @@ class Row:
 
     @classmethod
     def of(cls, line: int, cells: Iterable[str]) -> "Row":
+        """A row of cells that are already split."""
         return cls(line, _UNIT_SEPARATOR.join(cells), _UNIT_SEPARATOR)
 
     @cached_property
@@ -54,16 +64,20 @@ class Row:
 
     def between(self, first: int, last: int) -> str:
         """The cells from ``first`` up to ``last``, with their separators."""
-        text = self.text.rsplit(self.separator, self.width - last)[0] if last < self.width else self.text
+        text = self.text
+        if last < self.width:
+            text = text.rsplit(self.separator, self.width - last)[0]
         return text.split(self.separator, first)[-1]
 
     def cell(self, place: int) -> str:
+        """One cell without the spaces around it. The cells after it are not split."""
         return self.text.split(self.separator, place + 1)[place].strip()
 
 
 def read_sheets(path: Path) -> dict[str, Iterator[Row]]:
     """The rows that hold anything, for each sheet. Only a workbook has more than one."""
-    if (kind := format_of(path)) in (".xlsx", ".xlsm"):
+    kind = format_of(path)
+    if kind in (".xlsx", ".xlsm"):
         return _workbook(path)
     if kind in (".xls", ".ods", ".mat", ".pt", ".pkl", ".h5", ".rds", ".sav", ".npy", ".npz"):
         raise InputError(f"{path} cannot be read as a table. Save it as CSV, TSV, xlsx or Parquet.")
@@ -71,7 +85,9 @@ def read_sheets(path: Path) -> dict[str, Iterator[Row]]:
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    if len(sheets := read_sheets(path)) > 1:
+    """The rows that hold anything, of a file with one sheet."""
+    sheets = read_sheets(path)
+    if len(sheets) > 1:
         raise InputError(f"{path} has the sheets {listing(sheets)}. Keep one.")
     return next(iter(sheets.values()), iter(()))
 
@@ -80,15 +96,19 @@ def as_text(value: object) -> str:
     """A typed cell as a text file would hold it. An id that was stored as the number 7.0 is 7."""
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
-    return "" if value is None else value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if value is None else str(value)
 
 
 def _text(path: Path) -> Iterator[Row]:
     """Cells are split at tabs, semicolons, commas or, failing those, spaces."""
     rest = _lines(path)
     head = list(islice(rest, LOOKAHEAD))
-    separator, lines, widest = _separator([text for _, text in head]), chain(head, rest), 0
-    total = count_lines(path) if len(head) == LOOKAHEAD else 0
+    separator = _separator([text for _, text in head])
+    lines = chain(head, rest)
+    line_count = count_lines(path) if len(head) == LOOKAHEAD else 0
+    widest = 0
     for line, text in lines:
         if '"' in text:
             # A quoted cell may go on over the next lines.
@@ -103,7 +123,8 @@ def _text(path: Path) -> Iterator[Row]:
         else:
             row = Row.of(line, text.split())
         if row.width > widest or line * widest > MOST_CELLS:
-            check_shape(path, max(line, total), widest := max(widest, row.width))
+            widest = max(widest, row.width)
+            check_shape(path, max(line, line_count), widest)
         if row.filled:
             yield row
 
@@ -122,10 +143,14 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _separator(head: list[str]) -> str | None:
-    lines = [re.sub(r'"[^"]*"', "", line) if '"' in line else line for line in head if not line.isspace()]
-    # Commas come last because they also serve as decimal marks. The later half outvotes a long title.
-    voters = (lines, lines[len(lines) // 2 :])
-    return next((mark for own in voters for mark in "\t;," if 2 * sum(mark in line for line in own) > len(own)), None)
+    """The separator that most of a file's first lines hold outside quotes. None stands for spaces."""
+    lines = [_QUOTED_CELL.sub("", line) for line in head if not line.isspace()]
+    later_half = lines[len(lines) // 2 :]  # in case a long title fills the first
+    for sample in (lines, later_half):
+        for mark in "\t;,":  # commas come last because they also serve as decimal marks
+            if sum(mark in line for line in sample) > len(sample) / 2:
+                return mark
+    return None
 
 
 def _workbook(path: Path) -> dict[str, Iterator[Row]]:
@@ -133,7 +158,8 @@ def _workbook(path: Path) -> dict[str, Iterator[Row]]:
 
     with opened(path) as packed, warnings.catch_warnings(action="ignore"):  # about styles, which are not read
         try:
-            check_archive(path, file := seekable(path, packed, _WORKBOOK_BYTES), _WORKBOOK_BYTES)
+            file = seekable(path, packed, _WORKBOOK_BYTES)
+            check_archive(path, file, _WORKBOOK_BYTES)
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
             sheets = {sheet.title: _sheet(path, sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
         except InputError:
@@ -145,29 +171,35 @@ def _workbook(path: Path) -> dict[str, Iterator[Row]]:
 
 def _sheet(path: Path, sheet: Any) -> list[Row]:
     sheet.reset_dimensions()  # the size that a sheet declares is often wrong
-    rows, widest = [], 0
+    lines = []
+    widest = 0
     for line, values in enumerate(sheet.values, 1):
         widest = max(widest, len(values))
         check_shape(path, line, 1)
         if values:
-            rows.append((line, values))
-            check_shape(path, len(rows), widest, _WORKBOOK_CELLS)
-    padded = (Row.of(line, [*map(as_text, values), *[""] * (widest - len(values))]) for line, values in rows)
-    return [row for row in padded if row.filled]
+            lines.append((line, values))
+            check_shape(path, len(lines), widest, _WORKBOOK_CELLS)
+    rows = []
+    for line, values in lines:
+        padding = [""] * (widest - len(values))
+        rows.append(Row.of(line, [*map(as_text, values), *padding]))
+    return [row for row in rows if row.filled]
 
 
 def read_parquet(path: Path) -> Any:
-    """An Arrow table."""
+    """Read a Parquet file as an Arrow table, if its metadata show that it is within the limits."""
     import pyarrow
     import pyarrow.parquet
 
     with opened(path) as file:
         try:
             parquet = pyarrow.parquet.ParquetFile(seekable(path, file), pre_buffer=False)
-            about = parquet.metadata
-            groups = [about.row_group(number) for number in range(about.num_row_groups)]
-            cells = sum(group.column(place).num_values for group in groups for place in range(about.num_columns))
-            check_shape(path, about.num_rows, cells // max(about.num_rows, 1))
+            metadata = parquet.metadata
+            groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+            cells = 0  # counted one by one, since a column of lists holds many in each row
+            for group in groups:
+                cells += sum(group.column(place).num_values for place in range(metadata.num_columns))
+            check_shape(path, metadata.num_rows, cells // max(metadata.num_rows, 1))
             check_bytes(path, sum(group.total_byte_size for group in groups), path.stat().st_size)
             return parquet.read(use_threads=False)
         except pyarrow.ArrowException as error:
@@ -182,7 +214,9 @@ def _parquet(path: Path) -> Iterator[Row]:
     places = [place for place, kind in enumerate(table.schema.types) if not pyarrow.types.is_nested(kind)]
     table = table.select(places)
     yield Row.of(1, table.column_names)
-    parts = (table.slice(start, 256).columns for start in range(0, len(table), 256))
-    records = (values for columns in parts for values in zip(*(own.to_pylist() for own in columns), strict=True))
-    rows = (Row.of(line, map(as_text, values)) for line, values in enumerate(records, 2))
-    yield from (row for row in rows if row.filled)
+    for start in range(0, len(table), _PARQUET_ROWS_AT_ONCE):
+        columns = [column.to_pylist() for column in table.slice(start, _PARQUET_ROWS_AT_ONCE).columns]
+        for line, values in enumerate(zip(*columns, strict=True), start + 2):
+            row = Row.of(line, map(as_text, values))
+            if row.filled:
+                yield row

@@ -1,4 +1,4 @@
-"""Finding each participant's runs, without opening an image."""
+"""Finding each participant's BOLD runs, without opening an image."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,8 @@ class UnusableScan(InputError):
 
     def __init__(self, path: Path, reason: str) -> None:
         super().__init__(path, reason)
-        self.path, self.reason = path, reason
+        self.path = path
+        self.reason = reason
 
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}"
@@ -30,7 +31,7 @@ class UnusableScan(InputError):
 
 @dataclass(frozen=True)
 class BoldRun:
-    """One 4D scan and the files that go with it."""
+    """A run in the sense of BIDS: one 4D scan or ready time series, and the files that go with it."""
 
     bold: Path
     space: str
@@ -42,16 +43,28 @@ class BoldRun:
 
 
 def find_runs(scans: Scans, ids: Sequence[str]) -> dict[str, list[BoldRun]]:
-    """List the runs of each participant, in order of name. Someone without a scan gets an empty list."""
+    """List the runs of each participant, in order of name.
+
+    Parameters
+    ----------
+    scans
+        The site file's ``[scans]``.
+    ids
+        The participants. Someone without a scan gets an empty list.
+
+    Raises
+    ------
+    InputError
+        No scan matches, none is in MNI space, or they are of several kinds and the site file does not choose one.
+    """
     patterns = (scans.pattern,) if scans.pattern else _DERIVATIVES
     masks = _find_masks(scans, ids)
-    owners = {
-        path: person
-        for pattern in patterns
-        for person, paths in find_files(pattern, ids, scans.folder).items()
-        for path in paths
-        if bids.is_nifti(path) and path not in masks.get(person, ())
-    }
+    owners = {}
+    for pattern in patterns:
+        for person, found in find_files(pattern, ids, scans.folder).items():
+            for path in found:
+                if bids.is_nifti(path) and path not in masks.get(person, ()):
+                    owners[path] = person
     if not owners:
         raise InputError(
             f"No NIfTI scan in {scans.folder} matches {' or '.join(patterns)} for any participant "
@@ -59,26 +72,29 @@ def find_runs(scans: Scans, ids: Sequence[str]) -> dict[str, list[BoldRun]]:
             "holds the sub-* folders."
         )
     chosen = _in_template_space(_select(sorted(owners), scans), scans)
-    _refuse_choices(chosen, _SITE_WIDE, "The scans")
+    _require_one_kind(chosen, _SITE_WIDE, "The scans")
     paths: dict[str, list[Path]] = {person: [] for person in ids}
     for path in chosen:
         paths[owners[path]].append(path)
-    return {
-        person: [_run(path, scans, masks.get(person, [])) for path in _repeats(own, person)]
-        for person, own in paths.items()
-    }
+    runs = {}
+    for person in paths:
+        repeats = _repeats(paths[person], person)
+        runs[person] = [_with_its_files(path, scans, masks.get(person, [])) for path in repeats]
+    return runs
 
 
 def _setting(key: str) -> str:
+    """The site file's name for a BIDS entity."""
     return _SELECTORS.get(key, f"entities.{key}")
 
 
 def _values(paths: Iterable[Path], key: str) -> list[str]:
-    """Quoted as they are typed in TOML, where "" selects the files that lack the entity."""
+    """The values of an entity, quoted as they are typed in TOML. There, "" selects the files that lack it."""
     return sorted({f'"{bids.entities(path).get(key, "")}"' for path in paths})
 
 
 def _select(paths: list[Path], scans: Scans) -> list[Path]:
+    """Keep the scans that have the task, session and other entities that the site file asks for."""
     wanted = {key: getattr(scans, name) for key, name in _SELECTORS.items()}
     wanted.update(scans.entities.items())
     if _space_is_stated(paths, scans):
@@ -113,7 +129,8 @@ def _in_template_space(paths: list[Path], scans: Scans) -> list[Path]:
                 "The scans' names do not tell their template. State it, as in space = "
                 '"MNI152NLin6Asym" (FSL) or "MNI152NLin2009cAsym" (fMRIPrep).'
             )
-        kept, spaces = paths if scans.space.startswith(_TEMPLATE) else [], [f'"{scans.space}"']
+        kept = paths if scans.space.startswith(_TEMPLATE) else []
+        spaces = [f'"{scans.space}"']
     else:
         kept = [path for path in paths if bids.entities(path).get("space", "").startswith(_TEMPLATE)]
         spaces = _values(paths, "space")
@@ -126,24 +143,32 @@ def _in_template_space(paths: list[Path], scans: Scans) -> list[Path]:
     return kept
 
 
-def _refuse_choices(paths: Sequence[Path], keys: Iterable[str], whose: str) -> None:
-    choices = {_setting(key): values for key in keys if len(values := _values(paths, key)) > 1}
-    if choices:
-        lines = [f"  {name} = {' or '.join(values)}" for name, values in choices.items()]
+def _require_one_kind(paths: Sequence[Path], keys: Iterable[str], whose: str) -> None:
+    """Raise if the scans differ in any of the entities ``keys``, and say how to choose among them."""
+    lines = []
+    for key in keys:
+        values = _values(paths, key)
+        if len(values) > 1:
+            lines.append(f"  {_setting(key)} = {' or '.join(values)}")
+    if lines:
         raise InputError("\n".join([f"{whose} are of several kinds. Choose in the site file:", *lines]))
 
 
 def _repeats(paths: list[Path], person: str) -> list[Path]:
     """Check that one person's scans are repeats of one measurement, each present once."""
     keys = {path: bids.entities(path).keys() for path in paths}
-    _refuse_choices(paths, sorted(set().union(*keys.values()) - bids.REPEATS), f"The scans of {person}")
+    _require_one_kind(paths, sorted(set().union(*keys.values()) - bids.REPEATS), f"The scans of {person}")
     names = [path.with_name(bids.stem(path)) for path in paths]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(
             f"{twice[0]} is there as both .nii and .nii.gz. Remove one, or use a pattern that matches one."
         )
-    # XCP-D also writes the runs joined end to end, under their name without the run.
-    return [p for p in paths if not (bids.is_denoised(p) and any(keys[p] < other for other in keys.values()))]
+
+    def is_concatenation(path: Path) -> bool:
+        """XCP-D also writes the runs joined end to end, under their name without the run."""
+        return bids.is_denoised(path) and any(keys[path] < other for other in keys.values())
+
+    return [path for path in paths if not is_concatenation(path)]
 
 
 def _find_masks(scans: Scans, ids: Sequence[str]) -> dict[str, list[Path]]:
@@ -159,12 +184,15 @@ def _find_masks(scans: Scans, ids: Sequence[str]) -> dict[str, list[Path]]:
 
 
 def _mask_of(bold: Path, masks: list[Path]) -> Path:
-    own = bids.entities(bold)
-    fitting = [
-        mask
-        for mask in masks
-        if all(own.get(key, value) == value for key, value in bids.entities(mask).items() if key != "desc")
-    ]
+    """The one mask whose name contradicts the scan's in no entity. Among several, one in the scan's folder wins."""
+    of_scan = bids.entities(bold)
+
+    def fits(mask: Path) -> bool:
+        of_mask = bids.entities(mask)
+        shared = (of_scan.keys() & of_mask.keys()) - {"desc"}
+        return all(of_scan[key] == of_mask[key] for key in shared)
+
+    fitting = [mask for mask in masks if fits(mask)]
     if len(fitting) > 1:
         fitting = [mask for mask in fitting if mask.parent == bold.parent] or fitting
     if len(fitting) != 1:
@@ -176,7 +204,8 @@ def _mask_of(bold: Path, masks: list[Path]) -> Path:
 
 
 def _sidecar_tr(bold: Path) -> float | None:
-    if (path := bids.sidecar(bold)) is None:
+    path = bids.sidecar(bold)
+    if path is None:
         return None
     try:
         value = json.loads(path.read_bytes()).get("RepetitionTime")
@@ -190,7 +219,7 @@ def _sidecar_tr(bold: Path) -> float | None:
     return tr
 
 
-def _run(bold: Path, scans: Scans, masks: list[Path]) -> BoldRun:
+def _with_its_files(bold: Path, scans: Scans, masks: list[Path]) -> BoldRun:
     return BoldRun(
         bold=bold,
         space=bids.entities(bold).get("space", scans.space or ""),

@@ -25,7 +25,8 @@ def read_vectors(pattern: Path, ids: Sequence[str], skipped: Collection[str]) ->
     files = find_files(str(pattern.relative_to(folder)), ids, folder)
     if not files:
         raise InputError(f"No file matches {pattern} for any of the participants ({listing(ids, 3)}).")
-    someone, (first, *_) = next(iter(files.items()))
+    someone = next(iter(files))
+    first = files[someone][0]
     columns, _ = _vector(first, someone, skipped)
     check_shape(pattern, len(files), len(columns))
 
@@ -40,7 +41,10 @@ def read_vectors(pattern: Path, ids: Sequence[str], skipped: Collection[str]) ->
             raise InputError(f"{path} lacks the feature {absent[0]}, which {first} has.")
         return values[[place[name] for name in columns]]
 
-    rows = [np.mean([aligned(path, person) for path in paths], axis=0) for person, paths in files.items()]
+    rows = []
+    for participant, paths in files.items():
+        runs = [aligned(path, participant) for path in paths]
+        rows.append(np.mean(runs, axis=0))
     return Matrix(tuple(files), columns, np.array(rows))
 
 
@@ -63,19 +67,24 @@ def _from_array(path: Path) -> Vector:
 def _from_rows(path: Path, participant: str, skipped: Collection[str]) -> Vector:
     rows = [row.cells[: row.filled] for row in read_rows(path)]
     if rows and all(len(row) == 1 for row in rows):
-        rows = [[row[0] for row in rows[not is_value(rows[0][0]) :]]]
+        column = [row[0] for row in rows]
+        has_header = not is_value(column[0])
+        rows = [column[1:] if has_header else column]
     if len(rows) == 1:
         rows.insert(0, list(numbered(len(rows[0]))))
     elif len(rows) != 2 or len(rows[0]) != len(rows[1]) or not is_header(*rows):
+        found = f"{len(rows)} rows"
+        if rows:
+            widths = dict.fromkeys(map(len, rows))
+            found += f", of {listing(widths)} cells"
         raise InputError(
-            f"{path} must hold one row or one column of numbers, with or without a header. "
-            f"It has {len(rows)} rows{f', of {listing(dict.fromkeys(map(len, rows)))} cells' if rows else ''}."
+            f"{path} must hold one row or one column of numbers, with or without a header. It has {found}."
         )
     header, cells = rows
-    key = id_column(header)
-    if key is not None and canonical(cells[key]) != canonical(participant):
-        raise InputError(f"{path} is named for participant {participant}, but holds the id {cells[key]}.")
-    places = [place for place, name in enumerate(header) if place != key and folded(name) not in skipped]
+    id_place = id_column(header)
+    if id_place is not None and canonical(cells[id_place]) != canonical(participant):
+        raise InputError(f"{path} is named for participant {participant}, but holds the id {cells[id_place]}.")
+    places = [place for place, name in enumerate(header) if place != id_place and folded(name) not in skipped]
     numbers = Numbers(path)
     values = numbers.read([cells[place] for place in places])
     numbers.check()

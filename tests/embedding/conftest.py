@@ -79,7 +79,8 @@ class Deployment:
     def connect(self):
         self.approve()
         self.nodes = {node: SiteNode.open(load(Site, self.folder / f"{node}.toml")) for node in GAINS}
-        return load(Study, self.folder / "study.toml"), InProcess({n: own.node.handle for n, own in self.nodes.items()})
+        handlers = {name: site.node.handle for name, site in self.nodes.items()}
+        return load(Study, self.folder / "study.toml"), InProcess(handlers)
 
     def audit(self):
         return coordinate(*self.connect(), keep=lambda _: None)

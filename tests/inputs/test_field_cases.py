@@ -45,7 +45,8 @@ def fnc_of(folder, files):
 
 
 def text_of(values, header="", lead="", end="\n"):
-    return end.join([header] * bool(header) + [lead + "\t".join(map(str, row)) for row in values])
+    lines = [lead + "\t".join(map(str, row)) for row in values]
+    return end.join([header, *lines] if header else lines)
 
 
 def pearson(values):

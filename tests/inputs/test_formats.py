@@ -164,13 +164,13 @@ def test_an_unclosed_quote_swallows_no_rows(tmp_path):
 
 def test_bulk_parsing_gives_pythons_own_floats(tmp_path, rng):
     values = rng.normal(size=(600, 500)) * 10.0 ** rng.integers(-320, 12, (600, 500))
-    cells = [[f"{value:.{3 + row % 20}e}" for value in own] for row, own in enumerate(values.tolist())]
+    cells = [[f"{value:.{3 + row % 20}e}" for value in line] for row, line in enumerate(values.tolist())]
     cells[550][:4] = "+1.5", " 2 ", ".5", "\N{MINUS SIGN}3."
-    lines = [["id", *(f"f{n}" for n in range(500))], *([str(row), *own] for row, own in enumerate(cells))]
+    lines = [["id", *(f"f{n}" for n in range(500))], *([str(row), *line] for row, line in enumerate(cells))]
     (tmp_path / "x.csv").write_text("\n".join(map(",".join, lines)), encoding="utf-8")
     ids = [str(row) for row in range(600)]
     found = read_features(tmp_path / "x.csv", ids)
-    assert found.values.tolist() == [[float(c.replace("\N{MINUS SIGN}", "-")) for c in own] for own in cells]
+    assert found.values.tolist() == [[float(c.replace("\N{MINUS SIGN}", "-")) for c in line] for line in cells]
     write_features(FeatureSet(found.ids, found.columns, values), tmp_path / "x.tsv")
     assert np.array_equal(np.loadtxt(tmp_path / "x.tsv", skiprows=1)[:, 1:], values)
 

@@ -67,8 +67,8 @@ def test_the_sites_own_phenotype_files(shared):
     assert len(paths) == 9
     for path in paths:
         table = by_pandas(path)
-        own = codes | {"site": {str(table.Site[0]): "A"}}
-        people = read_participants(Data(participants=path, columns=columns, codes=own), VARIABLES, ["A"])
+        with_site = codes | {"site": {str(table.Site[0]): "A"}}
+        people = read_participants(Data(participants=path, columns=columns, codes=with_site), VARIABLES, ["A"])
         assert [(int(p.id), p.values["age"], p.values["sex"], p.values["diagnosis"]) for p in people] == [
             (row[1], row.Age, {0: "F", 1: "M"}.get(row.Gender), "patient" if row.DX else "control")
             for row in table.itertuples()

@@ -48,7 +48,8 @@ class BrainLMConfig(TransformerConfig):
         return self
 
     def slots(self) -> dict[str, Slot]:
-        width, taps = self.hidden_size, self.conv_kernel_size
+        width = self.hidden_size
+        taps = self.conv_kernel_size
         kernel = Slot((self.num_attention_heads, 1, taps, 1), 1 / math.sqrt(taps))
         return (
             self.common_slots("attention.self", ("attention.output.LayerNorm", "output.LayerNorm"))
@@ -70,7 +71,7 @@ def token_order(kind: Literal["shuffled", "natural"], count: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class _Start:
+class _FoldedAttention:
     """The embedding and the first attention, folded together for windows of one length.
 
     A token is a linear function of a short code: its patch of signal, its three coordinates, and a
@@ -80,6 +81,7 @@ class _Start:
     """
 
     order: Tensor
+    """Token numbers, in the order that the model reads them."""
     context: Tensor
     """(1 + tokens, code − patch): the part of the codes that does not depend on the scan."""
     query: Tensor
@@ -97,18 +99,20 @@ class BrainLM(RegionNetwork):
         coordinates: Array,
         order: Literal["shuffled", "natural"],
     ) -> None:
-        frames, patch = config.num_timepoints_per_voxel, config.timepoint_patching_size
+        frames = config.num_timepoints_per_voxel
+        patch = config.timepoint_patching_size
         super().__init__(config, tensors, device, coordinates, frames, patch)
         self.order = order
         self.reach = config.conv_kernel_size // 2
-        self.starts: dict[int, _Start] = {}
+        self.folded: dict[int, _FoldedAttention] = {}
         self.fingerprint["token_order"] = order
 
     def forward(self, windows: Tensor) -> Tensor:
-        h = self._finish(self.layers[0], self._first_attention(windows.float()))
+        h = self._feed_forward(self.layers[0], self._first_attention(windows.float()))
         for layer in self.layers[1:]:
             # Only CLS is read at the end, so the last layer updates no other row.
-            h = self._finish(layer, self._attention(layer, h, 1 if layer == self.layers[-1] else h.shape[1]))
+            rows = 1 if layer == self.layers[-1] else h.shape[1]
+            h = self._feed_forward(layer, self._attention(layer, h, rows))
         return self.norm("vit.layernorm", h[:, 0])
 
     def _attention(self, layer: str, h: Tensor, rows: int) -> Tensor:
@@ -119,7 +123,7 @@ class BrainLM(RegionNetwork):
         mixed += self._convolve(layer, value[:, : rows + self.reach])[:, :rows]
         return self.linear(f"{layer}.attention.output.dense", mixed).add_(h[:, :rows])
 
-    def _finish(self, layer: str, residual: Tensor) -> Tensor:
+    def _feed_forward(self, layer: str, residual: Tensor) -> Tensor:
         h = self.norm(f"{layer}.attention.output.LayerNorm", residual)
         update = self.mlp(f"{layer}.intermediate.dense", f"{layer}.output.dense", h)
         return self.norm(f"{layer}.output.LayerNorm", update.add_(h))
@@ -135,18 +139,21 @@ class BrainLM(RegionNetwork):
 
     def _first_attention(self, windows: Tensor) -> Tensor:
         patches = windows.shape[1] // self.step
-        if patches not in self.starts:
-            self.starts[patches] = self._fold(patches)
-        start, layer = self.starts[patches], self.layers[0]
-        signal = windows.mT.reshape(len(windows), -1, self.step)[:, start.order]
+        if patches not in self.folded:
+            self.folded[patches] = self._fold(patches)
+        folded = self.folded[patches]
+        layer = self.layers[0]
+        signal = windows.mT.reshape(len(windows), -1, self.step)[:, folded.order]
         signal = functional.pad(signal, (0, 0, 1, 0))
-        code = torch.cat([signal, start.context.expand(len(windows), -1, -1)], dim=-1)
+        code = torch.cat([signal, folded.context.expand(len(windows), -1, -1)], dim=-1)
         copies = code.repeat(1, 1, self.heads)
-        mixed = attend(code @ start.query, copies, copies, self.heads) + self._convolve(layer, copies)
+        mixed = attend(code @ folded.query, copies, copies, self.heads) + self._convolve(layer, copies)
         bias = self.tensors[f"{layer}.attention.output.dense.bias"]
-        return functional.linear(torch.cat([code, mixed], dim=-1), start.output, bias)
+        return functional.linear(torch.cat([code, mixed], dim=-1), folded.output, bias)
 
-    def _fold(self, patches: int) -> _Start:
+    def _fold(self, patches: int) -> _FoldedAttention:
+        """Multiply the weights out, in double precision, for windows of so many patches in time."""
+
         def stored(name: str) -> Tensor:
             return self.tensors[name].cpu().double()
 
@@ -176,4 +183,9 @@ class BrainLM(RegionNetwork):
         dense = stored(f"{self.layers[0]}.attention.output.dense.weight").unflatten(1, (self.heads, -1))
         mixtures = torch.einsum("whd,ahd->wha", dense, projected("value")).flatten(1)
         output = torch.cat([basis.T, mixtures], dim=1)
-        return _Start(order.to(self.device), *(x.float().to(self.device) for x in (context, query, output)))
+        return _FoldedAttention(
+            order=order.to(self.device),
+            context=context.float().to(self.device),
+            query=query.float().to(self.device),
+            output=output.float().to(self.device),
+        )

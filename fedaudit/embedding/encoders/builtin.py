@@ -80,15 +80,18 @@ _SMALL_SWIFT = {"patch_size": (12, 12, 12, 1), "embed_dim": 16, "depths": (2, 2,
 def load_builtin(
     model: Model, weights: Path | None, coordinates: Array | None, device: str, folder: Path | None
 ) -> Encoder:
-    place = choose_device(device)
-    config, tensors = _untrained(model) if model.untrained else _trained(model.name, weights, folder)
+    torch_device = choose_device(device)
+    if model.untrained:
+        config, tensors = _untrained(model)
+    else:
+        config, tensors = _trained(model.name, weights, folder)
     match config:
         case BrainLMConfig():
-            return BrainLM(config, tensors, place, _checked(coordinates), model.token_order)
+            return BrainLM(config, tensors, torch_device, _checked(coordinates), model.token_order)
         case ViTMAEConfig():
-            return ViTMAE(config, tensors, place, _checked(coordinates))
+            return ViTMAE(config, tensors, torch_device, _checked(coordinates))
     assert isinstance(config, SwiFTConfig)
-    return SwiFT(config, tensors, place)
+    return SwiFT(config, tensors, torch_device)
 
 
 def _untrained(model: Model) -> tuple[Architecture, Tensors]:

@@ -34,7 +34,8 @@ def read_lightning(path: Path, kind: type[A]) -> tuple[A, Tensors]:
     """Read a PyTorch Lightning checkpoint, or the contrastive one in a folder."""
     file = _find(path, "contrastive_pretrained.ckpt")
     content = _read(file)
-    settings, stored = content.get("hyper_parameters"), content.get("state_dict")
+    settings = content.get("hyper_parameters")
+    stored = content.get("state_dict")
     if settings is None or not isinstance(stored, dict):
         raise InputError(
             f"{file} lacks state_dict or hyper_parameters. Some settings change no tensor's shape, "
@@ -75,7 +76,7 @@ class _Inert:
         pass
 
 
-class _Mapping:
+class _DictStandIn:
     """Stands in for a subclass of dict. torch's restricted reader fills exact dict types only."""
 
     def __new__(cls, *arguments: object) -> Any:
@@ -85,7 +86,7 @@ class _Mapping:
 def _stand_in(name: str) -> type:
     if name == "argparse.Namespace":
         return Namespace
-    return _Mapping if name.lower().endswith("dict") else _Inert
+    return _DictStandIn if name.lower().endswith("dict") else _Inert
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""From runs to embeddings, in batches that span runs."""
+"""From scans to embeddings, in batches that span scans."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,9 @@ Key = TypeVar("Key")
 
 
 @dataclass
-class _Run(Generic[Key]):
+class _PendingScan(Generic[Key]):
+    """A scan whose windows are on their way through the encoder. ``rows`` receives their embeddings."""
+
     key: Key
     windows: int = 0
     rows: list[Array] = field(default_factory=list)
@@ -70,29 +72,29 @@ class _Batch:
 
 
 def embed_scans(encoder: Encoder, scans: Iterable[tuple[Key, Scan]]) -> Iterator[tuple[Key, Array | InputError]]:
-    """Embed runs lazily and in order. A batch that does not fit in memory is halved from then on.
+    """Embed scans lazily and in order. A batch that does not fit in memory is halved from then on.
 
     Parameters
     ----------
     encoder
         The model.
     scans
-        Pairs of a key, which is only handed back, and a run. One run is held at a time.
+        Pairs of a key, which is only handed back, and a scan. One scan is held at a time.
 
     Yields
     ------
     tuple
-        The key, and either the float32 mean over the run's windows or the reason why it has none. A bad
-        run thus does not stop the others; a fault of the encoder itself is raised.
+        The key, and either the float32 mean over the scan's windows or the reason why it has none. A bad
+        scan thus does not stop the others; a fault of the encoder itself is raised.
     """
     batch = _Batch(encoder)
-    waiting: deque[_Run[Key]] = deque()
+    waiting: deque[_PendingScan[Key]] = deque()
     for key, scan in scans:
-        run = _Run(key)
-        waiting.append(run)
-        for window in _windows(encoder, scan, run):
-            batch.add(window, run.rows)
-        # Otherwise this run would stay in memory while the next is read.
+        pending = _PendingScan(key)
+        waiting.append(pending)
+        for window in _windows(encoder, scan, pending):
+            batch.add(window, pending.rows)
+        # Otherwise this scan would stay in memory while the next is read.
         del scan
         while waiting and len(waiting[0].rows) == waiting[0].windows:
             done = waiting.popleft()
@@ -102,11 +104,11 @@ def embed_scans(encoder: Encoder, scans: Iterable[tuple[Key, Scan]]) -> Iterator
         yield done.key, done.outcome()
 
 
-def _windows(encoder: Encoder, scan: Scan, run: _Run[Key]) -> Iterator[Array]:
+def _windows(encoder: Encoder, scan: Scan, pending: _PendingScan[Key]) -> Iterator[Array]:
     try:
         for window in encoder.windows(scan):
-            run.windows += 1
+            pending.windows += 1
             yield window
     except InputError as error:
         # The traceback would keep the scan alive.
-        run.error = InputError(str(error))
+        pending.error = InputError(str(error))

@@ -129,7 +129,8 @@ def locate(name: str, folder: Path | None = None) -> Path:
     item, target = _place(name, folder)
     for file in item.files:
         path = target / file.name
-        if problem := (_mismatch(file, path) if path.is_file() else "is missing"):
+        problem = _mismatch(file, path) if path.is_file() else "is missing"
+        if problem:
             raise InputError(f"{path} {problem}. Run `fedaudit fetch {name}`, or copy it from {file.url}")
     return target
 
@@ -141,12 +142,15 @@ def _place(name: str, folder: Path | None) -> tuple[Item, Path]:
 
 
 def _mismatch(file: File, path: Path) -> str | None:
+    """Say how the file's hash differs from the published one. None if it does not, or if none is known."""
     if file.sha256:
-        expected, start = file.sha256, hashlib.sha256()
+        expected = file.sha256
+        hasher = hashlib.sha256()
     elif file.git_blob:
-        expected, start = file.git_blob, hashlib.sha1(b"blob %d\0" % path.stat().st_size)
+        expected = file.git_blob
+        hasher = hashlib.sha1(b"blob %d\0" % path.stat().st_size)
     else:
         return None
     with path.open("rb") as stream:
-        found = hashlib.file_digest(stream, lambda: start).hexdigest()
+        found = hashlib.file_digest(stream, lambda: hasher).hexdigest()
     return None if found == expected else f"has the hash {found} instead of {expected}"

@@ -14,7 +14,7 @@ PLUGIN_GROUP = "fedaudit.encoders"
 
 
 @dataclass(frozen=True)
-class _Labelled:
+class _Loaded:
     """An encoder whose fingerprint also holds what the model cannot know about itself."""
 
     input: Input
@@ -47,6 +47,16 @@ def load_encoder(
         ``cpu``, ``cuda``, ``cuda:N``, or ``auto`` for CUDA when there is one.
     folder
         Where ``fedaudit fetch`` stored the weights, if not in its default folder.
+
+    Returns
+    -------
+    Encoder
+        Its fingerprint also holds the model's name, its controls and the revision of fedaudit's code.
+
+    Raises
+    ------
+    InputError
+        The weights cannot be used, or the site's file names no installed plug-in.
     """
     local = local or LocalModel()
     if model.name == "plugin":
@@ -60,7 +70,7 @@ def load_encoder(
         "control": ", ".join(model.controls) or "none",
         "code revision": REVISION,
     }
-    return _Labelled(encoder.input, encoder.width, encoder.batch_size, fingerprint, encoder.windows, encoder.encode)
+    return _Loaded(encoder.input, encoder.width, encoder.batch_size, fingerprint, encoder.windows, encoder.encode)
 
 
 def _plugin(local: LocalModel) -> Callable[..., Encoder]:

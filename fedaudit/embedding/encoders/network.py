@@ -12,11 +12,16 @@ from fedaudit.errors import InputError
 
 
 def choose_device(name: str) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
-    allowed = ["auto", "cpu", *(["cuda", *gpus] if gpus else [])]
+    """The device of that name. ``auto`` is CUDA if there is one, or else the CPU."""
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    allowed = ["auto", "cpu"]
+    if gpus:
+        allowed += ["cuda", *(f"cuda:{index}" for index in range(gpus))]
     if name not in allowed:
         raise InputError(f"There is no device {name!r} on this machine. Choose from {', '.join(allowed)}.")
-    return torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
+    if name == "auto":
+        name = "cuda" if gpus else "cpu"
+    return torch.device(name)
 
 
 class Network(ABC):
@@ -63,9 +68,9 @@ class Network(ABC):
 
 def attend(query: Tensor, key: Tensor, value: Tensor, heads: int, mask: Tensor | None = None) -> Tensor:
     """Attention between (batch, tokens, channels) tensors that never stores the scores."""
-    split = [x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key, value)]
+    query, key, value = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key, value))
     if query.is_cpu:
         # The CPU kernel rereads keys and values often, and interleaved heads fall out of the cache.
-        split[1:] = [x.contiguous() for x in split[1:]]
-    query, key, value = split
+        key = key.contiguous()
+        value = value.contiguous()
     return functional.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)

@@ -27,24 +27,55 @@ class Group:
 def window_groups(
     grid: Sequence[int], nominal: Sequence[int], shifted: bool, most_tokens: int | None, device: torch.device
 ) -> Iterator[Group]:
-    """Partition a grid into windows, in groups of about ``most_tokens`` tokens or fewer."""
-    spare = math.prod(grid)
-    axes = []
-    for axis, (length, size) in enumerate(zip(grid, nominal, strict=True)):
-        window, shift = min(length, size), size // 2 if shifted and length > size else 0
-        position = torch.arange(math.ceil(length / window) * window).roll(-shift).view(-1, window)
-        offset = torch.where(position < length, position * math.prod(grid[axis + 1 :]), spare)
-        whole = torch.zeros(window, dtype=torch.long)
-        # Only the last window of a shifted axis wraps around, and so holds two zones.
-        wrapped = (torch.arange(window) >= window - shift).long() << axis
-        axes.append([(offset[:-1], whole), (offset[-1:], wrapped)] if shift else [(offset, whole)])
+    """Partition a grid of tokens into attention windows.
+
+    Parameters
+    ----------
+    grid
+        The number of tokens along each axis.
+    nominal
+        The size of a window along each axis. A shorter axis is one window.
+    shifted
+        Move the windows by half their size. Those at the far edge then wrap around, and hold tokens of zones that are
+        not neighbours. A mask keeps the zones apart.
+    most_tokens
+        About how many tokens a group may have. None sets no limit.
+    device
+        Where the groups' tensors go.
+    """
+    spare_row = math.prod(grid)
+    axes = [_along_axis(grid, axis, size, shifted) for axis, size in enumerate(nominal)]
     for parts in itertools.product(*axes):
-        rows, zones = torch.zeros(1, 1, dtype=torch.long), torch.zeros(1, dtype=torch.long)
-        for offset, zone in parts:
-            rows = (rows[:, None, :, None] + offset[None, :, None, :]).flatten(2).flatten(0, 1)
-            zones = (zones[:, None] + zone).flatten()
-        mask = ((zones[:, None] != zones) * _ACROSS_ZONES).float().to(device) if zones.any() else None
-        rows = rows.clamp(max=spare).to(device)
-        for some in rows.split(max(1, most_tokens // len(zones)) if most_tokens else len(rows)):
-            padding = (some == spare).unsqueeze(-1)
-            yield Group(some, padding if padding.any() else None, mask)
+        rows = torch.zeros(1, 1, dtype=torch.long)
+        zones = torch.zeros(1, dtype=torch.long)
+        for offsets, axis_zones in parts:
+            rows = (rows[:, None, :, None] + offsets[None, :, None, :]).flatten(2).flatten(0, 1)
+            zones = (zones[:, None] + axis_zones).flatten()
+        mask = None
+        if zones.any():
+            mask = ((zones[:, None] != zones) * _ACROSS_ZONES).float().to(device)
+        rows = rows.clamp(max=spare_row).to(device)
+        windows_at_once = max(1, most_tokens // len(zones)) if most_tokens else len(rows)
+        for group_rows in rows.split(windows_at_once):
+            padding = (group_rows == spare_row).unsqueeze(-1)
+            yield Group(group_rows, padding if padding.any() else None, mask)
+
+
+def _along_axis(grid: Sequence[int], axis: int, size: int, shifted: bool) -> list[tuple[Tensor, Tensor]]:
+    """The windows of one axis, in sets that have the same zones.
+
+    Each set is a pair: what its (windows, tokens) add to a row number, and what its tokens add to a zone number.
+    """
+    length = grid[axis]
+    window = min(length, size)
+    shift = size // 2 if shifted and length > size else 0
+    padded_length = math.ceil(length / window) * window
+    positions = torch.arange(padded_length).roll(-shift).view(-1, window)
+    stride = math.prod(grid[axis + 1 :])
+    offsets = torch.where(positions < length, positions * stride, math.prod(grid))
+    one_zone = torch.zeros(window, dtype=torch.long)
+    if not shift:
+        return [(offsets, one_zone)]
+    # Only the last window wraps around. Each axis has its own bit of the zone number.
+    two_zones = (torch.arange(window) >= window - shift).long() << axis
+    return [(offsets[:-1], one_zone), (offsets[-1:], two_zones)]

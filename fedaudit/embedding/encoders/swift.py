@@ -49,7 +49,8 @@ class SwiFTConfig(Architecture):
         if len(self.num_heads) < stages or any(self.width(i) % self.num_heads[i] for i in range(stages)):
             widths = tuple(map(self.width, range(stages)))
             raise ValueError(f"num_heads {self.num_heads} must divide the stages' widths {widths}")
-        if any(self.img_size[axis] % (self.patch_size[axis] << (stages - 1)) for axis in range(3)):
+        shrinkage = 2 ** (stages - 1)
+        if any(self.img_size[axis] % (self.patch_size[axis] * shrinkage) for axis in range(3)):
             raise ValueError(
                 f"img_size {self.img_size} in patches of {self.patch_size} cannot halve {stages - 1} times"
             )
@@ -59,16 +60,18 @@ class SwiFTConfig(Architecture):
         return self.embed_dim * self.c_multiplier**stage
 
     def grid(self, stage: int) -> tuple[int, ...]:
-        return tuple(self.img_size[axis] // self.patch_size[axis] >> stage for axis in range(3))
+        """The number of tokens along x, y and z. Each stage halves them."""
+        return tuple(self.img_size[axis] // self.patch_size[axis] // 2**stage for axis in range(3))
 
     def slots(self) -> dict[str, Slot]:
-        a, b, c, _ = self.patch_size
-        slots = linear(_PATCHES, self.embed_dim, a * b * c)
+        slots = linear(_PATCHES, self.embed_dim, math.prod(self.patch_size))
         for stage, depth in enumerate(self.depths):
-            width, layer = self.width(stage), f"model.layers.{stage}"
+            width = self.width(stage)
+            layer = f"model.layers.{stage}"
             slots[f"model.pos_embeds.{stage}.pos_embed"] = Slot((1, width, *self.grid(stage), 1), 0.2)
             slots[f"model.pos_embeds.{stage}.time_embed"] = Slot((1, width, 1, 1, 1, self.img_size[3]), 0.2)
-            for block in (f"{layer}.blocks.{index}" for index in range(depth)):
+            for index in range(depth):
+                block = f"{layer}.blocks.{index}"
                 slots |= norm(f"{block}.norm1", width) | norm(f"{block}.norm2", width)
                 slots |= linear(f"{block}.attn.qkv", 3 * width, width)
                 slots |= linear(f"{block}.attn.proj", width, width)
@@ -109,27 +112,26 @@ class SwiFT(Network):
             return self._stages(torch.cat(list(frames), dim=1), pool.map)
 
     def _patches(self, windows: Tensor) -> Tensor:
-        a, b, c, _ = self.config.patch_size
+        patch_x, patch_y, patch_z, _ = self.config.patch_size
         # With a patch's x slices as channels this is a 2D convolution, and the input is never rearranged.
-        slabs = windows.float().reshape(-1, a, *windows.shape[3:])
-        kernel = self.tensors[f"{_PATCHES}.weight"].view(-1, a, b, c)
-        h = functional.conv2d(slabs, kernel, self.tensors[f"{_PATCHES}.bias"], stride=(b, c))
+        slabs = windows.float().reshape(-1, patch_x, *windows.shape[3:])
+        kernel = self.tensors[f"{_PATCHES}.weight"].view(-1, patch_x, patch_y, patch_z)
+        h = functional.conv2d(slabs, kernel, self.tensors[f"{_PATCHES}.bias"], stride=(patch_y, patch_z))
         return h.unflatten(0, (*windows.shape[:2], -1)).movedim(3, -1).contiguous()
 
-    def _stages(self, h: Tensor, each: Callable[..., Iterator[None]]) -> Tensor:
+    def _stages(self, h: Tensor, map_groups: Callable[..., Iterator[None]]) -> Tensor:
+        """Run all stages. ``map_groups`` is ``map``, or that of a pool of threads."""
         frames = h.shape[1]
         for stage, depth in enumerate(self.config.depths):
-            place, time = (
-                self.tensors[f"model.pos_embeds.{stage}.{table}"].transpose(1, -1).contiguous()
-                for table in ("pos_embed", "time_embed")
-            )
+            place = self.tensors[f"model.pos_embeds.{stage}.pos_embed"].transpose(1, -1).contiguous()
+            time = self.tensors[f"model.pos_embeds.{stage}.time_embed"].transpose(1, -1).contiguous()
             # One spare row receives the results for padding.
             rows = h.new_zeros(len(h), h.shape[1:-1].numel() + 1, h.shape[-1])
             h = torch.add(h, place, out=rows[:, :-1].view(h.shape)).add_(time[:, :frames])
             for index in range(depth):
                 block = f"model.layers.{stage}.blocks.{index}"
                 update = partial(self._block, block, self.config.num_heads[stage], rows)
-                list(each(update, self._groups(stage, frames, shifted=index % 2 == 1)))
+                list(map_groups(update, self._groups(stage, frames, shifted=index % 2 == 1)))
             if stage < self.last:
                 h = self._merge(stage, h)
         return h.flatten(1, -2).mean(dim=1)
@@ -146,18 +148,27 @@ class SwiFT(Network):
         rows.index_copy_(1, group.rows.flatten(), h.flatten(1, 2))
 
     def _groups(self, stage: int, frames: int, shifted: bool) -> list[Group]:
-        if (key := (stage, frames, shifted)) not in self.groups:
-            config, grid = self.config, self.config.grid(stage)
-            *space, time = config.window_size if stage else config.first_window_size
-            if stage == self.last and config.last_layer_full_MSA:
-                space, time, shifted = list(grid), config.window_size[3], False
-            tokens = frames * math.prod(grid)
-            piece = min(_CPU_TOKENS, max(_CPU_TOKENS // _CPU_PIECES, tokens // _CPU_PIECES))
-            most = piece if self.device.type == "cpu" else None
-            self.groups[key] = list(window_groups((frames, *grid), (time, *space), shifted, most, self.device))
+        key = (stage, frames, shifted)
+        if key not in self.groups:
+            self.groups[key] = self._partition(stage, frames, shifted)
         return self.groups[key]
 
+    def _partition(self, stage: int, frames: int, shifted: bool) -> list[Group]:
+        config = self.config
+        grid = config.grid(stage)
+        *space, time = config.window_size if stage else config.first_window_size
+        if stage == self.last and config.last_layer_full_MSA:
+            space = list(grid)
+            time = config.window_size[3]
+            shifted = False
+        most_tokens = None
+        if self.device.type == "cpu":
+            tokens = frames * math.prod(grid)
+            most_tokens = min(_CPU_TOKENS, max(_CPU_TOKENS, tokens) // _CPU_PIECES)
+        return list(window_groups((frames, *grid), (time, *space), shifted, most_tokens, self.device))
+
     def _merge(self, stage: int, h: Tensor) -> Tensor:
+        """Join each 2 × 2 × 2 block of tokens into one token of the next stage."""
         batch, frames, x, y, z, width = h.shape
         octants = h.reshape(batch, frames, x // 2, 2, y // 2, 2, z // 2, 2, width)
         joined = octants.permute(0, 1, 2, 4, 6, 3, 5, 7, 8).flatten(5)

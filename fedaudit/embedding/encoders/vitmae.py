@@ -33,7 +33,8 @@ class ViTMAEConfig(TransformerConfig):
     qkv_bias: bool
 
     def slots(self) -> dict[str, Slot]:
-        width, patch = self.hidden_size, self.patch_size
+        width = self.hidden_size
+        patch = self.patch_size
         tokens = 1 + math.prod(side // patch for side in self.image_size)
         return (
             self.common_slots("attention.attention", ("layernorm_before", "layernorm_after"), self.qkv_bias)
@@ -44,7 +45,8 @@ class ViTMAEConfig(TransformerConfig):
 
 class ViTMAE(RegionNetwork):
     def __init__(self, config: ViTMAEConfig, tensors: Tensors, device: torch.device, coordinates: Array) -> None:
-        rows, columns = self.size = config.image_size
+        self.size = config.image_size
+        rows, columns = self.size
         if len(coordinates) > rows:
             raise InputError(
                 f"The model's picture has room for {rows} regions, not {len(coordinates)}. "
@@ -59,19 +61,24 @@ class ViTMAE(RegionNetwork):
 
     def forward(self, windows: Tensor) -> Tensor:
         picture = windows.float().mT[:, None, self.back_to_front] / _DIVISOR
-        rows, columns = self.size[0] - picture.shape[2], self.size[1] - picture.shape[3]
-        margins = (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)
+        spare_rows = self.size[0] - picture.shape[2]
+        spare_columns = self.size[1] - picture.shape[3]
+        left = spare_columns // 2
+        top = spare_rows // 2
+        margins = (left, spare_columns - left, top, spare_rows - top)
         picture = functional.pad(picture, margins, value=_MARGIN)
         patches = functional.conv2d(picture, self.kernel, self.tensors[f"{_PATCHES}.bias"], self.patch)
         cls = self.tensors["vit.embeddings.cls_token"].expand(len(windows), -1, -1)
         h = torch.cat([cls, patches.flatten(2).mT], dim=1) + self.tensors[_POSITIONS]
         for layer in self.layers:
             # Only CLS is read at the end, so the last layer updates no other row.
-            h = self._layer(layer, h, 1 if layer == self.layers[-1] else h.shape[1])
+            rows = 1 if layer == self.layers[-1] else h.shape[1]
+            h = self._layer(layer, h, rows)
         return self.norm("vit.layernorm", h[:, 0])
 
     def _layer(self, layer: str, h: Tensor, rows: int) -> Tensor:
-        x, name = self.norm(f"{layer}.layernorm_before", h), f"{layer}.attention.attention"
+        name = f"{layer}.attention.attention"
+        x = self.norm(f"{layer}.layernorm_before", h)
         query = self.linear(f"{name}.query", x[:, :rows])
         mixed = attend(query, self.linear(f"{name}.key", x), self.linear(f"{name}.value", x), self.heads)
         h = self.linear(f"{layer}.attention.output.dense", mixed).add_(h[:, :rows])

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from fedaudit.embedding.encoders.encoder import Array, Scan
+from fedaudit.embedding.encoders.encoder import VOLUME_SHAPE, Array, Scan
 from fedaudit.embedding.encoders.threads import workers
 from fedaudit.errors import InputError
 
-GRID = (91, 109, 91)
 CUBE = (96, 96, 96)
 # SwiFT's own placement of the 2 mm grid in the cube: x and z are padded, y is cropped.
 _KEPT = np.s_[:, 7:103, :]
@@ -20,7 +19,7 @@ _CHUNK_FRAMES = 8
 
 def cube_windows(scan: Scan, frames: int) -> Iterator[Array]:
     """Yield consecutive windows of shape (frames, 96, 96, 96), in float16 as SwiFT's training data were."""
-    if tuple(scan.shape[1:]) != GRID:
+    if tuple(scan.shape[1:]) != VOLUME_SHAPE:
         raise InputError(
             f"SwiFT needs a volume of shape (frames, 91, 109, 91), not {scan.shape}. Give it NIfTI scans "
             "in MNI space; region time series cannot feed it."
@@ -34,7 +33,8 @@ def cube_windows(scan: Scan, frames: int) -> Iterator[Array]:
         scores -= mean
         scores /= std
         # torch rounds to float16 much faster than NumPy.
-        cube.fill_(float((least - mean) / std))[_PLACED] = torch.from_numpy(scores)
+        cube.fill_(float((least - mean) / std))
+        cube[_PLACED] = torch.from_numpy(scores)
 
     for start in range(0, len(scan) - frames + 1, frames):
         window = np.empty((frames, *CUBE), np.float16)

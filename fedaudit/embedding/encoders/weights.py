@@ -42,8 +42,10 @@ class Architecture(BaseModel):
 
 def linear(name: str, outputs: int, *inputs: int, bias: bool = True, gain: float = 1.0) -> dict[str, Slot]:
     """A linear map. Untrained, it keeps the variance of its input, so the signal survives any depth."""
-    weight = {f"{name}.weight": Slot((outputs, *inputs), gain / math.sqrt(math.prod(inputs)))}
-    return weight | ({f"{name}.bias": Slot((outputs,))} if bias else {})
+    slots = {f"{name}.weight": Slot((outputs, *inputs), gain / math.sqrt(math.prod(inputs)))}
+    if bias:
+        slots[f"{name}.bias"] = Slot((outputs,))
+    return slots
 
 
 def norm(name: str, width: int) -> dict[str, Slot]:
@@ -55,7 +57,9 @@ def select(config: Architecture, stored: Mapping[str, object], source: Path) -> 
     slots = config.slots()
     tensors: Tensors = {}
     wrong = []
-    for name in filter(stored.__contains__, slots):
+    for name in slots:
+        if name not in stored:
+            continue
         tensor = stored[name]
         if not isinstance(tensor, torch.Tensor) or not tensor.is_floating_point():
             wrong.append(f"{name} is not a floating-point tensor")
@@ -68,7 +72,8 @@ def select(config: Architecture, stored: Mapping[str, object], source: Path) -> 
         "unexpected": [n for n in stored if n not in slots and not re.fullmatch(config.unused, str(n))],
         "wrong": wrong,
     }
-    if lines := [f"  {kind}: {listing(names, 4)}" for kind, names in problems.items() if names]:
+    lines = [f"  {kind}: {listing(names, 4)}" for kind, names in problems.items() if names]
+    if lines:
         heading = f"The tensors of {source} do not fit its settings:"
         raise InputError("\n".join([heading, *lines, "Check that it is the model that the study names."]))
     return tensors

@@ -80,9 +80,10 @@ def _read_coordinates(path: Path, labels: NDArray[np.int64]) -> NDArray[np.float
         ) from None
     if not np.array_equal(table[:, 0], labels):
         odd = listing(f"{label:g}" for label in np.setxor1d(table[:, 0], labels))
+        difference = f", and only one of the two has {odd}" if odd else ""
         raise InputError(
-            f"{path} has {len(table)} rows for the {len(labels)} labels of the atlas image"
-            f"{f', and only one of the two has {odd}' if odd else ''}. Use files of the same atlas; "
+            f"{path} has {len(table)} rows for the {len(labels)} labels of the atlas image{difference}. "
+            "Use files of the same atlas; "
             "BrainLM's are A424+2mm.nii.gz and A424_Coordinates.dat."
         )
     return table[:, 1:]

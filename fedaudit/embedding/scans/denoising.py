@@ -37,7 +37,8 @@ def mean_displacement(run: BoldRun, length: int, dummy_frames: int) -> float:
     # XCP-D may cut frames out of the scan, and keeps them in its table.
     if not run.denoised:
         _check_rows(run, len(values), length)
-    if np.isnan(mean := values.iloc[dummy_frames:].mean()):
+    mean = values.iloc[dummy_frames:].mean()
+    if np.isnan(mean):
         raise UnusableScan(run.bold, f"framewise_displacement is empty in {table.name}")
     return float(mean)
 
@@ -63,7 +64,8 @@ def load_regressors(run: BoldRun, length: int, preprocessing: Preprocessing) -> 
         # One regressor for each frame before the steady state keeps it out of the fit and in the series.
         regressors = np.hstack([regressors, np.delete(np.eye(length), steady, axis=1)])
     regressors = regressors[preprocessing.dummy_frames :]
-    regressors = regressors[:, (regressors != regressors[0]).any(axis=0)]
+    varies = (regressors != regressors[0]).any(axis=0)
+    regressors = regressors[:, varies]
     frames, count = regressors.shape
     if frames <= count + 1:
         raise UnusableScan(run.bold, f"removing {count} confounds from {frames} frames would leave no signal")

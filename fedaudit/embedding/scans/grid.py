@@ -56,11 +56,13 @@ class Grid:
         """Which of these voxels of ``target`` lie on this grid, and their fractional indices in it."""
         same = target.affine == self.affine
         mapping = np.eye(4) if same else linalg.inv(self.affine) @ np.array(target.affine)
-        matrix, offset = mapping[:3, :3], mapping[:3, 3:]
+        matrix = mapping[:3, :3]
+        offset = mapping[:3, 3:]
+        zoom = matrix.diagonal()
         indices = np.unravel_index(voxels, target.shape, order="F")
         # Rounding decides whether a point exactly on the outermost slice is inside (A424 has two on SPM's
         # 3 mm grid). SciPy's order of operations makes it decide as it does in nilearn.
-        if np.array_equal(matrix, np.diag(zoom := matrix.diagonal())):
+        if np.array_equal(matrix, np.diag(zoom)):
             position = (indices + offset / zoom[:, None]) * zoom[:, None]
         else:
             position = matrix @ indices + offset

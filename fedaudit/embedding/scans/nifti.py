@@ -70,7 +70,8 @@ class Bold:
         code = int(self._image.header["xyzt_units"]) & 0b111000
         factor, unit = _UNITS.get(code, (0, "(not a time)"))
         # 1 without a unit is what writers put when they were never told the TR.
-        if (value, code) == (1, 0) or not SHORTEST_TR <= value * factor <= LONGEST_TR:
+        is_placeholder = value == 1 and code == 0
+        if is_placeholder or not SHORTEST_TR <= value * factor <= LONGEST_TR:
             raise UnusableScan(
                 self.path,
                 f"the header's TR of {value:g} {unit} is not credible; "
@@ -87,7 +88,8 @@ class Bold:
         with _reading(self.path), opener(self.path, "rb") as stream:
             stream.seek(stored.offset)
             for number in range(self.length):
-                if len(data := stream.read(size)) < size:
+                data = stream.read(size)
+                if len(data) < size:
                     raise EOFError(f"it ends in frame {number + 1} of {self.length}")
                 if number >= skip:
                     frame = np.frombuffer(data, stored.dtype)

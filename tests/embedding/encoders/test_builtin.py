@@ -6,7 +6,7 @@ from fedaudit.config.models import Model
 from fedaudit.embedding.encoders import embed_scans, load_encoder, noise_scan
 from fedaudit.embedding.encoders.brainlm import token_order
 from fedaudit.embedding.encoders.builtin import PUBLISHED
-from fedaudit.embedding.encoders.volumes import GRID
+from fedaudit.embedding.encoders.encoder import VOLUME_SHAPE
 from fedaudit.embedding.encoders.weights import untrained
 from fedaudit.errors import InputError
 
@@ -88,10 +88,10 @@ def test_windows_of_time_series(coordinates, name, frames, spans):
         ("old_13M", np.ones((12, 60)), r"\(12, 60\), not \(frames, 12\)"),
         ("vitmae_111M", np.full((60, 12), np.nan), "NaN"),
         ("swift", np.ones((60, 12)), "time series cannot feed it"),
-        ("swift", noise_scan((19, *GRID), 0), "19 frames.*at least 20"),
-        ("swift", np.broadcast_to(np.float32(0), (20, *GRID)), "empty or constant"),
-        ("swift", np.broadcast_to(np.float32(0.1), (20, *GRID)), "empty or constant"),
-        ("swift", np.broadcast_to(np.float32("nan"), (20, *GRID)), "NaN"),
+        ("swift", noise_scan((19, *VOLUME_SHAPE), 0), "19 frames.*at least 20"),
+        ("swift", np.broadcast_to(np.float32(0), (20, *VOLUME_SHAPE)), "empty or constant"),
+        ("swift", np.broadcast_to(np.float32(0.1), (20, *VOLUME_SHAPE)), "empty or constant"),
+        ("swift", np.broadcast_to(np.float32("nan"), (20, *VOLUME_SHAPE)), "NaN"),
     ],
 )
 def test_an_unusable_scan_gets_a_reason(coordinates, name, scan, message):
@@ -101,7 +101,7 @@ def test_an_unusable_scan_gets_a_reason(coordinates, name, scan, message):
 
 
 def test_volumes_are_read_a_window_at_a_time_and_scored_over_the_whole_scan(rng):
-    values = np.zeros((45, *GRID), np.float32)
+    values = np.zeros((45, *VOLUME_SHAPE), np.float32)
     brain = np.s_[1:, 40:50, :20, 40:50]
     values[brain] = 1e4 + rng.standard_normal((44, 10, 20, 10)) + np.arange(44).reshape(-1, 1, 1, 1) / 10
     # The least entry lies in the cropped margin of a frame that no window holds.

@@ -42,7 +42,7 @@ def test_fmriprep(folder, shared):
     with pytest.raises(InputError, match='desc = "preproc" or "smoothAROMAnonaggr"'):
         find(folder, ["10"])
     runs = find(folder, ["010", "sub-11", "1"], desc="preproc")
-    assert {person: len(own) for person, own in runs.items()} == {"010": 3, "sub-11": 3, "1": 0}
+    assert {person: len(found) for person, found in runs.items()} == {"010": 3, "sub-11": 3, "1": 0}
     start = "sub-10/func/sub-10_task-balloonanalogrisktask_run-2"
     assert runs["010"][1] == BoldRun(
         bold=folder / f"{start}_space-MNI152NLin2009cAsym_res-2_desc-preproc_bold.nii.gz",
