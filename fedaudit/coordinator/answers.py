@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedaudit.errors import FederationError
 from fedaudit.federation.federation import Refusal
@@ -19,13 +20,24 @@ _LARGEST_SUM = 2.0**120
 
 
 class Answer:
-    """The running total of one request. Only when every node's share is in do the masks cancel."""
+    """The running total of one request. Only when every node's share is in do the masks cancel.
+
+    A node sends its share as a flat array, cut into segments. A segment's ``site`` is None if it belongs to a masked
+    share of the sum, and the site's name if the request asks each site separately.
+    """
 
     def __init__(self, request: Request, node_of: Mapping[str, str]) -> None:
-        self._request, self._ring = request, ring_for(request)
+        self._request = request
+        self._name = request.statistic.name
+        self._ring = ring_for(request)
         self._layout: Layout | None = None
-        self._received = {(node_of[site], site if request.separately else None): 0 for site in request.sites}
+        """The shapes of the answer's arrays. The first segment sets them, and all others must agree."""
+        self._received: dict[tuple[str, str | None], int] = {}
+        """How many values have come so far, for each node and site that is expected to send any."""
+        for site in request.sites:
+            self._received[node_of[site], site if request.separately else None] = 0
         self._chunks: dict[str | None, dict[int, Elements]] = defaultdict(dict)
+        """The totals so far, by site and then by the position at which a segment starts."""
         self._objections: dict[str, Objection] = {}
 
     def decline(self, declined: Declined) -> None:
@@ -34,34 +46,41 @@ class Answer:
         self._objections[declined.site] = declined.objection
 
     def add(self, node: str, segment: Segment) -> None:
+        """Add a node's next segment. Raises ``Malformed`` if it does not continue where the last one ended."""
         self._layout = self._layout or segment.layout
         if self._received.get((node, segment.site)) != segment.start or segment.layout != self._layout:
-            raise Malformed(f"a misplaced or misshapen answer to {self._request.statistic.name}")
+            raise Malformed(f"a misplaced or misshapen answer to {self._name}")
         values = self._ring.from_bytes(segment.data) if segment.site is None else np.frombuffer(segment.data, "<f8")
         self._received[node, segment.site] += len(values)
         if not segment.start + len(values) <= size_of(self._layout) <= _MOST_VALUES:
-            raise Malformed(f"an oversized answer to {self._request.statistic.name}")
+            raise Malformed(f"an oversized answer to {self._name}")
         chunks = self._chunks[segment.site]
-        if segment.start in chunks:
-            if len(values) != len(chunks[segment.start]):
-                raise Malformed(f"a misshapen answer to {self._request.statistic.name}")
+        if segment.start not in chunks:
+            chunks[segment.start] = values.copy()
+        elif len(values) == len(chunks[segment.start]):
             chunks[segment.start] += values
         else:
-            chunks[segment.start] = values.copy()
+            raise Malformed(f"a misshapen answer to {self._name}")
 
     def result(self) -> Any:
-        """The statistic's result type; or, if it was asked separately, one for each site; or a ``Refusal``."""
+        """The statistic's result; or a dict of one for each site, if they were asked separately; or a ``Refusal``."""
         if self._objections:
             return Refusal(objections=dict(sorted(self._objections.items())))
-        layout, kind = self._layout, self._request.statistic.result
+        layout = self._layout
         if layout is None or any(count != size_of(layout) for count in self._received.values()):
-            raise Malformed(f"an incomplete answer to {self._request.statistic.name}")
-        read = np.asarray if self._request.separately else self._ring.read
-        joined = {site: np.concatenate([*map(read, chunks.values())]) for site, chunks in self._chunks.items()}
-        self._chunks.clear()
-        if not self._request.separately and np.abs(joined[None]).max(initial=0) > _LARGEST_SUM:
-            name = self._request.statistic.name
-            raise FederationError(f"The sum of {name} is too large to be exact. Are all variables on a sane scale?")
+            raise Malformed(f"an incomplete answer to {self._name}")
+        kind = self._request.statistic.result
         if self._request.separately:
-            return {site: unflatten(kind, layout, joined[site]) for site in self._request.sites}
-        return unflatten(kind, layout, joined[None])
+            return {site: unflatten(kind, layout, self._take_values(site)) for site in self._request.sites}
+        total = self._take_values(None)
+        if np.abs(total).max(initial=0) > _LARGEST_SUM:
+            raise FederationError(
+                f"The sum of {self._name} is too large to be exact. Are all variables on a sane scale?"
+            )
+        return unflatten(kind, layout, total)
+
+    def _take_values(self, site: str | None) -> NDArray[np.float64]:
+        """Join the chunks of a site, or of the sum, into one array of floats, and free them."""
+        chunks = self._chunks.pop(site).values()
+        read = self._ring.read if site is None else np.asarray
+        return np.concatenate([read(chunk) for chunk in chunks])

@@ -9,6 +9,7 @@ import shutil
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,9 +23,6 @@ from fedaudit.protocol.registry import Request
 from fedaudit.protocol.wire import Model, decode, encode
 from fedaudit.transport.base import Suspended
 
-_SUM = ""
-_REFUSAL = "refusal"
-
 
 class _About(BaseModel):
     format_version: Literal[1] = 1
@@ -37,58 +35,79 @@ class _Traffic(Model):
     down: dict[str, int]
 
 
-Answered = tuple[list[Any], dict[str, int], dict[str, int]]
-"""A round's answers, and the bytes that each node sent and received for them."""
+@dataclass(frozen=True)
+class SavedRound:
+    """A round's answers, and the bytes that each node sent and received for them."""
+
+    answers: list[Any]
+    bytes_up: dict[str, int]
+    bytes_down: dict[str, int]
 
 
 class Checkpoint:
+    """A folder with ``run.json``, which names the study and the run, and an archive for each round."""
+
     def __init__(self, folder: Path, study: Study) -> None:
-        self._folder, self._about = folder, _About(study=study.digest)
+        self._folder = folder
+        self._about = _About(study=study.digest)
         self.resumes = False
+        """Whether the folder holds an unfinished run of this study."""
         with suppress(InputError):
-            if (found := read_state(_About, folder / "run.json")).study == study.digest:
-                self._about, self.resumes = found, True
+            found = read_state(_About, folder / "run.json")
+            if found.study == study.digest:
+                self._about = found
+                self.resumes = True
         self.run = self._about.run
 
     def begin(self) -> None:
+        """Start the folder afresh, unless its run is resumed."""
         if not self.resumes:
             self.remove()
             self._folder.mkdir(mode=0o700, parents=True)
             write_state(self._about, self._folder / "run.json")
 
-    def load(self, key: str, requests: Sequence[Request]) -> Answered | None:
-        answers: list[Any] = []
+    def load(self, key: str, requests: Sequence[Request]) -> SavedRound | None:
+        """The round that was saved under ``key``, or None if there is none that can be read."""
         try:
             with zipfile.ZipFile(self._folder / key) as archive:
-                names = set(archive.namelist())
-                for number, request in enumerate(requests):
-                    if f"{number} {_REFUSAL}" in names:
-                        answers.append(decode(Refusal, archive.read(f"{number} {_REFUSAL}")))
-                        continue
-                    own = {
-                        site: decode(request.statistic.result, archive.read(f"{number} {place}"))
-                        for place, site in enumerate(request.sites if request.separately else [_SUM])
-                    }
-                    answers.append(own if request.separately else own[_SUM])
+                answers = [_read_answer(archive, number, request) for number, request in enumerate(requests)]
                 traffic = decode(_Traffic, archive.read("traffic"))
         except Exception:  # however it is damaged
             return None
-        return answers, traffic.up, traffic.down
+        return SavedRound(answers, traffic.up, traffic.down)
 
-    def save(self, key: str, answered: Answered) -> None:
-        answers, up, down = answered
+    def save(self, key: str, saved: SavedRound) -> None:
         try:
             with (
                 replacing(self._folder / key) as scratch,
                 scratch.open("wb") as file,
                 zipfile.ZipFile(file, "w") as archive,
             ):
-                for number, answer in enumerate(answers):
-                    for place, own in enumerate(answer.values() if isinstance(answer, dict) else [answer]):
-                        archive.writestr(f"{number} {_REFUSAL if isinstance(own, Refusal) else place}", encode(own))
-                archive.writestr("traffic", encode(_Traffic(up=up, down=down)))
+                for number, answer in enumerate(saved.answers):
+                    _write_answer(archive, number, answer)
+                archive.writestr("traffic", encode(_Traffic(up=saved.bytes_up, down=saved.bytes_down)))
         except OSError as error:
             raise Suspended(f"Cannot write to {self._folder}: {error.strerror}.") from None
 
     def remove(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _write_answer(archive: zipfile.ZipFile, number: int, answer: Any) -> None:
+    """For request 3, a refusal is the entry "3 refusal", a sum is "3 0", and sites' answers are "3 0", "3 1", ..."""
+    if isinstance(answer, Refusal):
+        archive.writestr(f"{number} refusal", encode(answer))
+    elif isinstance(answer, dict):
+        for place, site_answer in enumerate(answer.values()):
+            archive.writestr(f"{number} {place}", encode(site_answer))
+    else:
+        archive.writestr(f"{number} 0", encode(answer))
+
+
+def _read_answer(archive: zipfile.ZipFile, number: int, request: Request) -> Any:
+    with suppress(KeyError):  # the archive has no such entry
+        return decode(Refusal, archive.read(f"{number} refusal"))
+    kind = request.statistic.result
+    if not request.separately:
+        return decode(kind, archive.read(f"{number} 0"))
+    return {site: decode(kind, archive.read(f"{number} {place}")) for place, site in enumerate(request.sites)}

@@ -2,14 +2,15 @@
 
 import hashlib
 import secrets
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from fedaudit.config.study import Study
 from fedaudit.coordinator.answers import Answer
 from fedaudit.coordinator.channel import Channel, blaming
-from fedaudit.coordinator.checkpoint import Checkpoint
+from fedaudit.coordinator.checkpoint import Checkpoint, SavedRound
 from fedaudit.disclosure.handshake import agreed_hellos, agreed_plan
+from fedaudit.disclosure.plan import Plan
 from fedaudit.embedding.scaling import Scaling
 from fedaudit.errors import listing
 from fedaudit.protocol import messages
@@ -23,11 +24,34 @@ T = TypeVar("T")
 P = TypeVar("P", bound=messages.Planned)
 Progress = Callable[[int, int | None, str], None]
 """Told the number of each round, how many the run is expected to take if that is known yet, and what it is for."""
-_ATTEMPTS = 12
-"""At one round."""
+_MOST_ATTEMPTS = 12
+"""How often one round is tried before the run is suspended."""
+_HANDSHAKE_ROUNDS = 2
 
 
 class Rounds:
+    """The rounds of one run, in order: ``shake_hands``, any number of ``ask``, and ``finish`` or ``abort``.
+
+    If a node is lost in a round, the coordinator waits for it, shakes hands with all nodes again, and repeats the
+    round. Callers notice nothing of that.
+
+    Parameters
+    ----------
+    study
+        The study that every node must have approved.
+    transport
+        What carries the messages.
+    progress
+        Called whenever a round begins, or has to wait.
+    checkpoint
+        Where each round's answers are saved, and found again after a restart of the coordinator.
+    absent
+        The nodes of the roster that the run goes without.
+    """
+
+    plan: Plan
+    """What may be asked of whom. The handshake gives it."""
+
     def __init__(
         self,
         study: Study,
@@ -36,60 +60,73 @@ class Rounds:
         checkpoint: Checkpoint | None = None,
         absent: Collection[str] = (),
     ) -> None:
-        self.study, self._transport, self._progress, self._checkpoint = study, transport, progress, checkpoint
+        self.study = study
         self.run = checkpoint.run if checkpoint else secrets.token_hex(16)
+        """The run's random name. A run that is resumed keeps it."""
         self.count = 0
         """Rounds so far. One that had to be repeated counts once."""
         self.expected: int | None = None
         """The most rounds that the run should take."""
         self.channel = Channel(transport, set(study.nodes) - set(absent))
         self.hellos: dict[str, Hello] = {}
+        self._transport = transport
+        self._progress = progress
+        self._checkpoint = checkpoint
         self._absent = tuple(sorted(set(absent)))
+        # In a private study the censuses hold no head counts, since no exact count may leave.
+        self._census_purpose = "comparing studies" if study.dp else "head counts"
         self._is_connected = False
         self._censuses: dict[str, Signed] | None = None
-        """Those of the last handshake, until the next message has taken them to the nodes."""
+        """The censuses of the last handshake, until the next message has taken them to the nodes."""
         self._scaling: Scaling | None = None
         self._defined: set[str] = set()
+        """The keys of the views that the nodes have been sent since the last handshake."""
         self._used: dict[View, None] = {}
-        """The views of all rounds. A node's own report draws on them, also after a restart."""
+        """The views of all rounds, in order. A node's own report draws on them, also after a restart."""
 
     def shake_hands(self) -> None:
-        self._surely(lambda: None)
+        """Exchange hellos and censuses with all nodes, which gives ``hellos`` and ``plan``."""
+        self._with_recovery(lambda: None)
 
     def ask(self, requests: Sequence[Request]) -> list[Any]:
-        """One round."""
-        purpose = ", ".join(dict.fromkeys(request.statistic.name.replace("_", " ") for request in requests))
-        channel, key = self.channel, self._key(requests) if self._checkpoint else ""
-        self._used |= dict.fromkeys(view for request in requests for view in request.query.views())
+        """Run one round, and return an answer for each request, as ``Answer.result`` describes it."""
+        names = dict.fromkeys(request.statistic.name for request in requests)
+        purpose = ", ".join(names).replace("_", " ")
+        self._used |= dict.fromkeys(_views_of(requests))
         self.count += 1
-        if self._checkpoint and (saved := self._checkpoint.load(key, requests)):
-            self._report(f"{purpose} (answered before the restart)")
-            channel.bytes_up.update(saved[1])
-            channel.bytes_down.update(saved[2])
-            return saved[0]
-        self._report(purpose)
-        up, down = channel.bytes_up.copy(), channel.bytes_down.copy()
-        answers = self._surely(lambda: self._ask(requests))
         if self._checkpoint:
-            self._checkpoint.save(key, (answers, channel.bytes_up - up, channel.bytes_down - down))
-        return answers
+            return self._ask_unless_saved(requests, purpose, self._checkpoint)
+        self._report(purpose)
+        return self._with_recovery(lambda: self._ask_nodes(requests))
 
     def scale(self, scaling: Scaling) -> None:
+        """Give the nodes the consortium's scaling, and wait until they have embedded their series with it."""
         self._begin("sites embed their series")
-        self._surely(lambda: self._tell(messages.Scale(scaling=scaling)))
+        self._with_recovery(lambda: self._tell(messages.Scale(scaling=scaling)))
         self._scaling = scaling
 
     def finish(self, results: bytes, harmonized: Mapping[str, Sequence[View]]) -> None:
-        """Nodes stay until all have their results, since one that restarts needs the rest for its handshake."""
-        views = [*self._used, *(view for own in harmonized.values() for view in own)]
-        keys = {name: tuple(view.key for view in own) for name, own in harmonized.items()}
+        """Give the nodes the results, and the views to keep for each harmonizer. Then dismiss them.
+
+        No node leaves until all have their results, since one that restarts needs the rest for its handshake.
+        """
+        views = list(self._used)
+        keys = {}
+        for harmonizer, kept in harmonized.items():
+            views += kept
+            keys[harmonizer] = tuple(view.key for view in kept)
+
+        def hand_over() -> None:
+            self._tell(messages.Finish(views=self._new_definitions(views), harmonized=keys, results=results))
+
         self._begin("sites keep their results")
-        self._surely(lambda: self._tell(messages.Finish(views=self._new(views), harmonized=keys, results=results)))
+        self._with_recovery(hand_over)
         if self._checkpoint:
             self._checkpoint.remove()
         self._transport.farewell(encode(messages.Dismiss()))
 
     def abort(self, reason: str) -> None:
+        """Tell the nodes that the run ends without results."""
         self._transport.farewell(encode(messages.Abort(reason=reason)))
 
     def _begin(self, purpose: str) -> None:
@@ -97,92 +134,134 @@ class Rounds:
         self._report(purpose)
 
     def _report(self, purpose: str) -> None:
-        self._progress(self.count, self.expected and max(self.expected, self.count), purpose)
+        total = max(self.expected, self.count) if self.expected else None
+        self._progress(self.count, total, purpose)
 
-    def _surely(self, act: Callable[[], T]) -> T:
-        """After a loss, all nodes shake hands anew, so no mask serves twice and the broken round stays masked."""
-        for _ in range(_ATTEMPTS):
+    def _with_recovery(self, act: Callable[[], T]) -> T:
+        """Do ``act`` after a handshake, and do both again whenever a node is lost.
+
+        The new handshake brings new masks, so no mask serves twice and the broken round's sums stay masked.
+        """
+        for _ in range(_MOST_ATTEMPTS):
             try:
                 if not self._is_connected:
                     self._connect()
                 return act()
             except Lost as lost:
-                self._is_connected, last = False, lost
+                last_loss = lost
+                self._is_connected = False
                 self._report(f"{lost} Waiting until all nodes are back.")
                 self._transport.recover(self.channel.nodes, lost)
-        raise Suspended(f"Round {self.count} broke off {_ATTEMPTS} times. {last}")
+        raise Suspended(f"Round {self.count} broke off {_MOST_ATTEMPTS} times. {last_loss}")
 
     def _connect(self) -> None:
-        def step(number: int, purpose: str) -> None:
-            self.count = max(self.count, number)
-            self._report(purpose)
-
-        channel = self.channel
-        step(1, "handshake")
-        signed = dict(channel.broadcast(messages.Invite(run=self.run, absent=self._absent), Signed))
-        hellos = agreed_hellos(signed, self.study, self.run, self._absent)
-        if self.count > 2 and (
-            changed := [node for node in hellos if _standing(hellos[node]) != _standing(self.hellos[node])]
-        ):
-            raise Suspended(f"{listing(changed)} came back with other data or settings, so the run must start again.")
+        """The handshake. The first one is rounds 1 and 2; a later one counts as part of the round that broke off."""
+        self.count = max(self.count, 1)
+        self._report("handshake")
+        greeting = messages.Invite(run=self.run, absent=self._absent)
+        signed_hellos = dict(self.channel.broadcast(greeting, Signed))
+        hellos = agreed_hellos(signed_hellos, self.study, self.run, self._absent)
+        if self.count > _HANDSHAKE_ROUNDS:
+            self._require_unchanged(hellos)
         self.hellos = hellos
-        step(2, "comparing studies" if self.study.dp else "head counts")
-        censuses = dict(channel.broadcast(messages.Introduce(hellos=signed), Signed))
-        self.plan = agreed_plan(censuses, self.study, hellos, channel.transcript)
+
+        self.count = max(self.count, _HANDSHAKE_ROUNDS)
+        self._report(self._census_purpose)
+        censuses = dict(self.channel.broadcast(messages.Introduce(hellos=signed_hellos), Signed))
+        self.plan = agreed_plan(censuses, self.study, hellos, self.channel.transcript)
         self._censuses = censuses
         self._defined.clear()
         if self._scaling:
             self._tell(messages.Scale(scaling=self._scaling))
         self._is_connected = True
 
+    def _require_unchanged(self, hellos: Mapping[str, Hello]) -> None:
+        """Earlier rounds' answers fit later ones only if every node has come back as it was."""
+        changed = [node for node in hellos if _node_state(hellos[node]) != _node_state(self.hellos[node])]
+        if changed:
+            raise Suspended(f"{listing(changed)} came back with other data or settings, so the run must start again.")
+
     def _tell(self, message: messages.Scale | messages.Finish) -> None:
+        """Send a message that the nodes only acknowledge."""
         list(self.channel.broadcast(self._with_censuses(message), Received))
 
     def _with_censuses(self, message: P) -> P:
-        censuses, self._censuses = self._censuses, None
+        """The first message after a handshake carries all censuses, so that each node can make the plan itself."""
+        censuses = self._censuses
+        self._censuses = None
         return message.model_copy(update={"censuses": censuses})
 
-    def _ask(self, requests: Sequence[Request]) -> list[Any]:
-        """Replies are added up slice by slice, so no node's whole reply is ever held."""
-        views = self._new(view for request in requests for view in request.query.views())
-        answers = [Answer(request, self.plan.node_of) for request in requests]
-        slices = self.channel.broadcast(
-            self._with_censuses(
-                messages.Ask(number=self.channel.sent + 1, views=views, questions=tuple(map(_question, requests)))
-            ),
-            Slice,
-        )
-        while True:
-            unfinished = []
-            for node, reply in slices:
-                with blaming(node):
-                    for segment in reply.segments:
-                        answers[segment.question].add(node, segment)
-                    for declined in reply.declined:
-                        answers[declined.question].decline(declined)
-                if reply.more and reply.segments:
-                    unfinished.append(node)
-            if not unfinished:
-                with blaming("A node"):
-                    return [answer.result() for answer in answers]
-            slices = self.channel.exchange(unfinished, encode(messages.More()), Slice)
+    def _ask_unless_saved(self, requests: Sequence[Request], purpose: str, checkpoint: Checkpoint) -> list[Any]:
+        key = self._checkpoint_key(requests)
+        saved = checkpoint.load(key, requests)
+        if saved:
+            self._report(f"{purpose} (answered before the restart)")
+            self.channel.bytes_up.update(saved.bytes_up)
+            self.channel.bytes_down.update(saved.bytes_down)
+            return saved.answers
+        self._report(purpose)
+        up_before = self.channel.bytes_up.copy()
+        down_before = self.channel.bytes_down.copy()
+        answers = self._with_recovery(lambda: self._ask_nodes(requests))
+        saved = SavedRound(answers, self.channel.bytes_up - up_before, self.channel.bytes_down - down_before)
+        checkpoint.save(key, saved)
+        return answers
 
-    def _key(self, requests: Iterable[Request]) -> str:
-        nodes = {node: _standing(hello) for node, hello in self.hellos.items()}
-        digest = hashlib.sha256(repr((nodes, self._scaling and self._scaling.sha256)).encode())
+    def _ask_nodes(self, requests: Sequence[Request]) -> list[Any]:
+        """Replies are added up slice by slice, so no node's whole reply is ever held."""
+        answers = [Answer(request, self.plan.node_of) for request in requests]
+        slices = self.channel.broadcast(self._ask_message(requests), Slice)
+        while unfinished := _add_slices(slices, answers):
+            slices = self.channel.exchange(unfinished, encode(messages.More()), Slice)
+        with blaming("A node"):
+            return [answer.result() for answer in answers]
+
+    def _ask_message(self, requests: Sequence[Request]) -> messages.Ask:
+        message = messages.Ask(
+            number=self.channel.sent + 1,
+            views=self._new_definitions(_views_of(requests)),
+            questions=tuple(_question(request) for request in requests),
+        )
+        return self._with_censuses(message)
+
+    def _checkpoint_key(self, requests: Iterable[Request]) -> str:
+        """A hash of all that the answers depend on: the nodes, the scaling and the questions."""
+        nodes = {node: _node_state(hello) for node, hello in self.hellos.items()}
+        scaling = self._scaling.sha256 if self._scaling else None
+        digest = hashlib.sha256(repr((nodes, scaling)).encode())
         for request in requests:
             digest.update(encode(_question(request)))
         return digest.hexdigest()
 
-    def _new(self, views: Iterable[View]) -> tuple[messages.Definition, ...]:
+    def _new_definitions(self, views: Iterable[View]) -> tuple[messages.Definition, ...]:
         """The steps of these views that the nodes have not been sent since the last handshake."""
         new = []
-        for stage in (stage for view in views for stage in view.lineage()):
-            if stage.parent and stage.step and stage.key not in self._defined:
-                self._defined.add(stage.key)
-                step = type(stage.step).__name__
-                new.append(messages.Definition(parent=stage.parent.key, step=step, arguments=encode(stage.step)))
+        for view in views:
+            for stage in view.lineage():
+                if stage.parent and stage.step and stage.key not in self._defined:
+                    self._defined.add(stage.key)
+                    step = type(stage.step).__name__
+                    new.append(messages.Definition(parent=stage.parent.key, step=step, arguments=encode(stage.step)))
         return tuple(new)
+
+
+def _views_of(requests: Iterable[Request]) -> Iterator[View]:
+    for request in requests:
+        yield from request.query.views()
+
+
+def _add_slices(slices: Iterable[tuple[str, Slice]], answers: Sequence[Answer]) -> list[str]:
+    """Add one slice from each node to the answers, and return the nodes that have more to send."""
+    unfinished = []
+    for node, reply in slices:
+        with blaming(node):
+            for segment in reply.segments:
+                answers[segment.question].add(node, segment)
+            for declined in reply.declined:
+                answers[declined.question].decline(declined)
+        if reply.more and reply.segments:
+            unfinished.append(node)
+    return unfinished
 
 
 def _question(request: Request) -> messages.Question:
@@ -196,6 +275,6 @@ def _question(request: Request) -> messages.Question:
     )
 
 
-def _standing(hello: Hello) -> str:
-    """All that a node's answers depend on."""
+def _node_state(hello: Hello) -> str:
+    """All that a node's answers depend on: its hello, less the masking key that each handshake renews."""
     return hello.model_dump_json(exclude={"masking_key"})

@@ -15,8 +15,12 @@ _CONTROLS = {
 
 
 def pool_scaling(rounds: Rounds, federation: Federation) -> Scaling | None:
-    """None if the nodes, which agree on this since the handshake, have their embeddings already."""
-    series = next(iter(rounds.hellos.values())).features.get(SERIES)
+    """Pool the median and interquartile range of each region's series, by which the nodes then scale them.
+
+    Returns None if the nodes have their embeddings already, and so need no scaling.
+    """
+    any_hello = next(iter(rounds.hellos.values()))  # the handshake has checked that all describe the same features
+    series = any_hello.features.get(SERIES)
     if series is None:
         return None
     try:

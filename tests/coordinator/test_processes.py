@@ -54,7 +54,7 @@ def test_a_killed_node_and_then_a_killed_coordinator_change_nothing(tmp_path, po
     calm = simulate(pooled, tmp_path / "calm", Terminal(quiet=True), in_process=True)
     assert (tmp_path / "out/tables/permanova.tsv").read_bytes() == (tmp_path / "calm/tables/permanova.tsv").read_bytes()
     assert json.loads((tmp_path / "out/results.json").read_text())["rounds"] == calm.rounds
-    assert not list((tmp_path / "out").glob(".*"))
+    assert (tmp_path / "out/report.html").is_file() and not list((tmp_path / "out").glob(".*"))
     said = fedaudit(tmp_path, "ledger", files.site_files["S1"]).stdout
     assert "It was resumed" in said and "Verified" in said
     assert_tidy(tmp_path, 5)
@@ -74,13 +74,17 @@ def test_a_node_that_never_comes_is_named_and_the_others_go_on_without_it(tmp_pa
         assert waited.returncode == 3 and "S1 did not join within 4 seconds" in waited.stderr
         assert not (tmp_path / "out").exists() and not read_ledger(tmp_path / "sites/S0/ledger.jsonl")
         edit(files.study_file, "coordinator", timeout=120)
-        assert fedaudit(tmp_path, "serve", files.study_file, "--out", "out", "--without", "S1").returncode == 0
+        ended = fedaudit(tmp_path, "serve", files.study_file, "--out", "out", "--without", "S1", "--no-report")
+        assert ended.returncode == 0
         assert [finish(node).returncode for node in nodes] == [0, 0]
     finally:
         for node in nodes:
             node.kill()
     results = json.loads((tmp_path / "out/results.json").read_text())
-    assert results["n_participants"] == 93 and "S1 sits out: its node was absent." in results["notes"]
+    assert results["n_participants"] == 93
+    assert [note["sites"] for note in results["coded_notes"] if note["code"] == "sits_out"] == [["S1"]]
+    assert (tmp_path / "out/tables/permanova.tsv").is_file()
+    assert not (tmp_path / "out/report.html").exists() and not (tmp_path / "out/figures").exists()
 
 
 def test_an_output_folder_that_cannot_be_made_is_refused_before_any_node_is_asked(tmp_path, pooled):
