@@ -98,4 +98,4 @@ def test_each_fault_of_the_connection_has_its_message_and_the_coordinator_sees_n
             clock = type("Clock", (), {"now": lambda zone, by=seconds: datetime.now(zone) + timedelta(seconds=by)})
             monkeypatch.setattr(connection, "datetime", clock)
             fails(message)
-        assert not transport._run.online()
+        assert not transport._link.online()

@@ -78,7 +78,7 @@ def test_each_way_of_not_joining_has_its_own_message(listening, tmp_path, monkey
     message = {"key": "on its roster", "ca": "does not vouch", "address": "did not answer", "clock": "clocks"}[fault]
     with pytest.raises(FederationError, match=message):
         serve_node(local.node, connection, new_key() if fault == "key" else local.key, print)
-    assert not transport._run.online() and not (site.out / "ledger.jsonl").read_text()
+    assert not transport._link.online() and not (site.out / "ledger.jsonl").read_text()
 
 
 def test_a_pushed_app_bundle_is_not_run(tmp_path, rng, monkeypatch):

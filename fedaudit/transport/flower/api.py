@@ -1,4 +1,4 @@
-"""Flower's private API, behind two small classes that move bytes.
+"""Flower's private API, behind two small classes that move bytes: ``NodeLink`` and ``CoordinatorLink``.
 
 A Flower message is a tree of objects. Ours has one leaf, a record with one bytes value, and that leaf is all
 that either side ever uploads or inflates. A node has no way to ask for an app bundle.
@@ -36,7 +36,7 @@ from fedaudit.protocol.messages import MOST_BYTES
 from fedaudit.transport.flower.garbage import LARGE, free_bodies
 
 MOST_BODY = MOST_BYTES + 1_000_000
-"""Of an HTTP request or response."""
+"""The most bytes in the body of an HTTP request or response."""
 _UPLOAD_SECONDS = 600
 _NEVER_RUN = b"""
 [project]
@@ -67,7 +67,7 @@ def key_header(key: PublicKey) -> str:
     return base64.b64encode(public_key_to_bytes(key)).decode()
 
 
-def _own_http(client: ProtobufClient, tls: ssl.SSLContext, through_proxy: bool) -> None:
+def _replace_http_client(client: ProtobufClient, tls: ssl.SSLContext, through_proxy: bool) -> None:
     # Flower's own client follows redirects, which would let a coordinator send a node elsewhere.
     client._client.close()
     client._client = httpx.Client(verify=tls, timeout=httpx.Timeout(120, connect=10), trust_env=through_proxy)
@@ -75,13 +75,13 @@ def _own_http(client: ProtobufClient, tls: ssl.SSLContext, through_proxy: bool) 
 
 
 def _refuse_oversized(response: httpx.Response) -> None:
-    """Before the body is read. A compressed or chunked one could have any size."""
+    """Check a response before its body is read. A compressed or chunked body could have any size."""
     size = response.headers.get("content-length", "")
     if "content-encoding" in response.headers or not size.isdecimal() or int(size) > MOST_BODY:
         raise FederationError(f"The coordinator sent a response of over {MOST_BODY:,} bytes, or of no stated size.")
 
 
-class _Parcel:
+class _Payload:
     """Bytes, as the one leaf of one or more messages."""
 
     def __init__(self, data: bytes, messages: list[Message]) -> None:
@@ -90,13 +90,15 @@ class _Parcel:
         self.name = get_object_id(self.content)
         for message in messages:
             message.metadata.__dict__["_message_id"] = secrets.token_hex(32)
-        self.envelopes = [*map(message_to_proto, messages)]
-        leaf = [message_pb2.ObjectTree(object_id=self.name)]
-        self.trees = [message_pb2.ObjectTree(object_id=own.metadata.message_id, children=leaf) for own in messages]
+        self.envelopes = [message_to_proto(message) for message in messages]
+        leaf = message_pb2.ObjectTree(object_id=self.name)
+        self.trees = [
+            message_pb2.ObjectTree(object_id=message.metadata.message_id, children=[leaf]) for message in messages
+        ]
 
 
 @dataclass(frozen=True)
-class _Objects:
+class _ObjectStore:
     """The SuperLink's object store, as one party sees it."""
 
     client: FleetHttpClient | RuntimeHttpClient
@@ -104,17 +106,17 @@ class _Objects:
     run_id: int
     retry: Retry = lambda call: call()
 
-    def push(self, parcel: _Parcel, receipt: Any) -> None:
+    def push(self, payload: _Payload, receipt: Any) -> None:
         request = message_pb2.PushObjectRequest(
             node=self.node,
             run_id=self.run_id,
             session_id=receipt.session_id,
-            object_id=parcel.name,
-            object_content=parcel.content,
+            object_id=payload.name,
+            object_content=payload.content,
         )
         if not self.retry(lambda: self.client.PushObject(request)).stored:
             raise Undelivered
-        if len(parcel.content) > LARGE:
+        if len(payload.content) > LARGE:
             free_bodies()
 
     def take(self, tree: message_pb2.ObjectTree) -> bytes | None:
@@ -138,6 +140,15 @@ class _Objects:
             free_bodies()
         return data
 
+    def await_bytes(self, tree: message_pb2.ObjectTree) -> bytes:
+        """A message's bytes, once its sender has uploaded them."""
+        deadline = time.monotonic() + _UPLOAD_SECONDS
+        while (data := self.take(tree)) is None:
+            if time.monotonic() > deadline:
+                raise Undelivered
+            time.sleep(0.1)
+        return data
+
     def confirm(self, tree: message_pb2.ObjectTree) -> None:
         """Let the SuperLink forget a message."""
         request = message_pb2.ConfirmMessageReceivedRequest(
@@ -146,18 +157,21 @@ class _Objects:
         self.retry(lambda: self.client.ConfirmMessageReceived(request))
 
 
-class Fleet:
-    """A node's connection. It dials out, and opens no port."""
+class NodeLink:
+    """A node's connection to the coordinator, over Flower's Fleet API. It dials out, and opens no port."""
 
     def __init__(
         self, address: str, tls: ssl.SSLContext, key: PrivateKey, retry: Retry, interval: int, through_proxy: bool
     ) -> None:
-        self._key, self._retry, self.interval = key, retry, interval
-        self._uncollected: tuple[_Objects, message_pb2.ObjectTree] | None = None
+        self.interval = interval
+        """Seconds between heartbeats, as declared to the SuperLink."""
+        self._key = key
+        self._retry = retry
+        self._uncollected: tuple[_ObjectStore, message_pb2.ObjectTree] | None = None
         self._client = FleetHttpClient(
             f"https://{address}", interceptors=[NodeAuthHttpInterceptor(key, key.public_key())], verify=tls
         )
-        _own_http(self._client, tls, through_proxy)
+        _replace_http_client(self._client, tls, through_proxy)
 
     def join(self) -> None:
         public = public_key_to_bytes(self._key.public_key())
@@ -174,23 +188,21 @@ class Fleet:
         mail = self._retry(lambda: self._client.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node)))
         if not mail.messages_list:
             return False
-        message, tree = message_from_proto(mail.messages_list[0]), mail.message_object_trees[0]
-        store = _Objects(self._client, self._node, message.metadata.run_id, self._retry)
-        deadline = time.monotonic() + _UPLOAD_SECONDS
-        while (data := store.take(tree)) is None:
-            if time.monotonic() > deadline:
-                raise Undelivered
-            time.sleep(0.1)
+        message = message_from_proto(mail.messages_list[0])
+        tree = mail.message_object_trees[0]
+        store = _ObjectStore(self._client, self._node, message.metadata.run_id, self._retry)
+        data = store.await_bytes(tree)
         store.confirm(tree)
         self._uncollected = None
-        if not (reply := handle(data)):
+        reply = handle(data)
+        if not reply:
             return True
-        parcel = _Parcel(reply, [Message(RecordDict(), reply_to=message)])
+        payload = _Payload(reply, [Message(RecordDict(), reply_to=message)])
         request = fleet_pb2.PushMessagesRequest(
-            node=self._node, messages_list=parcel.envelopes, message_object_trees=parcel.trees
+            node=self._node, messages_list=payload.envelopes, message_object_trees=payload.trees
         )
-        store.push(parcel, self._retry(lambda: self._client.PushMessages(request)))
-        self._uncollected = store, parcel.trees[0]
+        store.push(payload, self._retry(lambda: self._client.PushMessages(request)))
+        self._uncollected = store, payload.trees[0]
         return True
 
     def await_collection(self) -> None:
@@ -211,31 +223,31 @@ class Fleet:
         self._client.close()
 
 
-class Run:
-    """The coordinator's run on its own SuperLink."""
+class CoordinatorLink:
+    """The coordinator's connection to its own SuperLink. It registers the nodes' keys, and starts one Flower run."""
 
     def __init__(self, port: int, tls: ssl.SSLContext, keys: Mapping[str, PublicKey]) -> None:
         url = f"https://127.0.0.1:{port}"
         with ControlHttpClient(url, verify=tls) as control, RuntimeHttpClient(url, verify=tls) as executor:
-            _own_http(control, tls, through_proxy=False)
-            _own_http(executor, tls, through_proxy=False)
-            self._ids = {
-                node: control.RegisterNode(control_pb2.RegisterNodeRequest(public_key=public_key_to_bytes(key))).node_id
-                for node, key in keys.items()
-            }
+            _replace_http_client(control, tls, through_proxy=False)
+            _replace_http_client(executor, tls, through_proxy=False)
+            self._ids: dict[str, int] = {}
+            for node, key in keys.items():
+                request = control_pb2.RegisterNodeRequest(public_key=public_key_to_bytes(key))
+                self._ids[node] = control.RegisterNode(request).node_id
             control.StartRun(control_pb2.StartRunRequest(fab=fab_pb2.Fab(content=_empty_bundle())))
             token = executor.AcquireTask(runtime_pb2.AcquireTaskRequest(supported_task_types=["flwr-serverapp"])).token
         self._client = RuntimeHttpClient(url, interceptors=[RuntimeTokenHttpInterceptor(token=token)], verify=tls)
-        _own_http(self._client, tls, through_proxy=False)
+        _replace_http_client(self._client, tls, through_proxy=False)
         task = self._client.PullTaskInput(runtime_pb2.PullTaskInputRequest())
-        TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = (
-            task.task_id,
-            task.run.run_id,
-            SUPERLINK_NODE_ID,
-        )
-        self._store = _Objects(self._client, node_pb2.Node(node_id=SUPERLINK_NODE_ID), task.run.run_id)
+        TaskIdentity.task_id = task.task_id
+        TaskIdentity.run_id = task.run.run_id
+        TaskIdentity.node_id = SUPERLINK_NODE_ID
+        self._store = _ObjectStore(self._client, node_pb2.Node(node_id=SUPERLINK_NODE_ID), task.run.run_id)
         self._asked: dict[str, str] = {}
+        """The node that each unanswered message went to, by the message's id."""
         self._arriving: dict[str, message_pb2.ObjectTree] = {}
+        """The replies that nodes have announced, and may still be uploading."""
 
     def beat(self) -> None:
         self._client.SendTaskHeartbeat(runtime_pb2.SendTaskHeartbeatRequest())
@@ -245,12 +257,13 @@ class Run:
         return {node for node, number in self._ids.items() if number in ids}
 
     def send(self, nodes: Collection[str], data: bytes) -> None:
-        parcel = _Parcel(data, [Message(RecordDict(), self._ids[node], "query") for node in nodes])
+        payload = _Payload(data, [Message(RecordDict(), self._ids[node], "query") for node in nodes])
         receipt = self._client.PushMessages(
-            runtime_pb2.PushAppMessagesRequest(messages_list=parcel.envelopes, message_object_trees=parcel.trees)
+            runtime_pb2.PushAppMessagesRequest(messages_list=payload.envelopes, message_object_trees=payload.trees)
         )
-        self._store.push(parcel, receipt)
-        self._asked, self._arriving = dict(zip(receipt.message_ids, nodes, strict=True)), {}
+        self._store.push(payload, receipt)
+        self._asked = dict(zip(receipt.message_ids, nodes, strict=True))
+        self._arriving = {}
 
     def replies(self) -> Iterator[tuple[str, bytes | None]]:
         """The replies to the last ``send`` that have come in since the last call. None stands for a lost node."""

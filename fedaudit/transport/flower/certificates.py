@@ -28,18 +28,19 @@ class Certificates:
 
 def issue(folder: Path, host: str, days: int = 365) -> Certificates:
     """Write a new CA and its one certificate, for ``host``. The CA's own key is discarded."""
-    ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    ca_key = ec.generate_private_key(ec.SECP256R1())
+    key = ec.generate_private_key(ec.SECP256R1())
     ca_name = x509.Name.from_rfc4514_string("CN=fedaudit CA")
     now = datetime.now(UTC)
 
     def signed(name: x509.Name, subject: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType) -> bytes:
         builder = x509.CertificateBuilder(
-            ca_name,
-            name,
-            subject.public_key(),
-            x509.random_serial_number(),
-            now - timedelta(1),
-            now + timedelta(days),
+            issuer_name=ca_name,
+            subject_name=name,
+            public_key=subject.public_key(),
+            serial_number=x509.random_serial_number(),
+            not_valid_before=now - timedelta(days=1),
+            not_valid_after=now + timedelta(days=days),
         )
         for extension in (
             x509.SubjectKeyIdentifier.from_public_key(subject.public_key()),
@@ -54,9 +55,20 @@ def issue(folder: Path, host: str, days: int = 365) -> Certificates:
         address = x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
         address = x509.DNSName(host)
-    only_signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
+    only_signs_certificates = x509.KeyUsage(
+        key_cert_sign=True,
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        crl_sign=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
     files = Certificates.within(folder)
-    files.ca.write_bytes(signed(ca_name, ca_key, x509.BasicConstraints(True, 0), only_signs_certificates))
+    is_a_root = x509.BasicConstraints(ca=True, path_length=0)
+    files.ca.write_bytes(signed(ca_name, ca_key, is_a_root, only_signs_certificates))
     name = x509.Name.from_rfc4514_string("CN=fedaudit coordinator")
     files.certificate.write_bytes(signed(name, key, x509.SubjectAlternativeName([address])))
     form = serialization.PrivateFormat.PKCS8
@@ -96,13 +108,15 @@ def server_tls(certificate: Path, key: Path) -> ssl.SSLContext:
 def verify(files: Certificates, host: str) -> None:
     """Shake hands in memory, as a node that trusts the CA and dials ``host`` will."""
     read_certificates(files.ca)
-    server = server_tls(files.certificate, files.key)
-    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    node = ssl.create_default_context(cafile=files.ca).wrap_bio(down, up, server_hostname=host)
+    to_server = ssl.MemoryBIO()
+    to_node = ssl.MemoryBIO()
+    server = server_tls(files.certificate, files.key).wrap_bio(to_server, to_node, server_side=True)
+    node = ssl.create_default_context(cafile=files.ca).wrap_bio(to_node, to_server, server_hostname=host)
     try:
-        for side in [node, server.wrap_bio(up, down, server_side=True)] * 3:
-            with suppress(ssl.SSLWantReadError):
-                side.do_handshake()
+        for _ in range(3):  # no version of TLS needs more turns
+            for side in (node, server):
+                with suppress(ssl.SSLWantReadError):
+                    side.do_handshake()
     except ssl.SSLCertVerificationError as error:
         raise InputError(
             f"A node that dials {host} and trusts {files.ca} would refuse {files.certificate}: "

@@ -29,21 +29,27 @@ _ROUTES = (
     "confirm-message-received",
 )
 _HOLD_SECONDS = 5
+"""How long a node's poll is held while there is no message for it."""
 _CHUNK = 2**19
 
 
 class Gateway:
     def __init__(self, upstream: int, upstream_tls: ssl.SSLContext, nodes: Mapping[str, str]) -> None:
-        """``nodes`` names the node for each public-key header."""
-        self._upstream, self._upstream_tls, self._nodes = upstream, upstream_tls, nodes
+        """``upstream`` is the SuperLink's port on loopback. ``nodes`` names the node for each public-key header."""
+        self._upstream = upstream
+        self._upstream_tls = upstream_tls
+        self._nodes = nodes
         self._mail = {node: asyncio.Event() for node in nodes.values()}
+        """Set while a message waits for that node."""
         self._uploaded = asyncio.Event()
+        """Clear while the coordinator uploads a message."""
         self._uploaded.set()
         self._loop = asyncio.new_event_loop()
-        self._shared = b""
+        self._last_large_body = b""
         self.activity = threading.Event()
         """Set whenever a node has uploaded something, joined or left."""
         self.joined: set[str] = set()
+        """The nodes that have joined since the transport last cleared this."""
 
     @contextmanager
     def delivering(self, nodes: Collection[str]) -> Iterator[None]:
@@ -84,7 +90,8 @@ class Gateway:
         except OSError as error:
             raise InputError(f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}.") from None
         # A heartbeat that waited behind everyone's large messages would come too late.
-        self._session, self._heartbeats = self._queue(), self._queue()
+        self._session = self._queue()
+        self._heartbeats = self._queue()
         return runner
 
     def _queue(self) -> aiohttp.ClientSession:
@@ -98,7 +105,9 @@ class Gateway:
         await self._heartbeats.close()
 
     async def _forward(self, request: web.Request) -> web.StreamResponse:
-        route, node = request.match_info["route"], self._nodes.get(request.headers.get("flwr-public-key", ""))
+        """Pass a request of a node on the roster to the SuperLink, and its response back."""
+        route = request.match_info["route"]
+        node = self._nodes.get(request.headers.get("flwr-public-key", ""))
         if node is None:
             return web.Response(status=403)
         try:
@@ -128,10 +137,12 @@ class Gateway:
         if len(content) <= _CHUNK:
             return web.Response(status=upstream.status, body=content, content_type=upstream.content_type)
         # All nodes fetch the same message at once. They share one copy, and TLS encrypts it a little at a time.
-        self._shared = content = self._shared if content == self._shared else content
+        if content != self._last_large_body:
+            self._last_large_body = content
+        content = self._last_large_body
         response = web.StreamResponse(status=upstream.status, headers={"content-type": upstream.content_type})
         response.content_length = len(content)
-        del upstream
+        del upstream  # it holds this request's own copy
         with suppress(ConnectionError):
             await response.prepare(request)
             for start in range(0, len(content), _CHUNK):

@@ -30,20 +30,25 @@ _LEAVING_SECONDS = 1
 _OR_WITHOUT = "`fedaudit serve --without NODE` goes on without it, if the other sites' policies allow."
 
 
-class OverFlower:
-    def __init__(self, run: api.Run, gateway: Gateway, timeout: float) -> None:
-        self._run, self._gateway, self._timeout = run, gateway, timeout
+class FlowerTransport:
+    """The ``Transport`` to nodes on the network. ``timeout`` is the seconds that it waits for any of them."""
+
+    def __init__(self, link: api.CoordinatorLink, gateway: Gateway, timeout: float) -> None:
+        self._link = link
+        self._gateway = gateway
+        self._timeout = timeout
 
     def await_nodes(self, nodes: Collection[str], waiting: Callable[[list[str]], None]) -> None:
         """Return when all have joined. ``waiting`` is told who is missing whenever that changes."""
         deadline = time.monotonic() + self._timeout
         missing: list[str] = []
-        while absent := sorted(set(nodes) - self._run.online()):
+        while absent := sorted(set(nodes) - self._link.online()):
             if absent != missing:
-                waiting(missing := absent)
+                missing = absent
+                waiting(missing)
             if time.monotonic() > deadline:
                 raise Suspended(f"{listing(absent, 50)} did not join within {self._timeout:g} seconds. {_OR_WITHOUT}")
-            self._pause()
+            self._await_activity()
 
     def recover(self, nodes: Collection[str], lost: Lost) -> None:
         time.sleep(_LEAVING_SECONDS)
@@ -54,37 +59,42 @@ class OverFlower:
 
     def exchange(self, nodes: Collection[str], message: bytes) -> Iterator[tuple[str, bytes]]:
         self._send(nodes, message)
-        silent, started = set(nodes), time.monotonic()
+        silent = set(nodes)
+        deadline = time.monotonic() + self._timeout
         while silent:
-            # A node that joins again has lost the message that it was working on.
-            lost = set(self._gateway.joined) if self._pause() else silent - self._run.online()
-            for node, reply in self._run.replies():
+            was_active = self._await_activity()
+            # A node that joins again has lost the message that it was working on. In a quiet second, there is time
+            # to ask the SuperLink who has gone.
+            lost = set(self._gateway.joined) if was_active else silent - self._link.online()
+            for node, reply in self._link.replies():
                 if reply is None:
                     lost.add(node)
                 else:
                     silent.discard(node)
                     yield node, reply
-            if lost := lost & silent:
+            lost &= silent
+            if lost:
                 raise Lost(f"Lost the node {listing(sorted(lost))}. The round's sums stay masked.")
-            if silent and time.monotonic() > started + self._timeout:
+            if silent and time.monotonic() > deadline:
                 raise Suspended(
                     f"{listing(sorted(silent))} did not answer within {self._timeout:g} seconds. {_OR_WITHOUT}"
                 )
 
     def farewell(self, message: bytes) -> None:
         with suppress(httpx.HTTPError, api.Undelivered):
-            if online := self._run.online():
+            online = self._link.online()
+            if online:
                 self._send(online, message)
             deadline = time.monotonic() + _FAREWELL_SECONDS
-            while self._run.online() and time.monotonic() < deadline:
-                self._pause()
+            while self._link.online() and time.monotonic() < deadline:
+                self._await_activity()
 
     def _send(self, nodes: Collection[str], message: bytes) -> None:
         self._gateway.joined.clear()
         with self._gateway.delivering(nodes):
-            self._run.send(nodes, message)
+            self._link.send(nodes, message)
 
-    def _pause(self) -> bool:
+    def _await_activity(self) -> bool:
         """Wait until a node does something, and say whether one did."""
         active = self._gateway.activity.wait(1)
         time.sleep(0.02)  # other replies are close behind
@@ -93,14 +103,20 @@ class OverFlower:
 
 
 @contextmanager
-def serving(study: Study, settings: Coordinator) -> Iterator[OverFlower]:
+def serving(study: Study, settings: Coordinator) -> Iterator[FlowerTransport]:
+    """Start a SuperLink and the gateway in front of it, and stop both when the block ends."""
     keys = {node: parse_public(member.key, node) for node, member in study.nodes.items()}
     server_tls(settings.certificate, settings.key)  # so that a bad one is reported before anything starts
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedaudit-")))
-        files, port, log = issue(home, "127.0.0.1"), free_port(), home / "superlink.log"
-        arguments = ["--isolation=process", "--enable-supernode-auth", "--host=127.0.0.1", f"--port={port}"]
-        arguments += [
+        files = issue(home, "127.0.0.1")
+        port = free_port()
+        log = home / "superlink.log"
+        arguments = [
+            "--isolation=process",
+            "--enable-supernode-auth",
+            "--host=127.0.0.1",
+            f"--port={port}",
             f"--ssl-ca-certfile={files.ca}",
             f"--ssl-certfile={files.certificate}",
             f"--ssl-keyfile={files.key}",
@@ -110,14 +126,13 @@ def serving(study: Study, settings: Coordinator) -> Iterator[OverFlower]:
         _await_port(superlink, port, log)
         tls = ssl.create_default_context(cafile=files.ca)
         try:
-            run = stack.enter_context(closing(api.Run(port, tls, keys)))
-            stack.enter_context(beating(run.beat, api.heartbeat_interval(1)))
+            link = stack.enter_context(closing(api.CoordinatorLink(port, tls, keys)))
+            stack.enter_context(beating(link.beat, api.heartbeat_interval(1)))
             gateway = Gateway(port, tls, {api.key_header(key): node for node, key in keys.items()})
             stack.enter_context(gateway.listening(settings))
-            transport = OverFlower(run, gateway, settings.timeout)
-            yield transport
+            yield FlowerTransport(link, gateway, settings.timeout)
         except (httpx.HTTPError, api.Undelivered) as error:
-            raise Suspended(f"The Flower SuperLink failed: {error!r}. {_last_words(log)}") from None
+            raise Suspended(f"The Flower SuperLink failed: {error!r}. {_last_line(log)}") from None
 
 
 def _await_port(superlink: "subprocess.Popen[bytes]", port: int, log: Path) -> None:
@@ -126,8 +141,9 @@ def _await_port(superlink: "subprocess.Popen[bytes]", port: int, log: Path) -> N
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             return
         time.sleep(0.1)
-    raise FederationError(f"The Flower SuperLink did not start. {_last_words(log)}")
+    raise FederationError(f"The Flower SuperLink did not start. {_last_line(log)}")
 
 
-def _last_words(log: Path) -> str:
-    return "".join(log.read_text(encoding="utf-8", errors="replace").strip().splitlines()[-1:])
+def _last_line(log: Path) -> str:
+    lines = log.read_text(encoding="utf-8", errors="replace").strip().splitlines()
+    return lines[-1] if lines else ""

@@ -10,9 +10,11 @@ def _tune_for_large_bodies() -> None:
     """Bodies are read whole, since each piece would pass several layers of middleware, and freed soon after."""
     from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
-    receive, send, passed = RequestResponseCycle.receive, RequestResponseCycle.send, 0
+    receive = RequestResponseCycle.receive
+    send = RequestResponseCycle.send
+    passed = 0  # bytes of bodies since they were last freed
 
-    async def whole(cycle: RequestResponseCycle) -> dict[str, Any]:
+    async def receive_whole(cycle: RequestResponseCycle) -> dict[str, Any]:
         nonlocal passed
         if passed > LARGE:
             passed = 0
@@ -24,12 +26,13 @@ def _tune_for_large_bodies() -> None:
         passed += len(body)
         return pieces[-1] | {"body": body}
 
-    async def counted(cycle: RequestResponseCycle, event: Any) -> None:
+    async def send_counted(cycle: RequestResponseCycle, event: Any) -> None:
         nonlocal passed
         passed += len(event.get("body", b""))
         await send(cycle, event)
 
-    RequestResponseCycle.receive, RequestResponseCycle.send = whole, counted  # type: ignore[assignment]
+    RequestResponseCycle.receive = receive_whole  # type: ignore[assignment]
+    RequestResponseCycle.send = send_counted  # type: ignore[assignment]
 
 
 if __name__ == "__main__":
