@@ -1,4 +1,4 @@
-"""Consent: the fingerprint of all that a site agrees to, and the refusal to serve anything else."""
+"""Approval: a short code for all that a site agrees to, and the refusal to serve anything else."""
 
 import base64
 import hashlib
@@ -27,13 +27,17 @@ def stated_terms(study: Study) -> dict[str, Any]:
 
 
 def approval_code(study: Study, address: str, ca: Sequence[x509.Certificate], scaling: Scaling | None) -> str:
-    """Comments, the order of keys, line endings and defaults that are spelt out make no difference to it."""
+    """A hash of the study's terms and roster, the coordinator's address and CA, and the scaling, if there is one.
+
+    It is written as eight groups of four characters, to be read out and compared. Comments, the order of keys, line
+    endings and defaults that are spelt out make no difference to it.
+    """
     agreed = {
         "format_version": 1,
         "study": stated_terms(study),
         "address": address,
         "ca": sorted(certificate.fingerprint(hashes.SHA256()).hex() for certificate in ca),
-        "scaling": scaling and scaling.model_dump(mode="json", exclude_defaults=True),
+        "scaling": scaling.model_dump(mode="json", exclude_defaults=True) if scaling else None,
     }
     digest = hashlib.sha256(json.dumps(agreed, sort_keys=True, separators=(",", ":")).encode()).digest()
     return "-".join(textwrap.wrap(base64.b32encode(digest[:_BYTES]).decode(), 4))
@@ -47,19 +51,21 @@ def site_approval_code(site: Site, study: Study) -> str:
 
 
 def is_same_code(typed: str, actual: str) -> bool:
+    """Compare two approval codes, whatever the case and the separators of the one that was typed."""
     return re.sub(r"[\W_]", "", typed).upper() == actual.replace("-", "")
 
 
 def require_approval(site: Site, study: Study) -> None:
+    """Raise ``PolicyError`` unless the operator has approved exactly what the site's files now hold."""
     actual = site_approval_code(site, study)
-    if not is_same_code(site.approved or "", actual):
-        why = (
-            f"The study, its roster, the address or the CA is not the one that was approved ({site.approved})."
-            if site.approved
-            else "This site has not approved the study."
-        )
-        raise PolicyError(
-            f"{why} Nothing has left. Read {site.study}, see what would leave with `fedaudit check SITE`, and get "
-            "the fingerprint from the coordinator by another channel. Then run `fedaudit approve SITE FINGERPRINT`. "
-            f"The fingerprint of the files here is {actual}."
-        )
+    if is_same_code(site.approved or "", actual):
+        return
+    if site.approved:
+        why = f"The study, its roster, the address or the CA is not the one that was approved ({site.approved})."
+    else:
+        why = "This site has not approved the study."
+    raise PolicyError(
+        f"{why} Nothing has left. Read {site.study}, see what would leave with `fedaudit check SITE`, and get "
+        "the approval code from the coordinator by another channel. Then run `fedaudit approve SITE CODE`. "
+        f"The approval code of the files here is {actual}."
+    )

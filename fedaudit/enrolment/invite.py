@@ -20,30 +20,36 @@ INVITATION_FILE = "invitation.json"
 
 
 def write_invitation(path: Path, dialled: str | None, *, force: bool = False) -> tuple[Study, Invitation, str]:
-    """Write the invitation beside the study file, and return it with the study and the fingerprint."""
-    if len(roster := read_roster(path)) < 2:
+    """Write the invitation beside the study file, and return it with the study and its approval code.
+
+    ``dialled`` is the address that sites dial. If it is None, the certificate's host and the study's port are used.
+    """
+    roster = read_roster(path)
+    if len(roster) < 2:
         raise InputError(
             f"{path} is a draft: a study needs two or more nodes, and it has {len(roster)}. "
             "Add the sites' requests with `fedaudit admit`."
         )
     study = load(Study, path)
-    chosen_analyses(study)
+    chosen_analyses(study)  # raises if the study names an unknown analysis
     check_harmonizers(study)
     for node, member in study.nodes.items():
-        parse_public(member.key, node)
-    if (listening := study.coordinator) is None:
+        parse_public(member.key, node)  # raises if the key is damaged
+    listening = study.coordinator
+    if listening is None:
         raise InputError(f"{path} needs a [coordinator] table with a certificate and a key.")
     address = parse_address(dialled, listening.port) if dialled else _address_of(listening)
     tls = Certificates(Certificates.within(path.parent).ca, listening.certificate, listening.key)
     verify(tls, address.host)
-    name = study.embedding.scaling_file
+    scaling_file = study.embedding.scaling_file
     content = {
         "address": str(address),
         "ca": as_pem(read_certificates(tls.ca)),
         "study": stated_terms(study),
-        "scaling": Scaling.read(path.with_name(name)) if name else None,
+        "scaling": Scaling.read(path.with_name(scaling_file)) if scaling_file else None,
     }
-    invitation, file = validate(Invitation, content, path), path.with_name(INVITATION_FILE)
+    invitation = validate(Invitation, content, path)
+    file = path.with_name(INVITATION_FILE)
     if file.exists() and not force and read_letter(Invitation, file) != invitation:
         raise InputError(
             f"{file} holds an earlier invitation. Give --force to replace it. "

@@ -20,46 +20,72 @@ from fedaudit.harmonizers.registry import check_harmonizers
 from fedaudit.protocol.keys import load_key, parse_public
 
 # An invitation chooses one file name, that of the scaling. In a folder of its own, that can replace nothing.
-_FOLDER, _STUDY, _CA = "study", "study.toml", "ca.pem"
+_FOLDER = "study"
+_STUDY = "study.toml"
+_CA = "ca.pem"
 _HEADER = "# The study's terms, as `fedaudit join` unpacked them. Any change of a value needs a new approval.\n"
 
 
 def join_study(path: Path, letter: Path, *, force: bool = False) -> list[str]:
-    """Unpack an invitation beside the site file and point that to it. Returns what the operator has to fill in."""
-    site, invitation = load(Site, path), read_letter(Invitation, letter)
+    """Unpack an invitation into the folder ``study`` beside the site file, and point the site file to it.
+
+    Parameters
+    ----------
+    path
+        The site file.
+    letter
+        The invitation.
+    force
+        Whether to replace a different invitation that was unpacked earlier.
+
+    Returns
+    -------
+    list of str
+        What the operator has to confirm or fill in, in the site file.
+    """
+    site = load(Site, path)
+    invitation = read_letter(Invitation, letter)
     study = _study_in(invitation, letter)
     require_place(site, study)
+    folder = path.parent / _FOLDER
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        unpacked, folder = Path(scratch), path.parent / _FOLDER
-        terms = study.model_dump(mode="json", include=set(study.terms()), exclude_none=True)
-        (unpacked / _STUDY).write_text(_HEADER + tomli_w.dumps(terms), encoding="utf-8")
-        (unpacked / _CA).write_text(invitation.ca, encoding="utf-8")
-        if invitation.scaling and (name := study.embedding.scaling_file):
-            invitation.scaling.write(unpacked / name)
-        moves = {new: folder / new.name for new in unpacked.iterdir()}
-        is_joined = (folder / _STUDY).exists()
-        if not force and (
-            (is_joined and site.coordinator.address != invitation.address)
-            or any(old.exists() and old.read_bytes() != new.read_bytes() for new, old in moves.items())
-        ):
+        files = _unpack(invitation, study, Path(scratch))
+        had_other_address = (folder / _STUDY).exists() and site.coordinator.address != invitation.address
+        had_other_files = any(_differs(file, folder / file.name) for file in files)
+        if (had_other_address or had_other_files) and not force:
             raise InputError(f"{folder} holds another invitation. Give --force to replace it, and then approve again.")
         with editing(path) as document:
             document["study"] = f"{_FOLDER}/{_STUDY}"
             table_at(document, "coordinator").update(address=invitation.address, ca=f"{_FOLDER}/{_CA}")
             todo = complete_mapping(document, path, study.variables, is_final=True)
             folder.mkdir(exist_ok=True)
-            for new, old in moves.items():
-                new.replace(old)
+            for file in files:
+                file.replace(folder / file.name)
     return todo
+
+
+def _unpack(invitation: Invitation, study: Study, folder: Path) -> list[Path]:
+    """Write the study, the CA and any scaling into an empty folder, and return those files."""
+    terms = study.model_dump(mode="json", include=set(study.terms()), exclude_none=True)
+    (folder / _STUDY).write_text(_HEADER + tomli_w.dumps(terms), encoding="utf-8")
+    (folder / _CA).write_text(invitation.ca, encoding="utf-8")
+    if invitation.scaling and study.embedding.scaling_file:
+        invitation.scaling.write(folder / study.embedding.scaling_file)
+    return list(folder.iterdir())
+
+
+def _differs(new: Path, old: Path) -> bool:
+    return old.exists() and old.read_bytes() != new.read_bytes()
 
 
 def _study_in(invitation: Invitation, letter: Path) -> Study:
     study = validate(Study, invitation.study, letter)
-    if local := invitation.study.keys() - study.terms().keys():
+    local = invitation.study.keys() - study.terms().keys()
+    if local:
         raise InputError(f"{letter} is refused: its study has {listing(sorted(local))}, which would name files here.")
     if bool(invitation.scaling) != bool(study.embedding.scaling_file):
         raise InputError(f"{letter} is refused: it must carry a scaling if its study names one, and only then.")
-    chosen_analyses(study)
+    chosen_analyses(study)  # raises if the study names an analysis that is not installed here
     check_harmonizers(study)
     return study
 
@@ -79,12 +105,14 @@ def require_place(site: Site, study: Study) -> None:
 
 
 def approve_study(path: Path, typed: str) -> Study:
+    """Record the approval in the site file, if ``typed`` is the approval code of the files that the site holds."""
     site = load(Site, path)
     study = read_study(site)
     require_place(site, study)
-    if not is_same_code(typed, actual := site_approval_code(site, study)):
+    actual = site_approval_code(site, study)
+    if not is_same_code(typed, actual):
         raise PolicyError(
-            f"Nothing was approved. The files here have the fingerprint {actual}, and you gave {typed}. "
+            f"Nothing was approved. The files here have the approval code {actual}, and you gave {typed}. "
             "If that is no slip of typing, the invitation is not the coordinator's latest, or was altered."
         )
     with editing(path) as document:
@@ -94,14 +122,16 @@ def approve_study(path: Path, typed: str) -> Study:
 
 
 def describe_study(study: Study, address: str) -> list[str]:
-    variables = (f"{name} ({', '.join(own.levels)})" if own.levels else name for name, own in study.variables.items())
-    return [
+    """The main terms, as the coordinator and each operator are shown them."""
+    lines = [
         f"Study: {study.name}",
         f"Coordinator: {address}",
         f"Feature sets: {', '.join(study.features)}",
         f"Analyses: {', '.join(chosen_analyses(study))}",
-        *([f"Differential privacy: ε = {study.dp.epsilon:g}, δ = {study.dp.delta:g} for each run"] if study.dp else []),
-        f"Variables: {', '.join(variables)}",
-        "Nodes and their sites:",
-        *describe_roster(study.nodes),
     ]
+    if study.dp:
+        lines.append(f"Differential privacy: ε = {study.dp.epsilon:g}, δ = {study.dp.delta:g} for each run")
+    variables = []
+    for name, variable in study.variables.items():
+        variables.append(f"{name} ({', '.join(variable.levels)})" if variable.levels else name)
+    return [*lines, f"Variables: {', '.join(variables)}", "Nodes and their sites:", *describe_roster(study.nodes)]

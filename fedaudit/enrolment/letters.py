@@ -1,6 +1,7 @@
 """The two files that travel by e-mail: a site's request, and the coordinator's invitation. Neither is trusted."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -57,7 +58,7 @@ class Invitation(Settings):
     @field_validator("ca")
     @classmethod
     def _holds_certificates_alone(cls, ca: str) -> str:
-        # OpenSSL would also trust blocks that are not read here, and that the fingerprint therefore does not cover.
+        # OpenSSL would also trust blocks that are not read here, and that the approval code does not cover.
         return as_pem(x509.load_pem_x509_certificates(ca.encode()))
 
     @field_validator("study")
@@ -73,14 +74,17 @@ class Invitation(Settings):
         return x509.load_pem_x509_certificates(self.ca.encode())
 
 
-def _texts(value: object) -> list[str]:
-    if isinstance(value, dict | list):
-        return [
-            text
-            for inner in ([*value, *value.values()] if isinstance(value, dict) else value)
-            for text in _texts(inner)
-        ]
-    return [value] if isinstance(value, str) else []
+def _texts(value: object) -> Iterator[str]:
+    """Every string in a JSON value, keys included."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield key
+            yield from _texts(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item)
 
 
 def as_pem(certificates: list[x509.Certificate]) -> str:

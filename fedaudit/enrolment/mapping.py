@@ -29,45 +29,76 @@ _MOST_CODES = 20
 
 def open_table(path: Path, id_header: str | None = None) -> Table:
     """A participants file, whichever of the usual names its id column has."""
-    for guess in [] if id_header else [None, *_OTHER_HEADERS[_ID]]:
-        with suppress(InputError):
-            return Table(path, guess)
+    if not id_header:
+        for guess in (None, *_OTHER_HEADERS[_ID]):
+            with suppress(InputError):
+                return Table(path, guess)
     return Table(path, id_header)
 
 
 def guess_column(table: Table, name: str) -> int | None:
-    places = (table.column(header) for header in (name, *_OTHER_HEADERS.get(name, ())))
-    return next((place for place in places if place is not None), None)
+    """The place of the column that has this name, or one of the usual other names for it."""
+    for header in (name, *_OTHER_HEADERS.get(name, ())):
+        place = table.column(header)
+        if place is not None:
+            return place
+    return None
 
 
 def complete_mapping(document: Any, path: Path, variables: Mapping[str, Variable], *, is_final: bool) -> list[str]:
-    """Add to a site file what it lacks for these variables, and return what the operator must confirm or fill in.
+    """Add to a site file the headers and codes that it lacks for these variables.
 
-    Until the variables are final, a word may turn out to be one of their levels, so only numbers are listed.
+    Parameters
+    ----------
+    document
+        The site file, as tomlkit has parsed it. It is changed in place, and not saved.
+    path
+        Where that file is, since its paths start from there.
+    variables
+        The variables to find in the participants files.
+    is_final
+        Whether they are the study's own. Until they are, a word may turn out to be one of their levels, so only
+        codes that are numbers are listed.
+
+    Returns
+    -------
+    list of str
+        What the operator must confirm or fill in.
     """
-    said: list[str] = []
+    todo: list[str] = []
+    # For each table of codes, as in ("data", "codes", "sex"), how many participants have each unknown code.
     unknown: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+    # None stands for the one participants file of all sites.
     sites: list[str | None] = [*_data(document, path).sites]
     for site in sites or [None]:
         try:
-            said += _guess_headers(document, path, site, [*variables, *[SITE] * (site is None)])
+            names = [*variables, SITE] if site is None else list(variables)
+            todo += _guess_headers(document, path, site, names)
+            site_codes = _data(document, path).sites[site].codes if site else {}
             for name, code in _unknown_codes(_data(document, path, site), variables):
-                own = ("sites", site) if site and name in _data(document, path).sites[site].codes else ()
+                scope = ("data", "sites", site) if site and name in site_codes else ("data",)
                 if is_final or level_key(code).lstrip("-").isdecimal():
-                    unknown["data", *own, "codes", name][code] += 1
+                    unknown[*scope, "codes", name][code] += 1
         except InputError as error:
-            said.append(f"Correct this, or name the id column under [data.columns]: {error}")
+            todo.append(f"Correct this, or name the id column under [data.columns]: {error}")
     for keys, counts in unknown.items():
+        name = keys[-1]
         if len(counts) > _MOST_CODES:
-            said.append(f"The column for {keys[-1]} has {len(counts)} different values. Is it the right one?")
+            todo.append(f"The column for {name} has {len(counts)} different values. Is it the right one?")
             continue
-        table = table_at(document, *keys)
-        for code in sorted(counts):
-            if level_key(code) not in map(level_key, table):
-                table[code] = tomlkit.item(UNDECIDED).comment(f"{counts[code]} participants")
-        levels = f" The study's levels are {listing(variables[keys[-1]].levels or (), 10)}." * is_final
-        said.append(f"Fill in what {listing(sorted(counts), _MOST_CODES)} stand for under [{'.'.join(keys)}].{levels}")
-    return list(dict.fromkeys(said))
+        _add_undecided(table_at(document, *keys), counts)
+        task = f"Fill in what {listing(sorted(counts), _MOST_CODES)} stand for under [{'.'.join(keys)}]."
+        if is_final:
+            task += f" The study's levels are {listing(variables[name].levels or (), 10)}."
+        todo.append(task)
+    return list(dict.fromkeys(todo))
+
+
+def _add_undecided(codes: Any, counts: Counter[str]) -> None:
+    """Add each code that the table lacks, for the operator to fill in."""
+    for code in sorted(counts):
+        if level_key(code) not in map(level_key, codes):
+            codes[code] = tomlkit.item(UNDECIDED).comment(f"{counts[code]} participants")
 
 
 def _data(document: Any, path: Path, site: str | None = None) -> Data:
@@ -76,7 +107,9 @@ def _data(document: Any, path: Path, site: str | None = None) -> Data:
 
 
 def _guess_headers(document: Any, path: Path, site: str | None, names: list[str]) -> list[str]:
-    data, shared = _data(document, path, site), _data(document, path)
+    """Write the guessed headers of one participants file. The first file's hold for all, and others add their own."""
+    data = _data(document, path, site)
+    shared = _data(document, path)
     is_first = site is None or site == next(iter(shared.sites))
     try:
         table = Table(data.participants, data.columns.get(_ID))
@@ -84,22 +117,24 @@ def _guess_headers(document: Any, path: Path, site: str | None, names: list[str]
     except InputError:
         table = open_table(data.participants)
         found = {_ID: table.header[table.id_column]}
-    said = []
+    todo = []
     for name in names:
-        if table.column(data.columns.get(name, name)) is None:
-            if (place := guess_column(table, name)) is not None:
-                found[name] = table.header[place]
-            elif name != SITE:
-                said.append(f"No column of {table.path.name} looks like {name}. Name one under [data.columns].")
+        if table.column(data.columns.get(name, name)) is not None:
+            continue
+        place = guess_column(table, name)
+        if place is not None:
+            found[name] = table.header[place]
+        elif name != SITE:
+            todo.append(f"No column of {table.path.name} looks like {name}. Name one under [data.columns].")
+    chosen = shared.sites[site].columns if site else shared.columns
     for name, header in found.items():
-        keys = (
-            ("data", "columns") if is_first and name not in shared.columns else ("data", "sites", str(site), "columns")
-        )
-        # A header that the operator has chosen stays, even if it is wrong: the check will say so.
-        if name not in (shared.sites[site].columns if site else shared.columns):
-            table_at(document, *keys)[name] = tomlkit.item(header).comment("guessed")
-            said.append(f"Confirm that {name} is the column {header!r}, under [{'.'.join(keys)}].")
-    return said
+        if name in chosen:
+            continue  # a header that the operator has chosen stays, even if it is wrong: the check will say so
+        is_shared = is_first and name not in shared.columns
+        keys = ("data", "columns") if is_shared else ("data", "sites", str(site), "columns")
+        table_at(document, *keys)[name] = tomlkit.item(header).comment("guessed")
+        todo.append(f"Confirm that {name} is the column {header!r}, under [{'.'.join(keys)}].")
+    return todo
 
 
 def _unknown_codes(data: Data, variables: Mapping[str, Variable]) -> Iterator[tuple[str, str]]:
@@ -107,10 +142,16 @@ def _unknown_codes(data: Data, variables: Mapping[str, Variable]) -> Iterator[tu
     table = Table(data.participants, data.columns.get(_ID))
     rows = [row.cells for _, row in table]
     for name, variable in variables.items():
-        if variable.levels and (place := table.column(data.columns.get(name, name))) is not None:
-            decided = [code for code, level in data.codes.get(name, {}).items() if level != UNDECIDED]
-            known = set(map(level_key, [*variable.levels, *decided]))
-            spelling: dict[str, str] = {}
-            for cell in (cells[place].strip() for cells in rows):
-                if levels_in([cell]) and level_key(cell) not in known:
-                    yield name, spelling.setdefault(level_key(cell), cell)
+        if not variable.levels:
+            continue
+        place = table.column(data.columns.get(name, name))
+        if place is None:
+            continue
+        decided = [code for code, level in data.codes.get(name, {}).items() if level != UNDECIDED]
+        known = set(map(level_key, [*variable.levels, *decided]))
+        first_spelling: dict[str, str] = {}
+        for cells in rows:
+            cell = cells[place].strip()
+            is_missing = not levels_in([cell])
+            if not is_missing and level_key(cell) not in known:
+                yield name, first_spelling.setdefault(level_key(cell), cell)

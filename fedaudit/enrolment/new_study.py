@@ -24,7 +24,8 @@ def parse_address(text: str, default_port: int = Coordinator.model_fields["port"
 
 def create_study(folder: Path, address: Address, say: Callable[[str], None]) -> None:
     """Write the study file and the certificates, or whichever of the two the folder lacks."""
-    path, tls = folder / STUDY_FILE, Certificates.within(folder)
+    path = folder / STUDY_FILE
+    tls = Certificates.within(folder)
     absent = [file.name for file in (tls.certificate, tls.key, tls.ca) if not file.exists()]
     if not absent and path.exists():
         raise InputError(f"{folder} holds a study already, and nothing was changed. Choose another folder.")
@@ -45,9 +46,13 @@ def create_study(folder: Path, address: Address, say: Callable[[str], None]) -> 
         return
     document = tomlkit.parse(templates.STUDY)
     document["name"] = folder.resolve().name
-    everywhere = "::" if ":" in address.host else "0.0.0.0"
-    table_at(document, "coordinator").update(
-        host=address.host if address.is_loopback else everywhere, port=address.port
-    )
+    table_at(document, "coordinator").update(host=_host_to_listen_on(address), port=address.port)
     path.write_text(tomlkit.dumps(document), encoding="utf-8")
     say(f"Wrote {path}.")
+
+
+def _host_to_listen_on(dialled: Address) -> str:
+    """Loopback if that is what sites dial, and otherwise every interface, in the address's version of IP."""
+    if dialled.is_loopback:
+        return dialled.host
+    return "::" if ":" in dialled.host else "0.0.0.0"

@@ -26,9 +26,14 @@ def read_roster(path: Path) -> dict[str, Member]:
 
 
 def change_roster(path: Path, requests: Sequence[Path], remove: Sequence[str]) -> dict[str, Member]:
-    """Remove, then admit. All of it is done, or none."""
-    before, problems = read_roster(path), Problems()
-    if unknown := [node for node in remove if node not in before]:
+    """Take the nodes ``remove`` off the study file's roster, add those of ``requests``, and return the new roster.
+
+    If anything is wrong, nothing is changed, and one ``InputError`` lists every problem.
+    """
+    before = read_roster(path)
+    problems = Problems()
+    unknown = [node for node in remove if node not in before]
+    if unknown:
         problems.add(f"{listing(unknown)} is not on the roster: {listing(before, 50) or 'it is empty'}.")
     roster = {node: member for node, member in before.items() if node not in remove}
     admitted = {}
@@ -36,9 +41,11 @@ def change_roster(path: Path, requests: Sequence[Path], remove: Sequence[str]) -
         with problems.noting():
             request = read_letter(Request, file)
             member = Member(sites=request.sites, key=line_of(parse_public(request.key, request.node)))
-            if request.node not in roster:
-                roster[request.node] = admitted[request.node] = member
-            elif (roster[request.node].sites, roster[request.node].key) != (member.sites, member.key):
+            listed = roster.get(request.node)
+            if listed is None:
+                roster[request.node] = member
+                admitted[request.node] = member
+            elif listed.sites != member.sites or listed.key != member.key:
                 raise InputError(
                     f"{file} gives {request.node} another key or other sites than the roster has. "
                     "If it comes from that node's operator, --remove the node as you admit it."
@@ -59,6 +66,7 @@ def change_roster(path: Path, requests: Sequence[Path], remove: Sequence[str]) -
 
 
 def _clashes(roster: dict[str, Member]) -> list[str]:
+    """A sentence for each name, key or site that two nodes share."""
     holders = defaultdict(list)
     for node, member in roster.items():
         holders["the same name", node.casefold()].append(node)
@@ -69,7 +77,10 @@ def _clashes(roster: dict[str, Member]) -> list[str]:
 
 
 def describe_roster(roster: dict[str, Member]) -> list[str]:
-    return [
-        f"  {node}: {', '.join(member.sites)}{' (run by the coordinator)' * member.at_coordinator}"
-        for node, member in roster.items()
-    ]
+    lines = []
+    for node, member in roster.items():
+        line = f"  {node}: {', '.join(member.sites)}"
+        if member.at_coordinator:
+            line += " (run by the coordinator)"
+        lines.append(line)
+    return lines

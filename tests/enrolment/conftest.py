@@ -39,15 +39,15 @@ def write_data(rng, sizes=(60, 66, 72), width=12):
     frame = people(rng, sizes)
     x = embeddings(rng, frame, width)
     pd.DataFrame(x, index=frame.participant_id, columns=column_names(x)).to_csv("x.tsv", sep="\t")
-    for site, own in frame.groupby("site"):
-        own.drop(columns="site").to_csv(f"{site}.csv", index=False)
+    for site, rows in frame.groupby("site"):
+        rows.drop(columns="site").to_csv(f"{site}.csv", index=False)
 
 
 def invite_again(*options):
-    fingerprint = approval_code_in(fedaudit("invite", STUDY, "--force", *options))
+    code = approval_code_in(fedaudit("invite", STUDY, "--force", *options))
     for node in NODES:
         fedaudit("join", f"{node}/site.toml", INVITATION, "--force")
-    return fingerprint
+    return code
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture
 def joined(here, rng):
-    """Every node has unpacked the invitation, and none has approved. Gives the fingerprint."""
+    """Every node has unpacked the invitation, and none has approved. Gives the approval code."""
     write_data(rng)
     fedaudit("init", "study", "trial", f"127.0.0.1:{free_port()}")
     edit(STUDY, features=["x"], analyses=["permanova"])

@@ -1,6 +1,6 @@
 """A coordinator and three operators who do what their pages say, each in a folder of their own, with ADHD-200.
 
-They replace the examples' names by their own, and pass on files and the fingerprint. All else comes from the pages.
+They replace the examples' names by their own, and pass on files and the approval code. All else comes from the pages.
 """
 
 import json

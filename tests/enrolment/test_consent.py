@@ -1,4 +1,4 @@
-"""Invitations, fingerprints, and the node's refusal of anything that was not approved."""
+"""Invitations, approval codes, and the node's refusal of anything that was not approved."""
 
 import json
 import re
@@ -34,7 +34,7 @@ def with_scaling():
     return invite_again()
 
 
-def test_a_node_starts_only_after_approval_of_the_right_fingerprint(joined):
+def test_a_node_starts_only_after_approval_of_the_right_approval_code(joined):
     with pytest.raises(PolicyError, match=r"has not approved.*fedaudit approve"):
         open_node()
     for wrong in (joined[:-1], joined[::-1], "-"):
@@ -81,14 +81,14 @@ def test_a_new_invitation_needs_force_and_a_new_approval(joined):
         open_node()
 
 
-def test_how_the_files_are_written_does_not_change_the_fingerprint(joined):
+def test_how_the_files_are_written_does_not_change_the_approval_code(joined):
     shutil.copy(STUDY, COPY)  # with comments, fewer defaults, another order and the coordinator's own table
     Path("n0/study/ca.pem").write_bytes(b"Issued by IT\r\n" + Path("trial/ca.pem").read_bytes().replace(b"\n", b"\r\n"))
     site = load_site(Path(SITE))
     assert site_approval_code(site, read_study(site)) == joined
 
 
-def test_the_fingerprint_of_a_stored_study_outlives_new_settings():
+def test_the_approval_code_of_a_stored_study_outlives_new_settings():
     class Later(Study):
         novelty: int = 3
 
@@ -137,7 +137,7 @@ def test_an_invitation_cannot_reach_beyond_its_terms(joined, place, value, messa
     assert files_here() == before
 
 
-def test_only_certificates_that_the_fingerprint_covers_are_trusted(joined):
+def test_only_certificates_that_the_approval_code_covers_are_trusted(joined):
     content = json.loads(Path(INVITATION).read_text())
     content["ca"] += Path("trial/server.pem").read_text().replace("CERTIFICATE", "TRUSTED CERTIFICATE")
     Path(INVITATION).write_text(json.dumps(content))
