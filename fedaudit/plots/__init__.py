@@ -1,1 +1,5 @@
-"""Charts as SVG. They know nothing of results, and need no plotting library, so every node can afford them."""
+"""Figures drawn with matplotlib. This package knows nothing of results.
+
+`charts`, `svg` and `theme` can be imported anywhere. The other modules import matplotlib, so only the modules that
+draw import them: those whose names end in ``figures`` or ``maps``.
+"""

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fedaudit.plots.canvas import Canvas
 from fedaudit.plots.svg import for_page
 from fedaudit.plots.theme import RC_PARAMS
 
@@ -88,8 +87,6 @@ def to_svg(figure: "Figure", stamp: str) -> str:
     str
         One ``<svg>`` element, the same each time. It has no script, link or style sheet, and its texts are text.
     """
-    if isinstance(figure, Canvas):
-        return figure.svg(stamp)
     buffer = io.StringIO()
     with style():
         _label_log_axes_plainly(figure)

@@ -2,33 +2,91 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from fedaudit.plots.canvas import MUTED, PALE, SKY, WIDTH, Canvas, Key
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
 
-_LEGIBLE = 15
+from fedaudit.plots.legend import Key
+from fedaudit.plots.sheet import Sheet
+from fedaudit.plots.text import text_width
+from fedaudit.plots.theme import MUTED, SKY, WIDTH
 
-Cells = Mapping[tuple[int, int], tuple[float, str]]
-"""By row and column, a shade from 0 to 1 and a text. Other cells are blank."""
+_LARGEST_CELL = 35
+_SMALLEST_CELL_WITH_TEXT = 11
+_LEFT_MARGIN = 17
+_TOP_MARGIN = 29
+_NUMBER_SIZE = 7.5
+_UNIT_SQUARE = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
 
 
-def matrix_chart(title: str, labels: Sequence[str], matrices: Mapping[str, Cells]) -> Canvas:
-    """Classes are numbered, so that long names and many of them fit. Texts are written while cells are legible."""
-    canvas, across = Canvas(title), 4 if len(labels) <= 13 else 2
-    side = min(WIDTH / across - 36, 46 * len(labels))
-    cell, corners = side / len(labels), canvas.grid(len(matrices), across, side + 46)
-    small: dict[str, str | float] = {"fill": MUTED, "font_size": 10}
-    for (name, cells), (x, y) in zip(matrices.items(), corners, strict=True):
-        left, top = x + 22, y + 38
-        canvas.text(left, y + 17, name, room=WIDTH / across / 1.25, font_weight="bold")
-        for place in range(0, len(labels), math.ceil(_LEGIBLE / cell)):
-            middle = (place + 0.5) * cell
-            canvas.text(left + middle, top - 4, str(place + 1), room=99, text_anchor="middle", **small)
-            canvas.text(left - 4, top + middle + 3.5, str(place + 1), room=99, text_anchor="end", **small)
-        for (row, column), (shade, text) in cells.items():
-            x, y, font = left + column * cell, top + row * cell, min(12, cell / 2.1)
-            canvas.add("rect", x=x, y=y, width=cell, height=cell, fill=SKY, fill_opacity=0.08 + 0.92 * shade)
-            if cell >= _LEGIBLE:
-                canvas.text(x + cell / 2, y + cell / 2 + font / 3, text, text_anchor="middle", font_size=font)
-        canvas.add("rect", x=left, y=top, width=side, height=side, fill="none", stroke=PALE)
-    canvas.key([Key(f"{number}: {label}") for number, label in enumerate(labels, 1)])
-    return canvas
+class Cell(NamedTuple):
+    """A shade from 0 (pale) to 1 (dark), and what is written on it."""
+
+    shade: float
+    text: str
+
+
+Cells = Mapping[tuple[int, int], Cell]
+"""The cells of a matrix, by row and column. The others are blank."""
+
+
+def matrix_figure(title: str, labels: Sequence[str], matrices: Mapping[str, Cells]) -> Figure:
+    """Draw square matrices side by side.
+
+    Rows and columns are numbered and the legend names them, so that long names and many of them fit. The cells' texts
+    are left out if the cells are too small for them.
+
+    Parameters
+    ----------
+    title
+        The figure's title.
+    labels
+        The names of the rows, which are also those of the columns.
+    matrices
+        The cells of each matrix, by its title.
+    """
+    across = 4 if len(labels) <= 13 else 2
+    panel_width = WIDTH / across
+    side = min(panel_width - _LEFT_MARGIN - 10, _LARGEST_CELL * len(labels))
+    panel_height = _TOP_MARGIN + side + 6
+    keys = [Key(f"{number}: {label}") for number, label in enumerate(labels, 1)]
+
+    sheet = Sheet(title, panel_height * math.ceil(len(matrices) / across), keys)
+    for number, (name, cells) in enumerate(matrices.items()):
+        band, column = divmod(number, across)
+        left = column * panel_width + _LEFT_MARGIN
+        top = band * panel_height + _TOP_MARGIN
+        sheet.text(left, top - 16, name, panel_width - _LEFT_MARGIN - 4, fontweight="bold")
+        axes = sheet.axes(left, top, side, side)
+        axes.set(xlim=(0, len(labels)), ylim=(len(labels), 0))
+        _number_rows_and_columns(axes, len(labels), cell_size=side / len(labels))
+        _draw_cells(axes, cells, cell_size=side / len(labels))
+    return sheet.figure
+
+
+def _number_rows_and_columns(axes: Axes, count: int, cell_size: float) -> None:
+    """The numbers are plain texts, because a tick takes several times as long to draw."""
+    axes.xaxis.set_visible(False)
+    axes.yaxis.set_visible(False)
+    gap = 3 / cell_size
+    step = math.ceil(_SMALLEST_CELL_WITH_TEXT / cell_size)
+    for index in range(0, count, step):
+        number = str(index + 1)
+        axes.text(index + 0.5, -gap, number, ha="center", color=MUTED, fontsize=_NUMBER_SIZE)
+        axes.text(-gap, index + 0.5, number, ha="right", va="center_baseline", color=MUTED, fontsize=_NUMBER_SIZE)
+
+
+def _draw_cells(axes: Axes, cells: Cells, cell_size: float) -> None:
+    squares = [_UNIT_SQUARE + np.array([column, row]) for row, column in cells]
+    colours = [to_rgba(SKY, alpha=0.08 + 0.92 * cell.shade) for cell in cells.values()]
+    axes.add_collection(PolyCollection(squares, facecolors=colours, linewidths=0), autolim=False)
+    if cell_size < _SMALLEST_CELL_WITH_TEXT:
+        return
+    for (row, column), cell in cells.items():
+        largest_that_fits = (cell_size - 1) / text_width(cell.text, size=1)
+        font_size = min(9, cell_size / 2, largest_that_fits)
+        axes.text(column + 0.5, row + 0.5, cell.text, ha="center", va="center_baseline", fontsize=font_size)

@@ -1,99 +1,126 @@
-"""Panels with two axes: ellipses, points and histograms."""
+"""Panels with two axes, and what is drawn in them: ellipses, histograms, and labels that keep clear of each other."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Ellipse
+from matplotlib.transforms import Bbox
 
-from fedaudit.plots.canvas import BLUE, GRID, INK, MUTED, PALE, Axis, Canvas, text_width
+from fedaudit.plots.sheet import Sheet, add_ticks, limits_around, plain
+from fedaudit.plots.text import fit, text_width
+from fedaudit.plots.theme import BLUE, INK
 from fedaudit.protocol.wire import Array
 
+Point = tuple[float, float]
 
-@dataclass(frozen=True)
-class Oval:
-    """One standard deviation around a mean."""
-
-    name: str
-    tag: str
-    """Written at its centre, where there is room."""
-    centre: tuple[float, float]
-    covariance: Array
-    colour: str
-    dashes: str = "none"
-
-    def corners(self) -> Array:
-        return self.centre + np.outer([-1, 1], np.sqrt(np.maximum(np.diag(self.covariance), 0)))
+# The room around a plane for its title, ticks and the names of its axes.
+_LEFT_MARGIN = 42
+_RIGHT_MARGIN = 12
+_TOP_MARGIN = 20
+_BOTTOM_MARGIN = 31
+_LABEL_SIZE = 9
+_LABEL_BACKING = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "boxstyle": "square,pad=0"}
 
 
-class Frame:
-    """One panel, wide enough for the points ``extent``."""
+def add_plane(
+    sheet: Sheet,
+    corner: Point,
+    size: tuple[float, float],
+    *,
+    title: str,
+    axis_names: tuple[str, str],
+    extent: Array,
+    tick_label: Callable[[float], str] = plain,
+) -> Axes:
+    """Add a panel with a title, a grid and two named axes.
 
-    def __init__(
-        self,
-        canvas: Canvas,
-        corner: tuple[float, float],
-        title: str,
-        extent: Array,
-        names: tuple[str, str],
-        *,
-        size: tuple[float, float],
-        tick: Callable[[float], str] = "{:g}".format,
-    ) -> None:
-        left, right, top, bottom = corner[0] + 54, corner[0] + size[0] - 14, corner[1] + 26, corner[1] + size[1] - 40
-        self.canvas, self._taken = canvas, list[tuple[float, float, float]]()
-        self.x, self.y = (
-            Axis.around(extent[:, 0].tolist(), left, right),
-            Axis.around(extent[:, 1].tolist(), bottom, top),
+    Parameters
+    ----------
+    sheet
+        The figure to add it to.
+    corner, size
+        The upper left corner, and the width and height, of the room for the panel with all its labels.
+    title, axis_names
+        The panel's title, and the names of its horizontal and vertical axis.
+    extent
+        Points that the panel must have room for, one in each row.
+    tick_label
+        Writes a value on either axis.
+    """
+    left = corner[0] + _LEFT_MARGIN
+    top = corner[1] + _TOP_MARGIN
+    width = size[0] - _LEFT_MARGIN - _RIGHT_MARGIN
+    height = size[1] - _TOP_MARGIN - _BOTTOM_MARGIN
+    sheet.text(left, top - 6, title, width, fontweight="bold")
+
+    axes = sheet.axes(left, top, width, height)
+    axes.set_xlim(limits_around(extent[:, 0].tolist()))
+    axes.set_ylim(limits_around(extent[:, 1].tolist()))
+    add_ticks(axes.xaxis, width, tick_label)
+    add_ticks(axes.yaxis, height, tick_label)
+    fit(axes.set_xlabel(axis_names[0]), width)
+    fit(axes.set_ylabel(axis_names[1]), height)
+    axes.xaxis.set_label_coords(0.5, -16 / height)
+    axes.yaxis.set_label_coords(-30 / width, 0.5)
+    return axes
+
+
+def add_ellipse(axes: Axes, centre: Point, covariance: Array, **properties: Any) -> None:
+    """Draw the line that lies one standard deviation around ``centre``. ``properties`` are matplotlib's."""
+    variances, directions = np.linalg.eigh(covariance)
+    width, height = 2 * np.sqrt(np.maximum(variances, 0))
+    angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
+    # add_patch would search the curve for its extremes, to widen limits that are set already.
+    axes.add_artist(Ellipse(centre, width, height, angle=angle, fill=False, **properties))
+
+
+def add_histogram(
+    sheet: Sheet, corner: Point, size: tuple[float, float], values: Array, *, title: str, unit: str, reference: float
+) -> None:
+    """Add a histogram of one value for each feature, with a dotted line at ``reference``."""
+    low = min(values.min(), reference - 0.05)
+    high = max(values.max(), reference + 0.05)
+    counts, edges = np.histogram(values, bins=30, range=(low, high))
+    extent = np.array([(low, 0), (high, counts.max())])
+    axes = add_plane(sheet, corner, size, title=title, axis_names=(unit, "features"), extent=extent)
+    axes.set_ylim(bottom=0)
+    axes.stairs(counts, edges, fill=True, color=BLUE)
+    axes.vlines(edges[1:-1], 0, np.minimum(counts[:-1], counts[1:]), colors="white", linewidth=0.6)
+    axes.axvline(reference, color=INK, linestyle="dotted")
+
+
+class Labeller:
+    """Writes labels in a panel whose limits are set, and leaves out those that would cover an earlier one."""
+
+    def __init__(self, axes: Axes) -> None:
+        self._axes = axes
+        self._taken: list[Bbox] = []
+
+    def keep_clear(self, point: Point) -> None:
+        """Let no label cover the marker at ``point``."""
+        x, y = self._axes.transData.transform(point)
+        self._taken.append(Bbox.from_extents(x - 3, y - 3, x + 3, y + 3))
+
+    def write(self, point: Point, text: str, shifts: tuple[float, ...] = (0,), colour: str = INK) -> None:
+        """Write ``text`` at the first free place among those that lie ``shifts`` points above ``point``."""
+        half_width = text_width(text, _LABEL_SIZE) / 2
+        half_height = _LABEL_SIZE / 2
+        frame = self._axes.bbox
+        x, point_y = self._axes.transData.transform(point)
+        x = np.clip(x, frame.x0 + half_width, frame.x1 - half_width)
+        for shift in shifts:
+            y = point_y + shift
+            box = Bbox.from_extents(x - half_width, y - half_height, x + half_width, y + half_height)
+            is_inside = frame.y0 <= box.y0 and box.y1 <= frame.y1
+            if is_inside and not box.count_overlaps(self._taken):
+                self._taken.append(box)
+                self._draw((x, y), text, colour)
+                return
+
+    def _draw(self, place: Point, text: str, colour: str) -> None:
+        x, y = self._axes.transData.inverted().transform(place)
+        self._axes.text(
+            x, y, text, ha="center", va="center", color=colour, fontsize=_LABEL_SIZE, bbox=_LABEL_BACKING, zorder=5
         )
-        small: dict[str, str | float] = {"fill": MUTED, "font_size": 11}
-        canvas.text(left, top - 7, title, room=(right - left) / 1.1, font_weight="bold")
-        for value in self.x.ticks():
-            canvas.line(self.x(value), top, self.x(value), bottom, GRID)
-            canvas.text(self.x(value), bottom + 14, tick(value), room=200, text_anchor="middle", **small)
-        for value in self.y.ticks():
-            canvas.line(left, self.y(value), right, self.y(value), GRID)
-            canvas.text(left - 4, self.y(value) + 4, tick(value), room=200, text_anchor="end", **small)
-        canvas.add("rect", x=left, y=top, width=right - left, height=bottom - top, fill="none", stroke=PALE)
-        canvas.text((left + right) / 2, bottom + 29, names[0], room=right - left, text_anchor="middle", **small)
-        turn = f"translate({corner[0] + 13:.0f} {(top + bottom) / 2:.0f}) rotate(-90)"
-        canvas.text(0, 0, names[1], room=size[1] - 30, text_anchor="middle", transform=turn, **small)
-
-    def ovals(self, ovals: Sequence[Oval]) -> None:
-        scale = [(axis.end - axis.start) / (axis.high - axis.low) for axis in (self.x, self.y)]
-        for oval in ovals:
-            variances, vectors = np.linalg.eigh(oval.covariance * np.outer(scale, scale))
-            (rx, ry), angle = np.sqrt(np.maximum(variances, 0.5)), np.degrees(np.arctan2(vectors[1, 0], vectors[0, 0]))
-            place = f"translate({self.x(oval.centre[0]):.1f} {self.y(oval.centre[1]):.1f}) rotate({angle:.1f})"
-            look = {"fill": "none", "stroke": oval.colour, "stroke_dasharray": oval.dashes}
-            width = 1.7 if oval.colour != PALE else min(0.9, 20 / len(ovals))
-            self.canvas.add("ellipse", oval.name, rx=rx, ry=ry, transform=place, stroke_width=width, **look)
-
-    def tags(self, ovals: Sequence[Oval]) -> None:
-        """Coloured ones and those far from the middle come first, since they are the ones that a reader looks up."""
-        for oval in sorted(ovals, key=lambda oval: (oval.colour == PALE, -np.hypot(*oval.centre))):
-            self.label(*oval.centre, oval.tag)
-
-    def reserve(self, x: float, y: float) -> None:
-        self._taken.append((self.x(x), self.y(y), 3))
-
-    def label(self, x: float, y: float, text: str, shift: float = 0, colour: str = INK) -> bool:
-        """Write a text ``shift`` pixels below a place, unless it would cover an earlier one or a reserved place."""
-        half = text_width(text) / 2
-        across, down = min(max(self.x(x), self.x.start + half), self.x.end - half), self.y(y) + shift
-        if any(abs(across - a) < half + h + 1 and abs(down - d) < 12 for a, d, h in self._taken):
-            return False
-        self._taken.append((across, down, half))
-        halo = {"stroke": "white", "stroke_width": "3", "paint_order": "stroke", "font_size": "12", "fill": colour}
-        self.canvas.text(across, down + 4, text, room=2 * half + 1, text_anchor="middle", **halo)
-        return True
-
-
-def histogram(canvas: Canvas, corner: tuple[float, float], title: str, values: Array, name: str, mark: float) -> None:
-    """Of one value for each feature, with a dashed line at ``mark``."""
-    counts, edges = np.histogram(values, 30, (min(values.min(), mark - 0.05), max(values.max(), mark + 0.05)))
-    extent = np.array([[edges[0], 0], [edges[-1], counts.max()]])
-    frame = Frame(canvas, corner, title, extent, (name, "features"), size=(480, 190))
-    for count, left, right in zip(counts.tolist(), map(frame.x, edges), map(frame.x, edges[1:]), strict=False):
-        top = frame.y(count)
-        canvas.add("rect", x=left, y=top, width=right - left - 1, height=frame.y(0) - top, fill=BLUE)
-    canvas.line(frame.x(mark), frame.y.start, frame.x(mark), frame.y.end, stroke_dasharray="3 3")

@@ -11,7 +11,7 @@ TITLE_FONT_SIZE = 11.25
 LAYOUT_FONT = "DejaVu Sans"
 """Texts are measured in this font. It ships with matplotlib, so a figure is the same on every machine."""
 BROWSER_FONTS = "Helvetica, Arial, sans-serif"
-"""Texts are shown in the fonts of the report, which are no wider than the one that they were measured in."""
+"""Texts are shown in the fonts of the report, which take less room for most texts."""
 
 INK = "#1c2530"
 MUTED = "#566270"

@@ -5,21 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedaudit.analyses.projections.compute import Ellipse, Plane
-from fedaudit.analyses.projections.figures import Points, place_of, projection_chart
-from fedaudit.config.study import SITE
 from fedaudit.disclosure.ledger import NOTE, Entry
 from fedaudit.disclosure.summary import summarize
-from fedaudit.plots.canvas import Canvas, Charts
-from fedaudit.plots.planes import histogram
-from fedaudit.protocol.selection import TRAINING_ROWS
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import View
-from fedaudit.protocol.wire import Array, Malformed
+from fedaudit.protocol.wire import Array
 from fedaudit.report.figures import Figure
 from fedaudit.report.pages import render
-from fedaudit.report.quality import Runs, extremes, lengths
-from fedaudit.results.labels import stamp
+from fedaudit.report.quality import RunQuality, extremes, lengths
 from fedaudit.results.schema import Results
 
 
@@ -31,11 +24,15 @@ class Parameters:
     harmonizer: str
     site: str
     n: int
+    """The number of participants that it learnt from."""
     columns: Sequence[str]
     gamma: Array
+    """The shift of each column."""
     delta: Array
+    """The scale of each column."""
 
     def most_moved(self) -> list[tuple[str, float, float]]:
+        """The five columns with the largest shifts, each with its γ and δ."""
         places = np.argsort(-np.abs(self.gamma), kind="stable")[:5]
         return [(self.columns[place], self.gamma[place], self.delta[place]) for place in places]
 
@@ -45,14 +42,16 @@ class Parameters:
 
 
 @dataclass(frozen=True)
-class Local:
+class SiteDetails:
     """All that a node's report shows and the consortium's cannot."""
 
     node: str
     members: Sequence[SiteData]
+    """The node's sites that took part."""
     views: Mapping[str, View]
+    """The views of the run, by the names that its results give them."""
     notes: Sequence[str]
-    runs: Runs | None
+    runs: RunQuality | None
     parameters: Sequence[Parameters]
     ledger: Sequence[Entry]
     """All of it, earlier runs included."""
@@ -60,59 +59,20 @@ class Local:
     """What the node has spent, in ``dp`` mode."""
 
 
-def site_figures(results: Results, local: Local) -> list[Figure]:
-    sections = {"participants": _participants(results, local), "parameters": _parameters(local.parameters)}
-    return [
-        Figure(section, subject, canvas.svg(stamp(results.study)))
-        for section, charts in sections.items()
-        for subject, canvas in charts
-    ]
-
-
-def site_page(results: Results, local: Local, figures: Sequence[Figure]) -> str:
-    cohorts = [data.cohort for data in local.members]
-    run = next(entry.run for entry in reversed(local.ledger) if entry.run)
-    sent = [entry for entry in local.ledger if entry.run == run and entry.message != NOTE]
+def site_page(results: Results, details: SiteDetails, figures: Sequence[Figure]) -> str:
+    """The HTML of a node's own report. It names participants, so it must stay at the site."""
+    cohorts = [data.cohort for data in details.members]
+    latest_run = next(entry.run for entry in reversed(details.ledger) if entry.run)
+    sent = [entry for entry in details.ledger if entry.run == latest_run and entry.message != NOTE]
     return render(
         "site.html",
         results,
         figures,
-        local=local,
-        sites=results.study.nodes[local.node].sites,
+        local=details,
+        sites=results.study.nodes[details.node].sites,
         extremes=extremes(cohorts),
         lengths=lengths(cohorts),
         sent=sent,
         summary=summarize(sent),
-        noted=[entry for entry in local.ledger if entry.note],
+        noted=[entry for entry in details.ledger if entry.note],
     )
-
-
-def _participants(results: Results, local: Local) -> Charts:
-    for features in results.study.features if local.members else ():
-        points = {place_of(plane): _points(plane, local) for plane in results.rows(Plane, features=features)}
-        if points and (rows := results.rows(Ellipse, features=features, by=SITE)):
-            yield features, projection_chart(f"Your participants among the sites, in {features}", rows, points)
-
-
-def _points(plane: Plane, local: Local) -> list[Points]:
-    view = local.views.get(plane.view)
-    if view is None or view.width != len(plane.axes):
-        raise Malformed("a plane of a view that the run does not have")
-    return [
-        Points(
-            data.cohort.site,
-            data.cohort.ids,
-            data.mask(TRAINING_ROWS).tolist(),
-            data.evaluate(view) @ np.array(plane.axes),
-        )
-        for data in local.members
-    ]
-
-
-def _parameters(parameters: Sequence[Parameters]) -> Charts:
-    for own in parameters:
-        canvas = Canvas(f"{own.harmonizer} of {own.features} at {own.site}")
-        left, right = canvas.grid(2, 2, 190)
-        histogram(canvas, left, "Shift γ", own.gamma, "in the consortium's standard deviations; 0 is no shift", 0)
-        histogram(canvas, right, "Scale δ", own.delta, "as a multiple of the consortium's; 1 is no scaling", 1)
-        yield f"{own.features}_{own.harmonizer}_{own.site}", canvas

@@ -8,7 +8,8 @@ from fedaudit.report.figures import figures
 from fedaudit.report.outputs import write_figures, write_text
 from fedaudit.report.pages import consortium_page
 from fedaudit.report.quality import read_runs
-from fedaudit.report.site import Local, Parameters, site_figures, site_page
+from fedaudit.report.site import Parameters, SiteDetails, site_page
+from fedaudit.report.site_figures import site_figures
 from fedaudit.site.harmonized import LocalFit
 from fedaudit.site.outputs import CONSORTIUM, PAGE, FinishedRun
 
@@ -26,7 +27,7 @@ def write_pages(
     """Write the consortium's report, and the site's own, which names its participants."""
     results = run.results
     write_text(folder / CONSORTIUM / PAGE, consortium_page(results, figures(results)))
-    local = Local(
+    local = SiteDetails(
         node=node,
         members=run.members,
         views=run.views,

@@ -1,90 +1,196 @@
-"""The pictures of the projections. A node may add its own participants to them; the consortium's have none."""
+"""The figures of the projections. A node may add its own participants to them; the consortium's have none."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle, product
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from fedaudit.analyses.projections.compute import Ellipse, Plane
 from fedaudit.analyses.projections.profile_figures import profile_charts
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
-from fedaudit.plots.canvas import COLOURS, INK, PALE, WIDTH, Canvas, Charts, Key
 from fedaudit.plots.charts import Chart
-from fedaudit.plots.planes import Frame, Oval
+from fedaudit.plots.legend import Key
+from fedaudit.plots.planes import Labeller, add_ellipse, add_plane
+from fedaudit.plots.sheet import Sheet
+from fedaudit.plots.svg import tooltip
+from fedaudit.plots.theme import COLOURS, PALE, WIDTH
 from fedaudit.protocol.wire import Array
 from fedaudit.results.schema import Results
 from fedaudit.results.words import state
 
-_LOOKS = [(colour, dashes) for dashes, colour in product(("none", "7 3", "2 2"), COLOURS)]
-_AXES = {"pca": ("component 1", "component 2"), "lda": ("discriminant 1", "discriminant 2")}
+_LINES = list(product(("solid", "dashed", "dotted"), COLOURS))
+"""The 18 kinds of line that tell groups apart. If there are more groups, all are grey and only their numbers do."""
+_PARTICIPANT_KEYS = (Key("training participant", marker="o"), Key("test participant", marker="o", is_hollow=True))
 
-Place = tuple[str, str]
-"""A method, and what was done to the features before it."""
+
+class Projection(NamedTuple):
+    """What one panel shows: a method, and what was done to the features before it."""
+
+    method: str
+    preparation: str
 
 
 @dataclass(frozen=True)
-class Points:
-    """One site's participants in one plane."""
+class Participants:
+    """One site's participants in one projection."""
 
     site: str
     ids: Sequence[str]
     is_training: Sequence[bool]
-    places: Array
-
-
-def place_of(row: Ellipse | Plane) -> Place:
-    return row.method, state(row.harmonization) if row.regressed == NONE else f"without {row.regressed}"
-
-
-def projection_charts(results: Results) -> Charts:
-    for features in results.study.features:
-        for by in filter(None, [SITE, results.study.target]):
-            if rows := results.rows(Ellipse, features=features, by=by):
-                yield f"{features}_by_{by}", projection_chart(f"{features} by {by}", rows, {})
-
-
-def projection_chart(title: str, rows: Sequence[Ellipse], points: Mapping[Place, Sequence[Points]]) -> Canvas:
-    """Panels of one method share their axes. Groups are numbered, and those without points step back."""
-    canvas, groups = Canvas(title), list(dict.fromkeys(row.group for row in rows))
-    own = {cloud.site: None for clouds in points.values() for cloud in clouds}
-    coloured = dict(zip(own or groups * (len(groups) <= len(_LOOKS)), cycle(_LOOKS), strict=False))
-    looks = {group: coloured.get(group, (PALE, "none")) for group in groups} | coloured
-    panels: dict[Place, list[Oval]] = {}
-    for row in rows:
-        covariance = np.array([[row.variance_x, row.covariance], [row.covariance, row.variance_y]])
-        oval = Oval(row.group, str(groups.index(row.group) + 1), (row.x, row.y), covariance, *looks[row.group])
-        panels.setdefault(place_of(row), []).append(oval)
-    across, height = (3, 270) if len(groups) <= len(_LOOKS) else (2, 400)
-    for method, names in _AXES.items():
-        if not (places := [place for place in panels if place[0] == method]):
-            continue
-        extent = np.vstack(
-            [oval.corners() for place in places for oval in panels[place]]
-            + [cloud.places for place in places for cloud in points.get(place, ())]
-        )
-        if method == "lda" and len(groups) == 2:
-            names = names[0], "most variance beside it"
-        for place, corner in zip(places, canvas.grid(len(places), across, height), strict=True):
-            frame = Frame(canvas, corner, f"{method.upper()}, {place[1]}", extent, names, size=(WIDTH / across, height))
-            for cloud in points.get(place, ()):
-                for name, is_training, (x, y) in zip(cloud.ids, cloud.is_training, cloud.places.tolist(), strict=True):
-                    colour = looks[cloud.site][0]
-                    look = {"fill": colour if is_training else "white", "stroke": colour, "opacity": "0.45"}
-                    canvas.add("circle", name, cx=frame.x(x), cy=frame.y(y), r=1.8, **look)
-            frame.ovals(panels[place])
-            frame.tags(panels[place])
-    key = [
-        Key(f"{number}: {group}", "line" if group in coloured else "none", *looks[group])
-        for number, group in enumerate(groups, 1)
-    ]
-    canvas.key(key + [Key("training participant", "dot", INK), Key("test participant", "ring", INK)] * bool(own))
-    return canvas
+    coordinates: Array
 
 
 def charts(results: Results) -> Iterator[Chart]:
-    for subject, figure in projection_charts(results):
-        yield Chart("projections", subject, figure)
-    for subject, figure in profile_charts(results):
-        yield Chart("sites", subject, figure)
+    """For each feature set, its projections by site and by the study's target, and how each site stands out."""
+    groupings = [SITE]
+    if results.study.target:
+        groupings.append(results.study.target)
+    for features in results.study.features:
+        for by in groupings:
+            ellipses = results.rows(Ellipse, features=features, by=by)
+            if ellipses:
+                figure = projection_figure(f"{features} by {by}", ellipses, participants={})
+                yield Chart("projections", f"{features}_by_{by}", figure)
+    yield from profile_charts(results)
+
+
+def projection_of(row: Ellipse | Plane) -> Projection:
+    """The panel that a row of results belongs in."""
+    if row.regressed == NONE:
+        return Projection(row.method, state(row.harmonization))
+    return Projection(row.method, f"without {row.regressed}")
+
+
+def projection_figure(
+    title: str, ellipses: Sequence[Ellipse], participants: Mapping[Projection, Sequence[Participants]]
+) -> Figure:
+    """Draw each group as a numbered ellipse, in a panel for each projection. Panels of one method share their limits.
+
+    Parameters
+    ----------
+    title
+        The figure's title.
+    ellipses
+        The rows of one feature set and one grouping.
+    participants
+        People to draw as points, which only a site's own report does. The ellipses of other sites are then grey.
+    """
+    groups = list(dict.fromkeys(ellipse.group for ellipse in ellipses))
+    keys = _group_keys(groups, participants)
+    panels: dict[Projection, list[Ellipse]] = {}
+    for ellipse in ellipses:
+        panels.setdefault(projection_of(ellipse), []).append(ellipse)
+
+    has_many_groups = len(groups) > len(_LINES)
+    across = 2 if has_many_groups else 3
+    width = WIDTH / across
+    height = 300 if has_many_groups else 204
+    bands = _bands(list(panels), across)
+    legend = list(keys.values())
+    if any(participants.values()):
+        legend += _PARTICIPANT_KEYS
+
+    sheet = Sheet(title, len(bands) * height, legend)
+    for band_number, band in enumerate(bands):
+        for column, projection in enumerate(band):
+            axes = add_plane(
+                sheet,
+                (column * width, band_number * height),
+                (width, height),
+                title=f"{projection.method.upper()}, {projection.preparation}",
+                axis_names=_axis_names(projection.method, len(groups)),
+                extent=_extent(projection.method, ellipses, participants),
+            )
+            for people in participants.get(projection, ()):
+                _draw_participants(axes, people, keys[people.site].colour)
+            _draw_ellipses(axes, panels[projection], keys)
+            _number_ellipses(axes, panels[projection], keys)
+    return sheet.figure
+
+
+def _group_keys(groups: Sequence[str], participants: Mapping[Projection, Sequence[Participants]]) -> dict[str, Key]:
+    """Each group's number and line. Groups with points are the coloured ones, or else all if they are few."""
+    coloured = []
+    for sites in participants.values():
+        coloured += [people.site for people in sites]
+    if not coloured and len(groups) <= len(_LINES):
+        coloured = list(groups)
+    lines = dict(zip(dict.fromkeys(coloured), cycle(_LINES), strict=False))
+    keys = {}
+    # A site that was too small for an ellipse can still have points.
+    for number, group in enumerate(dict.fromkeys([*groups, *coloured]), 1):
+        linestyle, colour = lines.get(group, ("none", PALE))
+        keys[group] = Key(f"{number}: {group}", colour, linestyle=linestyle)
+    return keys
+
+
+def _bands(projections: Sequence[Projection], across: int) -> list[list[Projection]]:
+    """Arrange the panels in lines of at most ``across``. Each method starts a new line."""
+    bands = []
+    for method in ("pca", "lda"):
+        of_method = [projection for projection in projections if projection.method == method]
+        for first in range(0, len(of_method), across):
+            bands.append(of_method[first : first + across])
+    return bands
+
+
+def _axis_names(method: str, n_groups: int) -> tuple[str, str]:
+    if method == "pca":
+        return "component 1", "component 2"
+    if n_groups == 2:
+        # Two groups have only one discriminant.
+        return "discriminant 1", "most variance beside it"
+    return "discriminant 1", "discriminant 2"
+
+
+def _extent(
+    method: str, ellipses: Sequence[Ellipse], participants: Mapping[Projection, Sequence[Participants]]
+) -> Array:
+    """The corners of all ellipses, and all participants, in the panels of one method."""
+    points = []
+    for ellipse in ellipses:
+        if ellipse.method == method:
+            centre = np.array([ellipse.x, ellipse.y])
+            deviations = np.sqrt(np.maximum([ellipse.variance_x, ellipse.variance_y], 0))
+            points += [centre - deviations, centre + deviations]
+    for projection, sites in participants.items():
+        if projection.method == method:
+            points += [people.coordinates for people in sites]
+    return np.vstack(points)
+
+
+def _draw_participants(axes: Axes, people: Participants, colour: str) -> None:
+    x, y = people.coordinates.T
+    faces = [colour if is_training else "white" for is_training in people.is_training]
+    dots = axes.scatter(x, y, s=8, c=faces, edgecolors=colour, linewidths=0.7, alpha=0.45, clip_on=False)
+    dots.set_urls([tooltip(participant) for participant in people.ids])
+
+
+def _draw_ellipses(axes: Axes, ellipses: Sequence[Ellipse], keys: Mapping[str, Key]) -> None:
+    for ellipse in ellipses:
+        key = keys[ellipse.group]
+        if key.colour == PALE:
+            # The more grey lines there are, the thinner they get, so that they do not merge.
+            line = {"linewidth": min(0.7, 15 / len(ellipses))}
+        else:
+            line = {"linewidth": 1.3, "linestyle": key.linestyle, "zorder": 2}
+        covariance = np.array([[ellipse.variance_x, ellipse.covariance], [ellipse.covariance, ellipse.variance_y]])
+        add_ellipse(axes, (ellipse.x, ellipse.y), covariance, edgecolor=key.colour, url=tooltip(ellipse.group), **line)
+
+
+def _number_ellipses(axes: Axes, ellipses: Sequence[Ellipse], keys: Mapping[str, Key]) -> None:
+    """Where numbers compete for room, coloured groups and those far from the middle win: a reader looks those up."""
+
+    def precedence(ellipse: Ellipse) -> tuple[bool, float]:
+        return keys[ellipse.group].colour != PALE, math.hypot(ellipse.x, ellipse.y)
+
+    numbers = {group: str(number) for number, group in enumerate(keys, 1)}
+    labeller = Labeller(axes)
+    for ellipse in sorted(ellipses, key=precedence, reverse=True):
+        labeller.write((ellipse.x, ellipse.y), numbers[ellipse.group])
