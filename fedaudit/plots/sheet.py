@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -17,8 +17,8 @@ from fedaudit.plots.theme import TITLE_FONT_SIZE, WIDTH
 
 _TITLE_HEIGHT = 22
 _BOTTOM_MARGIN = 4
-_TICK_SPACING = 32
-"""The least distance between two ticks."""
+_HORIZONTAL_TICK_SPACING = 32
+_VERTICAL_TICK_SPACING = 26
 
 
 class Sheet:
@@ -80,7 +80,8 @@ def in_percent(value: float) -> str:
 def add_ticks(axis: Axis, length: float, label: Callable[[float], str] = plain, whole_numbers: bool = False) -> None:
     """Put grid lines and labels at round values of an axis that has its limits and is ``length`` points long."""
     low, high = axis.get_view_interval()
-    intervals = max(int(length / _TICK_SPACING), 2)
+    least_spacing = _HORIZONTAL_TICK_SPACING if isinstance(axis, XAxis) else _VERTICAL_TICK_SPACING
+    intervals = max(int(length / least_spacing), 2)
     locator = MaxNLocator(intervals, steps=[1, 2, 5, 10], integer=whole_numbers, min_n_ticks=1)
     slack = 1e-9 * (high - low)
     ticks = [float(tick) for tick in locator.tick_values(low, high) if low - slack <= tick <= high + slack]

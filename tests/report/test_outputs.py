@@ -119,15 +119,18 @@ def test_the_summary_stays_short(audit):
     assert "Notes (4 of 40)" in said and len(said) < 3000
 
 
-def test_a_run_without_maps_imports_no_plotting_library(tmp_path):
+def test_only_a_report_imports_matplotlib_and_only_a_map_imports_nilearn(tmp_path):
     script = (
         "import sys, pathlib, numpy\n"
         "from fedaudit.report.outputs import write_outputs\n"
         "from tests.consortium import consortium, embeddings, people\n"
         "out, rng = pathlib.Path(sys.argv[1]), numpy.random.default_rng(0)\n"
         "frame = people(rng)\n"
-        "write_outputs(consortium(out, frame, embeddings(rng, frame), analyses=['projections']).run(), out)\n"
-        "assert not {'matplotlib', 'nilearn', 'torch'} & set(sys.modules)\n"
+        "results = consortium(out, frame, embeddings(rng, frame), analyses=['projections']).run()\n"
+        "write_outputs(results, out, report=False)\n"
+        "assert 'matplotlib' not in sys.modules\n"
+        "write_outputs(results, out)\n"
+        "assert not {'matplotlib.pyplot', 'nilearn', 'torch'} & set(sys.modules)\n"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True, cwd=Path(__file__).parents[2])
     assert list(tmp_path.glob("figures/projections_*.svg"))

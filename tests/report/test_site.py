@@ -33,16 +33,21 @@ def test_only_a_sites_own_report_shows_its_participants(audit):
 
 
 def test_the_points_have_the_mean_of_the_sites_ellipse(audit):
-    drawn, points, gaps = ElementTree.parse(audit.group.out / "node-2/figures/participants_alff.svg").getroot(), [], []
-    for shape in drawn:
-        tip = shape.findtext(f"{SVG}title") or ""
-        if tip.startswith("sub-") and shape.get("fill") != "white":
-            points.append([float(shape.get("cx")), float(shape.get("cy"))])
-        elif shape.tag == f"{SVG}ellipse" and tip == SITES[2]:
-            centre = [float(value) for value in re.findall(r"[\d.]+", shape.get("transform"))[:2]]
+    drawn = ElementTree.parse(audit.group.out / "node-2/figures/participants_alff.svg")
+    points = []
+    gaps = []
+    for group in drawn.iter(f"{SVG}g"):
+        tooltip = group.findtext(f"{SVG}title") or ""
+        if tooltip.startswith("sub-"):
+            dot = group.find(f".//{SVG}use")
+            if "fill: #ffffff" not in dot.get("style"):
+                points.append([float(dot.get("x")), float(dot.get("y"))])
+        elif tooltip == SITES[2]:
+            outline = np.array(re.findall(r"-?[\d.]+", group.find(f"{SVG}path").get("d")), float).reshape(-1, 2)
+            centre = (outline.min(axis=0) + outline.max(axis=0)) / 2
             gaps.append(np.abs(np.mean(points, axis=0) - centre).max())
             points = []
-    assert len(gaps) == 6 and max(gaps) < 0.1
+    assert len(gaps) == 6 and max(gaps) < 0.01
 
 
 def test_every_node_gets_the_results_even_one_that_sat_out(audit):

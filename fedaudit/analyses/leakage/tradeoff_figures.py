@@ -59,7 +59,7 @@ def _utilities(rows: Sequence[TradeOff], target: str) -> list[_Utility]:
 def _figure(title: str, rows: Sequence[TradeOff], utilities: Sequence[_Utility], looks: Mapping[str, Key]) -> Figure:
     keys = [*looks.values(), _FEWER_COMPONENTS, _MORE_NOISE, CHANCE]
     if any(row.best for row in rows):
-        keys.append(Key("circled: the best"))
+        keys.append(Key("circled: the best", marker="o", is_hollow=True))
     sheet = Sheet(title, _PANEL_HEIGHT, keys)
     chance = rows[0].site_chance
     for number, utility in enumerate(utilities):
