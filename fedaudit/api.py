@@ -1,12 +1,10 @@
 """The Python interface: an audit of pooled data frames, through the same nodes, gates and masks as a real run."""
 
 import os
-import shutil
-import tempfile
 import threading
-import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,48 +12,138 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fedaudit.errors import FedauditError, InputError, listing
-from fedaudit.files import file_name
-from fedaudit.inputs.feature_tables import write_features
-from fedaudit.inputs.frames import feature_set, save_participants
-from fedaudit.inputs.matrices import read_matrix
+from fedaudit.coordinator.run import RunOutput
+from fedaudit.errors import InputError, listing
+from fedaudit.inputs.frames import features_table, participants_table
 from fedaudit.inputs.tables import label
-from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_outputs
+from fedaudit.report.outputs import COORDINATORS, PAGE, RESULTS, staged, write_outputs
 from fedaudit.report.summary import summary
-from fedaudit.results.schema import read_results
+from fedaudit.report.tables import concluded
+from fedaudit.results.schema import Results, read_results
+from fedaudit.simulation.consortium import SITES, Consortium
+from fedaudit.simulation.partition import partition_by_site
 from fedaudit.simulation.pooled import Pooled
-from fedaudit.simulation.simulate import simulate
+from fedaudit.simulation.reading import consortium_of
 from fedaudit.terminal import Terminal
 from fedaudit.verdicts.verdict import verdicts
 
 
-class Audit:
-    """What an audit found. ``fedaudit.audit`` and ``fedaudit.load`` make one, and printing it gives the verdicts."""
+@dataclass(frozen=True)
+class _Simulation:
+    """What a run in this process has beyond its results."""
 
-    def __init__(self, _path: Path) -> None:
-        self._results = read_results(_path)
-        self._notes = tuple(self._results.notes)
-        self._folder: Path | None = None
-        self._ids: list[str] = []
+    consortium: Consortium
+    output: RunOutput
+    ids: list[str]
+    """In the order of the caller's data frame."""
+
+
+class Audit:
+    """What an audit found.
+
+    `fedaudit.audit` and `fedaudit.load` make one. Printing it gives the verdicts in words.
+
+    Attributes
+    ----------
+    verdicts : pandas.DataFrame
+        The conclusion for each feature set.
+    tables : dict of str to pandas.DataFrame
+        All the numbers.
+    notes : tuple of str
+        What was assumed, who sat out, and what was not computed.
+
+    Notes
+    -----
+    An audit that was run here keeps every site's rows in memory, for `harmonized` and `save`. One that was loaded has
+    the results alone, and so has a copy, such as one that is returned from another process.
+
+    Examples
+    --------
+    The examples of the attributes and methods go on from this one, whose data are synthetic.
+
+    >>> import numpy as np, pandas as pd, fedaudit
+    >>> rng = np.random.default_rng(0)
+    >>> people = pd.DataFrame({
+    ...     "participant_id": [f"sub-{number:03d}" for number in range(180)],
+    ...     "site": np.repeat(["A", "B", "C"], 60),
+    ...     "age": rng.uniform(20, 60, 180),
+    ...     "sex": rng.choice(["F", "M"], 180),
+    ...     "diagnosis": rng.choice(["control", "patient"], 180),
+    ... })
+    >>> site_shifts = np.repeat(rng.normal(size=(3, 8)), 60, axis=0)
+    >>> x = rng.normal(size=(180, 8)) + site_shifts
+    >>> result = fedaudit.audit(people, {"model": x}, analyses=["permanova"], study={"synthetic": True})
+    >>> "model: Site outweighs diagnosis." in str(result)
+    True
+    """
+
+    def __init__(self, _results: Results, _remarks: Sequence[str] = (), _simulation: _Simulation | None = None) -> None:
+        self._results = _results
+        self._notes = (*_remarks, *_results.notes)
+        self._simulation = _simulation
 
     def __repr__(self) -> str:
         return summary(self._results)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The nodes hold private keys, which cannot be copied."""
+        return {**vars(self), "_simulation": None}
+
     @property
     def verdicts(self) -> pd.DataFrame:
-        """A row for each feature set, with ``outcome``, ``headline``, and the lists ``details`` and ``alarms``."""
-        rows = [(v.features, str(v.outcome), v.headline, v.details, v.alarms) for v in verdicts(self._results)]
+        """The conclusion for each feature set.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by the feature set's name. ``outcome`` is a code for programs, and ``headline`` says the same in
+            a sentence. ``details`` and ``alarms`` are lists of sentences.
+
+        Examples
+        --------
+        >>> result.verdicts.loc["model", "outcome"]
+        'site_outweighs'
+        """
+        rows = []
+        for verdict in verdicts(self._results):
+            rows.append((verdict.features, str(verdict.outcome), verdict.headline, verdict.details, verdict.alarms))
         columns = ["features", "outcome", "headline", "details", "alarms"]
         return pd.DataFrame(rows, columns=columns).set_index("features")
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The tables of ``results.json`` by name, such as ``permanova``, ``classifiers`` and ``leakage``."""
+        """The tables of ``results.json``.
+
+        Returns
+        -------
+        dict of str to pandas.DataFrame
+            By name, such as ``permanova``, ``classifiers`` and ``leakage``. Only analyses that ran have tables.
+
+        Examples
+        --------
+        The share of the variance that site explains among all participants, before any harmonization:
+
+        >>> permanova = result.tables["permanova"]
+        >>> site = permanova.query("term == 'site' and rows == 'all' and adjusted_for == 'none'")
+        >>> site.r2.round(2).tolist()
+        [0.35]
+        """
         return {name: pd.DataFrame(rows) for name, rows in self._results.tables.items()}
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Who sat out, and what was set aside or not computed."""
+        """What was assumed, who sat out, and what was set aside or not computed.
+
+        Returns
+        -------
+        tuple of str
+            Sentences for people. Their wording may change between releases.
+
+        Examples
+        --------
+        >>> print(result.notes[0])  # doctest: +ELLIPSIS
+        Whoever simulates holds all the rows already, so every site's policy sets allow_wide...
+        """
         return self._notes
 
     def harmonized(self, features: str, *, harmonizer: str = "combat") -> pd.DataFrame:
@@ -66,47 +154,85 @@ class Audit:
         features : str
             The name of a feature set.
         harmonizer : str, default "combat"
-            The name of one of the study's harmonizers.
+            The name of one of the study's harmonizers. If the study sets ``final_fit``, a name such as
+            ``"combat_final"`` gives the fit on all rows.
 
         Returns
         -------
         pandas.DataFrame
             Indexed by ``participant_id`` as text, in the participants' order, without those who were left out.
+
+        Raises
+        ------
+        InputError
+            If the audit made no such harmonization, or if it was loaded: a results file holds no rows.
+
+        Examples
+        --------
+        >>> rows = result.harmonized("model")
+        >>> rows.shape
+        (180, 8)
+        >>> rows.index[:2].tolist()
+        ['sub-000', 'sub-001']
         """
-        if not self._folder:
+        if self._simulation is None:
             raise InputError("A results file holds no rows. Each site has its own, in its folder harmonized.")
-        files = sorted(self._folder.glob("sites/*/harmonized/*"))
-        parts = [read_matrix(path, ()) for path in files if path.name == file_name(f"{features}_{harmonizer}.tsv")]
+        parts = []
+        made = set()
+        for node in self._simulation.consortium.nodes.values():
+            harmonized = node.harmonized()
+            made |= set(harmonized)
+            if (features, harmonizer) in harmonized:
+                parts.append(harmonized[features, harmonizer])
         if not parts:
-            made = listing(sorted({path.stem for path in files}), 20) or "none"
-            raise InputError(f"There is no harmonization {harmonizer} of {features}. This audit made: {made}.")
+            names = listing(sorted("_".join(pair) for pair in made), 20) or "none"
+            raise InputError(f"There is no harmonization {harmonizer} of {features}. This audit made: {names}.")
+
         ids = pd.Index([participant for part in parts for participant in part.ids], name="participant_id")
         frame = pd.DataFrame(np.vstack([part.values for part in parts]), ids, parts[0].columns)
-        return frame.loc[[participant for participant in self._ids if participant in ids]]
+        return frame.loc[[participant for participant in self._simulation.ids if participant in ids]]
 
-    def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> Path:
+    def save(self, folder: str | os.PathLike[str], *, force: bool = False, report: bool = True) -> Path:
         """Write the report, the tables and ``results.json``, as ``fedaudit simulate`` does.
 
         Parameters
         ----------
-        folder : path
-            Unless the audit was loaded, it also gets the fits and each site's own files, which hold rows.
+        folder : str or path-like
+            It is made if need be. Unless the audit was loaded, it also gets the fits and, under ``sites``, each site's
+            own files: its ledger, its report and its harmonized rows.
         force : bool, default False
-            Replace results that the folder already holds.
+            Replace results that the folder already holds. Other files in it stay.
+        report : bool, default True
+            Draw the pages, figures and maps. ``fedaudit report`` can draw the consortium's later.
 
         Returns
         -------
         pathlib.Path
-            The report.
+            The report, or ``results.json`` if ``report`` is false.
+
+        Raises
+        ------
+        InputError
+            If the folder holds results and ``force`` is false, or if it cannot be written.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = result.save(folder, report=False)
+        ...     sorted(entry.name for entry in path.parent.iterdir())
+        ['fits', 'results.json', 'sites', 'tables']
         """
         out = Path(folder).expanduser()
-        names = ("sites", *COORDINATORS) if self._folder else tuple(name for name in COORDINATORS if name != "fits")
-        with staged(out, names, force) as stage:
-            if self._folder:
-                shutil.copytree(self._folder, stage, dirs_exist_ok=True)
-            else:
-                write_outputs(self._results, stage)
-        return out / "report.html"
+        if self._simulation is None:
+            names = tuple(name for name in COORDINATORS if name != "fits")
+            with staged(out, names, force) as stage:
+                write_outputs(self._results, stage, report)
+        else:
+            with staged(out, (SITES, *COORDINATORS), force) as stage:
+                self._simulation.output.write(stage, report)
+                self._simulation.consortium.write_sites(stage, report)
+        return out / (PAGE if report else RESULTS)
 
 
 def audit(
@@ -116,32 +242,47 @@ def audit(
     analyses: Sequence[str] | None = None,
     study: Mapping[str, Any] | str | os.PathLike[str] | None = None,
 ) -> Audit:
-    """Split pooled data by site, and audit them as a consortium would, in this process.
+    """Divide pooled data by site, and audit them as a consortium would, in this process.
 
     Parameters
     ----------
     participants : pandas.DataFrame
-        The columns ``site``, ``age`` and ``sex``, and optionally ``diagnosis`` and ``split``. The ids are the
-        column ``participant_id``, or else the index.
+        A row for each participant, with the columns ``site``, ``age`` and ``sex``, and optionally ``diagnosis`` and
+        ``split``. The ids are the column ``participant_id``, or else the index.
     features : mapping of str to pandas.DataFrame or array
         Each feature set by name. A data frame is joined by its ``participant_id``, or else by its index. An array
         has a row for each row of ``participants``, in that order.
     analyses : sequence of str, optional
         Such as ``["permanova", "leakage"]``. By default, all that the inputs allow.
-    study : mapping or path, optional
-        A study file, or its keys as a mapping. What the data can tell may be left out.
+    study : mapping, str or path-like, optional
+        A study file, or its keys as a mapping, such as ``{"components": 10}``. The variables, feature sets and nodes
+        may be left out, and are then read off the data.
 
     Returns
     -------
     Audit
+        The results, in memory. Nothing is written or drawn until `Audit.save` is called.
 
     Raises
     ------
-    FedauditError
+    InputError
         If the input cannot be used. The message names the cause.
+    FedauditError
+        If nothing can be computed, as when fewer than two sites are large enough to take part.
+
+    See Also
+    --------
+    load : Read the results of an earlier run.
+
+    Notes
+    -----
+    Each site gets a node with the gate and the masks of a real run, so the numbers are those of a real run too.
+    The sites' policies allow sums of any width. A real consortium's may allow less.
 
     Examples
     --------
+    Synthetic data from three sites. One embedding is shifted at each site, and the other in patients.
+
     >>> import numpy as np, pandas as pd, fedaudit
     >>> rng = np.random.default_rng(0)
     >>> people = pd.DataFrame({
@@ -150,39 +291,37 @@ def audit(
     ...     "sex": rng.choice(["F", "M"], 180),
     ...     "diagnosis": rng.choice(["control", "patient"], 180),
     ... })
-    >>> x = rng.normal(size=(180, 8)) + np.repeat(rng.normal(size=(3, 8)), 60, axis=0)
-    >>> result = fedaudit.audit(people, {"model": x}, analyses=["permanova"], study={"synthetic": True})
-    >>> result.verdicts.outcome["model"]
-    'site_outweighs'
+    >>> by_site = rng.normal(size=(180, 8)) + np.repeat(rng.normal(size=(3, 8)), 60, axis=0)
+    >>> by_diagnosis = rng.normal(size=(180, 8)) + np.outer(people.diagnosis == "patient", np.ones(8))
+    >>> features = {"by_site": by_site, "by_diagnosis": by_diagnosis}
+    >>> result = fedaudit.audit(people, features, analyses=["permanova"], study={"synthetic": True})
+    >>> result.verdicts.outcome.to_dict()
+    {'by_site': 'site_outweighs', 'by_diagnosis': 'biology_outweighs'}
+
+    A mistake is named in the caller's terms.
+
+    >>> fedaudit.audit(people, {"short": by_site[:100]})  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    fedaudit.errors.InputError: features['short'] has the shape (100, 8). An array needs two dimensions, ...
     """
     if not isinstance(features, Mapping) or not features:
         raise InputError('features must name at least one feature set, as in {"brainlm": embeddings}.')
-    home, listener = Path(tempfile.mkdtemp(prefix="fedaudit-")), _Listener()
-    try:
-        with tempfile.TemporaryDirectory(dir=home) as inputs:
-            ids = save_participants(participants, listed := Path(inputs, "participants.tsv"))
-            listener.names[listed] = "participants"
-            tables = {str(name): Path(inputs, f"{number}.npz") for number, name in enumerate(features)}
-            for (name, values), path in zip(features.items(), tables.values(), strict=True):
-                listener.names[path] = f"features[{name!r}]"
-                write_features(feature_set(values, participants.index, ids, listener.names[path]), path)
-            pooled = Pooled(
-                listed,
-                features=tables,
-                study=None if study is None or isinstance(study, Mapping) else Path(study).expanduser(),
-                only=[analyses] if isinstance(analyses, str) else list(analyses or ()),
-                overrides=study if isinstance(study, Mapping) else {},
-            )
-            _simulate(pooled, home / "out", listener)
-        result = Audit(home / "out" / RESULTS)
-    except BaseException as error:
-        shutil.rmtree(home)
-        if isinstance(error, FedauditError):
-            raise type(error)(listener.reworded(str(error))) from None
-        raise
-    weakref.finalize(result, shutil.rmtree, home, ignore_errors=True)
-    result._folder, result._ids, result._notes = home / "out", list(map(label, ids)), (*listener.said, *result.notes)
-    return result
+    table, ids = participants_table(participants)
+    tables = {}
+    for name, values in features.items():
+        tables[str(name)] = features_table(values, participants.index, ids, f"features[{name!r}]")
+    only = [analyses] if isinstance(analyses, str) else list(analyses or ())
+    if study is None or isinstance(study, Mapping):
+        pooled = Pooled(table, features=tables, only=only, overrides=study or {})
+    else:
+        pooled = Pooled(table, features=tables, only=only, study=Path(study).expanduser())
+
+    remarks: list[str] = []
+    consortium = consortium_of(partition_by_site(pooled, remarks.append), Terminal(quiet=True))
+    output = _run_in_a_thread(consortium)
+    # By way of JSON, so that the results are exactly what `load` finds after `save`.
+    results = Results.model_validate_json(concluded(output.results).model_dump_json())
+    return Audit(results, remarks, _Simulation(consortium, output, [label(participant) for participant in ids]))
 
 
 def load(path: str | os.PathLike[str]) -> Audit:
@@ -190,43 +329,50 @@ def load(path: str | os.PathLike[str]) -> Audit:
 
     Parameters
     ----------
-    path : path
+    path : str or path-like
         A ``results.json``, or the folder that holds one.
 
     Returns
     -------
     Audit
+        It has no rows of features, since a results file holds none.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, or holds no results of fedaudit.
+
+    See Also
+    --------
+    audit : Run an audit of pooled data.
+
+    Examples
+    --------
+    With the ``result`` from the example of `Audit`:
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     loaded = fedaudit.load(result.save(folder, report=False))
+    >>> loaded.verdicts.outcome.to_dict()
+    {'model': 'site_outweighs'}
     """
     file = Path(path).expanduser()
-    return Audit(file / RESULTS if file.is_dir() else file)
+    if file.is_dir():
+        file = file / RESULTS
+    return Audit(read_results(file))
 
 
-class _Listener(Terminal):
-    """Keeps what a command would print, with the caller's names in place of scratch files."""
+def _run_in_a_thread(consortium: Consortium) -> RunOutput:
+    """The analyses need an event loop of their own. In Jupyter one is running already, so they get a thread."""
+    is_abandoned = threading.Event()
 
-    def __init__(self) -> None:
-        super().__init__(quiet=True)
-        self.names: dict[Path, str] = {}
-        self.said: list[str] = []
-        self.interrupted = threading.Event()
-
-    def reworded(self, text: str) -> str:
-        for path, name in self.names.items():
-            text = text.replace(str(path), name)
-        return text
-
-    def say(self, text: str) -> None:
-        self.said.append(self.reworded(text))
-
-    def status(self, text: str) -> None:
-        if self.interrupted.is_set():
+    def stop_if_abandoned(*_: object) -> None:
+        if is_abandoned.is_set():
             raise KeyboardInterrupt
 
-
-def _simulate(pooled: Pooled, out: Path, listener: _Listener) -> None:
-    """The analyses need an event loop of their own. In Jupyter one is running already, so they get a thread."""
     with ThreadPoolExecutor(1, "fedaudit") as thread:
         try:
-            thread.submit(simulate, pooled, out, listener, in_process=True).result()
+            return thread.submit(consortium.run, stop_if_abandoned).result()
         finally:
-            listener.interrupted.set()  # an interrupt reaches this thread alone, and the other ends at its next round
+            # An interrupt reaches the main thread alone. The other one ends when it begins its next round.
+            is_abandoned.set()

@@ -7,7 +7,6 @@ so for FNC they include the error of its random probes. Without allow_wide, they
 """
 
 import sys
-import tempfile
 from bisect import bisect
 from pathlib import Path
 
@@ -16,20 +15,18 @@ from scipy.spatial.distance import pdist
 from skbio import DistanceMatrix
 from skbio.stats.distance import permanova
 
-from fedaudit.config.base import load
 from fedaudit.config.policy import Policy
-from fedaudit.config.site import Site
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.federation.federation import Federation
 from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS, Selection
 from fedaudit.protocol.site_data import SiteData
+from fedaudit.simulation.consortium import Consortium
+from fedaudit.simulation.partition import partition_by_site
 from fedaudit.simulation.pooled import Pooled
-from fedaudit.simulation.splitting import split_by_site
-from fedaudit.site.loading import load_cohorts
-from fedaudit.site.node import SiteNode
+from fedaudit.simulation.reading import read_nodes
 from fedaudit.stats.moments import centred
 from fedaudit.stats.permutation import Spectrum, p_value, spectrum
-from fedaudit.transport.in_process import InProcess
+from fedaudit.terminal import Terminal
 
 NULLS = 5000
 PERMUTATIONS = 9999
@@ -58,14 +55,15 @@ def compare(x: np.ndarray, labels: np.ndarray, gram: Spectrum) -> str:
     return f"{at_5:10.1%} {at_1:10.1%} {max(abs(p - true) for p, true in pairs):19.4f} {max(ratios):14.2f}"
 
 
-def main(data: Path, scratch: Path, policy: Policy, feature_sets: list[str]) -> None:
+def main(data: Path, policy: Policy, feature_sets: list[str]) -> None:
     pooled = Pooled(data / "participants.tsv", f"{data}/timeseries/sfnwmrda{{id}}_*.1D.gz")
-    files = split_by_site(pooled, scratch, scratch / "sites", lambda _: None)
-    settings = {name: load(Site, path).model_copy(update={"policy": policy}) for name, path in files.site_files.items()}
-    rounds = Rounds(files.study, InProcess({name: SiteNode.open(own).node.handle for name, own in settings.items()}))
+    quiet = Terminal(quiet=True)
+    partition = partition_by_site(pooled, quiet.say)
+    nodes = read_nodes(partition, quiet)
+    rounds = Rounds(partition.study, Consortium.of(partition.study, policy, partition.keys, nodes).transport())
     rounds.shake_hands()
     federation = Federation(rounds)
-    sites = [SiteData(load_cohorts(files.study, own.data, [name])[0][0], files.study) for name, own in settings.items()]
+    sites = [SiteData(node.cohorts[0], partition.study) for node in nodes.values()]
 
     async def measure(features: str, rows: Selection) -> None:
         data = await centred(federation, federation.view(features), rows)
@@ -88,5 +86,4 @@ if __name__ == "__main__":
     # Without allow_wide, FNC is too wide to be audited in full.
     for allow_wide, names in ((True, ["fnc", "alff"]), (False, ["alff"])):
         print(f"{allow_wide = }")
-        with tempfile.TemporaryDirectory() as folder:
-            main(Path(sys.argv[1]), Path(folder), Policy(allow_wide=allow_wide), names)
+        main(Path(sys.argv[1]), Policy(allow_wide=allow_wide), names)

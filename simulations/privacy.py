@@ -7,7 +7,6 @@ projection and split. The noise has no seed, so the figures differ a little each
 """
 
 import sys
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -98,5 +97,4 @@ def main(data: Adhd200) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(Adhd200(Path(sys.argv[1]), Path(folder)))
+    main(Adhd200(Path(sys.argv[1])))

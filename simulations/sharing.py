@@ -9,10 +9,9 @@ from pathlib import Path
 
 from fedaudit.analyses.leakage.compute import Identifiability
 from fedaudit.config.policy import Budget
+from fedaudit.simulation.deployment import write_deployment
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.probe import Shared, probe_rows
-from fedaudit.simulation.simulate import run_in_process
-from fedaudit.simulation.splitting import split_by_site
 from fedaudit.site.export import Export, export_rows
 from fedaudit.site.loading import load_site
 from fedaudit.terminal import Terminal
@@ -27,8 +26,8 @@ def main() -> None:
     pooled = Pooled(options.data / "participants.tsv", pattern, only=["cohort"], overrides={"features": ["alff"]})
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        consortium = split_by_site(pooled, folder, folder / "sites", quiet.say)
-        run_in_process(consortium, lambda output: None, quiet)
+        consortium = write_deployment(pooled, folder, folder / "sites", quiet.say)
+        consortium.open().run()
         tables = [folder / f"{number}.tsv" for number in range(len(consortium.site_files))]
         for epsilon in (None, 100, 8):
             budget = Budget(epsilon=epsilon) if epsilon else None

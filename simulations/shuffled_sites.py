@@ -6,7 +6,6 @@ The folder holds participants.tsv and timeseries/. Each seed gives another shuff
 """
 
 import sys
-import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -34,5 +33,4 @@ def main(data: Adhd200) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(Adhd200(Path(sys.argv[1]), Path(folder)))
+    main(Adhd200(Path(sys.argv[1])))

@@ -1,7 +1,6 @@
 """Synthetic consortia, run in this process through the real nodes, gates and masks."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +11,12 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.coordinator.run import coordinate
-from fedaudit.disclosure.releases import latest_version
 from fedaudit.federation.federation import Federation
 from fedaudit.inputs.cohort import assemble
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.inputs.participants import Participant
-from fedaudit.protocol.keys import new_key, public_line
-from fedaudit.site.node import SiteNode
+from fedaudit.simulation import consortium as simulation
+from fedaudit.site.loading import NodeData
 from fedaudit.transport.in_process import InProcess
 
 
@@ -60,10 +58,10 @@ def write_pooled(folder, frame, x):
 
 
 @dataclass
-class Consortium:
-    study: Study
+class Consortium(simulation.Consortium):
+    """Its nodes keep their files under ``out``, so that they can be restarted, and their replies are recorded."""
+
     out: Path
-    nodes: dict
     cohorts: list
     openers: dict
     sent: dict = field(default_factory=dict)
@@ -86,6 +84,7 @@ class Consortium:
         self.nodes.update({name: self.openers[name]() for name in names or self.openers})
 
     def run(self, **options):
+        """The results, or the error as the coordinator sees it."""
         return coordinate(self.study, self.transport(), lambda results: None, **options)
 
     def run_and_report(self, **options):
@@ -119,16 +118,13 @@ def consortium(out, frame, features, hosts=None, policy=None, policies=None, at_
     """``hosts`` gives each node's sites, one each by default. ``policies`` overrides ``policy`` for single nodes."""
     features = features if isinstance(features, dict) else {"x": features}
     hosts = hosts or {site: [site] for site in frame.site.unique()}
-    keys = {node: new_key() for node in hosts}
     variables = {
         name: {} if pd.api.types.is_numeric_dtype(frame[name]) else {"levels": sorted(frame[name].unique())}
         for name in frame.columns.drop(["participant_id", "site", "split"], errors="ignore")
         if name not in settings.get("variables", ())
     }
-    roster = {
-        node: {"sites": sites, "key": public_line(keys[node]), "at_coordinator": node == at_coordinator}
-        for node, sites in hosts.items()
-    }
+    members = {node: {"sites": sites, "at_coordinator": node == at_coordinator} for node, sites in hosts.items()}
+    roster, keys = simulation.with_new_keys(members)
     audited = [name for name in features if name != SERIES]
     study = Study.model_validate({"features": audited, "variables": variables, "nodes": roster, **settings})
     everyone = [Participant(row.pop("participant_id"), row) for row in frame.to_dict("records")]
@@ -136,13 +132,14 @@ def consortium(out, frame, features, hosts=None, policy=None, policies=None, at_
         name: x if isinstance(x, FeatureSet) else FeatureSet(tuple(frame.participant_id), column_names(x), x)
         for name, x in features.items()
     }
-    openers, cohorts = {}, {site: assemble(study, site, everyone, sets) for site in study.sites}
-    approval = {"approved_releases": latest_version()}
+    cohorts = {site: assemble(study, site, everyone, sets) for site in study.sites}
+    openers = {}
     for number, (node, sites) in enumerate(hosts.items()):
-        own = Policy(**{"allow_wide": True, **(policy or {}), **(policies or {}).get(node, {})})
-        hosted = [cohorts[site] for site in sites]
-        openers[node] = partial(SiteNode, node, study, own, keys[node], out / f"node-{number}", hosted, **approval)
-    return Consortium(study, out, {node: open_() for node, open_ in openers.items()}, list(cohorts.values()), openers)
+        its_policy = Policy(**{"allow_wide": True, **(policy or {}), **(policies or {}).get(node, {})})
+        data = NodeData([cohorts[site] for site in sites])
+        openers[node] = simulation.node_opener(node, study, its_policy, keys[node], data, out / f"node-{number}")
+    nodes = {node: start() for node, start in openers.items()}
+    return Consortium(study, nodes, out, list(cohorts.values()), openers)
 
 
 def table(results, name, **wanted):

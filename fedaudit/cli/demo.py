@@ -1,10 +1,12 @@
+"""``fedaudit demo``."""
+
 import tempfile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedaudit.cli.options import Force, InProcess, Out, conclude
+from fedaudit.cli.options import Force, InProcess, NoReport, Out, conclude
 from fedaudit.terminal import Terminal
 
 
@@ -15,14 +17,16 @@ def demo(
     ] = False,
     in_process: InProcess = False,
     force: Force = False,
+    no_report: NoReport = False,
 ) -> None:
     """Audit a synthetic consortium with planted effects. Nothing is downloaded.
 
     Example: fedaudit demo --out demo
     """
     from fedaudit.simulation.simulate import simulate
-    from fedaudit.simulation.synthetic import write_demo
+    from fedaudit.simulation.synthetic import demo_data
 
+    report = not no_report
     with Terminal() as terminal, tempfile.TemporaryDirectory(prefix="fedaudit-") as folder:
         if scans:
             from fedaudit.simulation.synthetic_scans import write_scans
@@ -35,6 +39,6 @@ def demo(
             terminal.say(
                 "Synthetic data: both embeddings have a planted diagnosis effect, and scanner_heavy a site effect."
             )
-            pooled = write_demo(Path(folder))
-        results = simulate(pooled, out, terminal, in_process=in_process, force=force)
-    conclude(results, out)
+            pooled = demo_data()
+        results = simulate(pooled, out, terminal, in_process=in_process, force=force, report=report)
+    conclude(results, out, report=report)

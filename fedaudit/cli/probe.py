@@ -1,3 +1,5 @@
+"""``fedaudit probe``."""
+
 from pathlib import Path
 from typing import Annotated
 

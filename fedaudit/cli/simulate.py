@@ -1,9 +1,11 @@
+"""``fedaudit simulate``."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedaudit.cli.options import Device, Force, InProcess, Out, conclude
+from fedaudit.cli.options import Device, Force, InProcess, NoReport, Out, conclude
 from fedaudit.errors import InputError
 from fedaudit.terminal import Terminal
 
@@ -36,6 +38,7 @@ def simulate(
     device: Device = None,
     in_process: InProcess = False,
     force: Force = False,
+    no_report: NoReport = False,
 ) -> None:
     """Split a pooled data set by site, and audit it with one process for each.
 
@@ -44,14 +47,27 @@ def simulate(
     from fedaudit.simulation import simulate as simulation
     from fedaudit.simulation.pooled import Pooled, imaging_of
 
-    tables = {}
-    for pair in features or []:
-        name, _, file = pair.partition("=")
-        if not name.strip() or not file or name.strip() in tables:
-            raise InputError(f"--features takes NAME=FILE, with each name once (got {pair!r}).")
-        tables[name.strip()] = Path(file).expanduser()
-    analyses = only.replace(",", " ").casefold().split()
-    pooled = Pooled(participants, timeseries, tables, study, analyses, imaging_of(site, scans, cache, device))
+    pooled = Pooled(
+        participants,
+        timeseries=timeseries,
+        features=_feature_tables(features or []),
+        study=study,
+        only=only.replace(",", " ").casefold().split(),
+        imaging=imaging_of(site, scans, cache, device),
+    )
+    report = not no_report
     with Terminal() as terminal:
-        results = simulation.simulate(pooled, out, terminal, in_process=in_process, force=force)
-    conclude(results, out)
+        results = simulation.simulate(pooled, out, terminal, in_process=in_process, force=force, report=report)
+    conclude(results, out, report=report)
+
+
+def _feature_tables(options: list[str]) -> dict[str, Path]:
+    """The file of each feature set, from the values of ``--features``."""
+    tables = {}
+    for option in options:
+        name, _, file = option.partition("=")
+        name = name.strip()
+        if not name or not file or name in tables:
+            raise InputError(f"--features takes NAME=FILE, with each name once (got {option!r}).")
+        tables[name] = Path(file).expanduser()
+    return tables

@@ -1,88 +1,158 @@
-"""Data frames and arrays, as what the readers of files take. They then pass the same checks as files do."""
+"""Data frames and arrays, turned into what the readers of files take."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.inputs.ids import canonical
+from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
 from fedaudit.inputs.limits import check_shape
-from fedaudit.inputs.matrices import numbered
-from fedaudit.inputs.numbers import Numbers, is_words
+from fedaudit.inputs.matrices import Matrix, numbered
+from fedaudit.inputs.numbers import Numbers, is_missing, is_words
 from fedaudit.inputs.rows import as_text
 from fedaudit.inputs.tables import id_column, label
 
-
-def _texts(values: Any) -> list[str]:
-    return ["" if lacks else as_text(value) for value, lacks in zip(values.tolist(), pd.isna(values), strict=True)]
+_PARTICIPANTS = "participants"
 
 
-def _named_ids(frame: Any, source: str) -> tuple[list[str] | None, Any]:
-    """The ids in a column or an index that is named so, and the other columns."""
-    if frame.index.nlevels > 1 or frame.columns.nlevels > 1:
-        raise InputError(f"{source} has a MultiIndex. Give it one row for each participant, and one row of names.")
-    if (place := id_column([str(name) for name in frame.columns])) is not None:
-        return _texts(frame.iloc[:, place]), frame.iloc[:, np.arange(frame.shape[1]) != place]
-    return _texts(frame.index) if id_column([str(frame.index.name)]) == 0 else None, frame
+def participants_table(participants: Any) -> tuple[TableInMemory, list[str]]:
+    """Turn a data frame of participants into a table.
 
-
-def save_participants(participants: Any, path: Path) -> list[str]:
-    """Write the participants file, and return each row's id: its label in the index, if there is no other."""
+    Returns
+    -------
+    table : TableInMemory
+        What a participants file would hold.
+    ids : list of str
+        The id of each row: from the id column, or else from the index.
+    """
     if not isinstance(participants, pd.DataFrame):
         raise InputError(f"participants must be a pandas DataFrame (got {type(participants).__name__}).")
-    ids, rest = _named_ids(participants, "participants")
-    ids = ids or _texts(participants.index)
-    rest.set_axis(ids).to_csv(path, sep="\t", index_label="participant_id")
-    return ids
+    check_shape(_PARTICIPANTS, *participants.shape)
+    ids, variables = _split_off_ids(participants, _PARTICIPANTS)
+    if ids is None:
+        ids = _texts(participants.index)
+    header = ["participant_id", *map(str, variables.columns)]
+    columns = [_as_printed(column) for _, column in variables.items()]
+    rows = zip(ids, *columns, strict=True)
+    return TableInMemory(_PARTICIPANTS, [header, *rows]), ids
 
 
-def feature_set(features: Any, index: Any, ids: list[str], source: str) -> FeatureSet:
-    """``index`` and ``ids`` are those of the participants."""
+def features_table(features: Any, index: Any, ids: list[str], name: str) -> FeaturesInMemory:
+    """Give each row of a data frame or an array its participant's id.
+
+    Parameters
+    ----------
+    features : pandas.DataFrame or array
+        A data frame is joined by its ids, or else by its index. An array is joined by position.
+    index : pandas.Index
+        The index of the participants' data frame.
+    ids
+        The participants' ids, in the order of ``index``.
+    name
+        What messages call these features.
+    """
     if isinstance(features, pd.DataFrame):
-        return _from_frame(features, index, ids, source)
+        row_ids, columns, values = _from_frame(features, index, ids, name)
+    else:
+        values = _from_array(features, len(ids), name)
+        row_ids = ids
+        columns = numbered(values.shape[1])
+    labels = tuple(map(label, row_ids))
+    return FeaturesInMemory(name, Matrix(labels, columns, values))
+
+
+def _from_array(features: Any, n_participants: int, name: str) -> NDArray[np.float64]:
     try:
         values = np.asarray(features).astype(np.float64, casting="same_kind", copy=False)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{source} is neither a DataFrame nor an array of real numbers: {error}") from None
-    if values.ndim != 2 or len(values) != len(ids):
+        raise InputError(f"{name} is neither a DataFrame nor an array of real numbers: {error}") from None
+    if values.ndim != 2 or len(values) != n_participants:
         raise InputError(
-            f"{source} has the shape {values.shape}. An array needs two dimensions, "
-            f"and a row for each of the {len(ids)} participants, in their order."
+            f"{name} has the shape {values.shape}. An array needs two dimensions, "
+            f"and a row for each of the {n_participants} participants, in their order."
         )
-    check_shape(source, *values.shape)
-    return FeatureSet(tuple(ids), numbered(values.shape[1]), values)
+    check_shape(name, *values.shape)
+    return values
 
 
-def _by_index(labels: Any, index: Any, ids: list[str], source: str) -> list[str]:
-    """The ids for an index without a name, whose labels may be ids or those of the participants' ``index``."""
+def _from_frame(frame: Any, index: Any, ids: list[str], name: str) -> Matrix:
+    """Columns of words are passed over, and columns of numbers as text are read as a file's would be."""
+    check_shape(name, *frame.shape)
+    row_ids, frame = _split_off_ids(frame, name)
+    if not row_ids:
+        row_ids = _ids_by_index(frame.index, index, ids, name)
+    else:
+        _require_ids(row_ids, name)
+
+    is_numeric = np.array([dtype.kind in "fiu" for dtype in frame.dtypes], bool)
+    values = np.empty(frame.shape)
+    values[:, is_numeric] = frame.iloc[:, is_numeric].to_numpy(np.float64, na_value=np.nan)
+    is_feature = is_numeric.copy()
+    numbers = Numbers(Path(name))
+    for place in np.flatnonzero(~is_numeric):
+        cells = _texts(frame.iloc[:, place])
+        if not is_words(cells):
+            values[:, place] = numbers.read(cells)
+            is_feature[place] = True
+    numbers.check()
+    columns = tuple(label(str(column)) for column in frame.columns[is_feature])
+    return Matrix(tuple(row_ids), columns, values[:, is_feature])
+
+
+def _split_off_ids(frame: Any, name: str) -> tuple[list[str] | None, Any]:
+    """The ids in a column or an index that is named like an id, or None if there is neither; and the other columns."""
+    if frame.index.nlevels > 1 or frame.columns.nlevels > 1:
+        raise InputError(f"{name} has a MultiIndex. Give it one row for each participant, and one row of names.")
+    place = id_column([str(column) for column in frame.columns])
+    if place is not None:
+        is_other = np.arange(frame.shape[1]) != place
+        return _texts(frame.iloc[:, place]), frame.iloc[:, is_other]
+    if id_column([str(frame.index.name)]) is not None:
+        return _texts(frame.index), frame
+    return None, frame
+
+
+def _ids_by_index(labels: Any, index: Any, ids: list[str], name: str) -> list[str]:
+    """The ids for an index without a name, whose ``labels`` may be ids or labels of the participants' ``index``.
+
+    Suppose that the participants have the ids 1, 2, 3 and the index 0, 1, 2. Then the labels 1, 2 are the first two
+    people if they are ids, and the last two if they are row numbers. Such a frame is refused, and not guessed at.
+    """
     if labels.equals(index):
         return ids
-    as_ids = _texts(labels)
-    if index.is_unique and (rows := index.get_indexer(labels)).min(initial=0) >= 0:
-        joined, others = [ids[row] for row in rows], list(map(canonical, as_ids))
-        if others == list(map(canonical, joined)) or not set(others) <= set(map(canonical, ids)):
-            return joined
+    if index.is_unique and (index.get_indexer(labels) >= 0).all():
+        by_index = [ids[row] for row in index.get_indexer(labels)]
+        as_ids = [canonical(text) for text in _texts(labels)]
+        both_ways_agree = as_ids == [canonical(participant) for participant in by_index]
+        may_be_ids = set(as_ids) <= set(map(canonical, ids))
+        if both_ways_agree or not may_be_ids:
+            return by_index
     elif not pd.api.types.is_numeric_dtype(labels):
-        return as_ids
+        _require_ids(_texts(labels), name)
+        return _texts(labels)
     raise InputError(
-        f"The index of {source} ({listing(labels[:3])}, …) may hold ids or row numbers. Name it participant_id if "
+        f"The index of {name} ({listing(labels[:3])}, …) may hold ids or row numbers. Name it participant_id if "
         "it holds ids. To match rows by position, pass .to_numpy()."
     )
 
 
-def _from_frame(frame: Any, index: Any, ids: list[str], source: str) -> FeatureSet:
-    check_shape(source, *frame.shape)
-    own, frame = _named_ids(frame, source)
-    own = own or _by_index(frame.index, index, ids, source)
-    is_number = np.array([kind.kind in "fiu" for kind in frame.dtypes], bool)
-    values, is_feature, numbers = np.empty(frame.shape), is_number.copy(), Numbers(Path(source))
-    values[:, is_number] = frame.iloc[:, is_number].to_numpy(np.float64, na_value=np.nan)
-    for place in np.flatnonzero(~is_number):
-        if not is_words(cells := _texts(frame.iloc[:, place])):
-            values[:, place], is_feature[place] = numbers.read(cells), True
-    numbers.check()
-    columns = tuple(label(str(name)) for name in frame.columns[is_feature])
-    return FeatureSet(tuple(own), columns, values[:, is_feature])
+def _require_ids(ids: list[str], name: str) -> None:
+    for number, participant in enumerate(ids, 1):
+        if is_missing(label(participant)):
+            raise InputError(f"{name}, row {number}: the participant's id is missing.")
+
+
+def _texts(values: Any) -> list[str]:
+    """The cells of a column or an index as text, with the number 7.0 as 7. A missing one is empty."""
+    cells = zip(values.tolist(), pd.isna(values), strict=True)
+    return ["" if is_absent else as_text(value) for value, is_absent in cells]
+
+
+def _as_printed(column: Any) -> list[str]:
+    """The cells as pandas would save them: an age of 23.1 in single precision is 23.1, and not 23.100000381."""
+    cells = zip(column.array, pd.isna(column), strict=True)
+    return ["" if is_absent else str(value) for value, is_absent in cells]

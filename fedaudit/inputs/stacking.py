@@ -1,7 +1,7 @@
-"""Several tables of rows, such as one from each site, as one participants file and one feature set."""
+"""Several tables of rows, such as one from each site, as one table of participants and one matrix of features."""
 
-import csv
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,37 +9,62 @@ import numpy as np
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.feature_tables import FeatureSet, read_features
 from fedaudit.inputs.ids import positions
+from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
+from fedaudit.inputs.matrices import Matrix
 from fedaudit.inputs.tables import Table
 
+_STACK = "the tables, stacked"
 
-def stacked(parts: Sequence[FeatureSet], paths: Sequence[Path]) -> FeatureSet:
-    """Columns are matched by name."""
-    columns, blocks = parts[0].columns, []
+
+@dataclass(frozen=True)
+class Stack:
+    participants: TableInMemory
+    """With the variables that all tables have."""
+    features: FeaturesInMemory
+    dropped: list[str]
+    """The variables that only some of the tables have."""
+
+
+def stack_features(parts: Sequence[FeatureSet], paths: Sequence[Path]) -> FeaturesInMemory:
+    """Put the feature sets that were read from ``paths`` under one another. Columns are matched by name."""
+    columns = parts[0].columns
+    blocks = []
+    ids: list[str] = []
     for part, path in zip(parts, paths, strict=True):
-        if odd := sorted(set(columns) ^ set(part.columns)):
-            raise InputError(f"{paths[0]} and {path} hold different features. Only one of them has {listing(odd)}.")
-        place = {name: number for number, name in enumerate(part.columns)}
-        blocks.append(part.values[:, [place[name] for name in columns]])
-    ids = tuple(participant for part in parts for participant in part.ids)
+        if unmatched := sorted(set(columns) ^ set(part.columns)):
+            raise InputError(
+                f"{paths[0]} and {path} hold different features. Only one of them has {listing(unmatched)}."
+            )
+        place_of = {name: place for place, name in enumerate(part.columns)}
+        blocks.append(part.values[:, [place_of[name] for name in columns]])
+        ids += part.ids
     positions(ids, f"The stack of {listing(paths)}")
-    return FeatureSet(ids, columns, np.vstack(blocks))
+    return FeaturesInMemory(_STACK, Matrix(tuple(ids), columns, np.vstack(blocks)))
 
 
-def stack_with_variables(paths: Sequence[Path], variables: Collection[str], out: Path) -> tuple[FeatureSet, list[str]]:
-    """Write the ``variables`` that all tables have to ``out``. Return the features, and the variables that some lack.
+def stack_with_variables(paths: Sequence[Path], variables: Collection[str]) -> Stack:
+    """Stack tables that hold some of the ``variables`` beside their features.
 
-    Each id is prefixed with its table's number, since every site may have a ``sub-01``.
+    Every site may have a ``sub-01``, so each id gets its table's number in front: ``1:sub-01`` and ``2:sub-01``.
     """
     tables = [Table(path) for path in paths]
-    held = {name: [table.column(name) for table in tables] for name in variables}
-    common = {name: places for name, places in held.items() if None not in places}
-    lines, parts = [["participant_id", *common]], []
-    for number, table in enumerate(tables):
-        places = [place for own in common.values() if (place := own[number]) is not None]
-        rows = [(participant, [row.cell(place) for place in places]) for participant, row in table]
-        lines += [[f"{number + 1}:{participant}", *cells] for participant, cells in rows]
-        part = read_features(table.path, [participant for participant, _ in rows], variables)
-        parts.append(FeatureSet(tuple(f"{number + 1}:{own}" for own in part.ids), part.columns, part.values))
-    with out.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter="\t").writerows(lines)
-    return stacked(parts, paths), [name for name in held if name not in common and set(held[name]) != {None}]
+    common = []
+    dropped = []
+    for name in dict.fromkeys(variables):
+        is_held = [table.column(name) is not None for table in tables]
+        if all(is_held):
+            common.append(name)
+        elif any(is_held):
+            dropped.append(name)
+
+    lines = [["participant_id", *common]]
+    parts = []
+    for number, table in enumerate(tables, 1):
+        places = [place for place in map(table.column, common) if place is not None]
+        ids = []
+        for participant, row in table:
+            ids.append(participant)
+            lines.append([f"{number}:{participant}", *map(row.cell, places)])
+        part = read_features(table.path, ids, variables)
+        parts.append(replace(part, ids=tuple(f"{number}:{participant}" for participant in part.ids)))
+    return Stack(TableInMemory(_STACK, lines), stack_features(parts, paths), dropped)

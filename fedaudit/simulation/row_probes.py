@@ -10,16 +10,35 @@ from fedaudit.protocol.wire import Array
 PROTOCOL = "cross-validated"
 FOLDS = 5
 PROBES = ("svm", "knn", "boosting")
-_NEIGHBOURS, _COMPONENTS = 25, 50
+_NEIGHBOURS = 25
+_COMPONENTS = 50
 _WIDEST_FOR_TREES = 256
 _MOST_IN_A_KERNEL_MATRIX = 8000
 
 
 def cross_validated(probe: str, x: Array, site: NDArray[np.intp], seed: int) -> Array:
-    """The confusion matrix when each row is predicted by a pipeline that saw nothing of its fold."""
+    """Predict each row's site by a pipeline that saw nothing of the row's fold.
+
+    Parameters
+    ----------
+    probe
+        One of ``PROBES``.
+    x
+        A row for each participant.
+    site
+        Each row's site, numbered from 0.
+    seed
+        For the folds, the PCA and the trees.
+
+    Returns
+    -------
+    Array
+        The confusion matrix, with the true sites as rows.
+    """
     from sklearn.model_selection import StratifiedKFold
 
-    counts = np.zeros((site.max() + 1,) * 2)
+    n_sites = site.max() + 1
+    counts = np.zeros((n_sites, n_sites))
     for train, test in StratifiedKFold(FOLDS, shuffle=True, random_state=seed).split(x, site):
         model = _pipeline(probe, len(train), x.shape[1], seed).fit(x[train], site[train])
         if probe == "knn":
@@ -32,6 +51,7 @@ def cross_validated(probe: str, x: Array, site: NDArray[np.intp], seed: int) -> 
 
 
 def _pipeline(probe: str, n: int, width: int, seed: int) -> Any:
+    """An unfitted scikit-learn pipeline for ``n`` training rows of ``width`` columns."""
     from sklearn.decomposition import PCA
     from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.metrics.pairwise import rbf_kernel
@@ -40,14 +60,19 @@ def _pipeline(probe: str, n: int, width: int, seed: int) -> Any:
     from sklearn.preprocessing import StandardScaler
     from sklearn.svm import SVC
 
-    reduced = [PCA(min(_COMPONENTS, n), random_state=seed)] if width > _COMPONENTS else []
+    steps = [StandardScaler()]
+    pca = PCA(min(_COMPONENTS, n), random_state=seed)
     if probe == "svm":
         # The same kernel either way. As a matrix it comes from BLAS, which is far quicker for wide rows.
         kernel = rbf_kernel if n <= _MOST_IN_A_KERNEL_MATRIX else "rbf"
-        steps = [SVC(kernel=kernel, gamma="auto", class_weight="balanced")]
+        steps.append(SVC(kernel=kernel, gamma="auto", class_weight="balanced"))
     elif probe == "knn":
-        steps = [*reduced, KNeighborsClassifier(min(_NEIGHBOURS, max(n // 4, 1)))]
+        if width > _COMPONENTS:
+            steps.append(pca)
+        steps.append(KNeighborsClassifier(min(_NEIGHBOURS, max(n // 4, 1))))
     else:
+        if width > _WIDEST_FOR_TREES:
+            steps.append(pca)
         trees = HistGradientBoostingClassifier(
             max_iter=50,
             learning_rate=0.2,
@@ -59,5 +84,5 @@ def _pipeline(probe: str, n: int, width: int, seed: int) -> Any:
             class_weight="balanced",
             random_state=seed,
         )
-        steps = [*reduced * (width > _WIDEST_FOR_TREES), trees]
-    return make_pipeline(StandardScaler(), *steps)
+        steps.append(trees)
+    return make_pipeline(*steps)

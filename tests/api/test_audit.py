@@ -1,12 +1,15 @@
 import asyncio
+import copy
 import doctest
-import gc
+import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,10 +18,13 @@ from scipy.spatial.distance import pdist
 from skbio.stats.distance import DistanceMatrix, permanova
 
 import fedaudit
+from fedaudit import api
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.disclosure.ledger import Ledger
-from fedaudit.inputs.frames import feature_set, save_participants
-from tests.consortium import embeddings, people
+from fedaudit.inputs.frames import features_table, participants_table
+from fedaudit.inputs.in_memory import features_from
+from tests.cli.running import fedaudit as command
+from tests.consortium import column_names, embeddings, people, write_pooled
 
 FRAME = people(np.random.default_rng(0), (40, 47, 53)).sample(frac=1, random_state=0)
 X = embeddings(np.random.default_rng(1), FRAME, width=5, site=1)
@@ -40,6 +46,10 @@ def scratch(tmp_path, monkeypatch):
     return tmp_path
 
 
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
 def test_inside_a_running_event_loop_the_answer_is_the_pooled_one(result):
     expected = permanova(DistanceMatrix(pdist(X)), FRAME.site.to_numpy(), permutations=0)["test statistic"]
     found = result.tables["permanova"].query("harmonization == 'none' and term == 'site' and adjusted_for == 'none'")
@@ -50,6 +60,7 @@ def test_inside_a_running_event_loop_the_answer_is_the_pooled_one(result):
 
 def test_saved_files_are_a_simulations_and_load_again(result, tmp_path):
     assert result.save(tmp_path).read_text().lower().startswith("<!doctype html")
+    assert (tmp_path / "sites/S0/report.html").exists() and (tmp_path / "sites/S0/consortium/report.html").exists()
     assert Ledger(tmp_path / "sites/S0/ledger.jsonl").entries()[-1].round > 3
     with pytest.raises(fedaudit.FedauditError, match="already holds"):
         result.save(tmp_path)
@@ -67,11 +78,63 @@ def test_saved_files_are_a_simulations_and_load_again(result, tmp_path):
         result.harmonized("frame", harmonizer="covbat")
 
 
-def test_the_example_runs_and_leaves_no_file_behind(scratch):
-    (example,) = doctest.DocTestFinder().find(fedaudit.audit)
-    assert tuple(doctest.DocTestRunner().run(example)) == (0, 6)
-    gc.collect()
-    assert not list(scratch.iterdir())
+def test_a_saved_audit_has_the_tables_and_files_of_the_command(tmp_path):
+    frame = FRAME.assign(age=(FRAME.age + 0.1).astype(np.float32))
+    arguments = write_pooled(tmp_path, frame, X)
+    ended = command(tmp_path, "simulate", *arguments, "--only", "permanova", "--out", "a", "--no-report")
+    assert ended.returncode == 0 and "Results: a/results.json" in ended.stdout
+    features = pd.DataFrame(X, frame.index, column_names(X))
+    path = fedaudit.audit(frame, {"x": features}, analyses=["permanova"]).save(tmp_path / "b", report=False)
+    assert path == tmp_path / "b/results.json"
+
+    files = files_in(tmp_path / "b")
+    assert files == files_in(tmp_path / "a")
+    assert {"sites/S1/ledger.jsonl", "sites/S1/fits/x_combat.npz", "sites/S1/harmonized/x_combat.tsv"} <= files
+    assert not [name for name in files if name.endswith((".html", ".svg"))]
+    for name in files:
+        if name.endswith(".tsv"):
+            assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes(), name
+
+
+def test_a_copy_has_the_results_and_no_rows(result):
+    copied = copy.deepcopy(result)
+    assert copied.notes == result.notes and str(copied) == str(result)
+    with pytest.raises(fedaudit.InputError):
+        copied.harmonized("array")
+    assert len(result.harmonized("array")) == len(FRAME)
+
+
+def test_the_examples_in_the_docstrings_run(scratch):
+    """Those of the methods, and that of ``load``, go on from the example of the class."""
+    examples = {test.name.removeprefix("fedaudit.api."): test for test in doctest.DocTestFinder().find(api)}
+    members = [f"Audit.{name}" for name in vars(fedaudit.Audit) if not name.startswith("_")]
+    runner = doctest.DocTestRunner()
+    names = {}
+    for name in ("Audit", *members, "load", "audit"):
+        examples[name].globs = names
+        outcome = runner.run(examples[name], clear_globs=False)
+        assert outcome.attempted and not outcome.failed, name
+
+
+def test_the_example_in_the_manual_runs(tmp_path, monkeypatch):
+    page = Path(__file__).parents[2] / "docs/python.md"
+    monkeypatch.chdir(tmp_path)
+    sessions = re.findall(r"```pycon\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    example = doctest.DocTestParser().get_doctest("\n".join(sessions), {}, page.name, str(page), 0)
+    outcome = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
+    assert outcome.attempted and not outcome.failed
+
+
+@pytest.mark.parametrize("study", [{}, {"dp": {"epsilon": 8}}], ids=["exact", "dp"])
+def test_nothing_is_written_bound_or_drawn_until_it_is_asked_for(tmp_path, study):
+    """In a process of its own, because a hook cannot be removed and other tests have imported matplotlib."""
+    watch = [sys.executable, "-B", "-m", "tests.api.watching", json.dumps(study), str(tmp_path / "out")]
+    ended = subprocess.run(watch, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    seen = json.loads(ended.stdout)
+    assert seen["audit"] == {"effects": [], "has_matplotlib": False}
+    assert {event for event, _ in seen["save"]["effects"]} == {"open", "os.mkdir"}
+    assert not seen["save"]["has_matplotlib"]
 
 
 def test_an_interrupt_ends_the_run_and_leaves_no_file_behind(scratch, monkeypatch):
@@ -101,6 +164,11 @@ def test_an_interrupt_ends_the_run_and_leaves_no_file_behind(scratch, monkeypatc
         (FRAME.drop(columns="site"), {"x": X}, {}, "^participants has no column site"),
         (FRAME.set_index("participant_id"), {"x": pd.DataFrame(X)}, {}, "ids or row numbers"),
         (FRAME.assign(participant_id=range(140)), {"x": pd.DataFrame(X)}, {}, "ids or row numbers"),
+        (FRAME.assign(age=[20, "old"] * 70), {"x": X}, {}, "^participants cannot be used:\n  line 3, .*age is 'old'"),
+        (FRAME.assign(participant_id="a"), {"x": X}, {}, "^participants lists a twice"),
+        (FRAME, {"x": pd.DataFrame({"id": ["a", None], "f": 1})}, {}, r"^features\['x'\], row 2: .* id is missing"),
+        (FRAME, {"x": pd.DataFrame(X, FRAME.index)[FRAME.site != "S1"]}, {}, r"^features\['x'\] has no row .* at S1"),
+        (FRAME, {"x": X}, {"study": {"features": ["x", "y"]}}, "^At S0: The study needs the feature set y"),
         (FRAME, {"x": X}, {"analyses": "permanofa"}, "no analysis permanofa"),
         (FRAME, {"x": X}, {"study": {"sead": 1}}, "unknown key 'sead'"),
     ],
@@ -122,10 +190,11 @@ def test_mistakes_are_named_in_the_callers_terms(scratch, participants, features
     ],
     ids=["id column", "named index", "index of ids", "the participants' index", "array"],
 )
-def test_rows_are_joined_by_id_or_by_the_participants_index(tmp_path, features):
+def test_rows_are_joined_by_id_or_by_the_participants_index(features):
     participants = pd.DataFrame({"participant_id": [1, 2], "site": "A"}, [9, 5])
-    ids = save_participants(participants, tmp_path / "p.tsv")
-    assert feature_set(features, participants.index, ids, "x").of(["1", "2"]).values.tolist() == [[10], [20]]
+    _, ids = participants_table(participants)
+    table = features_table(features, participants.index, ids, "x")
+    assert features_from(table, ["1", "2"], ()).values.tolist() == [[10], [20]]
 
 
 def test_importing_the_package_or_its_commands_loads_nothing_heavy():

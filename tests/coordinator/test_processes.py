@@ -8,9 +8,9 @@ import tomlkit
 from fedaudit.config.site import read_study
 from fedaudit.disclosure.ledger import read_ledger
 from fedaudit.enrolment.approval import site_approval_code
+from fedaudit.simulation.deployment import write_deployment
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.simulate import simulate
-from fedaudit.simulation.splitting import split_by_site
 from fedaudit.site.loading import load_site
 from fedaudit.terminal import Terminal
 from tests.cli.running import assert_tidy, await_line, fedaudit, finish, start
@@ -31,7 +31,7 @@ def pooled(tmp_path, rng):
 
 
 def test_a_killed_node_and_then_a_killed_coordinator_change_nothing(tmp_path, pooled):
-    files = split_by_site(pooled, tmp_path, tmp_path / "sites", print)
+    files = write_deployment(pooled, tmp_path, tmp_path / "sites", print)
     nodes = {name: start(tmp_path, "node", path) for name, path in files.site_files.items()}
     coordinator = start(tmp_path, "serve", files.study_file, "--out", "out")
     try:
@@ -61,7 +61,7 @@ def test_a_killed_node_and_then_a_killed_coordinator_change_nothing(tmp_path, po
 
 
 def test_a_node_that_never_comes_is_named_and_the_others_go_on_without_it(tmp_path, pooled):
-    files = split_by_site(pooled, tmp_path, tmp_path / "sites", print)
+    files = write_deployment(pooled, tmp_path, tmp_path / "sites", print)
     edit(files.study_file, "coordinator", timeout=4)
     for name in ("S0", "S2"):
         edit(path := files.site_files[name], "policy", min_nodes=2, allow_full_width=True)
@@ -88,6 +88,6 @@ def test_a_node_that_never_comes_is_named_and_the_others_go_on_without_it(tmp_pa
 
 
 def test_an_output_folder_that_cannot_be_made_is_refused_before_any_node_is_asked(tmp_path, pooled):
-    files = split_by_site(pooled, tmp_path, tmp_path / "sites", print)
+    files = write_deployment(pooled, tmp_path, tmp_path / "sites", print)
     ended = fedaudit(tmp_path, "serve", files.study_file, "--out", "x.tsv/out")
     assert ended.returncode == 2 and "Cannot write to" in ended.stderr and "Listening" not in ended.stderr

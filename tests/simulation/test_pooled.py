@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 from fedaudit.errors import InputError
-from fedaudit.simulation.pooled import Pooled, completed_study
-from fedaudit.simulation.simulate import run_in_process, simulate
-from fedaudit.simulation.splitting import split_by_site
+from fedaudit.simulation.defaults import completed_study
+from fedaudit.simulation.deployment import write_deployment
+from fedaudit.simulation.pooled import Pooled
+from fedaudit.simulation.simulate import simulate
 from fedaudit.terminal import Terminal
 from tests.consortium import column_names, embeddings, one, people, table, write_pooled
 
@@ -43,11 +44,11 @@ def test_nodes_may_store_their_columns_in_different_orders(tmp_path, rng):
     frame = people(rng, (40, 47, 53))
     write_pooled(tmp_path, frame, x := embeddings(rng, frame, width=6))
     pooled = Pooled(tmp_path / "participants.tsv", features={"x": tmp_path / "x.tsv"}, only=["permanova"])
-    consortium = split_by_site(pooled, tmp_path, tmp_path / "out", print)
+    consortium = write_deployment(pooled, tmp_path, tmp_path / "out", print)
     with np.load(path := consortium.site_files["S1"].with_name("features-0.npz")) as held:
         turned = {"ids": held["ids"][::-1], "columns": held["columns"][::-1], "values": held["values"][::-1, ::-1]}
     np.savez(path, **turned)
-    results = run_in_process(consortium, lambda output: None, Terminal(quiet=True))
+    results = consortium.open().run().results
     found = one(results, "permanova", harmonization="none", rows="all", term="site", adjusted_for="none")
     within = np.square(x - pd.DataFrame(x).groupby(frame.site).transform("mean").to_numpy()).sum()
     assert found.r2 == pytest.approx(1 - within / np.square(x - x.mean(axis=0)).sum(), rel=1e-9)

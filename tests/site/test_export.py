@@ -13,10 +13,8 @@ from fedaudit.cli import app
 from fedaudit.disclosure.ledger import read_ledger
 from fedaudit.errors import InputError, PolicyError
 from fedaudit.inputs.feature_tables import read_features
+from fedaudit.simulation.deployment import write_deployment
 from fedaudit.simulation.pooled import Pooled
-from fedaudit.simulation.simulate import run_in_process
-from fedaudit.simulation.splitting import split_by_site
-from fedaudit.terminal import Terminal
 from tests.consortium import embeddings, people, write_pooled
 
 FRAME = people(np.random.default_rng(0), (60, 66, 72, 63)).replace({"S3": "=S3"})
@@ -49,8 +47,8 @@ def sites(tmp_path_factory):
     write_pooled(folder, FRAME, embeddings(np.random.default_rng(1), FRAME, width=200))
     pooled = Pooled(folder / "participants.tsv", None, {"x": folder / "x.tsv"}, None, ["cohort"])
     pooled.overrides["nodes"] = NODES
-    consortium = split_by_site(pooled, folder, folder / "out", lambda note: None)
-    run_in_process(consortium, lambda output: None, Terminal(quiet=True))
+    consortium = write_deployment(pooled, folder, folder / "out", lambda note: None)
+    consortium.open().run()
     return consortium.site_files
 
 

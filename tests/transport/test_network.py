@@ -16,8 +16,8 @@ from fedaudit.coordinator.run import coordinate
 from fedaudit.errors import FederationError
 from fedaudit.processes import free_port
 from fedaudit.protocol.keys import new_key
+from fedaudit.simulation.deployment import write_deployment
 from fedaudit.simulation.pooled import Pooled
-from fedaudit.simulation.splitting import split_by_site
 from fedaudit.site.node import SiteNode
 from fedaudit.transport.flower import api
 from fedaudit.transport.flower.certificates import issue
@@ -30,7 +30,7 @@ def deploy(folder, rng, sizes=(40, 47, 53)):
     frame = people(rng, sizes)
     write_pooled(folder, frame, embeddings(rng, frame))
     pooled = Pooled(folder / "participants.tsv", features={"x": folder / "x.tsv"}, only=["permanova"])
-    return split_by_site(pooled, folder, folder / "sites", print)
+    return write_deployment(pooled, folder, folder / "sites", print)
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,133 @@
+"""A consortium whose nodes all live in this process.
+
+The nodes, gates and masks are those of a real run, and the same bytes pass between them and the coordinator. There is
+no certificate and no port, and nothing is written until ``write_sites`` is called.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from fedaudit.config.policy import Policy
+from fedaudit.config.study import Study
+from fedaudit.coordinator.rounds import Progress
+from fedaudit.coordinator.run import RunOutput, coordinate
+from fedaudit.disclosure.releases import latest_version
+from fedaudit.errors import InputError
+from fedaudit.files import file_name
+from fedaudit.protocol.keys import PrivateKey, new_key, public_line
+from fedaudit.site.loading import NodeData
+from fedaudit.site.node import SiteNode
+from fedaudit.transport.in_process import InProcess
+
+SITES = "sites"
+"""The folder of a simulation's output that has a folder for each node."""
+
+
+@dataclass
+class Consortium:
+    """The nodes of a study, ready for one run."""
+
+    study: Study
+    nodes: dict[str, SiteNode]
+
+    @classmethod
+    def of(
+        cls, study: Study, policy: Policy, keys: Mapping[str, PrivateKey], data: Mapping[str, NodeData]
+    ) -> "Consortium":
+        """Make a node for each member of the roster.
+
+        Parameters
+        ----------
+        study
+            Its roster holds the public halves of ``keys``. See `with_new_keys`.
+        policy
+            Every node's.
+        keys, data
+            Each node's private key and cohorts, by its name.
+        """
+        nodes = {}
+        for name in study.nodes:
+            with at_node(name), threadpool_limits(1):
+                nodes[name] = node_opener(name, study, policy, keys[name], data[name])()
+        return cls(study, nodes)
+
+    def transport(self) -> InProcess:
+        return InProcess({name: local.node.handle for name, local in self.nodes.items()})
+
+    def run(self, progress: Progress = lambda *_: None) -> RunOutput:
+        """Run the study, and return what the coordinator is left with.
+
+        Raises
+        ------
+        FedauditError
+            If the run fails. Where a node is the cause, this is the node's own error. A real coordinator never sees
+            that, but whoever simulates holds every site's data.
+        """
+        outputs: list[RunOutput] = []
+        try:
+            # With one thread, sums are rounded as in a simulation with processes.
+            with threadpool_limits(1):
+                coordinate(self.study, self.transport(), outputs.append, progress)
+        finally:
+            self._raise_what_stopped_a_node()
+        return outputs[0]
+
+    def write_sites(self, folder: Path, report: bool = True) -> None:
+        """After a run, write what each node would have in its own output folder, under ``folder``/sites."""
+        for name, local in self.nodes.items():
+            local.write_outputs(site_folder(folder, name), report=report)
+
+    def _raise_what_stopped_a_node(self) -> None:
+        for name, local in self.nodes.items():
+            error = local.node.error
+            if error and not local.node.aborted:
+                raise type(error)(f"At {name}: {error}") from None
+
+
+def with_new_keys(nodes: Mapping[str, Mapping[str, Any]]) -> tuple[dict[str, Any], dict[str, PrivateKey]]:
+    """Make a key for each of a study's ``[nodes]``. Return those tables with the public keys, and the private keys."""
+    keys = {name: new_key() for name in nodes}
+    roster = {name: {**member, "key": public_line(keys[name])} for name, member in nodes.items()}
+    return roster, keys
+
+
+def node_opener(
+    name: str, study: Study, policy: Policy, key: PrivateKey, data: NodeData, out: Path | None = None
+) -> "partial[SiteNode]":
+    """A function that starts this node, whose operator has approved the study.
+
+    Without ``out`` the node keeps its ledger and all other state in memory. With it they are on disk, and calling
+    the function again is a restart.
+    """
+    return partial(
+        SiteNode,
+        name,
+        study,
+        policy,
+        key,
+        out,
+        data.cohorts,
+        notes=data.notes,
+        waiting=data.waiting,
+        approved_releases=latest_version(),
+    )
+
+
+def site_folder(folder: Path, node: str) -> Path:
+    """Where a node's own files go, in the output folder of a simulation."""
+    return folder / SITES / file_name(node)
+
+
+@contextmanager
+def at_node(node: str, advice: str = "") -> Iterator[None]:
+    """Put the node's name in front of an ``InputError`` from the block, and ``advice`` after it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"At {node}: {error}{advice}") from None
