@@ -26,7 +26,7 @@ from fedaudit.protocol.registry import Request
 from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
-from fedaudit.stats.classifiers.classes import Problem, class_moments, own_covariances
+from fedaudit.stats.classifiers.classes import Problem, class_moments, released_covariances
 from fedaudit.stats.classifiers.models import LinearScores
 from fedaudit.stats.classifiers.predictions import confusion, site_hits, site_predictions
 from fedaudit.stats.moments import Around, OfView, squares, sums
@@ -54,7 +54,11 @@ class _Coordinator:
 
         async def learn() -> tuple[Any, ...]:
             problem = Problem((await pca(federation, consortium.view, TRAINING_ROWS)).scores, TRAINING_ROWS, SITE)
-            return problem.view, await class_moments(federation, problem), await own_covariances(federation, problem)
+            return (
+                problem.view,
+                await class_moments(federation, problem),
+                await released_covariances(federation, problem),
+            )
 
         self.scores, self._classes, self._covariances = federation.run(learn())
         self.width = self.scores.width

@@ -1,5 +1,6 @@
 """Eigenvectors of a scatter matrix A = XᵀX that is too large to form, from pooled products with it."""
 
+import os
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -49,43 +50,67 @@ class _Basis:
         weakref.finalize(self, self._file.close)
 
     def append(self, block: Array) -> None:
-        self._file.seek(0, 2)
+        self._file.seek(0, os.SEEK_END)
         self._file.write(np.ascontiguousarray(block).data)
         self._shapes.append(block.shape)
 
     def __iter__(self) -> Iterator[Array]:
         self._file.seek(0)
         for shape in self._shapes:
-            self._file.readinto((block := np.empty(shape)).data)
+            block = np.empty(shape)
+            self._file.readinto(block.data)
             yield block
 
 
 class Krylov:
-    """Block Lanczos with full reorthogonalization. Each ``extend`` takes one round."""
+    """Block Lanczos with full reorthogonalization.
+
+    It grows an orthonormal basis Q by one block of directions in each round. The eigenpairs of the small matrix QᵀAQ
+    then approach the leading ones of A. SciPy's solvers call for each product and wait for it, so they could not share
+    their rounds with the other analyses.
+
+    Parameters
+    ----------
+    federation
+        The consortium that multiplies by A.
+    data
+        The centred features X.
+    block
+        The most directions in a block.
+
+    References
+    ----------
+    Golub and Van Loan (2013). Matrix Computations, 4th edition, chapter 10.
+    """
 
     def __init__(self, federation: Federation, data: Centred, block: int) -> None:
-        self._federation, self._data, self._block = federation, data, block
+        self._federation = federation
+        self._data = data
+        self._block = block
         self._rng = np.random.default_rng(federation.study.seed)
         self._basis = _Basis()
-        self._next: Array | None = None
+        self._next_block: Array | None = None
         self.projected = np.zeros((0, 0))
-        """A, within the basis."""
+        """QᵀAQ, which is A within the basis."""
         self.coupling = np.zeros((0, 0))
         """How much of A's image of the last block lies outside the basis."""
 
     @property
     def exhausted(self) -> bool:
-        """The basis spans all the rows, so its eigenvalues are exact."""
-        return self._next is not None and self._next.shape[1] == 0
+        """Whether the basis spans all the rows, so that its eigenvalues are exact."""
+        return self._next_block is not None and self._next_block.shape[1] == 0
 
-    def signs(self) -> Array:
+    def random_signs(self) -> Array:
+        """A block of directions whose entries are ±1."""
         return self._rng.choice([-1.0, 1.0], (self._data.view.width, self._block))
 
     async def times(self, directions: Array) -> Array:
-        """A times ``directions``."""
+        """A times ``directions``. It takes one round."""
         query = Along(view=self._data.view, rows=self._data.rows, block=self._block, directions=directions)
-        bound = self._data.trace * float(np.linalg.norm(directions, axis=0).max())
-        return (await self._federation.sum(scatter_product, query, bound=2 * bound)).values
+        longest = float(np.linalg.norm(directions, axis=0).max())
+        bound = self._data.trace * longest
+        product = await self._federation.sum(scatter_product, query, bound=2 * bound)
+        return product.values
 
     def outside(self, vectors: Array) -> Array:
         """What remains of ``vectors`` outside the basis."""
@@ -95,39 +120,50 @@ class Krylov:
         return vectors
 
     async def extend(self) -> None:
-        if self._next is None:
+        """Add a block to the basis. The first call takes two rounds, and each later one takes one."""
+        if self._next_block is None:
             # Starting from A's image keeps the whole basis within the span of the rows.
-            image = await self.times(self.signs())
-            self._next, _ = _directions(image, np.linalg.norm(image))
-        image = await self.times(self._next)
-        self._basis.append(self._next)
-        column = np.vstack([block.T @ image for block in self._basis])
-        self.projected = np.pad(self.projected, (0, image.shape[1]))
-        self.projected[:, -image.shape[1] :] = column
-        self.projected[-image.shape[1] :] = column.T
-        self._next, self.coupling = _directions(self.outside(image), np.linalg.norm(self.projected))
+            image = await self.times(self.random_signs())
+            self._next_block, _ = _orthonormalized(image, np.linalg.norm(image))
+        image = await self.times(self._next_block)
+        self._basis.append(self._next_block)
+
+        added = image.shape[1]
+        new_columns = np.vstack([block.T @ image for block in self._basis])
+        self.projected = np.pad(self.projected, (0, added))
+        self.projected[:, -added:] = new_columns
+        self.projected[-added:] = new_columns.T
+        self._next_block, self.coupling = _orthonormalized(self.outside(image), np.linalg.norm(self.projected))
 
     def eigen(self, count: int) -> tuple[Array, Array, Array]:
-        """The largest eigenvalues, their vectors within the basis, and ‖Av − λv‖ / λ for each."""
-        values, vectors = np.linalg.eigh(self.projected)
-        values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
-        return (
-            values,
-            vectors,
-            np.linalg.norm(self.coupling @ vectors[-self.coupling.shape[1] :], axis=0) / values,
-        )
+        """The ``count`` largest eigenvalues, their vectors within the basis, and ‖Av − λv‖ / λ for each."""
+        values, vectors = leading_eigenpairs(self.projected, count)
+        in_last_block = vectors[-self.coupling.shape[1] :]
+        residuals = np.linalg.norm(self.coupling @ in_last_block, axis=0) / values
+        return values, vectors, residuals
 
     def expand(self, vectors: Array) -> Array:
         """Vectors within the basis, as directions among the features."""
-        directions, start = np.zeros((self._data.view.width, vectors.shape[1])), 0
+        directions = np.zeros((self._data.view.width, vectors.shape[1]))
+        start = 0
         for block in self._basis:
-            directions += block @ vectors[start : start + block.shape[1]]
-            start += block.shape[1]
+            end = start + block.shape[1]
+            directions += block @ vectors[start:end]
+            start = end
         return directions
 
 
-def _directions(vectors: Array, scale: np.floating) -> tuple[Array, Array]:
-    """An orthonormal basis for ``vectors`` without the directions that are only rounding, and their coordinates."""
-    left, sizes, right = np.linalg.svd(vectors, full_matrices=False)
-    real = sizes > 1e-9 * scale
-    return left[:, real], sizes[real, None] * right[real]
+def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """The ``count`` largest eigenvalues of a symmetric matrix, largest first, and their vectors as columns."""
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:count], vectors[:, ::-1][:, :count]
+
+
+def _orthonormalized(vectors: Array, scale: np.floating) -> tuple[Array, Array]:
+    """An orthonormal basis for ``vectors``, and their coordinates in it.
+
+    Directions that are tiny beside ``scale`` are rounding error, and are left out.
+    """
+    left, singular_values, right = np.linalg.svd(vectors, full_matrices=False)
+    kept = singular_values > 1e-9 * scale
+    return left[:, kept], singular_values[kept, None] * right[kept]

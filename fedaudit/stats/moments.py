@@ -18,6 +18,8 @@ ROUNDING = 1e-13
 
 
 class OfView(Query):
+    """The query of a statistic that needs only a view and its rows."""
+
     view: View
 
 
@@ -31,6 +33,8 @@ class Sums(Result):
 
 
 class Values(Result):
+    """The result of a statistic that is one array."""
+
     values: Array
 
 
@@ -85,6 +89,7 @@ def allow_triangle(
 
 
 def symmetric(upper: Values, width: int) -> Array:
+    """The whole matrix, from the upper triangle that ``scatter`` or ``class_scatter`` released."""
     matrix = np.zeros((width, width))
     matrix[np.triu_indices(width)] = upper.values
     return matrix + np.triu(matrix, 1).T
@@ -137,12 +142,13 @@ class Centred:
 
 
 @once
-async def _spread(federation: Federation, view: View, rows: Selection) -> tuple[int, Array, Array]:
-    # Two passes, because Σx² − n·mean² loses a spread of 1 around a mean of 1e6.
-    first = await federation.sum(sums, OfView(view=view, rows=rows))
-    second = await federation.sum(squares, Around(view=view, rows=rows, centre=first.mean))
-    sd = np.sqrt(second.values / first.n)
-    sd[sd <= ROUNDING * np.abs(first.mean)] = 0
+async def _mean_and_sd(federation: Federation, view: View, rows: Selection) -> tuple[int, Array, Array]:
+    """The number of people, and each feature's pooled mean and SD. The SD of a constant feature is exactly 0."""
+    # Two rounds, because Σx² − n·mean² loses a spread of 1 around a mean of 1e6.
+    totals = await federation.sum(sums, OfView(view=view, rows=rows))
+    deviations = await federation.sum(squares, Around(view=view, rows=rows, centre=totals.mean))
+    sd = np.sqrt(deviations.values / totals.n)
+    sd[sd <= ROUNDING * np.abs(totals.mean)] = 0
     if not sd.any():
         raise Degenerate("no feature varies")
     if not sd.all() and view.parent is None:
@@ -151,26 +157,49 @@ async def _spread(federation: Federation, view: View, rows: Selection) -> tuple[
             f"{np.sum(sd == 0)} of the {view.width} features of {view.features} are constant in {rows.name} rows, "
             "and are set aside. Each site's report names them.",
         )
-    return round(first.n), first.mean, sd
+    return round(totals.n), totals.mean, sd
 
 
 async def standardized(federation: Federation, view: View, rows: Selection) -> Centred:
-    """Every feature at mean 0 and variance 1, as scikit-learn's ``StandardScaler`` fitted on ``rows``."""
-    n, mean, sd = await _spread(federation, view, rows)
+    """Bring every feature to mean 0 and variance 1, as scikit-learn's ``StandardScaler`` does. It takes two rounds.
+
+    Parameters
+    ----------
+    federation
+        The consortium to ask.
+    view
+        The features.
+    rows
+        The people whose pooled mean and SD are used.
+
+    Returns
+    -------
+    Centred
+        The standardized view, without the features that are constant in ``rows``.
+
+    Raises
+    ------
+    Degenerate
+        If no feature varies.
+    """
+    n, mean, sd = await _mean_and_sd(federation, view, rows)
     factor = 1 / np.where(sd > 0, sd, np.inf)
     return _scaled(view, Scale(rows=rows, each_column=True, centre=mean, factor=factor), n)
 
 
 async def centred(federation: Federation, view: View, rows: Selection) -> Centred:
-    """One scale for all features, which keeps the ratios of Euclidean distances."""
-    n, mean, sd = await _spread(federation, view, rows)
-    factor = (sd > 0) / np.sqrt(np.mean(sd[sd > 0] ** 2))
+    """As ``standardized``, but with one scale for all features, which keeps the ratios of Euclidean distances."""
+    n, mean, sd = await _mean_and_sd(federation, view, rows)
+    varies = sd > 0
+    typical_sd = np.sqrt(np.mean(sd[varies] ** 2))
+    factor = np.where(varies, 1 / typical_sd, 0)
     return _scaled(view, Scale(rows=rows, each_column=False, centre=mean, factor=factor), n)
 
 
 def _scaled(view: View, scale: Scale, n: int) -> Centred:
-    view = view.then(scale)
-    return Centred(view, scale.rows, n, float(n * view.width))
+    scaled = view.then(scale)
+    # Either scale makes the columns' variances average to 1, so the trace is known without asking.
+    return Centred(view=scaled, rows=scale.rows, n=n, trace=float(n * scaled.width))
 
 
 def plan_scaling(view: View, rows: Selection, *, each_column: bool) -> Planning[View]:

@@ -1,7 +1,8 @@
 """The permutation distribution of a between-group sum of squares, without permuting anything.
 
 Sums for each permutation would give the rows back. Instead, the distribution's mean and variance are known
-exactly from three traces (Kazi-Aoual et al. 1995), and its shape is taken from the leading eigenvalues.
+exactly from three traces, and its shape is taken from the leading eigenvalues. ``spectrum`` collects those from the
+sites, and ``p_value`` turns them into a test.
 """
 
 from asyncio import gather
@@ -23,21 +24,26 @@ from fedaudit.stats.pca import pooled_scatter
 
 DRAWS = 99_999
 _LEADING = 20
-_BLOCK, _PRODUCTS = 16, 5
-"""For wide features: the directions in a round, and the rounds."""
+"""How many eigenvalues give the distribution its shape."""
+_BLOCK = 16
+"""For wide features, the directions in a round."""
+_PRODUCTS = 5
+"""For wide features, the rounds: three to build a basis, and two to probe outside it."""
 
 
 @dataclass(frozen=True)
 class Spectrum:
-    """Of the centred Gram matrix."""
+    """What the permutation distribution needs to know of the centred Gram matrix XXᵀ, whose eigenvalues are λ."""
 
     n: int
     trace: float
+    """Σλ, the total sum of squares."""
     squares: float
     """Σλ²: exact for narrow features, and partly estimated for wide ones."""
     diagonal_squares: float
     """Σ‖xᵢ‖⁴."""
     leading: Array
+    """The largest λ, largest first."""
 
 
 @statistic(Release.POOLED)
@@ -61,11 +67,12 @@ def scatter_norms(group: Group, query: OfView) -> Norms:
 
 
 def is_spectrum_borrowed(rows: Selection, allow_wide: bool) -> bool:
-    """Without ``allow_wide``, the covariance leaves for the training rows alone."""
+    """Whether the training rows lend their eigenvalues. Without ``allow_wide``, no other rows' covariance leaves."""
     return rows != TRAINING_ROWS and not allow_wide
 
 
 def plan_spectrum(scope: Scope, view: View, rows: Selection) -> Entries:
+    """What ``spectrum`` asks for."""
     yield allow(fourth_powers, {"values": ()}, view=view, rows=rows)
     if is_spectrum_borrowed(rows, scope.allow_wide):
         shapes: Layout = dict.fromkeys(Norms.model_fields, ())
@@ -79,36 +86,55 @@ def plan_spectrum(scope: Scope, view: View, rows: Selection) -> Entries:
 
 @once
 async def spectrum(federation: Federation, data: Centred) -> Spectrum:
-    is_borrowed = is_spectrum_borrowed(data.rows, federation.allow_wide)
-    fourth, (leading, squares) = await gather(
-        federation.sum(fourth_powers, OfView(view=data.view, rows=data.rows)),
-        (_borrowed if is_borrowed else _measured)(federation, data),
+    """Ask the sites for all that ``p_value`` needs to know of these features."""
+    if is_spectrum_borrowed(data.rows, federation.allow_wide):
+        eigenvalues = _borrowed(federation, data)
+    else:
+        eigenvalues = _measured(federation, data)
+    query = OfView(view=data.view, rows=data.rows)
+    fourth, (leading, squares) = await gather(federation.sum(fourth_powers, query), eigenvalues)
+    return Spectrum(
+        n=data.n,
+        trace=data.trace,
+        squares=squares,
+        diagonal_squares=float(fourth.values),
+        leading=leading[: min(_LEADING, data.n - 1)],
     )
-    return Spectrum(data.n, data.trace, squares, float(fourth.values), leading[: min(_LEADING, data.n - 1)])
 
 
 async def _measured(federation: Federation, data: Centred) -> tuple[Array, float]:
-    return await (_exact if data.view.width <= NARROW else _estimated)(federation, data)
+    """The leading eigenvalues and Σλ², from these rows' covariance."""
+    if data.view.width <= NARROW:
+        return await _exact(federation, data)
+    return await _estimated(federation, data)
 
 
 async def _borrowed(federation: Federation, data: Centred) -> tuple[Array, float]:
-    """Σλ² is the sum of (x·y)² over all pairs of people. It is exact for pairs within a site, which hold the extreme
+    """The leading eigenvalues and Σλ², estimated with the help of the training rows' covariance.
+
+    Σλ² is the sum of (x·y)² over all pairs of people. It is exact for pairs within a site, which hold the extreme
     terms. Pairs from different sites are taken to have the same mean squared cosine as among the training rows.
     """
     view = data.view
     if view.parent and isinstance(view.step, WithinSite):
         # Around the means of all rows, the training rows' covariance would show each site's mean of its test rows.
         view = view.parent.then(WithinSite(rows=TRAINING_ROWS))
-    own, training = await gather(
+    tested, training = await gather(
         federation.sum(scatter_norms, OfView(view=data.view, rows=data.rows)),
         federation.sum(scatter_norms, OfView(view=view, rows=TRAINING_ROWS)),
     )
-    n = sum(federation.sizes(TRAINING_ROWS).values())
-    leading, squares = await _measured(federation, Centred(view, TRAINING_ROWS, n, training.trace))
-    cosine = max(squares - training.squares, 0) / (training.trace**2 - training.squared_trace)
-    estimate = own.squares + cosine * (own.trace**2 - own.squared_trace)
-    leading = leading[:_LEADING] * np.sqrt(estimate / squares)
-    return leading * min(1, own.trace / leading.sum()), estimate
+    n_training = sum(federation.sizes(TRAINING_ROWS).values())
+    training_data = Centred(view, TRAINING_ROWS, n_training, training.trace)
+    training_leading, training_squares = await _measured(federation, training_data)
+
+    # Over the pairs from different sites, Σ‖x‖²‖y‖² is trace² − squared_trace.
+    across_training_sites = max(training_squares - training.squares, 0)
+    squared_cosine = across_training_sites / (training.trace**2 - training.squared_trace)
+    squares = tested.squares + squared_cosine * (tested.trace**2 - tested.squared_trace)
+
+    # The eigenvalues are scaled to that Σλ², but may not add up to more than the trace.
+    leading = training_leading[:_LEADING] * np.sqrt(squares / training_squares)
+    return leading * min(1, tested.trace / leading.sum()), squares
 
 
 async def _exact(federation: Federation, data: Centred) -> tuple[Array, float]:
@@ -117,64 +143,132 @@ async def _exact(federation: Federation, data: Centred) -> tuple[Array, float]:
 
 
 async def _estimated(federation: Federation, data: Centred) -> tuple[Array, float]:
-    """Σλ² exactly within a small Krylov basis, and from random probes outside it."""
+    """The leading eigenvalues, and Σλ²: exactly within a small Krylov basis, and from random probes outside it."""
     krylov = Krylov(federation, data, block=_BLOCK)
     for _ in range(2):
         if not krylov.exhausted:
             await krylov.extend()
-    leading = krylov.eigen(_LEADING)[0]
-    known = float(np.square(krylov.projected).sum() + 2 * np.square(krylov.coupling).sum())
-    if krylov.exhausted:
-        return leading, known
+    leading, _, _ = krylov.eigen(_LEADING)
+    squares = float(np.square(krylov.projected).sum() + 2 * np.square(krylov.coupling).sum())
+    if not krylov.exhausted:
+        squares += await _squares_outside(krylov, data)
+    return leading, squares
 
-    # With B the part of A outside the basis, tr B² / tr B is the mean of B's eigenvalues weighted by themselves.
-    probes = krylov.outside(krylov.signs())
-    once_ = krylov.outside(await krylov.times(probes))
-    first, second, third = (
-        np.vdot(probes, once_),
-        np.vdot(once_, once_),
-        np.vdot(once_, await krylov.times(once_)),
-    )
-    mean, trace = second / first, data.trace - np.trace(krylov.projected)
-    variance = max(third / first - mean**2, 0)
+
+async def _squares_outside(krylov: Krylov, data: Centred) -> float:
+    """An estimate of tr B², where B is the part of the scatter matrix outside the basis.
+
+    tr B is known, and tr B² / tr B is the mean of B's eigenvalues weighted by themselves. For random signs p,
+    pᵀBᵏp estimates tr Bᵏ, which gives that weighted mean and the weighted variance.
+    """
+    probes = krylov.outside(krylov.random_signs())
+    image = krylov.outside(await krylov.times(probes))
+    first_power = np.vdot(probes, image)
+    second_power = np.vdot(image, image)
+    third_power = np.vdot(image, await krylov.times(image))
+    mean = second_power / first_power
+    variance = max(third_power / first_power - mean**2, 0)
+
     # The permutation variance rests on how far Σλ² exceeds its least possible value. In an almost flat spectrum
     # the probes' error in the mean swamps that excess, while their variance measures it directly.
-    level = trace / max(min(data.n - 1, data.view.width) - len(krylov.projected), 1)
-    if variance < (0.3 * mean) ** 2 and abs(mean - level - variance / level) < 0.5 * np.sqrt(variance):
-        mean = level + variance / level
-    return leading, known + float(trace * mean)
+    trace = data.trace - np.trace(krylov.projected)
+    dimensions = min(data.n - 1, data.view.width) - len(krylov.projected)
+    plain_mean = trace / max(dimensions, 1)
+    mean_from_variance = plain_mean + variance / plain_mean
+    is_almost_flat = variance < (0.3 * mean) ** 2
+    if is_almost_flat and abs(mean - mean_from_variance) < 0.5 * np.sqrt(variance):
+        mean = mean_from_variance
+    return float(trace * mean)
 
 
-def permutation_moments(gram: Spectrum, t: int, s: float) -> tuple[float, float]:
-    """The exact mean and variance of SS_between over all permutations.
+def permutation_moments(gram: Spectrum, df: int, leverage_squares: float) -> tuple[float, float]:
+    """The exact mean and variance of SS_between = tr(HG) over all permutations of the people.
 
-    ``t`` is the term's degrees of freedom, and ``s`` the sum of the squared diagonal of its centred hat matrix.
+    G is the centred Gram matrix, and H is the centred hat matrix of the term. The variance has two parts. One comes
+    from how unequal the eigenvalues of each matrix are, and one from how unequal their diagonal entries are.
+
+    Parameters
+    ----------
+    gram
+        The traces of G.
+    df
+        The term's degrees of freedom, which is both tr H and tr H².
+    leverage_squares
+        The sum of the squared diagonal entries of H.
+
+    References
+    ----------
+    Kazi-Aoual, Hitier, Sabatier and Lebreton (1995). Refined approximations to permutation tests for multivariate
+    inference. Computational Statistics & Data Analysis 20, 643–656.
     """
-    n, T, T2, S2 = gram.n, gram.trace, gram.squares, gram.diagonal_squares
-    mean = T * t / (n - 1)
-    variance = 2 * ((n - 1) * T2 - T**2) * ((n - 1) * t - t**2) / ((n - 1) ** 2 * (n + 1) * (n - 2)) + (
-        (n * (n + 1) * S2 - (n - 1) * (T**2 + 2 * T2)) * (n * (n + 1) * s - (n - 1) * (t**2 + 2 * t))
-    ) / ((n + 1) * n * (n - 1) * (n - 2) * (n - 3))
-    return mean, variance
+    n = gram.n
+    mean = gram.trace * df / (n - 1)
+
+    gram_eigenvalues = (n - 1) * gram.squares - gram.trace**2
+    hat_eigenvalues = (n - 1) * df - df**2
+    from_eigenvalues = 2 * gram_eigenvalues * hat_eigenvalues / ((n - 1) ** 2 * (n + 1) * (n - 2))
+
+    gram_diagonal = n * (n + 1) * gram.diagonal_squares - (n - 1) * (gram.trace**2 + 2 * gram.squares)
+    hat_diagonal = n * (n + 1) * leverage_squares - (n - 1) * (df**2 + 2 * df)
+    from_diagonals = gram_diagonal * hat_diagonal / ((n + 1) * n * (n - 1) * (n - 2) * (n - 3))
+    return mean, from_eigenvalues + from_diagonals
 
 
 @lru_cache(2)
-def _leading_draws(t: int, seed: int) -> Array:
-    return np.random.default_rng(seed).standard_gamma(t / 2, (_LEADING, DRAWS))
+def _leading_draws(df: int, seed: int) -> Array:
+    """Half a χ² with ``df`` degrees of freedom, for each leading eigenvalue and each draw."""
+    return np.random.default_rng(seed).standard_gamma(df / 2, (_LEADING, DRAWS))
 
 
-def p_value(gram: Spectrum, between: float, t: int, s: float, seed: int) -> float:
-    """P(SS_between ≥ ``between``) over all permutations, approximately."""
-    mean, variance = permutation_moments(gram, t, s)
+def _null_shape(gram: Spectrum, df: int, seed: int) -> Array:
+    """Draws of Σλχ² / Σχ² over all n − 1 eigenvalues, with an independent χ² for each."""
+    # Only the leading eigenvalues are known. The others act as some equal ones with the same sum and the same sum of
+    # squares, and then zeros.
+    n_others = gram.n - 1 - len(gram.leading)
+    other_sum = max(gram.trace - gram.leading.sum(), 0)
+    other_squares = gram.squares - gram.leading @ gram.leading
+    n_equal = 0
+    if other_squares > 1e-12 * gram.squares:
+        n_equal = min(other_sum**2 / other_squares, n_others)
+    equal_value = other_sum / n_equal if n_equal else 0
+
+    rng = np.random.default_rng([seed, 1])
+    of_leading = _leading_draws(df, seed)[: len(gram.leading)]
+    of_equal = rng.standard_gamma(df * n_equal / 2, DRAWS)
+    of_zeros = rng.standard_gamma(df * (n_others - n_equal) / 2, DRAWS)
+    weighted = gram.leading @ of_leading + equal_value * of_equal
+    return weighted / (of_leading.sum(axis=0) + of_equal + of_zeros)
+
+
+def p_value(gram: Spectrum, between: float, df: int, leverage_squares: float, seed: int) -> float:
+    """Approximate P(SS_between ≥ ``between``) over all permutations of the people.
+
+    Draws with about the shape of the permutation distribution are shifted and scaled to its exact mean and variance.
+
+    Parameters
+    ----------
+    gram
+        What is known of the features.
+    between
+        The observed sum of squares between the groups.
+    df, leverage_squares
+        What is known of the groups, as in ``permutation_moments``.
+    seed
+        Of the draws.
+
+    Returns
+    -------
+    float
+        At least 1 / (1 + ``DRAWS``), as from a test with that many permutations.
+    """
+    mean, variance = permutation_moments(gram, df, leverage_squares)
     if variance <= (1e-7 * mean) ** 2:
         return 1.0  # every permutation gives the same sum
+    shape = _null_shape(gram, df, seed)
+    null = mean + (shape - shape.mean()) * np.sqrt(variance) / shape.std()
+    return simulated_p_value(null, between)
 
-    # The other eigenvalues act as `count` equal ones with the same sum and sum of squares, and then zeros.
-    leading, others = gram.leading, gram.n - 1 - len(gram.leading)
-    rest, rest_squares = max(gram.trace - leading.sum(), 0), gram.squares - leading @ leading
-    count = min(rest**2 / rest_squares, others) if rest_squares > 1e-12 * gram.squares else 0
-    chi, rng = _leading_draws(t, seed)[: len(leading)], np.random.default_rng([seed, 1])
-    equal, zeros = (rng.standard_gamma(t * size / 2, DRAWS) for size in (count, others - count))
-    draws = (leading @ chi + (rest / count if count else 0) * equal) / (chi.sum(axis=0) + equal + zeros)
-    draws = mean + (draws - draws.mean()) * np.sqrt(variance) / draws.std()
-    return (1 + int(np.sum(draws >= between))) / (1 + DRAWS)
+
+def simulated_p_value(null: Array, observed: float) -> float:
+    """The share of draws that reach ``observed``. It counts as one of them, so the p-value is never 0."""
+    return (1 + int(np.sum(null >= observed))) / (1 + len(null))

@@ -23,6 +23,7 @@ from fedaudit.protocol.wire import Array, Result
 _POWERS = 4.0 ** np.arange(-20, 21)
 EDGES = np.concatenate([-_POWERS[::-1], _POWERS])
 """Bin i ends at ``EDGES[i]``. The first bin and the last are open."""
+_BIN_AROUND_ZERO = len(_POWERS)
 PARTS = 256
 _QUARTILES = (0.25, 0.5, 0.75)
 
@@ -42,7 +43,8 @@ class Bins(Query):
 
     @model_validator(mode="after")
     def _divides_each_region(self) -> Self:
-        if len(self.divided.bins) * POOLED_FRAMES != self.view.width * self.is_fine:
+        divided_columns = self.view.width if self.is_fine else 0
+        if len(self.divided.bins) * POOLED_FRAMES != divided_columns:
             raise ValueError("each region needs its bins")
         return self
 
@@ -65,11 +67,15 @@ def region_histograms(rows: Rows, query: Bins) -> Histogram:
         signal = column[column != 0]
         bins = np.searchsorted(EDGES, signal, side="right")
         if query.is_fine:
-            divided = query.divided.bins[region]
-            counts.append([np.histogram(signal[bins == i], PARTS, (EDGES[i - 1], EDGES[i]))[0] for i in divided])
+            counts.append([_count_in_parts(signal[bins == index], index) for index in query.divided.bins[region]])
         else:
             counts.append([np.bincount(bins, minlength=len(EDGES) + 1)])
     return Histogram(counts=np.array(counts))
+
+
+def _count_in_parts(values: Array, index: int) -> NDArray[np.intp]:
+    counts, _ = np.histogram(values, PARTS, range=(EDGES[index - 1], EDGES[index]))
+    return counts
 
 
 @releases_of(None)
@@ -78,32 +84,58 @@ def _releases(scope: Scope) -> Entries:
     if SERIES in scope.widths:
         view = scope.view(SERIES)
         regions = view.width // POOLED_FRAMES
-        for is_fine, shape in ((False, (regions, 1, len(EDGES) + 1)), (True, (regions, len(_QUARTILES), PARTS))):
-            yield allow(region_histograms, {"counts": shape}, view=view, rows=ALL_ROWS, is_fine=is_fine)
+        coarse = (regions, 1, len(EDGES) + 1)
+        fine = (regions, len(_QUARTILES), PARTS)
+        yield allow(region_histograms, {"counts": coarse}, view=view, rows=ALL_ROWS, is_fine=False)
+        yield allow(region_histograms, {"counts": fine}, view=view, rows=ALL_ROWS, is_fine=True)
 
 
 async def pooled_quartiles(federation: Federation, view: View) -> Array:
-    """Of shape (regions, 3), and 0 for a region that is flat in everyone."""
+    """The three quartiles of each region's signal over the whole consortium. It takes two rounds.
+
+    Returns
+    -------
+    Array
+        Of shape (regions, 3), and 0 for a region that is flat in everyone.
+
+    Raises
+    ------
+    InputError
+        If a quartile is too large or too small for the fixed bins.
+    """
     bound = POOLED_FRAMES * sum(federation.sizes(ALL_ROWS).values())
     query = Bins(rows=ALL_ROWS, view=view, is_fine=False)
     coarse = (await federation.sum(region_histograms, query, bound=bound)).counts
     totals = coarse.sum(axis=2)
-    bins, ranks = _find(coarse, totals * _QUARTILES)
-    bins = np.where(totals > 0, bins, len(_POWERS))
-    if not ((bins > 0) & (bins < len(EDGES)) & ((bins != len(_POWERS)) | (totals == 0) | [False, True, False])).all():
+    is_flat = totals == 0
+    bins, ranks_in_bin = _locate(coarse, totals * _QUARTILES)
+    _require_measurable(bins[~is_flat[:, 0]])
+    bins = np.where(is_flat, _BIN_AROUND_ZERO, bins)
+
+    query = Bins(rows=ALL_ROWS, view=view, is_fine=True, divided=Division(bins=bins.tolist()))
+    fine = (await federation.sum(region_histograms, query, bound=bound)).counts
+    parts, ranks_in_part = _locate(fine, ranks_in_bin)
+
+    # Within its part of a bin, a quartile is interpolated as if the values were spread evenly.
+    part_counts = np.take_along_axis(fine, parts[..., None], axis=2)[..., 0]
+    share_of_part = ranks_in_part / np.maximum(part_counts, 1)
+    bin_widths = EDGES[bins] - EDGES[bins - 1]
+    quartiles = EDGES[bins - 1] + (parts + share_of_part) / PARTS * bin_widths
+    return np.where(is_flat, 0, quartiles)
+
+
+def _require_measurable(bins: NDArray[np.intp]) -> None:
+    """Stop if a quartile is in one of the two open bins, or if any but the median is in the bin around zero."""
+    is_too_large = (bins == 0) | (bins == len(EDGES))
+    is_too_small = bins[:, [0, 2]] == _BIN_AROUND_ZERO
+    if is_too_large.any() or is_too_small.any():
         raise InputError(
             f"The quartiles of some region's signal are not between {_POWERS[0]:.0e} and {_POWERS[-1]:.0e} in size. "
             'Check the units of the series, or set scaling = "scan".'
         )
-    query = Bins(rows=ALL_ROWS, view=view, is_fine=True, divided=Division(bins=bins.tolist()))
-    fine = (await federation.sum(region_histograms, query, bound=bound)).counts
-    parts, ranks = _find(fine, ranks)
-    within = ranks / np.maximum(np.take_along_axis(fine, parts[..., None], axis=2)[..., 0], 1)
-    quartiles = EDGES[bins - 1] + (parts + within) / PARTS * (EDGES[bins] - EDGES[bins - 1])
-    return np.where(totals > 0, quartiles, 0)
 
 
-def _find(counts: Array, ranks: Array) -> tuple[NDArray[np.intp], Array]:
+def _locate(counts: Array, ranks: Array) -> tuple[NDArray[np.intp], Array]:
     """The bin in which each rank is reached, and how much of the rank is left for that bin."""
     is_passed = counts.cumsum(axis=2) < ranks[..., None]
     return is_passed.sum(axis=2), ranks - (counts * is_passed).sum(axis=2)

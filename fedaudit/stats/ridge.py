@@ -7,14 +7,37 @@ import numpy as np
 from fedaudit.protocol.wire import Array
 
 
-def best_penalty(choices: Iterable[float], values: Array, strength: Array, total: float, n: float) -> float:
-    """The penalty with the least generalized cross-validation error, for centred predictors Z and targets Y.
+def best_penalty(choices: Iterable[float], eigenvalues: Array, strength: Array, total: float, n: float) -> float:
+    """The ridge penalty with the least generalized cross-validation error.
 
-    ``values`` are the eigenvalues of ZᵀZ, ``strength`` is ‖vᵀZᵀY‖² for each eigenvector v, and ``total`` is ‖Y‖².
+    For centred predictors Z and targets Y, and a penalty α, that error is proportional to RSS(α) / (n − 1 − df(α))².
+    With λ and v the eigenvalues and eigenvectors of ZᵀZ::
+
+        RSS(α) = ‖Y‖² − Σ ‖vᵀZᵀY‖² (λ + 2α) / (λ + α)²
+        df(α)  = Σ λ / (λ + α)
+
+    Parameters
+    ----------
+    choices
+        The penalties to choose from. The first of equally good ones wins.
+    eigenvalues
+        Each λ.
+    strength
+        Each ‖vᵀZᵀY‖², in the same order.
+    total
+        ‖Y‖².
+    n
+        The number of training rows.
+
+    References
+    ----------
+    Golub, Heath and Wahba (1979). Generalized cross-validation as a method for choosing a good ridge parameter.
+    Technometrics 21, 215–223.
     """
 
     def error(penalty: float) -> float:
-        explained = strength @ ((values + 2 * penalty) / (values + penalty) ** 2)
-        return float((total - explained) / (n - 1 - np.sum(values / (values + penalty))) ** 2)
+        explained = strength @ ((eigenvalues + 2 * penalty) / (eigenvalues + penalty) ** 2)
+        df = np.sum(eigenvalues / (eigenvalues + penalty))
+        return float((total - explained) / (n - 1 - df) ** 2)
 
     return min(choices, key=error)

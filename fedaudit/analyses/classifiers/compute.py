@@ -141,7 +141,7 @@ async def _compare(federation: Federation, features: str, name: str, target: str
     scored = [Metrics(counts) for counts in np.sum([fold.confusions for fold in folds], axis=0)]
     by_site_label = [fold.site_only for fold in folds if fold.site_only is not None]
     site_only = Metrics(np.sum(by_site_label, axis=0)) if by_site_label else None
-    findings: list[TableRow] = [*folds[0].components.findings(name)] if target == SITE else []
+    findings: list[TableRow] = [*folds[0].components.table_rows(name)] if target == SITE else []
     for classifier, metrics in zip(TRAINED_ON, scored, strict=True):
         chance, (low, high) = 1 / len(metrics.recalls), metrics.balanced_interval
         findings.append(

@@ -131,7 +131,7 @@ def scored(metrics: Metrics, labels: Sequence[str], **names: str) -> Leakage:
 def strongest(probes: Sequence[Leakage]) -> Identifiability:
     """Bonferroni intervals hold for all probes at once, so their largest ends hold for the strongest."""
     z = NormalDist().inv_cdf(1 - 0.025 / len(probes))
-    low, high = np.max([Metrics(np.array(row.confusion, float)).balanced_within(z) for row in probes], axis=0)
+    low, high = np.max([Metrics(np.array(row.confusion, float)).balanced_interval_at(z) for row in probes], axis=0)
     return identifiability(max(probes, key=lambda row: row.balanced_accuracy), low, high, len(probes))
 
 

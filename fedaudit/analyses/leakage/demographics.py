@@ -106,7 +106,7 @@ async def demographics(federation: Federation) -> list[Demographics]:
     model = NaiveBayes(sites=sites, counts=counts, moments=moments)
     query = FromVariables(rows=TEST_ROWS, covariates=tuple(study.variables), purpose=_PURPOSE, model=model)
     found = await federation.each(demographic_predictions, query, sites=scored_sites(federation, TEST_ROWS, sites))
-    metrics = balanced(site_matrices(study, sites, {site: own.values for site, own in found.items()}), SITE)
+    metrics = balanced(site_matrices(study, sites, found), SITE)
     low, high = metrics.balanced_interval
     return [
         Demographics(

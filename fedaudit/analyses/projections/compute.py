@@ -21,9 +21,9 @@ from fedaudit.stats.classifiers.classes import (
     Problem,
     Spread,
     class_moments,
-    own_covariances,
     plan_classes,
     regular,
+    released_covariances,
 )
 from fedaudit.stats.moments import OfView
 
@@ -120,7 +120,7 @@ async def _pictures(
         spreads: list[tuple[Array, Spread]] = [(classes.within, "pooled")] * len(classes.names)
     else:
         problem = Problem(scores, TRAINING_ROWS, by)
-        classes, spreads = await gather(class_moments(federation, problem), own_covariances(federation, problem))
+        classes, spreads = await gather(class_moments(federation, problem), released_covariances(federation, problem))
         shares = classes.n @ classes.means**2 / np.diag(classes.scatter)
         findings += [
             ComponentShare(features=features, harmonization=name, term=by, component=number, r2=share)

@@ -2,7 +2,7 @@
 
 from asyncio import gather
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from fedaudit.protocol.registry import R, Statistic
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
+from fedaudit.stats.gathering import gather_by_key
 from fedaudit.stats.moments import (
     Around,
     OfView,
@@ -41,78 +42,117 @@ class Problem:
 
 @dataclass(frozen=True)
 class Classes:
+    """The size and the mean of each class, and the scatter of all of them together."""
+
     names: tuple[str, ...]
     n: Array
     means: Array
+    """Classes by dimensions."""
     scatter: Array
     """Σxxᵀ over all classes."""
 
     def log_priors(self, equal: bool = False) -> Array:
-        return np.zeros(len(self.n)) if equal else np.log(self.n / self.n.sum())
+        if equal:
+            return np.zeros(len(self.n))
+        return np.log(self.n / self.n.sum())
 
     def leading(self, count: int) -> "Classes":
+        """The same classes, in the first ``count`` dimensions."""
         return Classes(self.names, self.n, self.means[:, :count], self.scatter[:count, :count])
+
+    @property
+    def scatter_of_means(self) -> Array:
+        """Σ n·mmᵀ over the classes' means m. For centred features, it is the scatter between classes."""
+        return self.means.T * self.n @ self.means
 
     @property
     def within(self) -> Array:
         """The covariance within classes, by maximum likelihood as in scikit-learn 1.9."""
-        return (self.scatter - self.means.T * self.n @ self.means) / self.n.sum()
+        return (self.scatter - self.scatter_of_means) / self.n.sum()
+
+    def distances(self) -> Array:
+        """The Mahalanobis distance between each two means, less what sampling alone adds to it.
+
+        In d dimensions, sampling adds about d (1/n₁ + 1/n₂) to the squared distance.
+        """
+        gaps = self.means[:, None] - self.means
+        squared = (gaps @ np.linalg.inv(regular(self.within)) * gaps).sum(axis=2)
+        from_sampling = self.means.shape[1] * np.add.outer(1 / self.n, 1 / self.n)
+        return np.sqrt(np.maximum(squared - from_sampling, 0))
 
 
 def plan_classes(scope: Scope, problem: Problem, *, spreads: bool = False) -> Entries:
-    """What ``class_moments`` asks for, and with ``spreads`` what ``own_covariances`` does."""
-    view, by_site = problem.view, problem.target == SITE
-    yield allow_triangle(scatter, view, problem.rows)
-    for rows in [problem.rows] if by_site else map(problem.rows.where, scope.study.levels(problem.target)):
-        yield allow_sums(view, rows, separately=by_site)
+    """What ``class_moments`` asks for, and with ``spreads`` what ``released_covariances`` does."""
+    yield allow_triangle(scatter, problem.view, problem.rows)
+    by_site = problem.target == SITE
+    if by_site:
+        selections = [problem.rows]
+    else:
+        selections = [problem.rows.where(level) for level in scope.study.levels(problem.target)]
+    for rows in selections:
+        yield allow_sums(problem.view, rows, separately=by_site)
         if spreads:
-            yield allow_squares(view, rows, separately=by_site)
-            yield allow_triangle(class_scatter, view, rows, separately=by_site)
+            yield allow_squares(problem.view, rows, separately=by_site)
+            yield allow_triangle(class_scatter, problem.view, rows, separately=by_site)
 
 
 async def by_class(federation: Federation, target: str, statistic: Statistic[V, R], query: V) -> dict[str, R]:
-    """The statistic for each class that may release it."""
+    """The statistic for each class that may release it. The classes are the sites, or the levels of ``target``."""
     if target == SITE:
         return await federation.each(statistic, query)
-    queries = {
-        level: query.model_copy(update={"rows": query.rows.where(level)}) for level in federation.levels(query.rows)
-    }
-    allowed = {level: own for level, own in queries.items() if not federation.refusal(statistic, own)}
-    return dict(zip(allowed, await gather(*(federation.sum(statistic, own) for own in allowed.values())), strict=True))
+    asked = {}
+    for level in federation.levels(query.rows):
+        of_level = query.model_copy(update={"rows": query.rows.where(level)})
+        if not federation.refusal(statistic, of_level):
+            asked[level] = federation.sum(statistic, of_level)
+    return await gather_by_key(asked)
 
 
 def require_means(federation: Federation, problem: Problem) -> None:
-    """Without the mean of every class, nothing else of the classes is of use, and so nothing is asked."""
-    query = OfView(view=problem.view, rows=problem.rows)
+    """Raise unless there are two classes or more, and each may release its mean. It asks nobody.
+
+    Without the means, nothing else of the classes is of use. Checking first keeps the rest from leaving in vain.
+    """
     if problem.target == SITE:
-        refusals = [federation.refusal(sums, query, site) for site in federation.sizes(query.rows)]
+        query = OfView(view=problem.view, rows=problem.rows)
+        refusals = [federation.refusal(sums, query, site) for site in federation.sizes(problem.rows)]
     else:
-        levels = federation.levels(query.rows)
-        refusals = [federation.refusal(sums, OfView(view=query.view, rows=query.rows.where(one))) for one in levels]
-    if reason := next(filter(None, refusals), None):
-        raise reason
+        levels = federation.levels(problem.rows)
+        queries = [OfView(view=problem.view, rows=problem.rows.where(level)) for level in levels]
+        refusals = [federation.refusal(sums, query) for query in queries]
+    for refusal in refusals:
+        if refusal:
+            raise refusal
     if len(refusals) < 2:
         raise Degenerate(f"the training rows have only one {problem.target}")
 
 
 @once
 async def class_moments(federation: Federation, problem: Problem) -> Classes:
+    """Ask for each class's size and mean, and for the pooled scatter: all that LDA needs."""
     require_means(federation, problem)
     query = OfView(view=problem.view, rows=problem.rows)
     groups, upper = await gather(by_class(federation, problem.target, sums, query), federation.sum(scatter, query))
-    n, means = (
-        np.array([group.n for group in groups.values()]),
-        np.array([group.mean for group in groups.values()]),
+    return Classes(
+        names=tuple(groups),
+        n=np.array([group.n for group in groups.values()]),
+        means=np.array([group.mean for group in groups.values()]),
+        scatter=symmetric(upper, problem.view.width),
     )
-    return Classes(tuple(groups), n, means, symmetric(upper, problem.view.width))
 
 
 Spread = Literal["own", "variances", "pooled"]
+"""What a class released of its covariance: all of it, the diagonal, or nothing."""
+
+
+class ClassCovariance(NamedTuple):
+    covariance: Array
+    spread: Spread
 
 
 @once
-async def own_covariances(federation: Federation, problem: Problem) -> list[tuple[Array, Spread]]:
-    """Each class's covariance, and how much of it is its own.
+async def released_covariances(federation: Federation, problem: Problem) -> list[ClassCovariance]:
+    """Each class's covariance, as far as the class may release it.
 
     A class too small to release a covariance gives its variances, and takes the pooled correlations. Those that give
     neither share the variances that the pooled ones leave for them.
@@ -120,46 +160,77 @@ async def own_covariances(federation: Federation, problem: Problem) -> list[tupl
     require_means(federation, problem)
     width = problem.view.width
     around_zero = Around(view=problem.view, rows=problem.rows, centre=np.zeros(width))
-    classes, full, diagonal = await gather(
+    classes, scatters, diagonals = await gather(
         class_moments(federation, problem),
         by_class(federation, problem.target, class_scatter, OfView(view=problem.view, rows=problem.rows)),
         by_class(federation, problem.target, squares, around_zero),
     )
-    within = regular(classes.within)
     groups = list(zip(classes.names, classes.n, classes.means, strict=True))
-    own_squares = {name: diagonal[name].values - n * mean**2 for name, n, mean in groups if name in diagonal}
-    other_squares = classes.n.sum() * np.diag(classes.within) - sum(own_squares.values())
-    other_freedom = sum(n - 1 for name, n, _ in groups if name not in diagonal)
 
-    def with_variances(variances: Array) -> Array:
-        ratio = np.sqrt(np.maximum(variances, 0) / np.diag(within))
-        return within * np.outer(ratio, ratio)
-
-    covariances: list[tuple[Array, Spread]] = []
+    released_squares = {}
+    withheld_df = 0
     for name, n, mean in groups:
-        if name in full:
-            covariances.append(((symmetric(full[name], width) - n * np.outer(mean, mean)) / (n - 1), "own"))
-        elif name in diagonal:
-            covariances.append((with_variances(own_squares[name] / (n - 1)), "variances"))
+        if name in diagonals:
+            released_squares[name] = diagonals[name].values - n * mean**2
         else:
-            covariances.append((with_variances(other_squares / other_freedom), "pooled"))
+            withheld_df += n - 1
+    withheld_squares = classes.n.sum() * np.diag(classes.within) - sum(released_squares.values())
+
+    within = regular(classes.within)
+    covariances = []
+    for name, n, mean in groups:
+        if name in scatters:
+            around_mean = symmetric(scatters[name], width) - n * np.outer(mean, mean)
+            covariances.append(ClassCovariance(around_mean / (n - 1), "own"))
+        elif name in diagonals:
+            variances = released_squares[name] / (n - 1)
+            covariances.append(ClassCovariance(_with_variances(within, variances), "variances"))
+        else:
+            variances = withheld_squares / withheld_df
+            covariances.append(ClassCovariance(_with_variances(within, variances), "pooled"))
     return covariances
 
 
-async def class_covariances(federation: Federation, problem: Problem, pooled_weight: float = 1) -> Array:
-    """With the pooled covariance mixed in, at the weight of ``pooled_weight`` people for each dimension.
+def _with_variances(covariance: Array, variances: Array) -> Array:
+    """The matrix with the same correlations, and these variances."""
+    ratio = np.sqrt(np.maximum(variances, 0) / np.diag(covariance))
+    return covariance * np.outer(ratio, ratio)
 
-    It is first brought to the class's own size. Otherwise one loud site would swamp the spread of all quiet ones.
+
+async def class_covariances(federation: Federation, problem: Problem, pooled_weight: float = 1) -> Array:
+    """Each class's covariance, shrunk towards the pooled one so that a small class's is still invertible.
+
+    The pooled covariance is first brought to the class's own scale. Otherwise one site with a large spread would
+    swamp the spread of all the others.
+
+    Parameters
+    ----------
+    federation
+        The consortium to ask.
+    problem
+        The classes.
+    pooled_weight
+        The pooled covariance weighs as much as this many people for each dimension. With 1 and 20 dimensions, a class
+        of 61 people keeps 60 / (60 + 20) of its own covariance.
+
+    Returns
+    -------
+    Array
+        Classes by dimensions by dimensions.
     """
-    own = np.array([covariance for covariance, _ in await own_covariances(federation, problem)])
+    released = await released_covariances(federation, problem)
+    covariances = np.array([of_class.covariance for of_class in released])
     classes = await class_moments(federation, problem)
     within = regular(classes.within)
-    sizes = np.maximum(np.mean(own.diagonal(axis1=1, axis2=2) / np.diag(within), axis=1), 1e-6)[:, None, None]
-    weights = ((classes.n - 1) / (classes.n - 1 + pooled_weight * problem.view.width))[:, None, None]
-    return weights * own + (1 - weights) * sizes * within
+
+    variance_ratios = covariances.diagonal(axis1=1, axis2=2) / np.diag(within)
+    scales = np.maximum(variance_ratios.mean(axis=1), 1e-6)[:, None, None]
+    df = classes.n - 1
+    weights = (df / (df + pooled_weight * problem.view.width))[:, None, None]
+    return weights * covariances + (1 - weights) * scales * within
 
 
 def regular(covariance: Array) -> Array:
-    """Invertible even when there are fewer people than dimensions, and otherwise unchanged to ten digits."""
+    """Make a covariance invertible even with fewer people than dimensions. It stays the same to ten digits."""
     size = max(np.trace(covariance) / len(covariance), 1e-6)
     return covariance + 1e-11 * size * np.eye(len(covariance))

@@ -8,13 +8,31 @@ from fedaudit.stats.classifiers.models import LinearScores, QuadraticScores
 
 
 def linear_discriminant(classes: Classes, *, equal_priors: bool = False) -> LinearScores:
-    weights = np.linalg.pinv(regular(classes.within), rcond=1e-9, hermitian=True) @ classes.means.T
+    """LDA. A class with the mean m scores xᵀΣ⁻¹m − mᵀΣ⁻¹m / 2 + log prior, for the covariance Σ within classes.
+
+    Parameters
+    ----------
+    classes
+        The moments of the training rows.
+    equal_priors
+        Take all classes to be equally likely, which aims at balanced accuracy.
+
+    References
+    ----------
+    Hastie, Tibshirani and Friedman (2009). The Elements of Statistical Learning, 2nd edition, section 4.3.
+    """
+    precision = np.linalg.pinv(regular(classes.within), rcond=1e-9, hermitian=True)
+    weights = precision @ classes.means.T
     offset = classes.log_priors(equal_priors) - (classes.means * weights.T).sum(axis=1) / 2
     return LinearScores(classes=classes.names, components=len(weights), weights=weights, offset=offset)
 
 
 def quadratic_discriminant(classes: Classes, covariances: Array, *, equal_priors: bool = False) -> QuadraticScores:
-    """It sees the differences in spread that a linear classifier cannot."""
+    """QDA, which sees the differences in spread that a linear classifier cannot.
+
+    A class with the mean m and the covariance Σ scores −(x − m)ᵀΣ⁻¹(x − m) / 2 − log det Σ / 2 + log prior.
+    ``covariances`` has a Σ for each class, and the other parameters are those of ``linear_discriminant``.
+    """
     values, vectors = np.linalg.eigh(covariances)
     values = np.maximum(values, 1e-12 * values.max())
     return QuadraticScores(

@@ -26,6 +26,7 @@ class _Classifier(Numbers):
         raise NotImplementedError
 
     def predict(self, x: Array, draws: Array) -> NDArray[np.str_]:
+        """The class of each row of ``x``. ``draws`` are standard normal, of the same shape, and make the noise."""
         if self.components > x.shape[1]:
             raise Malformed("a classifier has more components than its view")
         seen = (x + self.noise * draws)[:, : self.components]
@@ -57,7 +58,9 @@ class QuadraticScores(_Classifier):
         require_shape(self.means, len(self.classes), self.components)
         require_shape(self.whitenings, len(self.classes), self.components, self.components)
         require_shape(self.offset, len(self.classes))
-        return self.offset - np.square((x - self.means[:, None]) @ self.whitenings).sum(axis=2).T / 2
+        whitened = (x - self.means[:, None]) @ self.whitenings  # classes by people by components
+        squared_distances = np.square(whitened).sum(axis=2)
+        return self.offset - squared_distances.T / 2
 
 
 class SupportVectors(_Classifier):
@@ -73,25 +76,36 @@ class SupportVectors(_Classifier):
     intercepts: Vector
 
     def scores(self, x: Array) -> Array:
-        count, total = len(self.classes), sum(self.counts)
-        if len(self.counts) != count or total > MOST_SUPPORT_VECTORS:
-            raise Malformed("a machine has too many support vectors, or none for some class")
-        require_shape(self.vectors, total, self.components)
-        require_shape(self.coefficients, count - 1, total)
-        require_shape(self.intercepts, count * (count - 1) // 2)
-        distances = np.square(x).sum(axis=1)[:, None] - 2 * x @ self.vectors.T + np.square(self.vectors).sum(axis=1)
-        kernel, ends = np.exp(-self.gamma * distances), np.cumsum(self.counts)
+        self._require_shapes()
+        squared_distances = (
+            np.square(x).sum(axis=1)[:, None] - 2 * x @ self.vectors.T + np.square(self.vectors).sum(axis=1)
+        )
+        kernel = np.exp(-self.gamma * squared_distances)
+
         # For each class, what its vectors add to the decision against each other class.
-        pulls = [
-            kernel[:, end - n : end] @ self.coefficients[:, end - n : end].T
-            for n, end in zip(self.counts, ends, strict=True)
-        ]
-        votes = np.zeros((len(x), count))
-        for intercept, (first, second) in zip(self.intercepts, combinations(range(count), 2), strict=True):
-            first_wins = pulls[first][:, second - 1] + pulls[second][:, first] + intercept > 0
+        contributions = []
+        for count, end in zip(self.counts, np.cumsum(self.counts), strict=True):
+            of_class = slice(end - count, end)
+            contributions.append(kernel[:, of_class] @ self.coefficients[:, of_class].T)
+
+        votes = np.zeros((len(x), len(self.classes)))
+        pairs = combinations(range(len(self.classes)), 2)
+        for intercept, (first, second) in zip(self.intercepts, pairs, strict=True):
+            # A class has no column against itself, so the columns of later classes are one further left.
+            decision = contributions[first][:, second - 1] + contributions[second][:, first] + intercept
+            first_wins = decision > 0
             votes[:, first] += first_wins
             votes[:, second] += ~first_wins
         return votes
+
+    def _require_shapes(self) -> None:
+        n_classes = len(self.classes)
+        n_vectors = sum(self.counts)
+        if len(self.counts) != n_classes or n_vectors > MOST_SUPPORT_VECTORS:
+            raise Malformed("a machine has too many support vectors, or none for some class")
+        require_shape(self.vectors, n_vectors, self.components)
+        require_shape(self.coefficients, n_classes - 1, n_vectors)
+        require_shape(self.intercepts, n_classes * (n_classes - 1) // 2)
 
 
 Classifier = Annotated[LinearScores | QuadraticScores | SupportVectors, Field(discriminator="kind")]

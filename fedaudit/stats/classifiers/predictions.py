@@ -1,6 +1,6 @@
 """Scoring classifiers on the sites' real rows. These counts are the main exception to "only moments leave"."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,35 +25,44 @@ class Predicting(Scoring):
     models: tuple[Classifier, ...]
 
     def predictions(self, rows: Rows) -> Iterator[NDArray[np.str_]]:
-        x, draws = rows.features(self.view), rows.noise(self.view.width)
+        """For each model, the class that it gives each person. These stay at the site."""
+        x = rows.features(self.view)
+        draws = rows.noise(self.view.width)
         return (model.predict(x, draws) for model in self.models)
 
 
 def cross_table(levels: Sequence[str], truth: NDArray[Any], predicted: NDArray[Any]) -> Array:
-    return 1.0 * np.equal.outer(levels, truth) @ np.equal.outer(predicted, levels)
+    """The confusion matrix, with a row for each true level and a column for each predicted one."""
+    is_at_level = np.equal.outer(levels, truth).astype(float)
+    is_predicted_as = np.equal.outer(predicted, levels)
+    return is_at_level @ is_predicted_as
 
 
 @statistic(Release.COUNTS)
 def confusion(rows: Rows, query: Predicting) -> Values:
     """For each classifier, how many people at each level are predicted as each level. Discloses those counts."""
-    levels, truth = rows.study.levels(query.by), rows.values(str(query.by))
-    return Values(values=np.array([cross_table(levels, truth, own) for own in query.predictions(rows)]))
+    levels = rows.study.levels(query.by)
+    truth = rows.values(str(query.by))
+    tables = [cross_table(levels, truth, predicted) for predicted in query.predictions(rows)]
+    return Values(values=np.array(tables))
 
 
 @statistic(Release.COUNTS)
 def site_predictions(rows: Rows, query: Predicting) -> Values:
     """For each classifier, how many of the site's people are taken for each site's. Discloses those counts."""
-    counts = [np.equal.outer(rows.study.sites, own).sum(axis=1) for own in query.predictions(rows)]
+    counts = [np.equal.outer(rows.study.sites, predicted).sum(axis=1) for predicted in query.predictions(rows)]
     return Values(values=np.array(counts))
 
 
 @statistic(Release.COUNTS)
 def site_hits(rows: Rows, query: Predicting) -> Values:
     """For each classifier, how many of the site's people are assigned to it. Discloses those counts."""
-    return Values(values=np.array([np.sum(own == rows.site) for own in query.predictions(rows)]))
+    hits = [np.sum(predicted == rows.site) for predicted in query.predictions(rows)]
+    return Values(values=np.array(hits))
 
 
 def allow_confusions(study: Study, view: View, rows: Selection, target: str, purpose: str, models: int) -> Allowed:
+    """What ``confusions`` asks for, with so many ``models``."""
     query = {"view": view, "rows": rows, "purpose": purpose}
     if target == SITE:
         return allow(site_predictions, {"values": (models, len(study.sites))}, separately=True, times=1, **query)
@@ -64,24 +73,48 @@ def allow_confusions(study: Study, view: View, rows: Selection, target: str, pur
 async def confusions(
     federation: Federation, view: View, rows: Selection, target: str, purpose: str, models: Sequence[Classifier]
 ) -> Array:
-    """A matrix for each model, with a row for each true class: in the order of ``labels``."""
-    query = Predicting(view=view, rows=rows, purpose=purpose, by=None if target == SITE else target, models=models)
-    if target != SITE:
-        return (await federation.sum(confusion, query, bound=sum(federation.sizes(rows).values()))).values
-    sites = labels(federation.study, target, models[0].classes)
-    found = await federation.each(site_predictions, query, sites=scored_sites(federation, rows, sites))
-    return site_matrices(federation.study, sites, {site: own.values for site, own in found.items()})
+    """Have the sites apply classifiers to their rows, and return the consortium's confusion matrices.
+
+    Parameters
+    ----------
+    federation
+        The consortium to ask.
+    view, rows
+        The features that the classifiers see, and the people to score them on.
+    target
+        ``SITE``, or the variable whose levels are the classes.
+    purpose
+        The one under which ``allow_confusions`` put this request on the list of releases.
+    models
+        Classifiers of the same classes.
+
+    Returns
+    -------
+    Array
+        Models by true classes by predicted classes. The classes are in the order of ``labels``.
+    """
+    if target == SITE:
+        query = Predicting(view=view, rows=rows, purpose=purpose, by=None, models=models)
+        sites = labels(federation.study, target, models[0].classes)
+        answers = await federation.each(site_predictions, query, sites=scored_sites(federation, rows, sites))
+        return site_matrices(federation.study, sites, answers)
+    query = Predicting(view=view, rows=rows, purpose=purpose, by=target, models=models)
+    people = sum(federation.sizes(rows).values())
+    return (await federation.sum(confusion, query, bound=people)).values
 
 
 def labels(study: Study, target: str, classes: Sequence[str]) -> tuple[str, ...]:
-    """Those of a confusion matrix: the sites among the classes, or all of a variable's levels."""
-    return tuple(site for site in study.sites if site in classes) if target == SITE else study.levels(target)
+    """The labels of a confusion matrix: the sites among the classes, or all of a variable's levels."""
+    if target == SITE:
+        return tuple(site for site in study.sites if site in classes)
+    return study.levels(target)
 
 
 def scored_sites(federation: Federation, rows: Selection, classes: Sequence[str]) -> list[str]:
-    """A site's own counts need ``min_cell`` people."""
+    """The sites among the classes that may release their counts of predictions, which takes ``min_cell`` people."""
     holders = [site for site in federation.sizes(rows) if site in classes]
-    if small := [site for site in holders if not federation.is_large(site, rows)]:
+    small = [site for site in holders if not federation.is_large(site, rows)]
+    if small:
         federation.note(
             "site_not_scored",
             f"{listing(small)} has too few test participants to be scored when the site is predicted.",
@@ -92,15 +125,22 @@ def scored_sites(federation: Federation, rows: Selection, classes: Sequence[str]
     return [site for site in holders if site not in small]
 
 
-def site_matrices(study: Study, sites: Sequence[str], counts: dict[str, Array]) -> Array:
-    """From each scored site's counts by model and by the study's sites."""
+def site_matrices(study: Study, sites: Sequence[str], answers: Mapping[str, Values]) -> Array:
+    """Stack the sites' counts of predictions as the rows of confusion matrices over ``sites``.
+
+    The last axis of each answer runs over all of the study's sites. A site that did not answer gets a row of zeros.
+    """
     columns = [study.sites.index(site) for site in sites]
-    nobody = np.zeros_like(next(iter(counts.values())))
-    return np.stack([counts.get(site, nobody)[..., columns] for site in sites], axis=-2)
+    nobody = np.zeros_like(next(iter(answers.values())).values)
+    matrix_rows = []
+    for site in sites:
+        counts = answers[site].values if site in answers else nobody
+        matrix_rows.append(counts[..., columns])
+    return np.stack(matrix_rows, axis=-2)
 
 
 def balanced(counts: Array, target: str) -> Metrics:
-    """For a balanced accuracy, which needs two classes."""
+    """The metrics of a confusion matrix. Raises ``Degenerate`` if it has too few classes for a balanced accuracy."""
     metrics = Metrics(counts)
     if len(metrics.recalls) < 2:
         raise Degenerate(f"the test rows have only one {target}")

@@ -7,65 +7,117 @@ import numpy as np
 
 from fedaudit.protocol.wire import Array
 
-Z = NormalDist().inv_cdf(0.975)
+
+def simultaneous_z(intervals: int) -> float:
+    """The normal quantile at which so many intervals all hold together at 95 %, by Bonferroni's inequality.
+
+    It is 1.96 for one interval, and 2.50 for four.
+    """
+    return NormalDist().inv_cdf(1 - 0.025 / intervals)
+
+
+Z = simultaneous_z(1)
 
 
 def score_interval(right: Array, n: Array, z: float = Z) -> tuple[float, float]:
-    """The score interval of the mean of independent proportions, by default at 95 %. For one, it is Wilson's."""
+    """The score interval of the mean of independent proportions. For one proportion, it is Wilson's.
+
+    Parameters
+    ----------
+    right, n
+        The successes and the trials of each proportion.
+    z
+        The normal quantile of the confidence, by default that of 95 %.
+
+    Returns
+    -------
+    low, high
+        The least and the greatest mean that a score test does not reject, to ten decimals.
+
+    References
+    ----------
+    Wilson (1927). Probable inference, the law of succession, and statistical inference. Journal of the American
+    Statistical Association 22, 209–212.
+    """
     return _least_mean(right, n, z), 1 - _least_mean(n - right, n, z)
 
 
 def _least_mean(right: Array, n: Array, z: float) -> float:
-    """Bisect the Lagrange multiplier of the likeliest proportions with a given mean, until their score is ``z``."""
-    low, high = 1e-3, 1e12
-    for _ in range(45):
-        pull = (low * high) ** 0.5
-        p = 2 * right / (n + pull + np.sqrt((n - pull) ** 2 + 4 * pull * (n - right)))
-        low, high = (pull, high) if pull**2 * (p * (1 - p) / n).sum() < z**2 else (low, pull)
-    return round(float(p.mean()), 10)
+    """The lower end of the score interval.
+
+    The likeliest proportions with a given mean follow from a Lagrange multiplier. As it grows they fall, and their
+    score rises. The end is their mean where the score reaches ``z``.
+    """
+    from scipy.optimize import brentq  # here, so that nodes start without SciPy
+
+    if not np.any(right):
+        return 0.0
+
+    def likeliest(multiplier: float) -> Array:
+        return 2 * right / (n + multiplier + np.sqrt((n - multiplier) ** 2 + 4 * multiplier * (n - right)))
+
+    def excess_score(log_multiplier: float) -> float:
+        multiplier = np.exp(log_multiplier)
+        p = likeliest(multiplier)
+        return multiplier**2 * np.sum(p * (1 - p) / n) - z**2
+
+    log_multiplier = brentq(excess_score, np.log(1e-3), np.log(1e12), xtol=1e-14)
+    return round(float(likeliest(np.exp(log_multiplier)).mean()), 10)
 
 
 @dataclass(frozen=True)
 class Metrics:
-    """Of a confusion matrix with a row for each true class. Classes without test rows do not count."""
+    """The scores of a confusion matrix with a row for each true class. Classes without test rows do not count."""
 
     counts: Array
 
     @property
     def support(self) -> Array:
+        """The test rows of each class."""
         return self.counts.sum(axis=1)
 
     @property
+    def hits(self) -> Array:
+        """The test rows of each class that were predicted rightly."""
+        return np.diag(self.counts)
+
+    @property
     def accuracy(self) -> float:
-        return float(np.trace(self.counts) / self.counts.sum())
+        return float(self.hits.sum() / self.counts.sum())
 
     @property
     def accuracy_interval(self) -> tuple[float, float]:
-        return score_interval(np.trace(self.counts), self.counts.sum())
+        return score_interval(self.hits.sum(), self.counts.sum())
 
     @property
     def recalls(self) -> Array:
-        return np.diag(self.counts)[self.support > 0] / self.support[self.support > 0]
+        is_tested = self.support > 0
+        return self.hits[is_tested] / self.support[is_tested]
 
     @property
     def balanced_accuracy(self) -> float:
+        # Sorted, so that not even the rounding depends on the order of the classes.
         return float(np.sort(self.recalls).mean())
 
     @property
     def balanced_interval(self) -> tuple[float, float]:
-        return self.balanced_within(Z)
+        return self.balanced_interval_at(Z)
 
-    def balanced_within(self, z: float) -> tuple[float, float]:
-        return score_interval(np.diag(self.counts)[self.support > 0], self.support[self.support > 0], z)
+    def balanced_interval_at(self, z: float) -> tuple[float, float]:
+        """The interval of the balanced accuracy, at the confidence whose normal quantile is ``z``."""
+        is_tested = self.support > 0
+        return score_interval(self.hits[is_tested], self.support[is_tested], z)
 
     @property
     def precision(self) -> float:
         """Weighted by support, as is ``f1``. Recall weighted by support equals accuracy."""
-        return self._weighted(np.diag(self.counts) / np.maximum(self.counts.sum(axis=0), 1))
+        predicted = self.counts.sum(axis=0)
+        return self._weighted(self.hits / np.maximum(predicted, 1))
 
     @property
     def f1(self) -> float:
-        return self._weighted(2 * np.diag(self.counts) / np.maximum(self.counts.sum(axis=0) + self.support, 1))
+        predicted = self.counts.sum(axis=0)
+        return self._weighted(2 * self.hits / np.maximum(predicted + self.support, 1))
 
     def _weighted(self, values: Array) -> float:
         return float(values @ self.support / self.support.sum())

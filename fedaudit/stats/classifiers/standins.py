@@ -13,6 +13,7 @@ from fedaudit.federation.federation import Federation, once
 from fedaudit.federation.jobs import if_possible
 from fedaudit.protocol.moments import centred
 from fedaudit.protocol.registry import Release, Rows, statistic
+from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.wire import Array
 from fedaudit.stats.classifiers.classes import (
     Classes,
@@ -37,12 +38,16 @@ def tail_weight(rows: Rows, query: OfView) -> Values:
 
     Discloses how heavy the site's tails are.
     """
-    squares = centred(rows.features(query.view))[1] ** 2
-    lengths = np.nan_to_num(squares / squares.mean(axis=0)).sum(axis=1)
-    return Values(values=np.array(float(f"{np.mean(lengths**2) / np.mean(lengths) ** 2:.2g}")))
+    _, deviations = centred(rows.features(query.view))
+    squares = deviations**2
+    squared_distances = np.nan_to_num(squares / squares.mean(axis=0)).sum(axis=1)
+    weight = np.mean(squared_distances**2) / np.mean(squared_distances) ** 2
+    two_digits = float(f"{weight:.2g}")
+    return Values(values=np.array(two_digits))
 
 
 def plan_stand_ins(scope: Scope, problem: Problem) -> Entries:
+    """What ``stand_ins`` asks for."""
     for target in {problem.target, SITE}:
         yield from plan_classes(scope, Problem(problem.view, problem.rows, target), spreads=True)
     yield allow(tail_weight, {"values": ()}, view=problem.view, rows=problem.rows, separately=True)
@@ -53,10 +58,11 @@ class Cell:
     """People of one class who are taken to have one distribution."""
 
     label: int
+    """The place of the class among ``Classes.names``."""
     n: float
     mean: Array
     covariance: Array
-    tail: float = 0
+    tail: float
     """The SD of the logarithm of a factor by which each person's deviation is scaled."""
 
 
@@ -73,20 +79,33 @@ class StandIns:
 
 @once
 async def stand_ins(federation: Federation, problem: Problem) -> StandIns:
+    """Draw synthetic training rows for a problem.
+
+    Where the sites may release their moments, each class at each site has a distribution of its own, with the site's
+    covariance and the weight of its tails. Otherwise each class is one Gaussian.
+    """
     require_means(federation, problem)
-    classes, by_site, covariances = await gather(
+    classes, cells, covariances = await gather(
         class_moments(federation, problem),
-        if_possible(_by_site(federation, problem)),
+        if_possible(_cells_by_site(federation, problem)),
         class_covariances(federation, problem, _POOLED_WEIGHT),
     )
-    by_class = [Cell(label, *own) for label, own in enumerate(zip(classes.n, classes.means, covariances, strict=True))]
-    return _drawn(classes, by_site or by_class, federation.study.seed)
+    if not cells:
+        cells = _one_cell_each(classes, covariances, tails=np.zeros(len(classes.names)))
+    return _drawn(classes, cells, federation.study.seed)
+
+
+def _one_cell_each(classes: Classes, covariances: Array, tails: Array) -> list[Cell]:
+    return [
+        Cell(label, classes.n[label], classes.means[label], covariances[label], tails[label])
+        for label in range(len(classes.names))
+    ]
 
 
 async def _site_tails(federation: Federation, problem: Problem) -> Array:
     """For each site, the ``tail`` at which stand-ins have that site's tail weight."""
     require_means(federation, problem)
-    sites, covariances, weights = await gather(
+    sites, covariances, tail_weights = await gather(
         class_moments(federation, problem),
         class_covariances(federation, problem, _POOLED_WEIGHT),
         federation.each(tail_weight, OfView(view=problem.view, rows=problem.rows)),
@@ -94,14 +113,16 @@ async def _site_tails(federation: Federation, problem: Problem) -> Array:
     tails = []
     for site, covariance in zip(sites.names, covariances, strict=True):
         sd = np.sqrt(np.diag(covariance))
-        gaussian = 1 + 2 * np.square(covariance / np.outer(sd, sd)).sum() / len(sd) ** 2
-        excess = float(weights[site].values) / gaussian if site in weights else 1
+        correlations = covariance / np.outer(sd, sd)
+        if_gaussian = 1 + 2 * np.square(correlations).sum() / len(sd) ** 2
+        excess = float(tail_weights[site].values) / if_gaussian if site in tail_weights else 1
         # A log-normal factor with this SD raises mean d⁴ / (mean d²)² by exp(4 SD²).
         tails.append(np.sqrt(np.log(max(excess, 1)) / 4))
     return np.array(tails)
 
 
-async def _by_site(federation: Federation, problem: Problem) -> list[Cell]:
+async def _cells_by_site(federation: Federation, problem: Problem) -> list[Cell]:
+    """A cell for each class at each site."""
     of_sites = Problem(problem.view, problem.rows, SITE)
     classes, sites, covariances, tails = await gather(
         class_moments(federation, problem),
@@ -110,26 +131,42 @@ async def _by_site(federation: Federation, problem: Problem) -> list[Cell]:
         _site_tails(federation, of_sites),
     )
     if problem.target == SITE:
-        return [
-            Cell(label, *own) for label, own in enumerate(zip(sites.n, sites.means, covariances, tails, strict=True))
-        ]
+        return _one_cell_each(sites, covariances, tails)
 
-    sizes = [federation.sizes(problem.rows.where(level)) for level in classes.names]
-    table = np.array([[own.get(site, 0) for own in sizes] for site in sites.names], float)
-    if not np.array_equal(table.sum(axis=1), sites.n):
-        raise Withheld("a site withholds its counts", Rule.MIN_COUNT)
-    # No site's means by level are asked for. A level is taken to shift the features alike at every site.
-    shares = table / sites.n[:, None]
-    unexplained = classes.n[:, None] * classes.means - table.T @ sites.means
-    effects = np.linalg.pinv(np.diag(classes.n) - table.T @ shares, rcond=1e-9, hermitian=True) @ unexplained
+    counts = _counts_by_site(federation, problem.rows, sites, classes)
+    shares = counts / sites.n[:, None]
+    effects = _level_effects(sites, classes, counts)
     cells = []
     for site in range(len(sites.names)):
+        # Each level's mean less the site's. The site's covariance holds these shifts, so they are taken out of it.
         shifts = effects - shares[site] @ effects
         within_levels = covariances[site] - shifts.T * shares[site] @ shifts
-        for label in np.flatnonzero(table[site]):
+        for label in np.flatnonzero(counts[site]):
             mean = sites.means[site] + shifts[label]
-            cells.append(Cell(int(label), table[site, label], mean, within_levels, tails[site]))
+            cells.append(Cell(int(label), counts[site, label], mean, within_levels, tails[site]))
     return cells
+
+
+def _counts_by_site(federation: Federation, rows: Selection, sites: Classes, levels: Classes) -> Array:
+    """The announced head counts, as sites by levels."""
+    counts = np.zeros((len(sites.names), len(levels.names)))
+    for label, level in enumerate(levels.names):
+        sizes = federation.sizes(rows.where(level))
+        counts[:, label] = [sizes.get(site, 0) for site in sites.names]
+    if not np.array_equal(counts.sum(axis=1), sites.n):
+        raise Withheld("a site withholds its counts", Rule.MIN_COUNT)
+    return counts
+
+
+def _level_effects(sites: Classes, levels: Classes, counts: Array) -> Array:
+    """Each level's effect, by least squares in the model x = site + level.
+
+    That model needs only the sites' means and the levels' means. No site's means by level are asked for.
+    """
+    shares = counts / sites.n[:, None]
+    unexplained_by_site = levels.n[:, None] * levels.means - counts.T @ sites.means
+    information = np.diag(levels.n) - counts.T @ shares
+    return np.linalg.pinv(information, rcond=1e-9, hermitian=True) @ unexplained_by_site
 
 
 def _whitened(draws: Array) -> Array:
@@ -138,19 +175,35 @@ def _whitened(draws: Array) -> Array:
     return np.sqrt(max(draws.shape)) * left @ right
 
 
+def _deviations(cell: Cell, count: int, rng: np.random.Generator) -> Array:
+    """So many deviations from the cell's mean, with its covariance and its tails."""
+    values, vectors = np.linalg.eigh(cell.covariance)
+    root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
+    # The factors are log-normal with a mean square of 1, so on average they leave the covariance as it is.
+    factors = np.exp(cell.tail * rng.normal(size=(count, 1)) - cell.tail**2)
+    return factors * _whitened(rng.normal(size=(count, len(root)))) @ root
+
+
 def _drawn(classes: Classes, cells: list[Cell], seed: int) -> StandIns:
-    """In mirrored pairs, so that each cell has exactly its mean. The order of sites and levels does not matter."""
+    """Draw stand-ins in mirrored pairs, so that each cell has exactly its mean.
+
+    Classes and cells are taken by size, so that the names of sites and levels do not change the draws.
+    """
     rng = np.random.default_rng(seed)
-    each = min(DRAWS, (MOST_SUPPORT_VECTORS - 2 * len(cells)) / classes.n.sum())
+    per_person = min(DRAWS, (MOST_SUPPORT_VECTORS - 2 * len(cells)) / classes.n.sum())
     order = sorted(range(len(classes.n)), key=lambda label: (classes.n[label], classes.means[label, 0]))
-    x, labels, weights = [], [], []
+    x = []
+    labels = []
+    weights = []
     for cell in sorted(cells, key=lambda cell: (cell.n, cell.mean[0])):
-        pairs = max(1, int(each * cell.n / 2))
-        values, vectors = np.linalg.eigh(cell.covariance)
-        root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
-        factors = np.exp(cell.tail * rng.normal(size=(pairs, 1)) - cell.tail**2)
-        deviations = factors * _whitened(rng.normal(size=(pairs, len(root)))) @ root
+        pairs = max(1, int(per_person * cell.n / 2))
+        deviations = _deviations(cell, pairs, rng)
         x += [cell.mean + deviations, cell.mean - deviations]
-        labels += [order.index(cell.label)] * (2 * pairs)
-        weights += [cell.n / (2 * pairs)] * (2 * pairs)
-    return StandIns(np.vstack(x), np.array(labels), np.array(weights), tuple(classes.names[label] for label in order))
+        labels.append(np.full(2 * pairs, order.index(cell.label)))
+        weights.append(np.full(2 * pairs, cell.n / (2 * pairs)))
+    return StandIns(
+        x=np.vstack(x),
+        labels=np.concatenate(labels),
+        weights=np.concatenate(weights),
+        classes=tuple(classes.names[label] for label in order),
+    )

@@ -11,13 +11,14 @@ from fedaudit.stats.classifiers.discriminants import linear_discriminant, quadra
 from fedaudit.stats.classifiers.models import Classifier, LinearScores, SupportVectors
 from fedaudit.stats.classifiers.standins import DRAWS, StandIns, stand_ins
 
-MOMENTS, STAND_INS = "moments", "stand-ins"
+MOMENTS = "moments"
+STAND_INS = "stand-ins"
 TRAINED_ON = {"lda": MOMENTS, "logistic": STAND_INS, "rbf": STAND_INS, "qda": MOMENTS}
 """The classifiers, in the order of every table. All are scored on real test rows."""
 
 
 async def trained(federation: Federation, problem: Problem, *, equal_priors: bool = False) -> tuple[Classifier, ...]:
-    """In the order of ``TRAINED_ON``. With ``equal_priors`` they aim at balanced accuracy."""
+    """Fit the four classifiers, in the order of ``TRAINED_ON``. With ``equal_priors`` they aim at balanced accuracy."""
     classes, covariances, synthetic = await gather(
         class_moments(federation, problem), class_covariances(federation, problem), stand_ins(federation, problem)
     )
@@ -30,22 +31,26 @@ async def trained(federation: Federation, problem: Problem, *, equal_priors: boo
 
 
 def logistic(synthetic: StandIns, equal_priors: bool) -> LinearScores:
-    """Weighted so that the penalty is that of C = 1 on the real rows."""
+    """Logistic regression, with the stand-ins weighted so that the penalty is that of C = 1 on the real rows."""
     from sklearn.exceptions import ConvergenceWarning  # here, so that nodes start without scikit-learn
     from sklearn.linear_model import LogisticRegression
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         fit = LogisticRegression(solver="newton-cg", tol=1e-6).fit(synthetic.x, synthetic.labels, synthetic.weights)
-    weights, offset = fit.coef_.T, fit.intercept_
+    weights = fit.coef_.T
+    offset = fit.intercept_
     if len(synthetic.classes) == 2:
-        weights, offset = np.column_stack([0 * weights, weights]), np.append(0, offset)
+        # scikit-learn scores only the second of two classes. The first then scores 0.
+        weights = np.column_stack([0 * weights, weights])
+        offset = np.append(0, offset)
     if equal_priors:
-        offset = offset - np.log(np.bincount(synthetic.labels, synthetic.weights))
+        class_sizes = np.bincount(synthetic.labels, synthetic.weights)
+        offset = offset - np.log(class_sizes)
     return LinearScores(classes=synthetic.classes, components=len(weights), weights=weights, offset=offset)
 
 
 def support_vector_machine(synthetic: StandIns, gamma: float, equal_priors: bool) -> SupportVectors:
-    """With C = 1 for each of the ``DRAWS`` stand-ins of a participant."""
+    """A machine with a Gaussian kernel, and C = 1 for each of the ``DRAWS`` stand-ins of a participant."""
     from sklearn.svm import SVC
 
     machine = SVC(gamma=gamma, class_weight="balanced" if equal_priors else None)
@@ -64,7 +69,9 @@ def support_vector_machine(synthetic: StandIns, gamma: float, equal_priors: bool
 
 
 def _gamma(classes: Classes) -> float:
-    """scikit-learn's ``gamma="scale"`` on the real rows."""
-    values = classes.n.sum() * len(classes.scatter)
-    variance = np.trace(classes.scatter) / values - ((classes.n @ classes.means).sum() / values) ** 2
-    return float(1 / (len(classes.scatter) * variance))
+    """scikit-learn's ``gamma="scale"`` on the real rows: 1 / (columns × the variance of all their entries)."""
+    width = len(classes.scatter)
+    entries = classes.n.sum() * width
+    mean = (classes.n @ classes.means).sum() / entries
+    variance = np.trace(classes.scatter) / entries - mean**2
+    return float(1 / (width * variance))

@@ -11,6 +11,11 @@ from fedaudit.protocol.wire import Array
 from fedaudit.stats.moments import Values
 from fedaudit.stats.private.sketch import Centre, Space
 
+OVER_SITES = 0
+"""The axis to sum over for a value of each level."""
+OVER_LEVELS = 1
+"""The axis to sum over for a value of each site."""
+
 
 class Grouped(Space):
     by_level: bool
@@ -25,7 +30,8 @@ def private_counts(rows: Rows, query: PrivateQuery) -> Values:
 @statistic(Release.PRIVATE, sensitivity=1)
 def private_sums(rows: Rows, query: Grouped) -> Values:
     """Σz of unit vectors z, in all or for each level of the target."""
-    return Values(values=(rows.levels() if query.by_level else np.ones((1, rows.n))) @ query.directions(rows))
+    membership = rows.levels() if query.by_level else np.ones((1, rows.n))
+    return Values(values=membership @ query.directions(rows))
 
 
 @statistic(Release.PRIVATE, sensitivity=1)
@@ -47,26 +53,27 @@ class Noisy:
 
     @property
     def sizes(self) -> Array:
-        """As counts to divide by: one that the noise could have made is taken at the size of the noise."""
+        """The values as counts that are safe to divide by: at least 1, and at least 1.5 SDs of the noise."""
         return np.maximum(self.values, max(1.5 * self.variance**0.5, 1))
 
 
 async def by_site(federation: Federation, asked: Statistic[Q, Values], query: Q) -> Noisy:
-    """The first axis is the sites."""
+    """Each site's noisy answer, stacked along a new first axis."""
     answers, sd = await federation.noisy(asked, query)
     return Noisy(np.array([answer.values for answer in answers]), sd**2)
 
 
 async def counts(federation: Federation, rows: Selection, share: float) -> Noisy:
-    """Sites by levels."""
+    """Head counts, as sites by levels. ``share`` is the part of the run's budget that they cost, here and below."""
     return await by_site(federation, private_counts, PrivateQuery(rows=rows, share=share))
 
 
 async def sums(federation: Federation, space: Centre, rows: Selection, share: float, *, by_level: bool) -> Noisy:
-    """Sites by levels by dimensions."""
+    """Σz, as sites by levels by dimensions. Without ``by_level``, the middle axis has one entry."""
     return await by_site(federation, private_sums, Grouped(**vars(space), rows=rows, share=share, by_level=by_level))
 
 
 async def scatter(federation: Federation, space: Centre, rows: Selection, share: float) -> Noisy:
-    """Over all sites."""
-    return (await by_site(federation, private_scatter, Space(**vars(space), rows=rows, share=share))).sum(0)
+    """Σzzᵀ over all sites."""
+    at_each_site = await by_site(federation, private_scatter, Space(**vars(space), rows=rows, share=share))
+    return at_each_site.sum(OVER_SITES)

@@ -13,7 +13,7 @@ from fedaudit.protocol.selection import TRAINING_ROWS
 from fedaudit.protocol.wire import Array
 from fedaudit.stats.moments import Values
 from fedaudit.stats.private.discriminants import Linear
-from fedaudit.stats.private.groups import by_site
+from fedaudit.stats.private.groups import OVER_SITES, by_site
 from fedaudit.stats.private.scoring import MODELS, Classifier
 from fedaudit.stats.private.sketch import Centre
 
@@ -34,15 +34,18 @@ def private_gradient(rows: Rows, query: Classifier) -> Values:
 
     truth = query.truth(rows)
     layer = torch.nn.Linear(query.view.width + 1, len(truth), bias=False, dtype=torch.float64)
-    layer.weight.data = torch.tensor(np.vstack([query.weights, query.offsets[rows.site] / _INTERCEPT]).T)
+    weights = np.vstack([query.weights, query.offsets[rows.site] / _INTERCEPT])
+    layer.weight.data = torch.tensor(weights.T)
     model = GradSampleModule(layer, loss_reduction="sum")
     descent = torch.optim.SGD(model.parameters())
     optimizer = DPOptimizer(
         descent, noise_multiplier=0, max_grad_norm=_CLIP, expected_batch_size=None, loss_reduction="sum"
     )
     x = torch.tensor(np.column_stack([query.directions(rows), np.full(rows.n, _INTERCEPT)]))
+    labels = torch.tensor(truth.argmax(axis=0))
     with warnings.catch_warnings(action="ignore"):  # that the input has no gradient
-        torch.nn.functional.cross_entropy(model(x), torch.tensor(truth.argmax(axis=0)), reduction="sum").backward()
+        loss = torch.nn.functional.cross_entropy(model(x), labels, reduction="sum")
+        loss.backward()
     optimizer.clip_and_accumulate()
     return Values(values=optimizer.params[0].summed_grad.numpy().T)
 
@@ -50,9 +53,36 @@ def private_gradient(rows: Rows, query: Classifier) -> Values:
 async def logistic(
     federation: Federation, space: Centre, start: Linear, sizes: Array, total: Array, share: float, *, of_site: bool
 ) -> Linear:
-    """At equal priors, from the LDA solution. Steps are as long as the noise allows: short, with few people."""
+    """Logistic regression at equal priors, by noisy gradient descent.
+
+    Steps are as long as the noise allows. With few people they are short, and the result stays near ``start``.
+
+    Parameters
+    ----------
+    federation
+        The consortium to ask.
+    space
+        Where people are unit vectors.
+    start
+        The LDA solution at equal priors.
+    sizes
+        The training rows of each class.
+    total
+        The covariance of all classes together. Its inverse preconditions the steps.
+    share
+        The part of the run's budget that all steps together cost.
+    of_site
+        Whether the classes are the sites, and not the levels of the target.
+
+    References
+    ----------
+    Abadi et al. (2016). Deep learning with differential privacy. ACM Conference on Computer and Communications
+    Security, 308–318.
+    """
     log_priors = np.log(sizes / sizes.sum())
-    inverse = np.linalg.inv(np.pad(total, (0, 1)) + np.diag([*[1e-4] * len(total), _INTERCEPT**2]))
+    # The last row and column belong to the intercept. The others get a small ridge.
+    diagonal = np.append(np.full(len(total), 1e-4), _INTERCEPT**2)
+    preconditioner = np.linalg.inv(np.pad(total, (0, 1)) + np.diag(diagonal))
     weights = np.vstack([start.weights, (start.offset + log_priors) / _INTERCEPT])
     for _ in range(_STEPS):
         offsets = dict.fromkeys(federation.sites, weights[-1] * _INTERCEPT)
@@ -64,8 +94,10 @@ async def logistic(
             offsets=offsets,
             of_site=of_site,
         )
-        gradient = (await by_site(federation, private_gradient, query)).sum(0)
-        # With the covariance as preconditioner, steps up to 2 lower the loss.
-        length = min(2 / sizes.sum(), _LOGIT_NOISE / np.sqrt(_STEPS * gradient.variance * np.trace(inverse)))
-        weights = weights - length * inverse @ gradient.values
+        gradient = (await by_site(federation, private_gradient, query)).sum(OVER_SITES)
+        # With the covariance as preconditioner, steps up to 2 lower the mean loss.
+        longest_that_descends = 2 / sizes.sum()
+        longest_within_noise = _LOGIT_NOISE / np.sqrt(_STEPS * gradient.variance * np.trace(preconditioner))
+        length = min(longest_that_descends, longest_within_noise)
+        weights = weights - length * preconditioner @ gradient.values
     return Linear(weights=weights[:-1], offset=weights[-1] * _INTERCEPT - log_priors)

@@ -13,7 +13,7 @@ from fedaudit.protocol.views import PublicStep, View
 from fedaudit.protocol.wire import Array, Result
 
 _PROJECTED = 30
-_PULLS = 3
+_CENTRING_ROUNDS = 3
 _NEAREST = 1e-6
 """No shorter difference is stretched to unit length, which would let rounding turn a row around."""
 
@@ -35,26 +35,29 @@ class Sketch(PublicStep):
             # Row by row, so that not even the rounding of one row depends on the others.
             x = np.array([projection @ row.copy() for row in x]).reshape(-1, _PROJECTED)
         lengths = np.maximum(_lengths(x), 1e-150)
-        return np.hstack([x / lengths, np.cos(np.log(lengths)), np.sin(np.log(lengths))]) / np.sqrt(2)
+        angles = np.log(lengths)
+        return np.hstack([x / lengths, np.cos(angles), np.sin(angles)]) / np.sqrt(2)
 
 
 def _lengths(x: Array) -> Array:
     return np.sqrt(np.square(x).sum(axis=1, keepdims=True))
 
 
-def _is_modest(array: Array) -> Array:
+def _require_bounded(array: Array) -> Array:
     if np.abs(array).max(initial=0) > 1e6:
         raise ValueError("too large")
     return array
 
 
-Modest = Annotated[Array, AfterValidator(_is_modest)]
-"""Small enough that no row can overflow, which would end the run for some data and not for others."""
+Bounded = Annotated[Array, AfterValidator(_require_bounded)]
+"""An array small enough that no row can overflow, which would end the run for some data and not for others."""
 
 
 class Space(PrivateQuery):
+    """A query that sees each person as a direction from a centre."""
+
     view: View
-    centre: Modest
+    centre: Bounded
 
     def directions(self, rows: Rows, radius: float = _NEAREST) -> Array:
         """Each person's way from the centre, cut off at ``radius`` and divided by it: no longer than 1."""
@@ -80,22 +83,48 @@ def private_pull(rows: Rows, query: Within) -> Pull:
 
 @dataclass(frozen=True)
 class Centre:
+    """A sketch, and the point near its mean from which directions are taken."""
+
     view: View
     centre: Array
 
 
 async def centred_sketch(federation: Federation, features: str, n: float, share: float) -> Centre:
-    """Close in on the mean, with a radius that shrinks to what the last noisy step left."""
+    """Find the mean of a feature set's sketch, in a few noisy rounds.
+
+    Each round clips people's deviations from the current centre to a radius, and moves the centre by their noisy mean.
+    The noise is proportional to the radius, so the radius then shrinks to the spread that is left.
+
+    Parameters
+    ----------
+    federation
+        The consortium to ask.
+    features
+        The name of the feature set.
+    n
+        The noisy number of people.
+    share
+        The part of the run's budget that all rounds together cost.
+    """
     view = federation.view(features).then(Sketch())
-    centre, radius = np.zeros(view.width), 1.0
-    for _ in range(_PULLS):
-        query = Within(view=view, rows=ALL_ROWS, centre=centre, radius=radius, share=share / _PULLS)
+    centre = np.zeros(view.width)
+    radius = 1.0
+    for _ in range(_CENTRING_ROUNDS):
+        query = Within(view=view, rows=ALL_ROWS, centre=centre, radius=radius, share=share / _CENTRING_ROUNDS)
         pulls, sd = await federation.noisy(private_pull, query)
-        step, noise = np.sum([pull.total for pull in pulls], axis=0) / n, len(pulls) * (sd / n) ** 2
-        error = view.width * noise
-        # A step that is mostly noise is not taken.
-        taken = max(1 - error / (step @ step), 0)
-        left = 2 * sum(pull.half_squares for pull in pulls) / n - taken * (step @ step - error)
+
+        # These are in units of the radius.
+        step = np.sum([pull.total for pull in pulls], axis=0) / n
+        mean_square = 2 * sum(pull.half_squares for pull in pulls) / n
+        noise_variance = len(pulls) * (sd / n) ** 2
+        noise_in_step = view.width * noise_variance
+
+        # A step is taken only as far as it is more than noise, and is never longer than the radius.
+        taken = max(1 - noise_in_step / (step @ step), 0)
         centre = centre + radius * taken * step / max(np.linalg.norm(taken * step), 1)
-        radius = max(radius * min(np.sqrt(2 * (max(left, 0) + 4 * np.sqrt(noise))), 1), _NEAREST)
+
+        mean_square_left = mean_square - taken * (step @ step - noise_in_step)
+        at_most_left = max(mean_square_left, 0) + 4 * np.sqrt(noise_variance)
+        shrinkage = min(np.sqrt(2 * at_most_left), 1)
+        radius = max(radius * shrinkage, _NEAREST)
     return Centre(view, centre)
