@@ -1,3 +1,5 @@
+"""``fedaudit export``."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -38,15 +40,24 @@ def export(
     from fedaudit.site.export import Export, export_rows
     from fedaudit.site.loading import load_site
 
-    if epsilon is None and delta is not None:
+    budget = None
+    if epsilon is not None:
+        given = {"epsilon": epsilon} if delta is None else {"epsilon": epsilon, "delta": delta}
+        budget = validate(Budget, given, None)
+    elif delta is not None:
         raise InputError("--delta needs --epsilon.")
-    given = {key: value for key, value in (("epsilon", epsilon), ("delta", delta)) if value is not None}
-    names = [name for part in columns.split(",") if (name := part.strip())]
     settings = Export(
         features=features.strip(),
         harmonizer=harmonizer.strip(),
-        columns=[] if columns.strip().casefold() == "none" else list(dict.fromkeys(names)),
+        columns=_column_names(columns),
         clip=clip,
-        budget=validate(Budget, given, None) if given else None,
+        budget=budget,
     )
     export_rows(load_site(site), settings, out, typer.echo, force=force)
+
+
+def _column_names(option: str) -> list[str]:
+    if option.strip().casefold() == "none":
+        return []
+    names = [part.strip() for part in option.split(",")]
+    return list(dict.fromkeys(name for name in names if name))

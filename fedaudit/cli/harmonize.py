@@ -1,3 +1,5 @@
+"""``fedaudit harmonize``."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +22,9 @@ def harmonize(
     mapping: Annotated[
         Path | None, typer.Option(metavar="SITE", help="A site file whose [data.columns] and [data.codes] apply.")
     ] = None,
+    plugin: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --enrol: the installed plug-in that the fit may run.")
+    ] = None,
     force: Force = False,
 ) -> None:
     """Apply a run's saved harmonization to new participants. Nothing leaves this machine.
@@ -32,9 +37,10 @@ def harmonize(
 
     if out.suffix not in (".tsv", ".npz") or out == enrol:
         raise InputError(f"--out takes a file of its own that ends in .tsv or .npz (got {out}).")
-    if not force and (existing := [path for path in (out, enrol) if path and path.exists()]):
-        raise InputError(f"{existing[0]} exists. Choose another name, or give --force.")
-    own = dict(read_toml(mapping).get("data", {})) if mapping else {}
-    settings = {key: own[key] for key in ("columns", "codes") if key in own}
+    for path in (out, enrol):
+        if path and path.exists() and not force:
+            raise InputError(f"{path} exists. Choose another name, or give --force.")
+    data_table = dict(read_toml(mapping).get("data", {})) if mapping else {}
+    settings = {key: data_table[key] for key in ("columns", "codes") if key in data_table}
     data = validate(Data, {**settings, "participants": participants.absolute()}, mapping)
-    apply_fit(fit, data, features, out, site, enrol, typer.echo)
+    apply_fit(fit, data, features, out, site=site, enrol=enrol, plugin=plugin, say=typer.echo)

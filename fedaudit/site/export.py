@@ -23,28 +23,36 @@ from fedaudit.inputs.rows import as_text
 from fedaudit.protocol.wire import Array
 from fedaudit.site.people import load_people
 
-_BOUNDS = (1e-9, 1e9)
+_SMALLEST_CLIP = 1e-9
+_LARGEST_CLIP = 1e9
 
 
 @dataclass(frozen=True)
 class Export:
+    """Which rows to write, and how to protect them."""
+
     features: str
     harmonizer: str = "combat"
     columns: Sequence[str] = (SITE,)
     """What is written beside the features, exactly as it is."""
     clip: float | None = None
+    """Rows with a larger Euclidean norm are scaled down to this one."""
     budget: Budget | None = None
+    """The differential privacy of each row. Without it there is no noise."""
 
     def __post_init__(self) -> None:
-        if self.clip is not None and not _BOUNDS[0] <= self.clip <= _BOUNDS[1]:
-            raise InputError(f"--clip takes a norm from {_BOUNDS[0]:g} to {_BOUNDS[1]:g} (got {self.clip:g}).")
+        if self.clip is not None and not _SMALLEST_CLIP <= self.clip <= _LARGEST_CLIP:
+            raise InputError(f"--clip takes a norm from {_SMALLEST_CLIP:g} to {_LARGEST_CLIP:g} (got {self.clip:g}).")
         if self.budget and not self.clip:
             raise InputError("--epsilon needs --clip: a bound on a row's norm, chosen without looking at these rows.")
 
     @property
     def noise_sd(self) -> float | None:
-        """Any two clipped rows are at most twice the bound apart."""
-        return 2 * self.clip / strength(self.budget.epsilon, self.budget.delta) if self.clip and self.budget else None
+        """The standard deviation of the noise on each value, if there is a budget."""
+        if not (self.clip and self.budget):
+            return None
+        sensitivity = 2 * self.clip  # the furthest that two clipped rows can be apart
+        return sensitivity / strength(self.budget.epsilon, self.budget.delta)
 
 
 class _Sidecar(BaseModel):
@@ -66,79 +74,129 @@ class _Sidecar(BaseModel):
 
 
 def export_rows(site: Site, export: Export, out: Path, say: Callable[[str], None], *, force: bool = False) -> None:
-    """Write the table and its sidecar. The ledger has the entry before either appears."""
-    sidecar = out.with_suffix(".json")
+    """Write the table, and a sidecar that describes it. The ledger has the entry before either appears.
+
+    Parameters
+    ----------
+    site
+        The site file. The rows are those that its last run wrote under ``harmonized/``, so no harmonizer runs here.
+    export
+        Which rows to write, and how to protect them.
+    out
+        The table to write. The sidecar has the same name, ending in ``.json``.
+    say
+        Receives each message for the operator.
+    force
+        Replace the two files if they exist.
+
+    Raises
+    ------
+    InputError
+        If the rows or columns do not exist, or the files to write do.
+    PolicyError
+        If the site has a privacy budget.
+    """
     if out.suffix != ".tsv":
         raise InputError(f"--out takes a file that ends in .tsv (got {out}).")
-    if not force and (existing := [path for path in (out, sidecar) if path.exists()]):
-        raise InputError(f"{existing[0]} exists. Choose another name, or give --force.")
+    sidecar = out.with_suffix(".json")
+    for path in (out, sidecar):
+        if path.exists() and not force:
+            raise InputError(f"{path} exists. Choose another name, or give --force.")
     if site.policy.dp:
         raise PolicyError("This site's policy has [policy.dp], and an export would fall outside that budget.")
+
     study = read_study(site)
-    rows, beside = _shuffled_rows(site, study, export, say)
+    rows, variables = _shuffled_rows(site, study, export, say)
+    n = len(rows.ids)
     if export.clip:
-        over = _clip(rows.values, export.clip)
-        say(f"{over} of {len(rows.ids)} rows were longer than {export.clip:g}, and are scaled down to it.")
-    if sd := export.noise_sd:
-        _add_noise(rows.values, sd)
-        say(f"Every value has noise with an SD of {sd:.4g}.")
+        n_clipped = _clip(rows.values, export.clip)
+        say(f"{n_clipped} of {n} rows were longer than {export.clip:g}, and are scaled down to it.")
+    noise_sd = export.noise_sd
+    if noise_sd:
+        _add_noise(rows.values, noise_sd)
+        say(f"Every value has noise with an SD of {noise_sd:.4g}.")
 
     protection = _protection(export)
-    with replacing(out) as table, replacing(sidecar) as about:
-        with table.open("w+b") as file:
-            write_text(rows, file, beside)
+    with replacing(out) as new_table, replacing(sidecar) as new_sidecar:
+        with new_table.open("w+b") as file:
+            write_text(rows, file, variables)
             file.seek(0)
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-        described = _Sidecar(
+        description = _Sidecar(
             study=study.name,
             synthetic=study.synthetic,
             features=export.features,
             harmonizer=export.harmonizer,
-            rows=len(rows.ids),
-            columns=list(beside),
+            rows=n,
+            columns=list(variables),
             clip=export.clip,
             epsilon=export.budget.epsilon if export.budget else None,
             delta=export.budget.delta if export.budget else None,
-            noise_sd=sd,
+            noise_sd=noise_sd,
             protection=protection,
             sha256=digest,
         )
-        about.write_text(described.model_dump_json(indent=1), encoding="utf-8")
+        new_sidecar.write_text(description.model_dump_json(indent=1), encoding="utf-8")
         Ledger(site.out / LEDGER).note(
-            f"The operator exported {len(rows.ids)} rows of {export.features} after {export.harmonizer} to "
+            f"The operator exported {n} rows of {export.features} after {export.harmonizer} to "
             f"{out.absolute()} (SHA-256 {digest}). {protection}"
         )
-    say(f"{protection}\nWrote {len(rows.ids)} rows to {out}, and their description to {sidecar}.")
+    say(f"{protection}\nWrote {n} rows to {out}, and their description to {sidecar}.")
 
 
 def _shuffled_rows(
     site: Site, study: Study, export: Export, say: Callable[[str], None]
 ) -> tuple[FeatureSet, dict[str, list[str]]]:
-    """The last run's rows of those who are still in the participants file, under ids that nothing maps back."""
-    known = {name.casefold(): name for name in (SITE, *study.variables)}
-    if unknown := [name for name in export.columns if name.casefold() not in known]:
-        raise InputError(f"--columns names {listing(unknown)}; the choices are {listing(known.values(), 30)}, or none.")
-    folder = site.out / "harmonized"
-    if not (path := folder / file_name(f"{export.features}_{export.harmonizer}.tsv")).exists():
-        held = listing(sorted(own.name for own in folder.glob("*.tsv")), 30)
-        raise InputError(
-            f"{folder} has no {export.features} after {export.harmonizer}. "
-            + (f"It has {held}." if held else "A finished run of `fedaudit node` writes the harmonized rows there.")
-        )
-    people = {p.id: p for p in load_people(study, site.data, study.nodes[site.name].sites) if p.values[SITE]}
+    """The last run's rows of those who are still in the participants file, and the variables to write beside them.
+
+    The rows come in a secret order, under new ids that nothing maps back.
+    """
+    names = _variable_names(study, export.columns)
+    path = _harmonized_file(site, export)
+    listed = load_people(study, site.data, study.nodes[site.name].sites)
+    people = {person.id: person for person in listed if person.values[SITE]}
     order = list(people)
     secrets.SystemRandom().shuffle(order)
     rows = read_features(path, order)
-    if lacking := len(people) - len(rows.ids):
-        say(f"{lacking} of the listed participants had no row in the last run, and are left out.")
-    names = [known[name.casefold()] for name in export.columns]
-    beside = {name: [as_text(people[own].values[name]) or "n/a" for own in rows.ids] for name in names}
+    n_lacking = len(people) - len(rows.ids)
+    if n_lacking:
+        say(f"{n_lacking} of the listed participants had no row in the last run, and are left out.")
+
+    variables = {}
+    for name in names:
+        variables[name] = [as_text(people[participant].values[name]) or "n/a" for participant in rows.ids]
     # The letter keeps spreadsheets from reading an id as a number.
-    return FeatureSet(tuple(f"x{secrets.token_hex(12)}" for _ in rows.ids), rows.columns, rows.values), beside
+    new_ids = tuple(f"x{secrets.token_hex(12)}" for _ in rows.ids)
+    return FeatureSet(new_ids, rows.columns, rows.values), variables
+
+
+def _variable_names(study: Study, columns: Sequence[str]) -> list[str]:
+    """The study's spelling of the columns that the operator asked for."""
+    known = {name.casefold(): name for name in (SITE, *study.variables)}
+    unknown = [name for name in columns if name.casefold() not in known]
+    if unknown:
+        raise InputError(f"--columns names {listing(unknown)}; the choices are {listing(known.values(), 30)}, or none.")
+    return [known[name.casefold()] for name in columns]
+
+
+def _harmonized_file(site: Site, export: Export) -> Path:
+    folder = site.out / "harmonized"
+    path = folder / file_name(f"{export.features}_{export.harmonizer}.tsv")
+    if path.exists():
+        return path
+    others = sorted(other.name for other in folder.glob("*.tsv"))
+    if others:
+        hint = f"It has {listing(others, 30)}."
+    else:
+        hint = "A finished run of `fedaudit node` writes the harmonized rows there."
+    raise InputError(f"{folder} has no {export.features} after {export.harmonizer}. {hint}")
 
 
 def _clip(x: Array, bound: float) -> int:
-    """In place, and about the origin: a centre taken from the data would let one person move every row."""
+    """Scale rows down to a norm of ``bound`` in place, and return how many were longer.
+
+    Norms are taken from the origin. A centre taken from the data would let one person move every row.
+    """
     norms = np.linalg.norm(x, axis=1, keepdims=True)
     x *= bound / np.maximum(norms, bound)
     return int((norms > bound).sum())
@@ -152,8 +210,11 @@ def _add_noise(x: Array, sd: float) -> None:
 
 
 def _protection(export: Export) -> str:
-    exact = f"The number of rows{''.join(f', {name}' for name in export.columns)}"
-    exact += " are written as they are." if export.columns else " is written as it is."
+    """Say what protects the rows, and what does not, for the operator, the ledger and the sidecar."""
+    if export.columns:
+        exact = f"The number of rows, {', '.join(export.columns)} are written as they are."
+    else:
+        exact = "The number of rows is written as it is."
     if not export.budget:
         clipped = f"are clipped to a norm of {export.clip:g}, and " if export.clip else ""
         return (

@@ -1,89 +1,181 @@
 """Applying a saved fit to new participants, offline."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedaudit.config.policy import Policy
 from fedaudit.config.site import Data
 from fedaudit.config.study import SITE
 from fedaudit.errors import InputError, listing
 from fedaudit.harmonizers.fits import Fit, read_fit, write_fit
+from fedaudit.harmonizers.registry import HARMONIZERS
 from fedaudit.inputs.feature_tables import FeatureSet, read_features, write_features
 from fedaudit.inputs.numbers import is_missing
 from fedaudit.inputs.participants import Participant, level_key, levels_in, read_participants
 from fedaudit.inputs.tables import Table
+from fedaudit.protocol.wire import Array
 from fedaudit.site.loading import not_features
 
 
 def apply_fit(
-    fit_path: Path, data: Data, table: Path, out: Path, site: str | None, enrol: Path | None, say: Callable[[str], None]
+    fit_path: Path,
+    data: Data,
+    table: Path,
+    out: Path,
+    *,
+    site: str | None,
+    enrol: Path | None,
+    plugin: str | None,
+    say: Callable[[str], None],
 ) -> None:
-    """Write the harmonized table and, with ``enrol``, a fit that also knows the sites that are new."""
+    """Harmonize a feature table with a saved fit.
+
+    Parameters
+    ----------
+    fit_path
+        The fit, from a run's ``fits`` folder.
+    data
+        Names the participants file, and its headers and codes.
+    table
+        The participants' features.
+    out
+        Where to write the harmonized table.
+    site
+        The participants' site, if their file does not say.
+    enrol
+        Where to write a fit that also has the sites that are new to it. Without this, a new site is an error.
+    plugin
+        The one plug-in that may be imported to enrol a site. The fit's own word is not enough for that.
+    say
+        Receives each message for the operator.
+
+    Raises
+    ------
+    InputError
+        If the inputs do not suit the fit. Nothing is written then.
+    """
     fit = read_fit(fit_path)
-    about = fit.about
-    needed = [*fit.covariates, *([about.target] if enrol and fit.level and about.target else [])]
-    data = data.model_copy(update={key: _only(getattr(data, key), needed) for key in ("columns", "codes")})
-    people = read_participants(data, {name: about.variables[name] for name in needed}, _sites(fit, data, site))
-    features = read_features(table, [person.id for person in people], not_features(data, list(about.variables)))
-    if features.columns_hash != about.columns:
+    variables = list(fit.covariates)
+    if enrol and fit.level and fit.about.target:
+        variables.append(fit.about.target)
+    data = _with_mappings_of(data, variables)
+    declared = {name: fit.about.variables[name] for name in variables}
+    people = read_participants(data, declared, _sites(fit, data, site))
+    features = read_features(table, [person.id for person in people], not_features(data, list(fit.about.variables)))
+    if features.columns_hash != fit.about.columns:
         raise InputError(
             f"The {len(features.columns)} columns of {table} are not the {len(fit.stages[0].model.alpha)} columns of "
-            f"{about.features} that {fit_path} was fitted on. Their names must be the same, in any order."
+            f"{fit.about.features} that {fit_path} was fitted on. Their names must be the same, in any order."
         )
-    held = set(features.ids)
-    complete = [p for p in people if p.id in held and all(p.values[name] is not None for name in (SITE, *needed))]
-    if not complete:
-        raise InputError(f"No participant has both a row in {table} and {listing([SITE, *needed])}.")
-    if lacking := [person.id for person in people if person not in complete]:
-        say(f"Left out for lack of features or of {listing([SITE, *needed])}: {listing(lacking, 50)}.")
+    needed = [SITE, *variables]
+    people = _complete(people, features, needed, table, say)
+    features = features.of([person.id for person in people])
 
-    features = features.of([person.id for person in complete])
-    x, values = features.values[:, features.order], _columns(complete, [SITE, *needed])
+    x = features.values[:, features.order]
+    values = {name: _column(people, name) for name in needed}
     design = fit.design(values, len(x))
-    for name in map(str, dict.fromkeys(values[SITE])):
-        here = values[SITE] == name
+    for name in dict.fromkeys(values[SITE].tolist()):
+        is_here = values[SITE] == name
         if name not in fit.local:
             if not enrol:
-                raise InputError(
-                    f"{fit_path} has no local part for {name}; it has {listing(fit.local) or 'none'}. "
-                    + ("Use the fit in that site's own output folder, or give" if name in about.sites else "Give")
-                    + " --enrol NEW_FIT to learn one from these participants."
-                )
-            learners = here & (values[str(about.target)] == fit.level if fit.level else True)
-            if (n := learners.sum()) < Policy().min_cell:
-                raise InputError(f"Enrolling {name} takes {Policy().min_cell} participants to learn from, not {n}.")
-            fit = fit.enrolled(name, x[learners], design[learners])
-            say(f"Enrolled {name}, from {n} participants.")
-        x[here] = fit.apply(name, x[here], design[here])
+                raise _not_enrolled(fit, fit_path, name)
+            _load_plugin(fit, fit_path, plugin)
+            learners = is_here & _may_be_learnt_from(fit, values)
+            fit = _enrolled(fit, name, x[learners], design[learners])
+            say(f"Enrolled {name}, from {learners.sum()} participants.")
+        x[is_here] = fit.apply(name, x[is_here], design[is_here])
+
     if enrol:
         write_fit(fit, enrol)
-    write_features(FeatureSet(features.ids, features.columns, x[:, np.argsort(features.order)]), out)
+    in_input_order = x[:, np.argsort(features.order)]
+    write_features(FeatureSet(features.ids, features.columns, in_input_order), out)
     say(f"Wrote {len(x)} participants to {out}.")
 
 
-def _only(mapping: dict[str, object], variables: list[str]) -> dict[str, object]:
-    return {name: value for name, value in mapping.items() if name in ("participant_id", SITE, *variables)}
-
-
-def _columns(people: list[Participant], names: list[str]) -> dict[str, np.ndarray]:
-    return {name: np.array([person.values[name] for person in people]) for name in names}
+def _with_mappings_of(data: Data, variables: Sequence[str]) -> Data:
+    """Drop the headers and codes of other variables, which the file of new participants need not have."""
+    kept = {"participant_id", SITE, *variables}
+    columns = {name: header for name, header in data.columns.items() if name in kept}
+    codes = {name: meanings for name, meanings in data.codes.items() if name in kept}
+    return data.model_copy(update={"columns": columns, "codes": codes})
 
 
 def _sites(fit: Fit, data: Data, site: str | None) -> list[str]:
     """The sites that the participants file may name, in the fit's spelling where it has one."""
     table = Table(data.participants, data.columns.get("participant_id"))
     column = table.column(data.columns.get(SITE, SITE))
-    if site or column is None:
-        if not site and len(fit.local) != 1:
-            raise InputError(f"{table.path} has no column site. Add one, or give --site NAME.")
-        names = [site] if site else list(fit.local)
-    else:
+    if site:
+        names = [site]
+    elif column is not None:
         codes = {level_key(code): name for code, name in data.codes.get(SITE, {}).items()}
-        cells = (row.cells[column] for _, row in table)
+        cells = [row.cells[column] for _, row in table]
         names = list(levels_in(codes.get(level_key(cell), cell) for cell in cells if not is_missing(cell)))
+    elif len(fit.local) == 1:
+        names = list(fit.local)
+    else:
+        raise InputError(f"{table.path} has no column site. Add one, or give --site NAME.")
     if not names:
         raise InputError(f"{table.path} has no participant with a site.")
     spelling = {level_key(name): name for name in (*fit.about.sites, *fit.local)}
     return [spelling.get(level_key(name), name) for name in names]
+
+
+def _complete(
+    people: Sequence[Participant], features: FeatureSet, needed: Sequence[str], table: Path, say: Callable[[str], None]
+) -> list[Participant]:
+    """Those who have features and all the needed variables. The others are named to the operator."""
+    with_features = set(features.ids)
+    complete = []
+    left_out = []
+    for person in people:
+        has_variables = all(person.values[name] is not None for name in needed)
+        if has_variables and person.id in with_features:
+            complete.append(person)
+        else:
+            left_out.append(person.id)
+    if not complete:
+        raise InputError(f"No participant has both a row in {table} and {listing(needed)}.")
+    if left_out:
+        say(f"Left out for lack of features or of {listing(needed)}: {listing(left_out, 50)}.")
+    return complete
+
+
+def _column(people: Sequence[Participant], variable: str) -> NDArray[Any]:
+    return np.array([person.values[variable] for person in people])
+
+
+def _not_enrolled(fit: Fit, fit_path: Path, site: str) -> InputError:
+    remedy = "Use the fit in that site's own output folder, or give" if site in fit.about.sites else "Give"
+    return InputError(
+        f"{fit_path} has no local part for {site}; it has {listing(fit.local) or 'none'}. "
+        f"{remedy} --enrol NEW_FIT to learn one from these participants."
+    )
+
+
+def _load_plugin(fit: Fit, fit_path: Path, allowed: str | None) -> None:
+    """A fit comes from someone else, so the name in it imports nothing unless the operator gives the same name."""
+    for name in fit.plugins:
+        if name != allowed:
+            raise InputError(
+                f"{fit_path} was made with the plug-in {name}, and enrolling a site runs its code. "
+                f"If you have installed it and trust it, give --plugin {name}."
+            )
+        HARMONIZERS.load(name)
+
+
+def _may_be_learnt_from(fit: Fit, values: Mapping[str, NDArray[Any]]) -> NDArray[np.bool_]:
+    """Everyone, unless the harmonizer learns from one level of the target."""
+    if fit.level:
+        return np.asarray(values[str(fit.about.target)] == fit.level)
+    return np.ones(len(values[SITE]), bool)
+
+
+def _enrolled(fit: Fit, site: str, x: Array, design: Array) -> Fit:
+    fewest = Policy().min_cell
+    if len(x) < fewest:
+        raise InputError(f"Enrolling {site} takes {fewest} participants to learn from, not {len(x)}.")
+    return fit.enrolled(site, x, design)

@@ -115,7 +115,7 @@ class Filler:
                 return {"count": Count(value=after)}
             case "Residual":
                 return {"model": self._model(step.model.design, before)}
-            case "Combat":
+            case "Combat" | "Plugin":
                 return {"model": self._model(step.model.design, before), "sd": np.abs(self._draw(before))}
             case "Rescore":
                 k = min(step.most, before)

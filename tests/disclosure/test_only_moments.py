@@ -55,6 +55,7 @@ def test_the_cases_cover_every_statistic_and_every_step(cases):
     exact = {name for name, statistic in STATISTICS.items() if statistic.release is not Release.PRIVATE}
     assert {entry.statistic.name for entry in entries} == exact - EXCEPTIONS.keys()
     steps = {type(step) for entry in entries for view in entry.query.views() for step in view.steps()}
+    # Two are base classes, and tests/harmonizers/test_plugin_rules.py has the same test for the third.
     assert steps == {step for step in STEPS.values() if not step.is_public} - {Adjustment, LocationScale, Plugin}
 
 
