@@ -68,6 +68,7 @@ def run(tmp_path_factory):
     inputs = write_pooled(folder, frame[audited], x[audited])
     with pytest.MonkeyPatch.context() as patch:
         install_shrink(folder, patch)
+        HARMONIZERS.load("shrink")
         options = ["--study", folder / "study.toml", "--only", "permanova,classifiers", "--in-process"]
         fedaudit("simulate", *inputs, *options, "--out", folder / "out")
     expected = pooled_shrink(x, frame, audited & training(frame), training(frame) | ~audited)
