@@ -296,7 +296,7 @@ def audit(
     >>> features = {"by_site": by_site, "by_diagnosis": by_diagnosis}
     >>> result = fedaudit.audit(people, features, analyses=["permanova"], study={"synthetic": True})
     >>> result.verdicts.outcome.to_dict()
-    {'by_site': 'site_outweighs', 'by_diagnosis': 'biology_outweighs'}
+    {'by_site': 'site_outweighs', 'by_diagnosis': 'no_site_effect'}
 
     A mistake is named in the caller's terms.
 

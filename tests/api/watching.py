@@ -31,7 +31,7 @@ if __name__ == "__main__":
     x = embeddings(rng, frame, width=6)
     study = json.loads(sys.argv[1])
     if "dp" in study:
-        import opacus  # noqa: F401  # importing PyTorch makes an empty cache folder of its own under TMPDIR
+        import torch._dynamo  # noqa: F401  # PyTorch's optimizers import this, which makes an empty cache folder
     sys.addaudithook(record)
 
     result = fedaudit.audit(frame, {"x": x}, study=study)
