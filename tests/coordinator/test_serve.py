@@ -7,8 +7,8 @@ import pytest
 from fedaudit.coordinator import serve
 from fedaudit.errors import FedauditError
 from fedaudit.report.outputs import rebuild
+from fedaudit.simulation.deployment import write_deployment
 from fedaudit.simulation.pooled import Pooled
-from fedaudit.simulation.splitting import split_by_site
 from fedaudit.site.loading import load_site
 from fedaudit.site.node import SiteNode
 from fedaudit.terminal import Terminal
@@ -20,7 +20,7 @@ def test_a_failure_to_draw_comes_after_the_nodes_have_left_and_loses_nothing(tmp
     frame = people(rng, (40, 47, 53))
     write_pooled(tmp_path, frame, embeddings(rng, frame))
     pooled = Pooled(tmp_path / "participants.tsv", features={"x": tmp_path / "x.tsv"}, only=["permanova"])
-    files = split_by_site(pooled, tmp_path, tmp_path / "sites", print)
+    files = write_deployment(pooled, tmp_path, tmp_path / "sites", print)
     nodes = {name: SiteNode.open(load_site(path)).node for name, path in files.site_files.items()}
     out = tmp_path / "out"
     stored_when_handed_over = []
