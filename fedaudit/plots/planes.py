@@ -8,18 +8,20 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Ellipse
 from matplotlib.transforms import Bbox
 
-from fedaudit.plots.sheet import Sheet, add_ticks, limits_around, plain
+from fedaudit.plots.sheet import Sheet
 from fedaudit.plots.text import fit, text_width
 from fedaudit.plots.theme import BLUE, INK
+from fedaudit.plots.ticks import draw_ticks, horizontal_ticks, limits_around, plain, vertical_ticks, widest_label
 from fedaudit.protocol.wire import Array
 
 Point = tuple[float, float]
 
 # The room around a plane for its title, ticks and the names of its axes.
-_LEFT_MARGIN = 42
-_RIGHT_MARGIN = 12
+_AXIS_NAME_WIDTH = 14
+_LEAST_TICKS_WIDTH = 24
+_RIGHT_MARGIN = 16
 _TOP_MARGIN = 20
-_BOTTOM_MARGIN = 31
+_BOTTOM_MARGIN = 32
 _LABEL_SIZE = 9
 _LABEL_BACKING = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "boxstyle": "square,pad=0"}
 
@@ -33,6 +35,7 @@ def add_plane(
     axis_names: tuple[str, str],
     extent: Array,
     tick_label: Callable[[float], str] = plain,
+    counts: bool = False,
 ) -> Axes:
     """Add a panel with a title, a grid and two named axes.
 
@@ -48,22 +51,29 @@ def add_plane(
         Points that the panel must have room for, one in each row.
     tick_label
         Writes a value on either axis.
+    counts
+        Whether the vertical axis counts things, and so has ticks only at whole numbers.
     """
-    left = corner[0] + _LEFT_MARGIN
     top = corner[1] + _TOP_MARGIN
-    width = size[0] - _LEFT_MARGIN - _RIGHT_MARGIN
     height = size[1] - _TOP_MARGIN - _BOTTOM_MARGIN
-    sheet.text(left, top - 6, title, width, fontweight="bold")
+    y_limits = limits_around(extent[:, 1].tolist())
+    y_ticks = vertical_ticks(y_limits, height, tick_label, whole=counts)
+    y_ticks_width = max(widest_label(y_ticks) + 4, _LEAST_TICKS_WIDTH)
 
+    left = corner[0] + _AXIS_NAME_WIDTH + y_ticks_width
+    width = corner[0] + size[0] - _RIGHT_MARGIN - left
+    x_limits = limits_around(extent[:, 0].tolist())
+    x_ticks = horizontal_ticks(x_limits, width, tick_label)
+
+    sheet.text(left, top - 6, title, width, fontweight="bold")
     axes = sheet.axes(left, top, width, height)
-    axes.set_xlim(limits_around(extent[:, 0].tolist()))
-    axes.set_ylim(limits_around(extent[:, 1].tolist()))
-    add_ticks(axes.xaxis, width, tick_label)
-    add_ticks(axes.yaxis, height, tick_label)
+    axes.set(xlim=x_limits, ylim=y_limits)
+    draw_ticks(axes.xaxis, x_ticks)
+    draw_ticks(axes.yaxis, y_ticks)
     fit(axes.set_xlabel(axis_names[0]), width)
     fit(axes.set_ylabel(axis_names[1]), height)
-    axes.xaxis.set_label_coords(0.5, -16 / height)
-    axes.yaxis.set_label_coords(-30 / width, 0.5)
+    axes.xaxis.set_label_coords(0.5, -17 / height)
+    axes.yaxis.set_label_coords(-(y_ticks_width + 2) / width, 0.5)
     return axes
 
 
@@ -84,7 +94,7 @@ def add_histogram(
     high = max(values.max(), reference + 0.05)
     counts, edges = np.histogram(values, bins=30, range=(low, high))
     extent = np.array([(low, 0), (high, counts.max())])
-    axes = add_plane(sheet, corner, size, title=title, axis_names=(unit, "features"), extent=extent)
+    axes = add_plane(sheet, corner, size, title=title, axis_names=(unit, "features"), extent=extent, counts=True)
     axes.set_ylim(bottom=0)
     axes.stairs(counts, edges, fill=True, color=BLUE)
     axes.vlines(edges[1:-1], 0, np.minimum(counts[:-1], counts[1:]), colors="white", linewidth=0.6)

@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedaudit.plots.legend import Key
-from fedaudit.plots.sheet import Sheet, add_ticks, limits_around, plain
+from fedaudit.plots.sheet import Sheet
 from fedaudit.plots.text import text_width
 from fedaudit.plots.theme import BLUE, GRID, INK, WIDTH
+from fedaudit.plots.ticks import Limits, draw_ticks, horizontal_ticks, limits_around, plain
 
 CHANCE = Key("chance", linestyle="dotted")
 INTERVAL = Key("95 % interval", linestyle="solid")
@@ -58,7 +59,7 @@ class Panel:
     title: str
     marks: Mapping[Row, Mark]
     kind: Literal["dots", "bars"] = "dots"
-    limits: tuple[float, float] | None = None
+    limits: Limits | None = None
     """The ends of the axis. By default it spans the marks."""
     reference: float | None = None
     """Where to draw a dotted line, such as at chance."""
@@ -147,17 +148,18 @@ def _draw_panel(sheet: Sheet, panel: Panel, lines: _Lines, left: float, top: flo
     for row, mark in panel.marks.items():
         sheet.text(left + values_width, top + lines.rows[row] + _BASELINE, mark.text, width / 2, ha="right")
 
+    limits = _limits(panel)
     axes_width = width - values_width - 25
     axes = sheet.axes(left + values_width + 7, top, axes_width, lines.height)
-    axes.set(xlim=_limits(panel), ylim=(lines.height, 0), frame_on=False)
+    axes.set(xlim=limits, ylim=(lines.height, 0), frame_on=False)
     axes.yaxis.set_visible(False)
-    add_ticks(axes.xaxis, axes_width, panel.tick_label, panel.whole_ticks)
+    draw_ticks(axes.xaxis, horizontal_ticks(limits, axes_width, panel.tick_label, panel.whole_ticks))
     _draw_marks(axes, panel, y=[lines.rows[row] for row in panel.marks])
     if panel.reference is not None:
         axes.axvline(panel.reference, color=CHANCE.colour, linestyle=CHANCE.linestyle)
 
 
-def _limits(panel: Panel) -> tuple[float, float]:
+def _limits(panel: Panel) -> Limits:
     if panel.limits:
         return panel.limits
     values = []

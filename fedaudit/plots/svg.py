@@ -40,8 +40,7 @@ def for_page(svg: str, title: str, stamp: str) -> str:
     _confine_styles(root)
     _make_ids_unique(root, prefix=hashlib.sha256(svg.encode()).hexdigest()[:8])
     _turn_links_into_tooltips(root)
-    for text in root.iter("text"):
-        text.text = printable(text.text or "")
+    _make_texts_printable(root)
     if stamp:
         _add_stamp(root, printable(stamp))
     root.insert(0, Element("rect", width="100%", height="100%", fill="white"))
@@ -99,6 +98,13 @@ def _turn_links_into_tooltips(root: Element) -> None:
             title = Element("title")
             title.text = printable(unquote(target.removeprefix(_TOOLTIP)))
             link.insert(0, title)
+
+
+def _make_texts_printable(root: Element) -> None:
+    for text in root.iter("text"):
+        # A formula, which a plug-in can ask for with parse_math=True, has its letters in child elements.
+        is_formula = len(text) > 0
+        text.text = None if is_formula else printable(text.text or "")
 
 
 def _add_stamp(root: Element, stamp: str) -> None:

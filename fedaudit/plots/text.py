@@ -7,7 +7,7 @@ from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.text import Text
 
 from fedaudit.plots.svg import tooltip
-from fedaudit.plots.theme import FONT_SIZE, LAYOUT_FONT
+from fedaudit.plots.theme import CAPITALS_ALLOWANCE, FONT_SIZE, LAYOUT_FONT
 from fedaudit.results.words import printable
 
 
@@ -25,7 +25,10 @@ def _letter_width(letter: str, bold: bool) -> float:
         return 1.15
     font.set_size(100, 72)
     # FreeType counts in 65,536ths of a point.
-    return font.load_char(ord(letter)).linearHoriAdvance / 65536 / 100
+    width = font.load_char(ord(letter)).linearHoriAdvance / 65536 / 100
+    if letter.isupper() and not bold:
+        return width * (1 + CAPITALS_ALLOWANCE)
+    return width
 
 
 def shortened(text: str, room: float, size: float = FONT_SIZE, bold: bool = False) -> str:

@@ -12,6 +12,8 @@ LAYOUT_FONT = "DejaVu Sans"
 """Texts are measured in this font. It ships with matplotlib, so a figure is the same on every machine."""
 BROWSER_FONTS = "Helvetica, Arial, sans-serif"
 """Texts are shown in the fonts of the report, which take less room for most texts."""
+CAPITALS_ALLOWANCE = 0.08
+"""Only their capitals take more room, by about this share."""
 
 INK = "#1c2530"
 MUTED = "#566270"
@@ -58,6 +60,7 @@ RC_PARAMS: dict[str, Any] = {
     "xtick.bottom": False,
     "xtick.color": MUTED,
     "xtick.labelsize": SMALL_FONT_SIZE,
+    "xtick.major.pad": 5,
     "xtick.major.size": 0,
     "ytick.left": False,
     "ytick.color": MUTED,

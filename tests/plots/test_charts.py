@@ -83,6 +83,14 @@ def test_a_logarithmic_axis_has_numbers_and_no_formulas():
     assert not [label for label in labels if "$" in label]
 
 
+def test_a_formula_can_be_asked_for():
+    with style():
+        figure = Figure()
+        figure.text(0.5, 0.5, "$x^2$", parse_math=True)
+        (formula,) = ElementTree.fromstring(to_svg(figure, "")).iter(f"{SVG}text")
+    assert "".join(formula.itertext()) == "x2"
+
+
 def test_the_users_settings_neither_matter_nor_change():
     expected = bar_chart()
     with matplotlib.rc_context({"font.size": 30, "svg.fonttype": "path", "axes.facecolor": "black"}):

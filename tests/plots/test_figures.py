@@ -10,9 +10,10 @@ from fedaudit.plots.legend import Key
 from fedaudit.plots.matrices import Cell, matrix_figure
 from fedaudit.plots.planes import Labeller, add_ellipse, add_histogram, add_plane
 from fedaudit.plots.rows import Mark, Panel, Row, row_figure
-from fedaudit.plots.sheet import Sheet, in_percent
+from fedaudit.plots.sheet import Sheet
 from fedaudit.plots.text import shortened, text_width
 from fedaudit.plots.theme import BLUE, ORANGE
+from fedaudit.plots.ticks import in_percent
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +34,7 @@ def test_a_long_name_keeps_its_ends_and_fills_its_room(middle):
 
 
 def test_the_estimated_width_is_what_matplotlib_measures():
-    text = Sheet("", 50).figure.text(0, 0, "NeuroIMAGE, after combat", fontsize=100)
+    text = Sheet("", 50).figure.text(0, 0, "alff, after combat: 12.5 %", fontsize=100)
     assert text_width(text.get_text(), size=100) == pytest.approx(text.get_window_extent().width, rel=0.02)
 
 

@@ -5,8 +5,15 @@ import shutil
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from playwright.sync_api import sync_playwright
 
+from fedaudit.plots.charts import style, to_svg
+from fedaudit.plots.legend import Key
+from fedaudit.plots.matrices import Cell, matrix_figure
+from fedaudit.plots.planes import add_histogram, add_plane
+from fedaudit.plots.rows import Mark, Panel, Row, row_figure
+from fedaudit.plots.sheet import Sheet
 from fedaudit.report.outputs import write_outputs
 from tests.consortium import consortium, embeddings, people
 from tests.report.conftest import FEATURES, LEVELS, SITES
@@ -29,6 +36,8 @@ FAULTS = """() => {
           faults.push(`overlap: ${text} | ${other}`);
     });
   }
+  const ids = [...document.querySelectorAll('[id]')].map(element => element.id);
+  faults.push(...ids.filter((id, place) => ids.indexOf(id) < place).map(id => 'id used twice: ' + id));
   for (const link of document.querySelectorAll('a[href^="#"]'))
     if (!document.querySelector(link.hash)) faults.push('dead link: ' + link.hash);
   return faults.concat([...document.images].filter(image => !image.naturalWidth).map(image => 'broken: ' + image.alt));
@@ -53,7 +62,8 @@ def sized(tmp_path_factory):
             analyses=["cohort", "projections", "classifiers"] if n == 50 else [],  # the others add only more rows
             harmonizers={},
         )
-        write_outputs(group.run_and_report(), folder)
+        write_outputs(group.run(), folder)
+        group.nodes["node 0"].write_report()
     return folders
 
 
@@ -87,11 +97,43 @@ def visit(browser, path):
 
 def test_the_checks_notice_a_bad_page(browser, tmp_path):
     (tmp_path / "bad.html").write_text(
-        '<img src="other.png"><script>throw 1</script><a href="#x"></a><p style="width: 900px">wide</p>'
+        '<img src="other.png"><script>throw 1</script><a href="#x" id="y"></a><p id="y" style="width: 900px">wide</p>'
         '<svg width="50" height="50"><text y="20">a long text</text><text y="22">over it</text></svg>'
     )
     kinds = {fault.partition(":")[0] for fault in visit(browser, tmp_path / "bad.html")[1]}
     assert {"request", "console", "error", "broken", "dead link", "clipped", "overlap", "in print, too wide"} <= kinds
+    assert "id used twice" in kinds
+
+
+def awkward_figures():
+    """Long names, and numbers of many digits, in each kind of figure and in one as a plug-in would make it."""
+    names = [f"{number} {name}" for number in range(4) for name in (*SITES, "SPEY" * 20)]
+    sheet = Sheet(" ".join(names), 400, [Key(name, linestyle="solid") for name in names])
+    for column, scale in enumerate([1e-7, 3e-4, 4e5]):
+        extent = scale * np.array([[-1, -1], [1, 1]])
+        add_plane(sheet, (240 * column, 0), (240, 200), title=names[5], axis_names=names[3:5], extent=extent)
+    add_histogram(sheet, (0, 200), (360, 150), np.linspace(-9e4, 9e4, 300_000), title="γ", unit="", reference=0)
+    yield sheet.figure
+    panels = []
+    for scale in (1e-5, 1, 9e4, -3e6):
+        marks = {Row(name, names[3]): Mark(scale * n, f"{scale * n:.1f}") for n, name in enumerate(names[:6])}
+        panels.append(Panel(names[5], marks, "bars"))
+    yield row_figure("rows", panels)
+    cells = {(row, column): Cell(1, "12345") for row in range(2) for column in range(13)}
+    yield matrix_figure("matrices", names[:13], dict.fromkeys(names[:6], cells))
+    figure = Figure(figsize=(5, 3))
+    axes = figure.add_subplot(title="A plug-in", xlabel="seconds", ylabel="sites")
+    axes.barh(SITES[:3], [1, 20, 300], label="$a$")
+    axes.legend()
+    yield figure
+
+
+def test_awkward_names_and_numbers_fit(browser, tmp_path):
+    with style():
+        drawn = [to_svg(figure, "Synthetic data. " * 9) for figure in awkward_figures()]
+    page = '<meta charset="utf-8"><style>svg { max-width: 100% }</style>' + "".join(drawn)
+    (tmp_path / "page.html").write_text(page, encoding="utf-8")
+    assert not visit(browser, tmp_path / "page.html")[1]
 
 
 def test_the_consortiums_page(browser, audit):

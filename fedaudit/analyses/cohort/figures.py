@@ -9,8 +9,8 @@ from fedaudit.config.study import SITE
 from fedaudit.plots.charts import Chart
 from fedaudit.plots.matrices import Cell, matrix_figure
 from fedaudit.plots.rows import Mark, Panel, Row, row_figure
-from fedaudit.plots.sheet import in_percent
 from fedaudit.plots.theme import SKY
+from fedaudit.plots.ticks import in_percent
 from fedaudit.results.schema import Results
 from fedaudit.results.words import decimal, percent
 

@@ -8,8 +8,8 @@ from fedaudit.analyses.controlled.compute import Controlled, LeftOut
 from fedaudit.plots.charts import Chart
 from fedaudit.plots.legend import Key
 from fedaudit.plots.rows import CHANCE, Mark, Panel, Row, row_figure
-from fedaudit.plots.sheet import in_percent
 from fedaudit.plots.theme import BLUE, ORANGE
+from fedaudit.plots.ticks import in_percent
 from fedaudit.results.schema import Results
 from fedaudit.results.words import percent, state
 

@@ -7,8 +7,8 @@ from fedaudit.analyses.leakage.demographics import Demographics
 from fedaudit.analyses.leakage.tradeoff_figures import tradeoff_charts
 from fedaudit.plots.charts import Chart
 from fedaudit.plots.rows import CHANCE, INTERVAL, Mark, Panel, Row, row_figure
-from fedaudit.plots.sheet import in_percent
 from fedaudit.plots.theme import MUTED, ORANGE
+from fedaudit.plots.ticks import in_percent
 from fedaudit.results.schema import Results
 from fedaudit.results.words import percent, state
 

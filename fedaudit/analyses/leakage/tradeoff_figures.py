@@ -13,9 +13,10 @@ from fedaudit.plots.charts import Chart
 from fedaudit.plots.legend import Key
 from fedaudit.plots.planes import Labeller, Point, add_plane
 from fedaudit.plots.rows import CHANCE
-from fedaudit.plots.sheet import Sheet, in_percent
+from fedaudit.plots.sheet import Sheet
 from fedaudit.plots.svg import tooltip
 from fedaudit.plots.theme import COLOURS, INK, WIDTH
+from fedaudit.plots.ticks import in_percent
 from fedaudit.results.schema import Results
 from fedaudit.results.words import state
 

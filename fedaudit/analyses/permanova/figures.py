@@ -9,8 +9,8 @@ from fedaudit.config.study import SITE
 from fedaudit.plots.charts import Chart
 from fedaudit.plots.legend import Key
 from fedaudit.plots.rows import Mark, Panel, Row, row_figure
-from fedaudit.plots.sheet import in_percent
 from fedaudit.plots.theme import ORANGE, SKY
+from fedaudit.plots.ticks import in_percent
 from fedaudit.results.schema import Results
 from fedaudit.results.words import percent, state
 

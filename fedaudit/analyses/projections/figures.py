@@ -15,7 +15,7 @@ from fedaudit.analyses.projections.profile_figures import profile_charts
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.plots.charts import Chart
-from fedaudit.plots.legend import Key
+from fedaudit.plots.legend import Key, LineStyle
 from fedaudit.plots.planes import Labeller, add_ellipse, add_plane
 from fedaudit.plots.sheet import Sheet
 from fedaudit.plots.svg import tooltip
@@ -24,7 +24,8 @@ from fedaudit.protocol.wire import Array
 from fedaudit.results.schema import Results
 from fedaudit.results.words import state
 
-_LINES = list(product(("solid", "dashed", "dotted"), COLOURS))
+_LINE_STYLES: tuple[LineStyle, ...] = ("solid", "dashed", "dotted")
+_LINES = list(product(_LINE_STYLES, COLOURS))
 """The 18 kinds of line that tell groups apart. If there are more groups, all are grey and only their numbers do."""
 _PARTICIPANT_KEYS = (Key("training participant", marker="o"), Key("test participant", marker="o", is_hollow=True))
 
@@ -175,6 +176,7 @@ def _draw_participants(axes: Axes, people: Participants, colour: str) -> None:
 def _draw_ellipses(axes: Axes, ellipses: Sequence[Ellipse], keys: Mapping[str, Key]) -> None:
     for ellipse in ellipses:
         key = keys[ellipse.group]
+        line: dict[str, float | str]
         if key.colour == PALE:
             # The more grey lines there are, the thinner they get, so that they do not merge.
             line = {"linewidth": min(0.7, 15 / len(ellipses))}
