@@ -64,6 +64,7 @@ def test_the_scaling_is_that_of_the_audited_people_pooled(pooling):
     assert (results.n_participants, sum(site.left_out for site in results.sites)) == (22, 2)
     assert [(d.release, d.masked_with, d.people) for d in histograms(pooling)] == [("pooled", 2, {"A": 8})] * 2
     assert results.rounds == ledger(pooling)[-1].round and SERIES not in results.provenance.features
+    pooling.nodes["A"].write_report()
     assert "region_histograms" in (pooling.folder / "A/report.html").read_text().replace(" ", "_")
 
 
