@@ -1,6 +1,6 @@
 """Things that are chosen by name, of which some are built in and others come from installed packages."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import entry_points
 from typing import TypeVar
 
@@ -53,28 +53,46 @@ class Registry(Mapping[str, T]):
         """The names that installed packages offer. A package cannot replace a built-in thing."""
         return sorted(entry_points(group=self.group).names - set(self._built_in))
 
+    def choices(self) -> list[str]:
+        """All names that :meth:`load` accepts."""
+        return sorted([*self._built_in, *self.installed()])
+
     def package_of(self, name: str) -> str:
         """The name and version of the package that offers a plug-in."""
         package = entry_points(group=self.group)[name].dist
         return f"{package.name} {package.version}" if package else "an unknown package"
 
-    def load(self, name: str) -> T:
+    def load(self, name: str, admit: Callable[[T], None] | None = None) -> T:
         """Return the thing of this name, after importing its package if it is a plug-in.
+
+        Parameters
+        ----------
+        name
+            The name of a built-in thing, or of an entry point.
+        admit
+            Called once with a plug-in before it can be looked up. It raises to keep the plug-in out.
 
         Raises
         ------
         InputError
-            If nothing has this name, or its package offers something of another kind.
+            If nothing has this name, or its package is broken or offers something of another kind.
         """
         if name in self:
             return self[name]
         if name not in self.installed():
-            choices = listing(sorted([*self._built_in, *self.installed()]), 20)
-            raise InputError(f"There is no {self.kind} {name}. The choices are {choices}.")
-        offered = entry_points(group=self.group)[name].load()
-        if not (isinstance(offered, type) and issubclass(offered, self._base)):
-            raise InputError(
-                f"The {self.kind} {name} from {self.package_of(name)} must be a subclass of {self._base.__name__}."
-            )
-        self._loaded[name] = offered()
-        return self._loaded[name]
+            raise InputError(f"There is no {self.kind} {name}. The choices are {listing(self.choices(), 20)}.")
+        plugin = self._make(name)
+        if admit:
+            admit(plugin)
+        self._loaded[name] = plugin
+        return plugin
+
+    def _make(self, name: str) -> T:
+        source = f"The {self.kind} {name} from {self.package_of(name)}"
+        try:
+            offered = entry_points(group=self.group)[name].load()
+            if isinstance(offered, type) and issubclass(offered, self._base):
+                return offered()
+        except Exception as error:
+            raise InputError(f"{source} cannot be loaded. {type(error).__name__}: {error}") from error
+        raise InputError(f"{source} must be a subclass of {self._base.__name__}.")

@@ -28,8 +28,12 @@ def chosen_analyses(study: Study) -> list[str]:
     Raises
     ------
     InputError
-        If the study is private, and names an analysis that has no private form.
+        If the study names an analysis that is neither built in nor installed, or is private and names one that has
+        no private form.
     """
+    unknown = [name for name in study.analyses if name not in ANALYSES and name not in ANALYSES.installed()]
+    if unknown:
+        raise InputError(f"There is no analysis {listing(unknown)}. The choices are {listing(ANALYSES.choices(), 20)}.")
     if not study.dp:
         return sorted(set(study.analyses or ANALYSES.built_in))
     private = private_forms()

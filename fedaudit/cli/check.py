@@ -36,6 +36,7 @@ def check(
             typer.echo(line)
         return
 
+    from fedaudit.analyses.loading import load_site_plugins
     from fedaudit.config.policy import warnings
     from fedaudit.disclosure.dominance import dominance_notes, dominant_participants
     from fedaudit.disclosure.history import History
@@ -47,6 +48,8 @@ def check(
     from fedaudit.site.check.inspection import inspect_site
     from fedaudit.site.check.rehearsal import rehearse
     from fedaudit.site.check.upper_bound import describe_list
+
+    load_site_plugins(study, settings.plugins)
 
     def show(title: str, *lines: str) -> None:
         if lines:

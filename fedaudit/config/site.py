@@ -44,9 +44,15 @@ class Data(Settings):
 
     def of(self, site: str) -> Self:
         """The settings that apply to one site's own participants file."""
-        own = self.sites[site]
-        merged = {"columns": self.columns | own.columns, "codes": self.codes | own.codes, "tr": own.tr or self.tr}
-        return self.model_copy(update={"participants": own.participants, "sites": {}, **merged})
+        one_site = self.sites[site]
+        merged = {
+            "participants": one_site.participants,
+            "sites": {},
+            "columns": self.columns | one_site.columns,
+            "codes": self.codes | one_site.codes,
+            "tr": one_site.tr or self.tr,
+        }
+        return self.model_copy(update=merged)
 
 
 class Connection(Settings):
@@ -76,9 +82,11 @@ class Site(Imaging):
     key: LocalPath
     study: LocalPath
     approved: str | None = None
-    """The fingerprint of the study, roster and coordinator that the operator has agreed to."""
+    """The approval code of the study, roster and coordinator that the operator has agreed to."""
     approved_releases: int = Field(1, ge=1)
     """The version of the list of releases that the operator saw then."""
+    plugins: tuple[str, ...] = ()
+    """The installed analyses and harmonizers that this node may import. It serves no study that needs another."""
     out: LocalPath = Field(Path("out"), validate_default=True)
     state: LocalPath = Field(Path("state"), validate_default=True)
     """What the node remembers between runs. Site files for the same people must share one."""

@@ -119,6 +119,7 @@ key = "node.key"              # private: never send it
 study = "study/study.toml"    # written by `fedaudit join`
 approved = ""                 # written by `fedaudit approve`; the node serves nothing else
 approved_releases = 1         # likewise: the version of the list of releases that was approved
+plugins = []                  # installed analyses and harmonizers from other packages that this node may run
 out = "out"                   # the ledger, this site's report, and harmonized features
 state = "state"               # earlier runs and the privacy budget; one folder for all studies of the same people
 

@@ -3,14 +3,13 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from fedaudit.analyses.registry import chosen_analyses
+from fedaudit.analyses.loading import load_study_plugins
 from fedaudit.config.base import load
 from fedaudit.config.study import Study
 from fedaudit.coordinator.checkpoint import Checkpoint
 from fedaudit.coordinator.run import RunOutput, coordinate
 from fedaudit.embedding.scaling import SCALING_FILE
 from fedaudit.errors import FedauditError, InputError, listing
-from fedaudit.harmonizers.registry import check_harmonizers
 from fedaudit.report.outputs import COORDINATORS, PAGE, staged, write_report
 from fedaudit.report.tables import concluded
 from fedaudit.results.schema import Results
@@ -59,8 +58,7 @@ def serve_study(
         If the run broke off. The same call resumes it.
     """
     study = load(Study, path)
-    chosen_analyses(study)  # raises if the study names an unknown analysis
-    check_harmonizers(study)
+    load_study_plugins(study)
     if study.coordinator is None:
         raise InputError(f"{path} needs a [coordinator] table with a certificate and a key.")
     present = _nodes_to_wait_for(study, without)

@@ -115,9 +115,7 @@ class Plan:
         min_cell = self.min_cell[site]
         if sizes[part] >= min_cell:
             return None
-        text = (
-            f"the part '{part}' of its split has {sizes[part]} participants, and its min_cell is {min_cell}"
-        )
+        text = f"the part '{part}' of its split has {sizes[part]} participants, and its min_cell is {min_cell}"
         return Withheld(text, Rule.SMALL_PART, [site])
 
     @cached_property

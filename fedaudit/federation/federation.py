@@ -87,8 +87,11 @@ class Federation:
         reason
             The refusal that the text quotes, if any.
         """
-        named = (*sites, *reason.sites) if reason else tuple(sites)
-        self._notes.add(Note(code=code, text=text, sites=named, reason=reason.code if reason else None))
+        if reason is None:
+            self._notes.add(Note(code=code, text=text, sites=tuple(sites)))
+        else:
+            each_site_once = dict.fromkeys([*sites, *reason.sites])
+            self._notes.add(Note(code=code, text=text, sites=tuple(each_site_once), reason=reason.code))
 
     def omit(self, what: str, why: Exception) -> None:
         """Record that something was not computed. All that was omitted for one reason shares one note."""

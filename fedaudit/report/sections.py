@@ -11,9 +11,9 @@ from markupsafe import Markup
 from fedaudit.analyses.base import Analysis, BuiltInAnalysis
 from fedaudit.analyses.registry import ANALYSES, analyses_in
 from fedaudit.report.figures import Figure
-from fedaudit.report.tables import CONCLUSIONS, cells_of
+from fedaudit.report.tables import cells_of
 from fedaudit.report.templating import TEMPLATES, common_values
-from fedaudit.results.schema import Results
+from fedaudit.results.schema import CONCLUSIONS, Results
 
 _MACROS = '{% from "parts.html" import membership_table, plain_table, show, table with context %}'
 _PLAIN_SECTION = "{{ show(its_figures) }}{% for name in its_tables %}{{ plain_table(name) }}{% endfor %}"

@@ -14,9 +14,6 @@ from fedaudit.verdicts.findings import findings_in
 from fedaudit.verdicts.scorecard import Comparison, comparisons
 from fedaudit.verdicts.verdict import Verdict, verdicts
 
-CONCLUSIONS = (Verdict.table, Finding.table, Comparison.table)
-"""The tables that are worked out from the others."""
-
 
 def concluded(results: Results) -> Results:
     """With the verdicts, the findings and the scorecard as tables, worked out afresh from the others."""

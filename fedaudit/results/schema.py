@@ -12,7 +12,10 @@ from fedaudit.errors import InputError
 from fedaudit.results.notes import UNKNOWN, Note
 from fedaudit.results.rows import TableRow
 
-F = TypeVar("F", bound=TableRow)
+Row = TypeVar("Row", bound=TableRow)
+
+CONCLUSIONS = ("verdicts", "findings", "harmonizers")
+"""The tables that no analysis makes, because they are worked out from the others."""
 
 
 class SiteSummary(BaseModel):
@@ -39,6 +42,17 @@ class FeatureSummary(BaseModel):
     """The width of the seeded projection in which it was audited, if a policy capped its columns."""
 
 
+class PluginSummary(BaseModel):
+    kind: str
+    """Either "analysis" or "harmonizer"."""
+    name: str
+    package: str
+    """The name and version of the package that offers it."""
+
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.name} from {self.package}"
+
+
 class Provenance(BaseModel):
     run: str
     """Also in every line of each node's ledger."""
@@ -47,9 +61,13 @@ class Provenance(BaseModel):
     versions: dict[str, str]
     features: dict[str, FeatureSummary]
     nodes: dict[str, NodeSummary]
+    plugins: list[PluginSummary] = Field(default_factory=list)
+    """As the coordinator had them installed."""
 
 
 class Results(BaseModel):
+    """Everything that a run found, with the ``study`` that it ran. `rows` reads its tables."""
+
     format_version: Literal[1] = 1
     rounds: int
     n_participants: int
@@ -67,10 +85,21 @@ class Results(BaseModel):
             self.coded_notes = [Note(code=UNKNOWN, text=text) for text in self.notes]
         return self
 
-    def rows(self, kind: type[F], **wanted: object) -> list[F]:
-        """The rows of one table, or those of them whose columns have the ``wanted`` values."""
-        rows = self.tables.get(kind.table, [])
-        return [kind(**row) for row in rows if all(row[column] == value for column, value in wanted.items())]
+    def rows(self, kind: type[Row], **wanted: object) -> list[Row]:
+        """The rows of one table.
+
+        Parameters
+        ----------
+        kind
+            The class of the table's rows.
+        **wanted
+            Keep only the rows whose columns have these values, as in ``features="fnc"``.
+        """
+        rows = []
+        for row in self.tables.get(kind.table, []):
+            if all(row[column] == value for column, value in wanted.items()):
+                rows.append(kind(**row))
+        return rows
 
 
 def read_results(path: Path) -> Results:

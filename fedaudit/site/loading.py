@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from fedaudit.analyses.loading import load_site_plugins
 from fedaudit.config.base import load
 from fedaudit.config.embedding import LocalEmbedding
 from fedaudit.config.policy import Policy
@@ -85,9 +86,10 @@ def load_site(path: Path, device: str | None = None) -> Site:
 
 
 def load_study(site: Site) -> Study:
-    """Read the study for a node that is to serve it, which needs the operator's approval."""
+    """Read the study for a node that is to serve it. That needs the operator's approval, and its plug-ins listed."""
     study = read_study(site)
     require_approval(site, study)
+    load_site_plugins(study, site.plugins)
     return study
 
 

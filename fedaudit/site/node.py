@@ -62,8 +62,8 @@ class SiteNode:
             raise PolicyError("This site's policy has [policy.dp], so it serves only studies with [dp].")
         if study.dp:
             require_one_pipeline(cohorts[0].features)
-        if unknown := [name for name in policy.analyses or () if name not in ANALYSES]:
-            raise InputError(f"The policy's analysis {listing(unknown)} is none of {listing(sorted(ANALYSES), 20)}.")
+        if unknown := [name for name in policy.analyses or () if name not in ANALYSES.choices()]:
+            raise InputError(f"The policy's analysis {listing(unknown)} is none of {listing(ANALYSES.choices(), 20)}.")
         state, min_cell = state or out, max(study.min_cell, policy.min_cell)
         cohorts = as_served(cohorts, study, policy)
         self.key, self.notes = key, [*notes, *(note for cohort in cohorts for note in _constant_features(cohort))]

@@ -13,6 +13,8 @@ from fedaudit.config.base import Settings
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.embedding.encoders.load import PLUGIN_GROUP
+from fedaudit.extend import analyses, harmonizers
+from fedaudit.harmonizers.registry import HARMONIZERS
 from fedaudit.report import tables  # noqa: F401  # its findings are tables too
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
@@ -33,6 +35,33 @@ def python_names():
     for name, member in vars(fedaudit.Audit).items():
         if not name.startswith("_"):
             yield from signature(f"Audit.{name}", member) if callable(member) else [f"python Audit.{name}"]
+
+
+EXTENSION_MEMBERS = {
+    "Analysis": ["rules", "section", "references", "releases", "compute", "charts", "methods"],
+    "Federation": ["view", "sizes", "sum", "each", "note"],
+    "Group": ["features"],
+    "Moments": ["total", "squares", "products"],
+    "Results": ["rows"],
+    "Scope": ["view"],
+    "LocationScaleHarmonizer": [name for name in vars(harmonizers.LocationScaleHarmonizer) if name[0] != "_"],
+}
+"""The methods and class attributes that the reference documents. The classes' others are internal."""
+MADE_BY_PLUGINS = {"Chart", "Observation", "OfView", "Values"}
+
+
+def extension_names():
+    for module in (analyses, harmonizers):
+        for name in module.__all__:
+            thing = getattr(module, name)
+            path = f"{module.__name__.removeprefix('fedaudit.')}.{name}"
+            yield f"python {path}"
+            if inspect.isfunction(thing) or name in MADE_BY_PLUGINS:
+                yield from signature(path, thing)
+            for member in EXTENSION_MEMBERS.get(name, ()):
+                yield f"python {path}.{member}"
+                if inspect.isfunction(getattr(thing, member)):
+                    yield from signature(f"{path}.{member}", getattr(thing, member))
 
 
 def commands(command, name):
@@ -71,13 +100,14 @@ def findings(kind):
 def surface():
     return {
         *python_names(),
+        *extension_names(),
         *commands(typer.main.get_command(app), "fedaudit"),
         *keys(Study, "key study"),
         *keys(Site, "key site"),
         *keys(Results, "key results"),
         *findings(TableRow),
-        *(f"analysis {name}" for name in ANALYSES),
-        f"entry point {PLUGIN_GROUP}",
+        *(f"analysis {name}" for name in ANALYSES.built_in),
+        *(f"entry point {group}" for group in (PLUGIN_GROUP, ANALYSES.group, HARMONIZERS.group)),
     }
 
 
