@@ -97,7 +97,7 @@ def test_any_table_may_be_missing(audit):
     for kept in [*({name} for name in tables), *(set(tables) - {name} for name in tables)]:
         results = audit.results.model_copy(update={"tables": {name: tables[name] for name in kept}})
         page = consortium_page(results, figures(results) if len(kept) == 1 else [])
-        assert ("Site outweighs diagnosis" in page) == ("permanova" in kept) == ('id="variance"' in page)
+        assert ("Site outweighs diagnosis" in page) == ("permanova" in kept) == ('id="permanova"' in page)
         assert ("This run has no results for: cohort" in page) == ("cohort" not in kept)
         assert ("PERMANOVA" in methods(results)[0]) == ("permanova" in kept) and "None" not in page
 
