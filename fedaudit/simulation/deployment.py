@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedaudit.analyses.loading import plugins_of
 from fedaudit.config.base import load, save
 from fedaudit.config.site import Connection, Data, Site
 from fedaudit.config.study import Coordinator, Study
@@ -81,6 +82,7 @@ def write_deployment(pooled: Pooled, folder: Path, outs: Path, say: Callable[[st
             embedding=local_embedding(partition, folder / "cache"),
             policy=partition.policy,
             approved_releases=latest_version(),
+            plugins=[plugin.name for plugin in plugins_of(study)],
         )
         approved = site.model_copy(update={"approved": site_approval_code(site, study)})
         site_files[node] = home / "site.toml"

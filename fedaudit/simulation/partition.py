@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from fedaudit.analyses.registry import chosen_analyses
+from fedaudit.analyses.loading import load_study_plugins
 from fedaudit.config.base import validate
 from fedaudit.config.policy import Policy
 from fedaudit.config.site import Data
 from fedaudit.config.study import SITE, Study
 from fedaudit.errors import InputError, listing
-from fedaudit.harmonizers.registry import check_harmonizers
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.inputs.in_memory import features_from, open_table
 from fedaudit.inputs.participants import Participant, read_participants
@@ -69,8 +68,7 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
     settings["nodes"], keys = with_new_keys(settings["nodes"])
     settings.pop("coordinator", None)  # a real study's address and certificate play no part
     study = validate(Study, settings, pooled.study)
-    chosen_analyses(study)
-    check_harmonizers(study)
+    load_study_plugins(study)
 
     everyone = read_participants(Data(), study.variables, study.sites, open_table(pooled.participants))
     if without_site := [person.id for person in everyone if person.values[SITE] is None]:
