@@ -4,7 +4,7 @@ import numpy as np
 
 from fedaudit.analyses.controlled.compute import Count, Leading
 from fedaudit.analyses.leakage.demographics import NaiveBayes
-from fedaudit.analyses.permanova.compute import TwoModels
+from fedaudit.analyses.permanova.partition import TwoModels
 from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.rules import judge
 from fedaudit.harmonizers.combat import Combat

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedaudit.analyses.cohort.lengths import mean_frames
-from fedaudit.analyses.permanova.compute import between_sites
+from fedaudit.analyses.permanova.partition import between_sites
 from fedaudit.disclosure.ledger import read_ledger
 from fedaudit.disclosure.releases import FIRST_ANALYSES
 from fedaudit.errors import InputError, PolicyError

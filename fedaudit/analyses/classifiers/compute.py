@@ -1,13 +1,14 @@
 """The ``classifiers`` analysis: how well site and diagnosis can be told from the leading components."""
 
 from asyncio import gather
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedaudit.analyses.classifiers import shortcut
 from fedaudit.config.harmonizers import NONE
-from fedaudit.config.study import SITE
+from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.releases import Entries, Scope
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
@@ -16,14 +17,16 @@ from fedaudit.harmonizers.study import harmonized, plan_harmonized, spaces
 from fedaudit.protocol.selection import TEST_ROWS, Split, splits
 from fedaudit.protocol.wire import Array
 from fedaudit.results.rows import TableRow
-from fedaudit.stats.classifiers.classes import Problem, class_moments
+from fedaudit.stats.classifiers.classes import Classes, Problem, class_moments
 from fedaudit.stats.classifiers.predictions import Predicting, allow_confusions, confusions, labels
 from fedaudit.stats.classifiers.scoring import Metrics
 from fedaudit.stats.classifiers.standins import plan_stand_ins
 from fedaudit.stats.classifiers.training import TRAINED_ON, trained
 from fedaudit.stats.pca import Components, pca, plan_pca
+from fedaudit.stats.terms import site_and_target
 
 _PURPOSE = "classifiers"
+_LDA = list(TRAINED_ON).index("lda")
 
 
 class Classification(TableRow):
@@ -65,11 +68,11 @@ class Classification(TableRow):
 
 def releases(scope: Scope) -> Entries:
     study = scope.study
-    for features, name in spaces(study):
+    for features, harmonization in spaces(study):
         for split in splits(study):
-            view = yield from plan_harmonized(scope, features, name, split.harmonize)
+            view = yield from plan_harmonized(scope, features, harmonization, split.harmonize)
             scores = yield from plan_pca(scope, view, split.train)
-            for target in filter(None, [SITE, study.target]):
+            for target in site_and_target(study):
                 yield from plan_stand_ins(scope, Problem(scores, split.train, target))
                 yield allow_confusions(study, scores, split.test, target, _PURPOSE, len(TRAINED_ON))
             if study.target:
@@ -77,6 +80,21 @@ def releases(scope: Scope) -> Entries:
 
 
 async def classifiers(federation: Federation) -> list[TableRow]:
+    """Train four classifiers of the site and of the target, and score them on the sites' test rows.
+
+    They see the leading principal components of each feature set, raw and after each harmonizer. The coordinator
+    trains them from released moments, and the sites return only counts of their predictions.
+
+    Returns
+    -------
+    list of TableRow
+        A ``Classification`` for each classifier, a ``Component`` for each component, and with a target a ``Shortcut``.
+
+    Raises
+    ------
+    Degenerate
+        If there are no test rows.
+    """
     study = federation.study
     if study.protocol == "transductive":
         federation.note(
@@ -86,68 +104,96 @@ async def classifiers(federation: Federation) -> list[TableRow]:
         )
     if not federation.sizes(TEST_ROWS):
         raise Degenerate("there are no test rows")
-    jobs = {
-        f"classifying {target} from {features} (harmonization {name})": _compare(federation, features, name, target)
-        for features, name in spaces(study)
-        for target in filter(None, [SITE, study.target])
-    }
+    jobs = {}
+    for features, harmonization in spaces(study):
+        for target in site_and_target(study):
+            name = f"classifying {target} from {features} (harmonization {harmonization})"
+            jobs[name] = _classify(federation, features, harmonization, target)
     return await side_by_side(federation, jobs)
 
 
 @dataclass(frozen=True)
 class _Fold:
+    """What the sites counted for one split into training and test rows."""
+
     components: Components
     labels: tuple[str, ...]
     confusions: Array
     """One for each classifier."""
-    commonest: float
+    majority_hits: float
     """The test rows in the commonest class of the training rows."""
     site_only: Array | None = None
     """The confusion matrix of the site label alone. Like ``within_sites`` it is None if the target is the site."""
     within_sites: shortcut.Separation | None = None
 
 
-async def _fold(federation: Federation, features: str, name: str, target: str, split: Split) -> _Fold:
-    components = await pca(federation, await harmonized(federation, features, name, split.harmonize), split.train)
+async def _fold(federation: Federation, features: str, harmonization: str, target: str, split: Split) -> _Fold:
+    view = await harmonized(federation, features, harmonization, split.harmonize)
+    components = await pca(federation, view, split.train)
     scores = components.scores
     problem = Problem(scores, split.train, target)
     classes, models = await gather(class_moments(federation, problem), trained(federation, problem))
     names = labels(federation.study, target, classes.names)
-    sizes = dict(zip(classes.names, classes.n, strict=True))
-    largest = [names.index(label) for label in sizes if sizes[label] == classes.n.max()]
+    training_sizes = _sizes_by_label(classes, names)
 
-    scored = confusions(federation, scores, split.test, target, _PURPOSE, models)
+    scoring = confusions(federation, scores, split.test, target, _PURPOSE, models)
     if target == SITE:
-        if absent := [site for site in federation.sizes(split.test) if site not in names]:
-            federation.note(
-                "site_not_a_class",
-                f"{listing(absent)} is too small to be a class under the disjoint protocol.",
-                sites=absent,
-            )
-        counts = await scored
-        return _Fold(components, names, counts, counts[0][largest].sum(axis=1).max())
-    overall = np.array([sizes.get(level, 0) for level in names]) / classes.n.sum()
-    majority = shortcut.Majority(rows=split.test, purpose=shortcut.PURPOSE, by=target, overall=overall)
-    lda = Predicting(view=scores, rows=split.test, purpose=shortcut.PURPOSE, by=target, models=models[:1])
+        _note_sites_without_class(federation, split, names)
+        counts = await scoring
+        return _Fold(components, names, counts, _majority_hits(counts[0], training_sizes))
+
+    shares = training_sizes / training_sizes.sum()
+    majority = shortcut.Majority(rows=split.test, purpose=shortcut.PURPOSE, by=target, overall=shares)
+    lda = Predicting(view=scores, rows=split.test, purpose=shortcut.PURPOSE, by=target, models=[models[_LDA]])
     counts, site_only, within_sites = await gather(
-        scored, federation.sum(shortcut.site_majority, majority), federation.sum(shortcut.within_site_separation, lda)
+        scoring, federation.sum(shortcut.site_majority, majority), federation.sum(shortcut.within_site_separation, lda)
     )
-    return _Fold(components, names, counts, counts[0][largest].sum(axis=1).max(), site_only.values, within_sites)
+    return _Fold(components, names, counts, _majority_hits(counts[0], training_sizes), site_only.values, within_sites)
 
 
-async def _compare(federation: Federation, features: str, name: str, target: str) -> list[TableRow]:
+def _sizes_by_label(classes: Classes, names: Sequence[str]) -> Array:
+    """The training rows of each label. A level that none of them has gets 0."""
+    sizes = dict(zip(classes.names, classes.n, strict=True))
+    return np.array([sizes.get(name, 0) for name in names])
+
+
+def _majority_hits(confusion: Array, training_sizes: Array) -> float:
+    """The test rows of the largest training class. Of equally large classes, the one with most test rows counts."""
+    test_sizes = confusion.sum(axis=1)
+    return test_sizes[training_sizes == training_sizes.max()].max()
+
+
+def _note_sites_without_class(federation: Federation, split: Split, names: Sequence[str]) -> None:
+    absent = [site for site in federation.sizes(split.test) if site not in names]
+    if absent:
+        federation.note(
+            "site_not_a_class",
+            f"{listing(absent)} is too small to be a class under the disjoint protocol.",
+            sites=absent,
+        )
+
+
+async def _classify(federation: Federation, features: str, harmonization: str, target: str) -> list[TableRow]:
+    """The rows of one target in one space, with the counts of all folds added up."""
     study = federation.study
-    folds = await gather(*(_fold(federation, features, name, target, split) for split in splits(study)))
-    scored = [Metrics(counts) for counts in np.sum([fold.confusions for fold in folds], axis=0)]
+    folds = await gather(*(_fold(federation, features, harmonization, target, split) for split in splits(study)))
+    counts = np.sum([fold.confusions for fold in folds], axis=0)
     by_site_label = [fold.site_only for fold in folds if fold.site_only is not None]
     site_only = Metrics(np.sum(by_site_label, axis=0)) if by_site_label else None
-    findings: list[TableRow] = [*folds[0].components.table_rows(name)] if target == SITE else []
-    for classifier, metrics in zip(TRAINED_ON, scored, strict=True):
-        chance, (low, high) = 1 / len(metrics.recalls), metrics.balanced_interval
-        findings.append(
+    majority_hits = sum(fold.majority_hits for fold in folds)
+
+    rows: list[TableRow] = []
+    if target == SITE:  # the target's classifiers see the same components, so these rows are given once
+        rows += folds[0].components.table_rows(harmonization)
+    for classifier, confusion in zip(TRAINED_ON, counts, strict=True):
+        metrics = Metrics(confusion)
+        chance = 1 / len(metrics.recalls)
+        accuracy_low, accuracy_high = metrics.accuracy_interval
+        balanced_low, balanced_high = metrics.balanced_interval
+        rows.append(
             Classification(
                 features=features,
-                harmonization=name,
+                harmonization=harmonization,
                 target=target,
                 classifier=classifier,
                 accuracy=metrics.accuracy,
@@ -155,24 +201,39 @@ async def _compare(federation: Federation, features: str, name: str, target: str
                 precision=metrics.precision,
                 recall=metrics.accuracy,
                 f1=metrics.f1,
-                accuracy_low=metrics.accuracy_interval[0],
-                accuracy_high=metrics.accuracy_interval[1],
-                balanced_accuracy_low=low,
-                balanced_accuracy_high=high,
+                accuracy_low=accuracy_low,
+                accuracy_high=accuracy_high,
+                balanced_accuracy_low=balanced_low,
+                balanced_accuracy_high=balanced_high,
                 chance=chance,
-                majority=sum(fold.commonest for fold in folds) / metrics.support.sum(),
+                majority=majority_hits / metrics.support.sum(),
                 site_only=site_only.accuracy if site_only else None,
                 site_only_balanced=site_only.balanced_accuracy if site_only else None,
                 n_test=metrics.support.sum(),
                 protocol=study.protocol,
                 folds=len(folds),
-                artefact=name != NONE
-                and (metrics.balanced_accuracy if study.protocol == "transductive" else high) < chance,
+                artefact=_is_artefact(study, harmonization, metrics, chance),
                 labels=list(folds[0].labels),
-                confusion=metrics.counts.tolist(),
+                confusion=confusion.tolist(),
                 trained_on=TRAINED_ON[classifier],
             )
         )
-    if within_sites := [fold.within_sites for fold in folds if fold.within_sites]:
-        findings += shortcut.shortcut(features, name, scored[0].counts, sum(within_sites[1:], within_sites[0]))
-    return findings
+    separations = [fold.within_sites for fold in folds if fold.within_sites]
+    if separations:
+        within_sites = sum(separations[1:], start=separations[0])
+        rows += shortcut.shortcut(features, harmonization, counts[_LDA], within_sites)
+    return rows
+
+
+def _is_artefact(study: Study, harmonization: str, metrics: Metrics, chance: float) -> bool:
+    """Whether a harmonizer's fit has pushed the accuracy below chance.
+
+    A harmonizer that was fitted on the test rows too is known to do so, and any shortfall counts. Otherwise the whole
+    interval must lie below chance.
+    """
+    if harmonization == NONE:
+        return False
+    if study.protocol == "transductive":
+        return metrics.balanced_accuracy < chance
+    _, high = metrics.balanced_interval
+    return high < chance

@@ -1,5 +1,7 @@
 """Whether an accuracy for the target rests on the site: the site label's own accuracy, and that within sites."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fedaudit.disclosure.releases import Entries, Scope, allow
@@ -7,7 +9,7 @@ from fedaudit.protocol.affine import require_shape
 from fedaudit.protocol.registry import Release, Rows, Scoring, statistic
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import View
-from fedaudit.protocol.wire import Array, Malformed, Result, Vector
+from fedaudit.protocol.wire import Array, Layout, Malformed, Result, Vector
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.predictions import Predicting, cross_table
 from fedaudit.stats.classifiers.scoring import Z
@@ -42,8 +44,15 @@ def site_majority(rows: Rows, query: Majority) -> Values:
     levels = rows.study.levels(target)
     require_shape(query.overall, len(levels))
     counts = np.equal.outer(levels, rows.others(target)).sum(axis=1)
-    commonest = levels[np.argmax(counts + np.clip(query.overall, 0, 1) / 2)]
+    tie_breaker = np.clip(query.overall, 0, 1) / 2  # less than one person, whatever the query holds
+    commonest = levels[np.argmax(counts + tie_breaker)]
     return Values(values=cross_table(levels, rows.values(target), np.full(rows.n, commonest)))
+
+
+class _Accuracy(NamedTuple):
+    value: float
+    low: float
+    high: float
 
 
 class Separation(Result):
@@ -56,28 +65,35 @@ class Separation(Result):
 
     @classmethod
     def of(cls, counts: Array) -> "Separation":
-        """Of one confusion matrix."""
-        own, hits = counts.sum(axis=1), np.diag(counts)
-        others, false_alarms = own.sum() - own, counts.sum(axis=0) - hits
-        weights = own * others / max(own.sum(), 1)
-        j = hits / np.maximum(own, 1) - false_alarms / np.maximum(others, 1)
-        variances = _variance(hits, own) + _variance(false_alarms, others)
+        """From one confusion matrix. J is a class's hit rate less its false-alarm rate."""
+        members = counts.sum(axis=1)
+        others = members.sum() - members
+        hits = np.diag(counts)
+        false_alarms = counts.sum(axis=0) - hits
+        j = hits / np.maximum(members, 1) - false_alarms / np.maximum(others, 1)
+        variances = _variance(hits, members) + _variance(false_alarms, others)
+        weights = members * others / max(members.sum(), 1)
         return cls(weight=weights.sum(), weighted_j=weights @ j, variances=weights**2 * variances)
 
     def __add__(self, other: "Separation") -> "Separation":
-        return Separation(**{name: value + getattr(other, name) for name, value in self})
+        return Separation(
+            weight=self.weight + other.weight,
+            weighted_j=self.weighted_j + other.weighted_j,
+            variances=self.variances + other.variances,
+        )
 
-    def accuracy(self) -> tuple[float, float] | None:
-        """(1 + J) / 2, for which 0.5 is chance with any number of classes, and its margin. None without two classes."""
+    def accuracy(self) -> _Accuracy | None:
+        """(1 + J) / 2, for which 0.5 is chance with any number of classes. None without two classes."""
         if not self.weight:
             return None
+        value = (1 + self.weighted_j / self.weight) / 2
         # Sites are independent. The classes' errors are taken to move together, as those of two classes do.
-        margin = Z * np.sqrt(self.variances).sum() / self.weight / 2
-        return (1 + self.weighted_j / self.weight) / 2, float(margin)
+        margin = float(Z * np.sqrt(self.variances).sum() / self.weight / 2)
+        return _Accuracy(value, value - margin, value + margin)
 
 
 def _variance(k: Array, n: Array) -> Array:
-    """Of a proportion, as Agresti and Caffo take it."""
+    """The variance of the proportion k / n, with one success and one failure added (Agresti and Caffo 2000)."""
     return (k + 1) * (n - k + 1) / (n + 2) ** 3
 
 
@@ -94,22 +110,35 @@ def plan_shortcut(scope: Scope, view: View, rows: Selection) -> Entries:
     target = scope.study.target
     levels = len(scope.study.levels(target))
     yield allow(site_majority, {"values": (levels, levels)}, rows=rows, purpose=PURPOSE, by=target)
-    shapes = {"weight": (), "weighted_j": (), "variances": (levels,)}
-    yield allow(within_site_separation, {**shapes}, view=view, rows=rows, purpose=PURPOSE, by=target)
+    shapes: Layout = {"weight": (), "weighted_j": (), "variances": (levels,)}
+    yield allow(within_site_separation, shapes, view=view, rows=rows, purpose=PURPOSE, by=target)
 
 
 def shortcut(features: str, harmonization: str, counts: Array, by_site: Separation) -> list[Shortcut]:
-    if not (overall := Separation.of(counts).accuracy()):
+    """Set LDA's accuracy among all test rows beside that within sites. There is no row without two levels.
+
+    A classifier that only recognizes the site does well overall, and no better than chance within sites.
+
+    Parameters
+    ----------
+    features, harmonization
+        The names of the space.
+    counts
+        The confusion matrix of all test rows.
+    by_site
+        The sum of each site's ``Separation``.
+    """
+    overall = Separation.of(counts).accuracy()
+    if overall is None:
         return []
     within = by_site.accuracy()
-    return [
-        Shortcut(
-            features=features,
-            harmonization=harmonization,
-            overall=overall[0],
-            overall_low=overall[0] - overall[1],
-            within_sites=within[0] if within else None,
-            within_sites_low=within[0] - within[1] if within else None,
-            within_sites_high=within[0] + within[1] if within else None,
-        )
-    ]
+    row = Shortcut(
+        features=features,
+        harmonization=harmonization,
+        overall=overall.value,
+        overall_low=overall.low,
+        within_sites=within.value if within else None,
+        within_sites_low=within.low if within else None,
+        within_sites_high=within.high if within else None,
+    )
+    return [row]

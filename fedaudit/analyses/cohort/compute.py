@@ -1,12 +1,11 @@
 """The ``cohort`` analysis: who is at each site, and whether sites and diagnostic groups are matched."""
 
-from asyncio import gather
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 
+from fedaudit.analyses.cohort.comparisons import Moments, Outcome, anova, chi_squared, welch_p_value
 from fedaudit.analyses.cohort.lengths import mean_frames, scan_lengths, sees_whole_runs
 from fedaudit.config.study import SITE
 from fedaudit.disclosure.releases import Allowed, Entries, Scope, allow
@@ -15,9 +14,14 @@ from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import side_by_side
 from fedaudit.protocol.registry import Group, Query, Release, Rows, statistic
 from fedaudit.protocol.selection import ALL_ROWS, Selection
-from fedaudit.protocol.wire import Array, Result
+from fedaudit.protocol.wire import Layout
 from fedaudit.results.rows import TableRow
+from fedaudit.stats.gathering import gather_by_key
 from fedaudit.stats.moments import Values
+from fedaudit.stats.terms import site_and_target
+
+_Counts = Mapping[str, Sequence[int] | None]
+"""For each group, its people at each level of a variable, or None where that is withheld."""
 
 
 class CohortEntry(TableRow):
@@ -55,20 +59,6 @@ class CohortPair(TableRow):
     """Of Welch's t or of χ² (with Yates's correction for 2 × 2), times the number of pairs."""
 
 
-class Moments(Result):
-    n: float
-    total: float
-    squares: float
-
-    @property
-    def mean(self) -> float:
-        return self.total / self.n
-
-    @property
-    def variance(self) -> float:
-        return max(self.squares - self.total * self.mean, 0) / max(self.n - 1, 1)
-
-
 @statistic(Release.SITE)
 def variable_moments(group: Group, query: Query) -> Moments:
     """n, Σz and Σz² of one continuous variable, such as age. Discloses the group's mean and SD."""
@@ -77,15 +67,15 @@ def variable_moments(group: Group, query: Query) -> Moments:
 
 
 def allow_variable_moments(variable: str, rows: Selection, *, separately: bool = False) -> Allowed:
-    shapes = dict.fromkeys(Moments.model_fields, ())
-    return allow(variable_moments, {**shapes}, rows=rows, covariates=(variable,), separately=separately)
+    shapes: Layout = dict.fromkeys(Moments.model_fields, ())
+    return allow(variable_moments, shapes, rows=rows, covariates=(variable,), separately=separately)
 
 
 @statistic(Release.COUNTS)
 def cross_counts(rows: Rows, query: Query) -> Values:
     """People by the levels of two variables, such as diagnosis and sex. Discloses those counts."""
     first, second = (np.equal.outer(rows.study.levels(name), rows.values(name)) for name in query.covariates)
-    return Values(values=1.0 * first @ second.T)
+    return Values(values=first.astype(float) @ second.T)
 
 
 def releases(scope: Scope) -> Entries:
@@ -94,140 +84,136 @@ def releases(scope: Scope) -> Entries:
     for variable in study.variables:
         if not study.levels(variable):
             yield allow_variable_moments(variable, ALL_ROWS, separately=True)
-            yield from (allow_variable_moments(variable, ALL_ROWS.where(level)) for level in levels)
-        elif study.target not in (None, variable):
+            for level in levels:
+                yield allow_variable_moments(variable, ALL_ROWS.where(level))
+        elif study.target and study.target != variable:
             shape = (len(levels), len(study.levels(variable)))
             yield allow(cross_counts, {"values": shape}, rows=ALL_ROWS, covariates=(study.target, variable))
     if sees_whole_runs(study):
         yield allow(mean_frames, {"mean": ()}, rows=ALL_ROWS, separately=True)
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    test: str
-    statistic: float
-    df: int
-    p_value: float
-    effect_size: float
-
-
 async def cohort(federation: Federation) -> list[TableRow]:
-    study, jobs = federation.study, {}
+    """Describe each of the study's variables by site and by the target, and test whether those groups differ in it."""
+    study = federation.study
+    jobs: dict[str, Awaitable[Sequence[TableRow]]] = {}
     for variable in study.variables:
         describe = _categorical if study.levels(variable) else _continuous
-        for by in filter(None, [SITE, study.target]):
+        for by in site_and_target(study):
             if by != variable:
                 jobs[f"the cohort's {variable} by {by}"] = describe(federation, variable, by)
-    return await side_by_side(federation, {**jobs, "scan length by site": scan_lengths(federation)})
+    jobs["scan length by site"] = scan_lengths(federation)
+    return await side_by_side(federation, jobs)
 
 
 async def _continuous(federation: Federation, variable: str, by: str) -> list[TableRow]:
+    """Each group's mean and SD, their ANOVA, and Welch's test of each pair of sites."""
     if by == SITE:
-        groups = await federation.each(variable_moments, Query(rows=ALL_ROWS, covariates=(variable,)))
-        if absent := [site for site in federation.sizes(ALL_ROWS) if site not in groups]:
-            federation.note(
-                "mean_withheld",
-                f"The mean {variable} at {listing(absent)} is withheld: a part of the split is too small.",
-                sites=absent,
-            )
+        groups = await _moments_by_site(federation, variable)
+        shows_sizes = True
     else:
-        queries = {
-            level: Query(rows=ALL_ROWS.where(level), covariates=(variable,)) for level in federation.levels(ALL_ROWS)
-        }
-        groups = dict(
-            zip(queries, await gather(*(federation.sum(variable_moments, q) for q in queries.values())), strict=True)
+        groups = await _moments_by_level(federation, variable)
+        # Less the other sites' counts, a group's size would be the one that a site withholds.
+        shows_sizes = all(federation.head_counts(by).values())
+
+    rows: list[TableRow] = []
+    for name, group in groups.items():
+        n = round(group.n) if shows_sizes else None
+        rows.append(CohortEntry(by=by, group=name, variable=variable, n=n, mean=group.mean, sd=group.sd))
+    if shows_sizes:
+        rows += _test_rows(variable, by, anova(list(groups.values())))
+    if by == SITE:
+        p_values = {(a, b): welch_p_value(groups[a], groups[b]) for a, b in combinations(groups, 2)}
+        rows += _pair_rows(variable, p_values)
+    return rows
+
+
+async def _moments_by_site(federation: Federation, variable: str) -> dict[str, Moments]:
+    groups = await federation.each(variable_moments, Query(rows=ALL_ROWS, covariates=(variable,)))
+    absent = [site for site in federation.sizes(ALL_ROWS) if site not in groups]
+    if absent:
+        federation.note(
+            "mean_withheld",
+            f"The mean {variable} at {listing(absent)} is withheld: a part of the split is too small.",
+            sites=absent,
         )
-    # Less the other sites' counts, a group's size would be the one that a site withholds.
-    is_shown = by == SITE or all(federation.head_counts(by).values())
-    entries = [
-        CohortEntry(
-            by=by,
-            group=name,
-            variable=variable,
-            n=round(own.n) if is_shown else None,
-            mean=own.mean,
-            sd=own.variance**0.5,
-        )
-        for name, own in groups.items()
-    ]
-    pairs = {(a, b): _welch(groups[a], groups[b]) for a, b in combinations(groups, 2)}
-    return [*entries, *_tests(variable, by, _anova(list(groups.values())) if is_shown else None, pairs)]
+    return groups
+
+
+async def _moments_by_level(federation: Federation, variable: str) -> dict[str, Moments]:
+    asked = {}
+    for level in federation.levels(ALL_ROWS):
+        asked[level] = federation.sum(variable_moments, Query(rows=ALL_ROWS.where(level), covariates=(variable,)))
+    return await gather_by_key(asked)
 
 
 async def _categorical(federation: Federation, variable: str, by: str) -> list[TableRow]:
-    levels, counts = federation.study.levels(variable), federation.head_counts(variable)
-    # A test or a total that took in a withheld count would give it back.
-    known = {site: own for site, own in counts.items() if own}
+    """Each group's people at each level, their χ² test, and that of each pair of sites."""
+    levels = federation.study.levels(variable)
     if by == SITE:
-        if withheld := [site for site in counts if site not in known]:
-            federation.note(
-                "counts_withheld",
-                f"{listing(withheld)} withheld the counts of {variable}, and the tests of it leave them out.",
-                sites=withheld,
-            )
-        for place, level in enumerate(levels):
-            if 0 < len(alone := [site for site, own in known.items() if own[place] == sum(own)]) < len(known):
-                federation.note(
-                    "one_level_at_site",
-                    f"At {listing(alone)}, everyone's {variable} is {level}, so it is confounded with site.",
-                    sites=alone,
-                )
+        counts = _counts_by_site(federation, variable)
     else:
-        sites = [site for site in known if federation.head_counts(by)[site]]
-        query = Query(rows=ALL_ROWS, covariates=(by, variable))
-        table = (await federation.sum(cross_counts, query, sites=sites)).values.astype(int)
-        counts = dict(known := dict(zip(federation.study.levels(by), map(tuple, table.tolist()), strict=True)))
-    entries = [
-        CohortEntry(by=by, group=name, variable=variable, level=level, n=own[place] if own else None)
-        for name, own in counts.items()
-        for place, level in enumerate(levels)
-    ]
-    outcomes = {(a, b): _chi_squared(np.array([known[a], known[b]])) for a, b in combinations(known, 2)}
-    pairs = {pair: outcome.p_value if outcome else 1.0 for pair, outcome in outcomes.items()}
-    return [*entries, *_tests(variable, by, _chi_squared(np.array([*known.values()]).reshape(-1, len(levels))), pairs)]
+        counts = await _counts_by_level(federation, variable, by)
+
+    rows: list[TableRow] = []
+    for name, of_group in counts.items():
+        for place, level in enumerate(levels):
+            n = of_group[place] if of_group else None
+            rows.append(CohortEntry(by=by, group=name, variable=variable, level=level, n=n))
+
+    # A test that took in a withheld count would give it back.
+    known = {name: of_group for name, of_group in counts.items() if of_group}
+    table = np.array(list(known.values())).reshape(-1, len(levels))
+    rows += _test_rows(variable, by, chi_squared(table))
+    if by == SITE:
+        p_values = {}
+        for a, b in combinations(known, 2):
+            outcome = chi_squared(np.array([known[a], known[b]]))
+            p_values[a, b] = outcome.p_value if outcome else 1.0
+        rows += _pair_rows(variable, p_values)
+    return rows
 
 
-def _tests(variable: str, by: str, omnibus: _Outcome | None, pairs: Mapping[tuple[str, str], float]) -> list[TableRow]:
+def _counts_by_site(federation: Federation, variable: str) -> _Counts:
+    """The head counts that the sites announced, with notes on those that are withheld or all at one level."""
+    counts = federation.head_counts(variable)
+    known = {site: of_site for site, of_site in counts.items() if of_site}
+    withheld = [site for site in counts if site not in known]
+    if withheld:
+        federation.note(
+            "counts_withheld",
+            f"{listing(withheld)} withheld the counts of {variable}, and the tests of it leave them out.",
+            sites=withheld,
+        )
+    for place, level in enumerate(federation.study.levels(variable)):
+        uniform = [site for site, of_site in known.items() if of_site[place] == sum(of_site)]
+        if 0 < len(uniform) < len(known):
+            federation.note(
+                "one_level_at_site",
+                f"At {listing(uniform)}, everyone's {variable} is {level}, so it is confounded with site.",
+                sites=uniform,
+            )
+    return counts
+
+
+async def _counts_by_level(federation: Federation, variable: str, by: str) -> _Counts:
+    """Pooled over the sites that announce their counts of both variables. A total would give a withheld count back."""
+    of_variable = federation.head_counts(variable)
+    of_target = federation.head_counts(by)
+    sites = [site for site in of_variable if of_variable[site] and of_target[site]]
+    answer = await federation.sum(cross_counts, Query(rows=ALL_ROWS, covariates=(by, variable)), sites=sites)
+    table = answer.values.astype(int).tolist()
+    return dict(zip(federation.study.levels(by), table, strict=True))
+
+
+def _test_rows(variable: str, by: str, outcome: Outcome | None) -> list[CohortTest]:
+    if outcome is None:
+        return []
+    return [CohortTest(variable=variable, across=by, **vars(outcome))]
+
+
+def _pair_rows(variable: str, p_values: Mapping[tuple[str, str], float]) -> list[CohortPair]:
     return [
-        *([CohortTest(variable=variable, across=by, **vars(omnibus))] if omnibus else []),
-        *(
-            CohortPair(variable=variable, site_a=a, site_b=b, p_bonferroni=min(1, p * len(pairs)))
-            for (a, b), p in pairs.items()
-            if by == SITE
-        ),
+        CohortPair(variable=variable, site_a=a, site_b=b, p_bonferroni=min(1, p * len(p_values)))
+        for (a, b), p in p_values.items()
     ]
-
-
-def _anova(groups: list[Moments]) -> _Outcome | None:
-    from scipy.special import fdtrc  # here, so that nodes start without SciPy
-
-    n, t = sum(own.n for own in groups), len(groups) - 1
-    if t < 1 or (within := sum((own.n - 1) * own.variance for own in groups)) == 0:
-        return None
-    mean = sum(own.total for own in groups) / n
-    between = sum(own.n * (own.mean - mean) ** 2 for own in groups)
-    f = between / t / (within / (n - t - 1))
-    return _Outcome("ANOVA", f, t, fdtrc(t, n - t - 1, f), (between / (between + within)) ** 0.5)
-
-
-def _welch(a: Moments, b: Moments) -> float:
-    from scipy.special import stdtr
-
-    first, second = a.variance / a.n, b.variance / b.n
-    if first + second == 0:
-        return float(a.mean == b.mean)
-    freedom = (first + second) ** 2 / (first**2 / (a.n - 1) + second**2 / (b.n - 1))
-    return float(2 * stdtr(freedom, -abs(a.mean - b.mean) / (first + second) ** 0.5))
-
-
-def _chi_squared(table: Array) -> _Outcome | None:
-    from scipy.special import chdtrc
-
-    table = table[table.sum(axis=1) > 0][:, table.sum(axis=0) > 0]
-    if min(table.shape) < 2:
-        return None
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-    freedom, gap = (len(table) - 1) * (table.shape[1] - 1), np.abs(table - expected)
-    chi2 = float((np.maximum(gap - 0.5 * (freedom == 1), 0) ** 2 / expected).sum())
-    v = np.sqrt((gap**2 / expected).sum() / table.sum() / (min(table.shape) - 1))
-    return _Outcome("chi-squared", chi2, freedom, chdtrc(freedom, chi2), v)

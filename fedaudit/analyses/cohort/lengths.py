@@ -27,7 +27,10 @@ def mean_frames(rows: Rows, query: Query) -> Frames:
 
 
 def sees_whole_runs(study: Study) -> bool:
-    return bool({FNC, ALFF} & set(study.features) or (study.embedding.models and study.embedding.length is None))
+    """Whether some feature set is made from all of a run's frames, and not from a fixed number of them."""
+    if FNC in study.features or ALFF in study.features:
+        return True
+    return bool(study.embedding.models) and study.embedding.length is None
 
 
 async def scan_lengths(federation: Federation) -> list[ScanLength]:
@@ -35,4 +38,4 @@ async def scan_lengths(federation: Federation) -> list[ScanLength]:
     if not sees_whole_runs(federation.study):
         return []
     answers = await federation.each(mean_frames, Query(rows=ALL_ROWS))
-    return [ScanLength(site=site, frames=round(own.mean)) for site, own in answers.items() if own.mean]
+    return [ScanLength(site=site, frames=round(frames.mean)) for site, frames in answers.items() if frames.mean]

@@ -1,11 +1,10 @@
-"""The ``decoding`` analysis: what a feature set's components still know of ALFF, FNC and age.
-
-Ridge regression is fitted on the training rows, and R² is taken for each region or connection on the test rows.
-After a harmonizer, both sides are harmonized, so that neither can be predicted through the site.
-"""
+"""The ``decoding`` analysis: what a feature set's components still know of ALFF, FNC and age."""
 
 from asyncio import gather
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.releases import Entries, Scope, allow
 from fedaudit.federation.federation import Federation, once
 from fedaudit.federation.jobs import Degenerate, side_by_side
-from fedaudit.harmonizers.study import harmonized, plan_harmonized, plan_reduced, reduced, spaces
+from fedaudit.harmonizers.study import harmonizations, harmonized, plan_harmonized, plan_reduced, reduced
 from fedaudit.inputs.regions import atlas_labels, networks_of
 from fedaudit.protocol.affine import Affine, require_shape
 from fedaudit.protocol.design import Design
@@ -37,6 +36,7 @@ from fedaudit.stats.moments import (
     standardized,
     sums,
 )
+from fedaudit.stats.pca import Components
 from fedaudit.stats.ridge import best_penalty
 
 AGE = "age"
@@ -121,21 +121,35 @@ class Age(Step):
         return Affine(matrix=np.zeros((width, 1)), slopes=np.ones((1, 1)))
 
 
-def _tasks(study: Study) -> list[tuple[str, str, str]]:
-    """Each feature set and harmonization, with each target."""
-    has_age = AGE in study.variables and not study.levels(AGE) and AGE not in study.features
-    targets = [*study.decoded, AGE] if has_age else study.decoded
-    tasks = [(features, name, target) for features, name in spaces(study) for target in targets if target != features]
-    return sorted(tasks, key=lambda task: (study.features.index(task[0]), targets.index(task[2])))
+@dataclass(frozen=True)
+class _Task:
+    """Predict ``target`` from the components of ``features``."""
+
+    features: str
+    harmonization: str
+    target: str
+
+
+def _tasks(study: Study) -> list[_Task]:
+    targets = list(study.decoded)
+    is_age_continuous = AGE in study.variables and not study.levels(AGE)
+    if is_age_continuous and AGE not in study.features:
+        targets.append(AGE)
+    tasks = []
+    for features in study.features:
+        for target in targets:
+            if target != features:
+                tasks += [_Task(features, harmonization, target) for harmonization in harmonizations(study)]
+    return tasks
 
 
 def releases(scope: Scope) -> Entries:
-    for features, name, target in _tasks(scope.study):
-        scores = yield from plan_reduced(scope, features, name)
-        if target in scope.study.features:
-            view = yield from plan_harmonized(scope, target, name)
+    for task in _tasks(scope.study):
+        scores = yield from plan_reduced(scope, task.features, task.harmonization)
+        if task.target in scope.study.features:
+            view = yield from plan_harmonized(scope, task.target, task.harmonization)
         else:
-            view = scope.view(features).planned(Age, width=1)
+            view = scope.view(task.features).planned(Age, width=1)
         y = yield from plan_scaling(view, TRAINING_ROWS, each_column=True)
         yield allow(cross_products, {"values": (scores.width, y.width)}, view=scores, target=y, rows=TRAINING_ROWS)
         yield allow(squared_errors, {"values": (y.width,)}, view=scores, target=y, rows=TEST_ROWS)
@@ -145,77 +159,141 @@ def releases(scope: Scope) -> Entries:
 
 
 async def decoding(federation: Federation) -> list[TableRow]:
+    """Predict each decoded feature set, and age, from the components of each other feature set.
+
+    Ridge regression is fitted on the training rows, with the penalty of least generalized cross-validation error.
+    For each column of the target, on the test rows::
+
+        R² = 1 − Σ(y − ŷ)² / Σ(y − ȳ)²
+
+    The same is given for a ŷ that is the training mean of the person's site. After a harmonizer, both sides are
+    harmonized, so that neither can be predicted through the site.
+    """
     study = federation.study
+    atlas = study.regions.atlas
+    network_table = study.regions.networks
     columns = {target: federation.columns(target) for target in study.decoded}
-    labels = {
-        name: atlas_labels(own, study.regions.atlas) if study.regions.atlas else [] for name, own in columns.items()
-    }
-    networks = {
-        name: networks_of(own, study.regions.networks) if study.regions.networks else {}
-        for name, own in columns.items()
-    }
-    for what, path, found in (("atlas", study.regions.atlas, labels), ("networks", study.regions.networks, networks)):
-        if path and columns and not any(found.values()):
-            federation.note(
-                "regions_unmatched", f"The study's {what} ({path.name}) matches the columns of no decoded feature set."
-            )
-    jobs = {
-        f"decoding {target} from {features} (harmonization {name})": _decode(
-            federation, features, name, target, networks.get(target, {})
+    labels = {}
+    if atlas:
+        labels = {target: atlas_labels(names, atlas) for target, names in columns.items()}
+        _note_if_unmatched(federation, "atlas", atlas, labels)
+    networks = {}
+    if network_table:
+        networks = {target: networks_of(names, network_table) for target, names in columns.items()}
+        _note_if_unmatched(federation, "networks", network_table, networks)
+
+    jobs = {}
+    for task in _tasks(study):
+        name = f"decoding {task.target} from {task.features} (harmonization {task.harmonization})"
+        jobs[name] = _decode(federation, task, networks.get(task.target, {}))
+    rows = await side_by_side(federation, jobs)
+    for target, names in columns.items():
+        rows.append(Decoded(target=target, columns=list(names), labels=labels.get(target, [])))
+    return rows
+
+
+def _note_if_unmatched(federation: Federation, what: str, path: Path, matches: Mapping[str, object]) -> None:
+    if matches and not any(matches.values()):
+        federation.note(
+            "regions_unmatched", f"The study's {what} ({path.name}) matches the columns of no decoded feature set."
         )
-        for features, name, target in _tasks(study)
-    }
-    described = [Decoded(target=name, columns=list(own), labels=labels[name]) for name, own in columns.items()]
-    return [*await side_by_side(federation, jobs), *described]
+
+
+@dataclass(frozen=True)
+class _Target:
+    """What is predicted, and the test rows' sums of squares that a prediction is compared with."""
+
+    data: Centred
+    """Standardized on the training rows, and without the columns that are constant there."""
+    total_squares: Array
+    """Around the test rows' mean. NaN for a column that is constant in them."""
+    site_only_errors: Array
+    """Around each site's training mean."""
+
+    def r2(self, errors: Array) -> Array:
+        """From the squared errors of the standardized columns, R² of all the original ones. NaN where it has none."""
+        scale = self.data.view.step
+        assert isinstance(scale, Scale)
+        r2 = np.full(len(scale.factor), np.nan)
+        r2[scale.factor > 0] = 1 - errors / self.total_squares
+        return r2
 
 
 @once
-async def _target(federation: Federation, view: View) -> tuple[Centred, Array, Array]:
-    """Standardized; and on the test rows, its sum of squares around their mean and around each site's training mean."""
+async def _target(federation: Federation, view: View) -> _Target:
     y = await standardized(federation, view, TRAINING_ROWS)
+    less_site_mean = y.view.then(WithinSite(rows=TRAINING_ROWS))
     zero = np.zeros(y.view.width)
-    first, second, by_site = await gather(
+    totals, around_zero, around_site_mean = await gather(
         federation.sum(sums, OfView(view=y.view, rows=TEST_ROWS)),
         federation.sum(squares, Around(view=y.view, rows=TEST_ROWS, centre=zero)),
-        federation.sum(squares, Around(view=y.view.then(WithinSite(rows=y.rows)), rows=TEST_ROWS, centre=zero)),
+        federation.sum(squares, Around(view=less_site_mean, rows=TEST_ROWS, centre=zero)),
     )
-    total = second.values - first.total * first.mean
-    return y, np.where(total > 1e-12 * second.values, total, np.nan), by_site.values
+    around_mean = around_zero.values - totals.total * totals.mean
+    varies = around_mean > 1e-12 * around_zero.values
+    return _Target(y, np.where(varies, around_mean, np.nan), around_site_mean.values)
 
 
-async def _decode(
-    federation: Federation, features: str, name: str, target: str, networks: dict[str, list[int]]
-) -> list[TableRow]:
+async def _target_view(federation: Federation, task: _Task) -> View:
+    if task.target not in federation.study.features:
+        return federation.view(task.features).then(Age())
+    if federation.is_projected(task.target):
+        raise Withheld(
+            f"{task.target} is audited in a projection, whose columns are no regions or connections", Rule.PROJECTED
+        )
+    return await harmonized(federation, task.target, task.harmonization)
+
+
+async def _ridge(federation: Federation, z: Components, y: Centred) -> tuple[Array, float]:
+    """The weights (ZᵀZ + αI)⁻¹ZᵀY, and the penalty α. For principal components, ZᵀZ is diagonal."""
+    query = Towards(view=z.scores, target=y.view, rows=TRAINING_ROWS)
+    largest_product = np.sqrt(z.scatter[0] * y.n)  # by the Cauchy–Schwarz inequality
+    products = (await federation.sum(cross_products, query, bound=2 * largest_product)).values
+    penalty = best_penalty(_PENALTIES * y.n, z.scatter, np.square(products).sum(axis=1), y.trace, y.n)
+    return products / (z.scatter + penalty)[:, None], penalty
+
+
+async def _decode(federation: Federation, task: _Task, networks: Mapping[str, list[int]]) -> list[TableRow]:
+    """A row for the task, and one for each network. ``networks`` has the places of each one's columns."""
     if not federation.sizes(TEST_ROWS):
         raise Degenerate("there are no test rows")
-    is_features = target in federation.study.features
-    if is_features and federation.is_projected(target):
-        raise Withheld(
-            f"{target} is audited in a projection, whose columns are no regions or connections", Rule.PROJECTED
-        )
-    view = await harmonized(federation, target, name) if is_features else federation.view(features).then(Age())
-    z, (y, total, by_site) = await gather(reduced(federation, features, name), _target(federation, view))
-    query = Towards(view=z.scores, target=y.view, rows=TRAINING_ROWS)
-    products = (await federation.sum(cross_products, query, bound=2 * np.sqrt(z.scatter[0] * y.n))).values
-    penalty = best_penalty(_PENALTIES * y.n, z.scatter, np.square(products).sum(axis=1), y.trace, y.n)
-    weights = products / (z.scatter + penalty)[:, None]
-    predicted = Predicted(view=z.scores, target=y.view, rows=TEST_ROWS, weights=weights)
-    errors = await federation.sum(squared_errors, predicted)
-    assert isinstance(y.view.step, Scale)
-    r2, site_only = np.full((2, view.width), np.nan)
-    r2[y.view.step.factor > 0], site_only[y.view.step.factor > 0] = 1 - errors.values / total, 1 - by_site / total
-    if not (known := np.isfinite(r2)).any():
-        raise Degenerate(f"{target} does not vary in the test rows")
+    view = await _target_view(federation, task)
+    components, target = await gather(reduced(federation, task.features, task.harmonization), _target(federation, view))
+    weights, penalty = await _ridge(federation, components, target.data)
+    query = Predicted(view=components.scores, target=target.data.view, rows=TEST_ROWS, weights=weights)
+    errors = await federation.sum(squared_errors, query)
 
-    def summary(chosen: Any) -> dict[str, Any]:
-        means = {"r2_mean": r2[chosen].mean(), "site_only_r2_mean": site_only[chosen].mean(), "n_targets": len(chosen)}
-        return {"features": features, "harmonization": name, "target": target, **means}
-
-    each, each_by_site = ([None if np.isnan(v) else round(v, 7) for v in values.tolist()] for values in (r2, site_only))
-    members = {network: np.array(places)[known[places]] for network, places in networks.items()}
-    return [
+    r2 = target.r2(errors.values)
+    site_only_r2 = target.r2(target.site_only_errors)
+    is_known = np.isfinite(r2)
+    if not is_known.any():
+        raise Degenerate(f"{task.target} does not vary in the test rows")
+    rows: list[TableRow] = [
         Decoding(
-            **summary(np.flatnonzero(known)), r2_sd=r2[known].std(), penalty=penalty, r2=each, site_only_r2=each_by_site
-        ),
-        *(NetworkDecoding(**summary(places), network=network) for network, places in members.items() if len(places)),
+            **vars(task),
+            r2_mean=r2[is_known].mean(),
+            r2_sd=r2[is_known].std(),
+            site_only_r2_mean=site_only_r2[is_known].mean(),
+            penalty=penalty,
+            n_targets=int(is_known.sum()),
+            r2=_as_list(r2),
+            site_only_r2=_as_list(site_only_r2),
+        )
     ]
+    for network, places in networks.items():
+        known = [place for place in places if is_known[place]]
+        if known:
+            rows.append(
+                NetworkDecoding(
+                    **vars(task),
+                    network=network,
+                    r2_mean=r2[known].mean(),
+                    site_only_r2_mean=site_only_r2[known].mean(),
+                    n_targets=len(known),
+                )
+            )
+    return rows
+
+
+def _as_list(r2: Array) -> list[float | None]:
+    return [None if np.isnan(value) else round(value, 7) for value in r2.tolist()]

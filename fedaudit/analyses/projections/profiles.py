@@ -6,12 +6,13 @@ to be the same at every site, so the ratios are approximate.
 
 from collections.abc import Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from fedaudit.protocol.wire import Array
 from fedaudit.results.rows import TableRow
-from fedaudit.stats.classifiers.classes import Classes, regular
+from fedaudit.stats.classifiers.classes import Classes
 from fedaudit.stats.pca import Components
 
 _Z = 1.96
@@ -50,62 +51,99 @@ class SiteProfile(TableRow):
     """The median over the pairs of other sites. None if there is no such pair."""
 
 
-def _distances(sites: Classes) -> Array:
-    gaps = sites.means[:, None] - sites.means
-    squared = (gaps @ np.linalg.inv(regular(sites.within)) * gaps).sum(axis=2)
-    return np.sqrt(np.maximum(squared - gaps.shape[2] * np.add.outer(1 / sites.n, 1 / sites.n), 0))
+class _Ratio(NamedTuple):
+    value: float
+    low: float
+    high: float
 
 
 def site_distances(sites: Classes, features: str, harmonization: str) -> list[SiteDistance]:
-    distances, space = _distances(sites), {"features": features, "harmonization": harmonization}
+    """A row for each pair of sites."""
+    distances = sites.distances()
     return [
-        SiteDistance(**space, site_a=sites.names[a], site_b=sites.names[b], distance=distances[a, b])
+        SiteDistance(
+            features=features,
+            harmonization=harmonization,
+            site_a=sites.names[a],
+            site_b=sites.names[b],
+            distance=distances[a, b],
+        )
         for a, b in combinations(range(len(sites.names)), 2)
     ]
 
 
 def site_profiles(components: Components, sites: Classes, covariances: Sequence[Array]) -> list[SiteProfile]:
-    centre, _, back = components.maps()
-    means, weighted = centre + sites.means @ back, np.array(covariances) @ (back @ back.T)
-    pulls = means @ back.T
-    # For Gaussian x with mean m and covariance S, ‖x‖² has the mean ‖m‖² + tr S and the variance 4mᵀSm + 2 tr S².
-    spread, spread_variance = np.einsum("sii->s", weighted), 2 * np.einsum("sij,sji->s", weighted, weighted)
-    amplitudes = _ratios(
-        np.square(means).sum(axis=1) + spread,
-        (4 * np.einsum("si,sij,sj->s", pulls, np.array(covariances), pulls) + spread_variance) / sites.n,
-    )
-    spreads, distances, profiles = _ratios(spread, spread_variance / (sites.n - 1)), _distances(sites), []
+    """A row for each site: its amplitude and spread beside the median site's, and how far the nearest site is.
+
+    Parameters
+    ----------
+    components
+        The PCA of the raw features.
+    sites, covariances
+        The sites' moments in those components.
+    """
+    amplitudes, spreads = _amplitudes_and_spreads(components, sites, np.array(covariances))
+    distances = sites.distances()
+    profiles = []
     for place, site in enumerate(sites.names):
         others = [other for other in range(len(sites.names)) if other != place]
-        nearest = min(others, key=lambda other: distances[place, other])
-        distance, among = distances[place, nearest], [distances[pair] for pair in combinations(others, 2)]
+        nearest = others[np.argmin(distances[place, others])]
+        distance = distances[place, nearest]
+        # The standard error is that of a standardized difference between two means.
         margin = _Z * np.sqrt(1 / sites.n[place] + 1 / sites.n[nearest] + distance**2 / (2 * sites.n.sum()))
-        intervals = {
-            "amplitude": amplitudes[place],
-            "spread": spreads[place],
-            "distance": (distance, max(distance - margin, 0), distance + margin),
-        }
+        among_others = [distances[pair] for pair in combinations(others, 2)]
         profiles.append(
             SiteProfile(
                 features=components.scores.features,
                 site=site,
+                amplitude=amplitudes[place].value,
+                amplitude_low=amplitudes[place].low,
+                amplitude_high=amplitudes[place].high,
+                spread=spreads[place].value,
+                spread_low=spreads[place].low,
+                spread_high=spreads[place].high,
                 nearest=sites.names[nearest],
-                usual_distance=float(np.median(among)) if among else None,
-                **{
-                    name + end: value
-                    for name, values in intervals.items()
-                    for end, value in zip(("", "_low", "_high"), values, strict=True)
-                },
+                distance=distance,
+                distance_low=max(distance - margin, 0),
+                distance_high=distance + margin,
+                usual_distance=float(np.median(among_others)) if among_others else None,
             )
         )
     return profiles
 
 
-def _ratios(squares: Array, variances: Array) -> Array:
-    """For each site, the root of its mean square over the median site's, and the ends of its interval."""
+def _amplitudes_and_spreads(
+    components: Components, sites: Classes, covariances: Array
+) -> tuple[list[_Ratio], list[_Ratio]]:
+    """For Gaussian x with mean m and covariance S, ‖x‖² has the mean ‖m‖² + tr S and the variance 4mᵀSm + 2 tr S².
+
+    In the features' units S is BᵀCB, for a site's covariance C of the components and the map B back to the features.
+    That is too large to form, but CBBᵀ is small, and its powers have the same traces.
+    """
+    centre, _, to_features = components.maps()
+    means = centre + sites.means @ to_features
+    similar = covariances @ (to_features @ to_features.T)
+    trace = np.einsum("sii->s", similar)
+    trace_of_square = np.einsum("sij,sji->s", similar, similar)
+    mapped_means = means @ to_features.T
+    along_mean = np.einsum("si,sij,sj->s", mapped_means, covariances, mapped_means)
+
+    mean_squares = np.square(means).sum(axis=1) + trace
+    amplitudes = _ratios(mean_squares, (4 * along_mean + 2 * trace_of_square) / sites.n)
+    spreads = _ratios(trace, 2 * trace_of_square / (sites.n - 1))
+    return amplitudes, spreads
+
+
+def _ratios(squares: Array, variances: Array) -> list[_Ratio]:
+    """For each site, the root of its mean square over the median site's. ``variances`` are those of ``squares``."""
     squares = np.maximum(squares, 1e-12 * squares.max() + 1e-150)  # a site's features may all be constant
     median = np.argsort(squares, kind="stable")[len(squares) // 2]
-    relative = np.maximum(variances, 0) / squares**2
-    margins = _Z / 2 * np.sqrt(relative + relative[median])
+    ratios = np.sqrt(squares / squares[median])
+    # The margins are on the log scale, by the delta method. Taking the root halves them.
+    log_variances = np.maximum(variances, 0) / squares**2
+    margins = _Z / 2 * np.sqrt(log_variances + log_variances[median])
     margins[median] = 0
-    return np.sqrt(squares / squares[median])[:, None] * np.exp(np.outer(margins, [0, -1, 1]))
+    return [
+        _Ratio(ratio, ratio * np.exp(-margin), ratio * np.exp(margin))
+        for ratio, margin in zip(ratios, margins, strict=True)
+    ]
