@@ -1,4 +1,9 @@
-"""What the coordinator, and again each node for itself, checks before any statistic leaves."""
+"""What the coordinator, and again each node for itself, checks before any statistic leaves.
+
+The handshake has two steps. Each node signs a hello, and all must describe the same study and the same features. Each
+then signs its head counts, and everyone derives the same plan from them. The coordinator passes these messages on, and
+cannot alter them, since each node checks every signature against its own copy of the roster.
+"""
 
 import json
 from collections import defaultdict
@@ -15,72 +20,123 @@ from fedaudit.protocol.wire import Model, decode
 
 M = TypeVar("M", bound=Model)
 
+_MOST_PROBLEMS_SHOWN = 20
 
-def _opened(kind: type[M], signed: Mapping[str, Signed], study: Study, nodes: Collection[str]) -> dict[str, M]:
+
+def agreed_hellos(signed: Mapping[str, Signed], study: Study, run: str, absent: Collection[str]) -> dict[str, Hello]:
+    """Every node's hello, if all are genuine and describe the same study and the same features.
+
+    Parameters
+    ----------
+    signed
+        What each node sent.
+    study
+        This party's own copy, with the roster.
+    run
+        The name of the run.
+    absent
+        The nodes of the roster that the run goes without.
+
+    Raises
+    ------
+    FederationError
+        If a hello is missing or forged, or if the nodes disagree. The message lists what differs.
+    """
+    present = [node for node in study.nodes if node not in absent]
+    hellos = _verified(Hello, signed, study, present)
+    problems = [f"{node} answered another run" for node, hello in hellos.items() if hello.run != run]
+    problems += _differences_from_study(hellos, study)
+    problems += _differences_between_nodes(hellos)
+    if problems:
+        heading = "The nodes disagree, and no statistic has left any of them:"
+        raise FederationError("\n  ".join([heading, *problems[:_MOST_PROBLEMS_SHOWN]]))
+    return hellos
+
+
+def agreed_plan(signed: Mapping[str, Signed], study: Study, hellos: Mapping[str, Hello], transcript: bytes) -> Plan:
+    """The plan, if every node's head counts are genuine, belong to this handshake, and fit the study.
+
+    Parameters
+    ----------
+    signed
+        The census that each node sent.
+    study
+        This party's own copy, with the roster.
+    hellos
+        What ``agreed_hellos`` returned.
+    transcript
+        The hash of the coordinator's messages up to the census. It shows that all nodes were told the same.
+
+    Raises
+    ------
+    FederationError
+        If they are not.
+    """
+    counts: dict[str, HeadCount] = {}
+    columns: dict[str, tuple[str, ...]] = {}
+    for node, census in _verified(Census, signed, study, hellos).items():
+        expected_sites = () if study.dp else study.nodes[node].sites
+        if census.transcript != transcript.hex() or set(census.sites) != set(expected_sites):
+            raise FederationError(f"The head counts from {node} belong to another handshake or to other sites.")
+        if not all(fits(count, study) for count in census.sites.values()):
+            raise FederationError(f"The head counts from {node} do not fit the study's variables.")
+        counts |= census.sites
+        columns |= census.columns
+    any_hello = next(iter(hellos.values()))
+    widths = {name: features.width for name, features in any_hello.features.items()}
+    policies = {node: hello.policy for node, hello in hellos.items()}
+    approved = {node: hello.releases for node, hello in hellos.items()}
+    return Plan(study, policies, counts, widths, columns, approved)
+
+
+def _verified(kind: type[M], signed: Mapping[str, Signed], study: Study, nodes: Collection[str]) -> dict[str, M]:
+    """The messages, decoded, if exactly these nodes sent one and each is signed with its key on the roster."""
     if set(signed) != set(nodes):
         raise FederationError(f"The roster is {listing(nodes)}, but the nodes are {listing(signed)}.")
     for node, message in signed.items():
-        if not is_signed(parse_public(study.nodes[node].key, node), message.content, message.signature):
+        key = parse_public(study.nodes[node].key, node)
+        if not is_signed(key, message.content, message.signature):
             raise FederationError(f"The message from {node} is not signed with its key on the roster.")
     return {node: decode(kind, signed[node].content) for node in sorted(signed)}
 
 
-def agreed_hellos(signed: Mapping[str, Signed], study: Study, run: str, absent: Collection[str]) -> dict[str, Hello]:
-    """Every node's hello, if all are genuine and describe the same study and the same features."""
-    hellos = _opened(Hello, signed, study, [node for node in study.nodes if node not in absent])
-    problems = [f"{node} answered another run" for node, hello in hellos.items() if hello.run != run]
-    terms = dict(_facts(study.terms(), "the study's"))
+def _differences_from_study(hellos: Mapping[str, Hello], study: Study) -> Iterator[str]:
+    """Such as: the study's seed is 1 here, but 2 at A."""
+    here = dict(_flattened(study.terms(), "the study's"))
     for node, hello in hellos.items():
-        theirs = dict(_facts(hello.terms, "the study's"))
-        problems += [
-            f"{fact} is {terms.get(fact, 'absent')} here, but {theirs.get(fact, 'absent')} at {node}"
-            for fact in sorted(terms.keys() | theirs.keys())
-            if terms.get(fact) != theirs.get(fact)
-        ]
-    facts = {node: dict(_local_facts(hello)) for node, hello in hellos.items()}
-    for fact in sorted({fact for own in facts.values() for fact in own}):
-        nodes = defaultdict(list)
-        for node, own in facts.items():
-            nodes[own.get(fact, "absent")].append(node)
-        if len(nodes) > 1:
-            sides = sorted(nodes.items(), key=lambda side: len(side[1]))
-            problems.append(f"{fact} is " + ", but ".join(f"{value} at {listing(at)}" for value, at in sides))
-    if problems:
-        raise FederationError(
-            "\n  ".join(["The nodes disagree, and no statistic has left any of them:", *problems[:20]])
-        )
-    return hellos
+        there = dict(_flattened(hello.terms, "the study's"))
+        for term in sorted(here.keys() | there.keys()):
+            if here.get(term) != there.get(term):
+                yield f"{term} is {here.get(term, 'absent')} here, but {there.get(term, 'absent')} at {node}"
 
 
-def _facts(value: Any, name: str) -> Iterator[tuple[str, str]]:
+def _flattened(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    """Each innermost value of nested dictionaries as JSON, named by the keys that lead to it."""
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from _facts(inner, f"{name} {key}")
+            yield from _flattened(inner, f"{name} {key}")
     else:
         yield name, json.dumps(value, ensure_ascii=False)
 
 
-def _local_facts(hello: Hello) -> Iterator[tuple[str, str]]:
+def _differences_between_nodes(hellos: Mapping[str, Hello]) -> Iterator[str]:
+    """Such as: the width of alff is 90 at A, but 116 at B, C. The smaller side comes first."""
+    facts = {node: dict(_facts_of_node(hello)) for node, hello in hellos.items()}
+    for fact in sorted(set().union(*facts.values())):
+        nodes_with_value = defaultdict(list)
+        for node in hellos:
+            nodes_with_value[facts[node].get(fact, "absent")].append(node)
+        if len(nodes_with_value) > 1:
+            values = sorted(nodes_with_value, key=lambda value: len(nodes_with_value[value]))
+            sides = [f"{value} at {listing(nodes_with_value[value])}" for value in values]
+            yield f"{fact} is {', but '.join(sides)}"
+
+
+def _facts_of_node(hello: Hello) -> Iterator[tuple[str, str]]:
+    """What the study does not fix, and must still be the same at every node."""
     yield "the version of fedaudit", hello.version
     for name, features in hello.features.items():
         yield f"the width of {name}", str(features.width)
         yield f"the hash of the column names of {name}", features.columns
         for setting, value in features.fingerprint.items():
             yield f"the {setting} of {name}", value
-
-
-def agreed_plan(signed: Mapping[str, Signed], study: Study, hellos: Mapping[str, Hello], transcript: bytes) -> Plan:
-    counts: dict[str, HeadCount] = {}
-    columns: dict[str, tuple[str, ...]] = {}
-    for node, census in _opened(Census, signed, study, hellos).items():
-        counted = () if study.dp else study.nodes[node].sites
-        if census.transcript != transcript.hex() or set(census.sites) != set(counted):
-            raise FederationError(f"The head counts from {node} belong to another handshake or to other sites.")
-        if not all(fits(count, study) for count in census.sites.values()):
-            raise FederationError(f"The head counts from {node} do not fit the study's variables.")
-        counts |= census.sites
-        columns |= census.columns
-    features = next(iter(hellos.values())).features
-    policies = {node: hello.policy for node, hello in hellos.items()}
-    approved = {node: hello.releases for node, hello in hellos.items()}
-    return Plan(study, policies, counts, {name: own.width for name, own in features.items()}, columns, approved)

@@ -1,41 +1,77 @@
-"""What only a site itself can check, because it rests on its own data and not on head counts."""
+"""What only a site itself can check, because it rests on its own data and not on head counts.
+
+A site that objects sends random bytes in place of its answer, and one fixed sentence. The run goes on without that
+answer. Whether a site objects tells one bit about its data.
+"""
 
 import numpy as np
 
 from fedaudit.disclosure.dominance import outweighs_consortium
 from fedaudit.disclosure.plan import Plan
 from fedaudit.protocol.design import Design
-from fedaudit.protocol.registry import Release, Request, Scoring
+from fedaudit.protocol.registry import Query, Release, Request, Scoring
 from fedaudit.protocol.replies import Objection
 from fedaudit.protocol.site_data import SiteData
 
 
 def objection(plan: Plan, data: SiteData, request: Request, release: Release) -> Objection | None:
-    """Why the site declines a request that the rules allow, if it does."""
-    if plan.study.dp:
-        return None
-    with np.errstate(all="ignore"):
-        if any(data.is_out_of_range(view) for view in request.query.views()):
-            return Objection.RANGE
+    """Why the site declines a request that the rules allow, or None if it answers.
+
+    Parameters
+    ----------
+    plan
+        The plan of the run.
+    data
+        The data of one site that is asked.
+    request
+        The request, which has passed ``rules.judge``.
+    release
+        The class that ``rules.judge`` gave it.
+    """
+    if release is Release.PRIVATE:
+        return None  # an objection would tell about the data without noise
+    if _is_out_of_range(data, request.query):
+        return Objection.RANGE
     if isinstance(request.query, Scoring):
         return None
-    site = data.cohort.site
-    if not plan.policy[site].allow_dominant and any(
-        outweighs_consortium(data, design, request.query.selections(), plan.smallest_part)
-        for design in _multiplied_designs(request)
-    ):
+    if _has_too_much_leverage(plan, data, request):
         return Objection.LEVERAGE
-    if release is Release.POOLED and site not in request.excused:
-        stages = (stage for view in request.query.views() for stage in view.lineage() if stage.step)
-        if not all(data.affine(stage).keeps_weight for stage in stages):
-            return Objection.WEIGHT
+    if release is Release.POOLED and _loses_its_weight(data, request):
+        return Objection.WEIGHT
     return None
 
 
-def _multiplied_designs(request: Request) -> set[Design]:
-    """The covariates whose products with the features the answer holds."""
-    views = request.query.views()
-    if not (views and request.statistic.multiplies):
-        return set()
-    designs = {request.query.design(), *(step.design() for view in views for step in view.steps())}
-    return designs - {Design()}
+def _is_out_of_range(data: SiteData, query: Query) -> bool:
+    """Whether the query's numbers make a view so large that a statistic could overflow.
+
+    An overflow would silence all but the people, or the sites, with the smallest values.
+    """
+    with np.errstate(all="ignore"):
+        return any(data.is_out_of_range(view) for view in query.views())
+
+
+def _has_too_much_leverage(plan: Plan, data: SiteData, request: Request) -> bool:
+    """Whether the answer's products with a covariate would be mostly one person's, unless the site accepts that.
+
+    For example, if one age is typed as 999, the products of age with the features are nearly that person's row.
+    """
+    query = request.query
+    if plan.policy[data.cohort.site].allow_dominant or not (request.statistic.multiplies and query.views()):
+        return False
+    designs = {query.design(), *(step.design() for step in query.steps())}
+    designs.discard(Design())
+    return any(outweighs_consortium(data, design, query.selections(), plan.smallest_part) for design in designs)
+
+
+def _loses_its_weight(data: SiteData, request: Request) -> bool:
+    """Whether a harmonizer shrinks this site's share of a pooled sum, although the rules counted on it to hide others.
+
+    The coordinator can ask again with the site ``excused``. The rules then judge the sum as if that share were absent.
+    """
+    if data.cohort.site in request.excused:
+        return False
+    for view in request.query.views():
+        for stage in view.lineage():
+            if stage.step and not data.affine(stage).keeps_weight:
+                return True
+    return False

@@ -10,22 +10,34 @@ from fedaudit.protocol.wire import Array, Malformed
 
 @dataclass(frozen=True)
 class Affine:
-    """y = x · A + z · slopes + offset, for features x and covariates z. The first four fields make up A, in turn."""
+    """y = x · A + z · slopes + offset, for features x and covariates z. The first four fields make up A, in turn.
+
+    A field that is None is left out.
+
+    Examples
+    --------
+    >>> double_and_shift = Affine(scale=np.array([2.0]), offset=np.array([1.0]))
+    >>> double_and_shift(np.array([[3.0]]), np.empty((1, 0)))
+    array([[7.]])
+    """
 
     scale: Array | None = None
     """A factor for each column."""
     kept: NDArray[np.bool_] | None = None
     """The columns that stay."""
     matrix: Array | None = None
+    """A row for each column that goes in, and a column for each that comes out."""
     update: tuple[Array, Array] | None = None
     """U and V of x + x · U · V, for a change in a few directions of wide features."""
     slopes: Array | None = None
+    """A row for each column of the step's covariates."""
     offset: Array | None = None
+    """A number for each column that comes out."""
     keeps_weight: bool = True
     """False if the map was fitted at this site, and shrinks its features until a pooled sum hardly holds them."""
 
     def linear(self, x: Array, z: Array) -> Array:
-        """Without the offset."""
+        """The map without its offset, for rows of features x and of covariates z."""
         if self.scale is not None:
             x = x * self.scale
         if self.kept is not None and not self.kept.all():
@@ -33,7 +45,8 @@ class Affine:
         if self.matrix is not None:
             x = x @ self.matrix
         if self.update is not None:
-            x = x + x @ self.update[0] @ self.update[1]
+            u, v = self.update
+            x = x + x @ u @ v
         if self.slopes is not None:
             x = x + z @ self.slopes
         return x
@@ -44,6 +57,6 @@ class Affine:
 
 
 def require_shape(array: Array, *shape: int) -> None:
-    """NumPy would broadcast an array of another shape, and compute something that the gate has not judged."""
+    """Raise ``Malformed`` for another shape. NumPy would broadcast it, and compute what the gate has not judged."""
     if array.shape != shape:
         raise Malformed(f"an array has the shape {array.shape}, and needs {shape}")

@@ -22,12 +22,19 @@ class Design(NamedTuple):
 
 
 def design_columns(variables: Mapping[str, Variable], covariates: Sequence[str]) -> list[Column]:
-    """One for each continuous covariate, and one for each level of a categorical one but its first."""
-    levels = {name: variables[name].levels for name in covariates}
-    return [(name, level) for name, own in levels.items() for level in (own[1:] if own else [None])]
+    """One column for each continuous covariate, and one for each level of a categorical one but its first."""
+    columns: list[Column] = []
+    for name in dict.fromkeys(covariates):
+        levels = variables[name].levels
+        if levels:
+            columns += [(name, level) for level in levels[1:]]
+        else:
+            columns.append((name, None))
+    return columns
 
 
 def design_matrix(columns: Sequence[Column], values: Mapping[str, Any], n: int) -> Array:
+    """A row for each of ``n`` people, given each variable's ``values``. A level's column holds 1 and 0."""
     matrix = [values[name] if level is None else values[name] == level for name, level in columns]
     return np.array(matrix, dtype=float).reshape(len(columns), n).T
 
@@ -46,17 +53,22 @@ def harmonizer_design(study: Study, harmonizer: str) -> Design:
     """The covariates that a harmonizer preserves."""
     columns = design_columns(study.variables, study.covariates)
     knots = study.harmonizers[harmonizer].knots
-    return Design(study.covariates, tuple((columns.index((name, None)), knots[name]) for name in knots))
+    splines = [(columns.index((name, None)), knots[name]) for name in knots]
+    return Design(study.covariates, tuple(splines))
 
 
 def study_designs(study: Study) -> list[Design]:
     """Each variable alone, the covariates together, and those with each harmonizer's splines."""
     designs = [Design((name,)) for name in study.variables]
-    designs += [Design(study.covariates), *(harmonizer_design(study, name) for name in study.harmonizers)]
+    designs.append(Design(study.covariates))
+    designs += [harmonizer_design(study, name) for name in study.harmonizers]
     return list(dict.fromkeys(designs))
 
 
 def all_columns(study: Study, design: Design) -> list[Column]:
     """The design's columns, and then its covariate once more for each term of a spline."""
     columns = design_columns(study.variables, design.covariates)
-    return columns + [columns[column] for column, knots in design.splines for _ in knots[2:]]
+    spline_terms = []
+    for column, knots in design.splines:
+        spline_terms += [columns[column]] * (len(knots) - 2)
+    return columns + spline_terms

@@ -22,6 +22,7 @@ def new_key() -> PrivateKey:
 
 
 def write_secret(path: Path, content: bytes) -> None:
+    """Create a file that only its owner can read. An existing one is never replaced."""
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(content)
 
@@ -44,6 +45,7 @@ def load_key(path: Path) -> PrivateKey:
 
 
 def public_line(key: PrivateKey) -> str:
+    """The public half of a node's key, as the roster has it."""
     return line_of(key.public_key())
 
 
@@ -52,6 +54,7 @@ def line_of(key: PublicKey) -> str:
 
 
 def parse_public(line: str, node: str) -> PublicKey:
+    """The key in a line of the roster. ``node`` is named in the error if it is none."""
     try:
         key = serialization.load_ssh_public_key(line.strip().encode())
     except (ValueError, UnsupportedAlgorithm):

@@ -26,6 +26,7 @@ class Masks:
         self.public = self._private.public_key().public_bytes_raw()
 
     def agree(self, peers: Mapping[str, bytes]) -> None:
+        """Derive a shared secret with each other node, from the public key in its signed hello."""
         self._secrets = {
             peer: self._private.exchange(X25519PublicKey.from_public_bytes(public))
             for peer, public in peers.items()
@@ -42,14 +43,23 @@ class Masks:
             self._streams[peer] = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
 
     def hide(self, elements: Elements, ring: Ring, peers: Collection[str]) -> bytes:
-        """Each pair's stream runs on through the round, so both must mask what they share in the same order."""
-        masked, step = elements.copy(), _BLOCK // ring.bytes_each
-        stream = bytearray(_BLOCK + 16)
+        """This node's share of a sum, masked against each of the ``peers`` that share in it too.
+
+        Each pair's stream runs on through the round, so both nodes must mask what they share in the same order.
+        Without peers nothing is hidden.
+        """
+        masked = elements.copy()
+        step = _BLOCK // ring.bytes_each
+        stream = bytearray(_BLOCK + 16)  # the cipher asks for one AES block to spare
         for start in range(0, len(masked), step):
             block = masked[start : start + step]
             zeros = _ZEROS[: len(block) * ring.bytes_each]
-            words = np.frombuffer(stream, ring.word, block.size).reshape(block.shape)
+            # A view of the stream, so it holds the mask of whichever peer was drawn last.
+            mask = np.frombuffer(stream, ring.word, block.size).reshape(block.shape)
             for peer in peers:
                 self._streams[peer].update_into(zeros, stream)
-                (np.add if self._node < peer else np.subtract)(block, words, out=block)
+                if self._node < peer:
+                    block += mask
+                else:
+                    block -= mask
         return ring.to_bytes(masked)

@@ -1,4 +1,8 @@
-"""Every kind of message that a coordinator can send. They hold names and numbers, never code."""
+"""Every kind of message that a coordinator can send. They hold names and numbers, never code.
+
+A run goes ``Invite``, ``Introduce``, any number of ``Ask`` and ``Scale``, ``Finish`` and ``Dismiss``. ``Piece`` and
+``More`` carry what is too large for one message, and ``Abort`` ends a run early.
+"""
 
 import hashlib
 from typing import Annotated, Literal
@@ -14,7 +18,7 @@ MOST_BYTES = 16_000_000
 
 
 class Invite(Model):
-    """Starts a handshake, at any time. A run that is resumed keeps its name."""
+    """The greeting, which starts a handshake, at any time. A run that is resumed keeps its name."""
 
     kind: Literal["invite"] = "invite"
     run: str = Field(pattern=r"^[0-9a-f]{32}$")
@@ -23,6 +27,8 @@ class Invite(Model):
 
 
 class Introduce(Model):
+    """Passes every node's hello on to all nodes. Each answers with its census."""
+
     kind: Literal["introduce"] = "introduce"
     hellos: dict[str, Signed]
 
@@ -43,6 +49,8 @@ class Definition(Model):
 
 
 class Question(Model):
+    """A ``Request`` as it travels: the statistic by its name, and the query encoded."""
+
     statistic: str
     query: Blob
     sites: tuple[str, ...]
@@ -52,9 +60,11 @@ class Question(Model):
 
 
 class Ask(Planned):
+    """One round of questions, with the views in them that the nodes do not know yet."""
+
     kind: Literal["ask"] = "ask"
     number: int
-    """Its place among the messages since the invitation."""
+    """Its place among the messages since the greeting."""
     views: tuple[Definition, ...]
     questions: tuple[Question, ...]
 
@@ -67,6 +77,8 @@ class Scale(Planned):
 
 
 class Finish(Planned):
+    """Hands the consortium's results to the nodes."""
+
     kind: Literal["finish"] = "finish"
     views: tuple[Definition, ...]
     harmonized: dict[str, tuple[str, ...]]
@@ -81,6 +93,8 @@ class Dismiss(Model):
 
 
 class Abort(Model):
+    """The coordinator gives the run up."""
+
     kind: Literal["abort"] = "abort"
     reason: str
 
@@ -103,7 +117,7 @@ AnyMessage = Invite | Introduce | Ask | Scale | Finish | Dismiss | Abort | Piece
 
 
 class Message(RootModel[Annotated[AnyMessage, Field(discriminator="kind")]]):
-    pass
+    """Any message from a coordinator, for decoding: ``decode(Message, data).root``."""
 
 
 def extended(transcript: bytes, message: bytes | bytearray) -> bytes:

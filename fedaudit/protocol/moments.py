@@ -1,5 +1,7 @@
 """Means and covariances: all that a statistic or a step is handed of a group of people."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,22 +12,44 @@ _BLOCK = 256
 
 
 class Moments:
-    """The count, the mean and the centred second moments of some columns. No method returns a row."""
+    """The count, the mean and the centred second moments of some columns. No method returns a row.
+
+    Parameters
+    ----------
+    mean
+        The mean of each column.
+    factor
+        Any matrix F with a row for each person, such that FᵀF is the scatter around the mean. At a node its rows are
+        mixed, and are nobody's own.
+
+    Attributes
+    ----------
+    n : int
+        The number of people.
+    mean : array
+        The mean of each column.
+
+    Examples
+    --------
+    >>> moments = Moments.of(np.array([[1.0, 10.0], [3.0, 10.0]]))
+    >>> moments.n, moments.mean.tolist(), moments.squares().tolist()
+    (2, [2.0, 10.0], [2.0, 0.0])
+    """
 
     def __init__(self, mean: Array, factor: Array) -> None:
-        """``factor`` is any matrix F with a row for each person, such that FᵀF is the scatter around the mean."""
         self.n = len(factor)
         self.mean = mean
         self._factor = factor
 
     @classmethod
     def of(cls, rows: Array, origin: Array | float = 0.0) -> "Moments":
-        """Of the values ``origin + rows``."""
+        """The moments of the values ``origin + rows``, where ``rows`` has a row for each person."""
         mean, deviations = centred(rows)
         return cls(origin + mean, deviations)
 
     @property
     def total(self) -> Array:
+        """Σx in each column."""
         return self.n * self.mean
 
     def squares(self, centre: Array | float | None = None) -> Array:
@@ -40,7 +64,7 @@ class Moments:
         return self._factor.T @ other._factor
 
     def products_around_zero(self, other: "Moments") -> Array:
-        """Σxyᵀ."""
+        """Σxyᵀ with other columns y of the same people."""
         products = self.products(other)
         products += np.outer(self.total, other.mean)
         return products
@@ -52,11 +76,11 @@ class Moments:
         return float(np.vdot(inner, inner))
 
     def times(self, matrix: Array) -> "Moments":
-        """Of x · matrix."""
+        """The moments of x · matrix."""
         return Moments(self.mean @ matrix, self._factor @ matrix)
 
     def __sub__(self, other: "Moments") -> "Moments":
-        """Of x − y, for other columns y of the same people."""
+        """The moments of x − y, for other columns y of the same people."""
         return Moments(self.mean - other.mean, self._factor - other._factor)
 
 
@@ -76,7 +100,7 @@ class Mixing:
         self._blocks = []
         for cell in np.unique(cells):
             people = rng.permutation(np.flatnonzero(cells == cell))
-            for block in np.array_split(people, 1 + (len(people) - 1) // _BLOCK):
+            for block in np.array_split(people, math.ceil(len(people) / _BLOCK)):
                 self._blocks.append((block, _rotation(len(block), rng)))
 
     def of(self, rows: Array) -> tuple[Array, Array]:

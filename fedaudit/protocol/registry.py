@@ -1,4 +1,6 @@
-"""The closed registry of statistics: all that a node will compute from its participants.
+"""The registry of statistics: all that a node will compute from its participants.
+
+Only code that is installed at the node can add to it. A message can name a statistic, and cannot bring one.
 
 In exact mode a statistic is handed a ``Group``, which has means and covariances and no rows. The only ones that get
 ``Rows`` are named in ``EXCEPTIONS``.
@@ -43,6 +45,13 @@ EXCEPTIONS = {
 
 
 class Release(StrEnum):
+    """The ways in which an answer can be seen.
+
+    A statistic declares the most revealing one that it is meant for. The rules of release decide which one a request
+    gets, and the ledger records that. For example, ``sums`` is declared ``SITE``, and is ``POOLED`` when it is added up
+    over enough nodes. A masked sum over too few nodes is ``SITE``, whatever its statistic declares.
+    """
+
     POOLED = "pooled"
     """Leaves masked, and is seen only as a sum over the whole consortium."""
     SITE = "site"
@@ -54,7 +63,30 @@ class Release(StrEnum):
 
 
 class Query(Model):
-    """The arguments of a statistic. The gate judges a query by its rows, its covariates and its views."""
+    """The arguments of a statistic. The gate judges a query by its rows, its covariates and its views.
+
+    A statistic that needs more arguments has a subclass with more fields. A field's type decides who chooses its value:
+
+    - A ``View`` gives the statistic features. It must be a field of the query itself, and not inside another field.
+    - Arrays (``Vector``, ``Matrix``, ``Matrices``) and ``Numbers`` are the coordinator's to choose.
+    - Every other field must have exactly the value that the study's list of releases gives it.
+
+    Parameters
+    ----------
+    rows : Selection
+        The people that the statistic is about.
+    covariates : tuple of str
+        The study's variables that the statistic can read with ``design()``.
+
+    Examples
+    --------
+    >>> from fedaudit.protocol.selection import TRAINING_ROWS
+    >>> class OfFeatures(Query):
+    ...     view: View
+    >>> query = OfFeatures(rows=TRAINING_ROWS, view=Recipe.of("alff", 116))
+    >>> [view.describe() for view in query.views()]
+    ['alff']
+    """
 
     is_last: ClassVar[bool] = False
     """No analysis asks anything after it, so it can wait for the round in which classifiers are scored."""
@@ -62,6 +94,7 @@ class Query(Model):
     covariates: tuple[str, ...] = ()
 
     def views(self) -> list[View]:
+        """Those of its fields that are views."""
         return [value for value in vars(self).values() if type(value) is Recipe]
 
     def steps(self) -> list[Step]:
@@ -81,6 +114,7 @@ class Query(Model):
         return [self.rows, *self.fitted_rows()]
 
     def design(self) -> Design:
+        """The covariates as a design. A subclass may add splines."""
         return Design(self.covariates)
 
 
@@ -95,15 +129,21 @@ class Scoring(Query):
 
 
 class PrivateQuery(Query):
+    """The arguments of a statistic in ``dp`` mode."""
+
     share: float = Field(ge=1e-6, le=1)
     """How much of the run's budget, as μ², the answer costs each person in it."""
 
 
 class _Selected:
+    """The people that a query selects at one site."""
+
     def __init__(self, data: SiteData, query: Query) -> None:
-        self._data, self._query = data, query
+        self._data = data
+        self._query = query
         self._chosen = data.mask(query.rows)
-        self.study, self.site = data.study, data.cohort.site
+        self.study = data.study
+        self.site = data.cohort.site
         self.n = int(self._chosen.sum())
 
     def _judged(self, view: View) -> View:
@@ -113,27 +153,44 @@ class _Selected:
 
 
 class Group(_Selected):
-    """The selected participants of one site, as moments."""
+    """The selected participants of one site, as moments. It is the first argument of an ordinary statistic.
+
+    Attributes
+    ----------
+    n : int
+        The number of selected people.
+    site : str
+        The name of their site.
+    study : Study
+        The study that the site has approved.
+    """
 
     def features(self, view: View) -> Moments:
+        """Their moments in a view, which must be a field of the query."""
         return self._data.moments(self._judged(view), self._query.rows)
 
     def design(self) -> Moments:
-        """Of the query's covariates, with a column for each level but the first of a categorical one."""
+        """The moments of the query's covariates. A categorical one has a column for each level but its first."""
         return self._data.design_moments(self._query.design(), self._query.rows)
 
 
 class Rows(_Selected):
-    """The selected participants of one site, one by one and without ids."""
+    """The selected participants of one site, one by one and without ids.
+
+    Only the statistics in ``EXCEPTIONS`` get this, and those of ``dp`` mode, whose answers leave with noise.
+    """
 
     def features(self, view: View) -> Array:
+        """A row for each person in a view, which must be a field of the query."""
         everyone = self._data.evaluate(self._judged(view))
         return everyone if self.n == len(everyone) else everyone[self._chosen]
 
     def design(self) -> Array:
+        """A row of the query's covariates for each person."""
         return self._data.design(self._query.design())[self._chosen]
 
     def values(self, variable: str) -> NDArray[Any]:
+        """Each person's value of one of the study's variables."""
         return self._data.cohort.variables[variable][self._chosen]
 
     def others(self, variable: str) -> NDArray[Any]:
@@ -150,13 +207,15 @@ class Rows(_Selected):
 
     def levels(self) -> Array:
         """A row of indicators for each level of the target."""
-        if not (target := self.study.target):
+        target = self.study.target
+        if not target:
             return np.ones((1, self.n))
         return np.equal.outer(self.study.levels(target), self.values(target)).astype(float)
 
     def sites(self, among: Collection[str]) -> Array:
         """A row of indicators for each of the study's sites that is ``among`` these."""
-        return np.outer([site == self.site for site in self.study.sites if site in among], np.ones(self.n))
+        is_this_site = [site == self.site for site in self.study.sites if site in among]
+        return np.outer(is_this_site, np.ones(self.n))
 
 
 Q = TypeVar("Q", bound=Query)
@@ -165,6 +224,26 @@ R = TypeVar("R", bound=Model)
 
 @dataclass(frozen=True)
 class Statistic(Generic[Q, R]):
+    """A function that a node computes from one site's participants, with what the rules must know about it.
+
+    It is made by the ``statistic`` decorator, and an analysis passes it to ``Federation.sum`` or ``Federation.each``.
+
+    Attributes
+    ----------
+    name : str
+        The function's name, by which messages and ledgers know it.
+    compute : callable
+        The function itself.
+    sees : type
+        ``Group`` if the function is handed moments, and ``Rows`` if it is handed people's rows.
+    query, result : type
+        The types of its query and of its result.
+    description : str
+        Its docstring: the formula, and what it discloses. Operators read it before they approve a study.
+    release, multiplies, is_covariance, weighs_sites, sensitivity, serves
+        As given to the decorator.
+    """
+
     name: str
     release: Release
     compute: Callable[[Any, Q], R]
@@ -172,7 +251,6 @@ class Statistic(Generic[Q, R]):
     query: type[Q]
     result: type[R]
     description: str
-    """Its formula, and what it discloses."""
     multiplies: bool
     is_covariance: bool
     weighs_sites: bool
@@ -180,10 +258,12 @@ class Statistic(Generic[Q, R]):
     serves: tuple[str, ...]
 
     def at(self, site: SiteData, query: Q) -> R:
+        """The value at one site, with no rule, mask or noise applied. The gate calls this, and so may a test."""
         return self.compute(self.sees(site, query), query)
 
 
 STATISTICS: dict[str, Statistic[Any, Any]] = {}
+"""Every statistic that this installation will compute. A message can only name one of these."""
 
 
 def statistic(
@@ -195,16 +275,24 @@ def statistic(
     sensitivity: float = 0,
     serves: tuple[str, ...] = (),
 ) -> Callable[[Callable[[Any, Q], R]], Statistic[Q, R]]:
-    """Register a pure function of one site's moments. The shape of its result must not depend on them.
+    """Register a function of one site's moments as a statistic.
+
+    The function takes a ``Group`` and a parameter named ``query``, returns a ``Result``, and has type annotations for
+    all three. Its docstring says what it discloses. It must be pure, and the shape of its result must not depend on
+    the data. Registering it allows nothing yet: a node answers only queries that are on the study's list of releases.
+
+    The rules of release trust the declarations below, and cannot check them. If in doubt, set a flag: each one
+    brings further rules to bear.
 
     Parameters
     ----------
     release
-        The most revealing way in which it may leave. A ``POOLED`` statistic cannot be had from chosen sites.
+        The most revealing way in which it is meant to leave. A ``POOLED`` statistic is asked only as a sum over all
+        sites. A ``SITE`` statistic can also be asked of each site. A ``PRIVATE`` one takes ``Rows``.
     multiplies
         It holds squares or products of features, and so of any covariates that a step has mixed into them.
     is_covariance
-        It holds the products of different features with each other.
+        It holds the products of different features with each other. This implies ``multiplies``.
     weighs_sites
         It multiplies features by covariates that are not centred within sites. Each covariate then gives one more
         equation for the sites' means, so hiding those takes one more site.
@@ -212,19 +300,41 @@ def statistic(
         For a ``PRIVATE`` one, the furthest that one participant moves it, in Euclidean length, whatever the query.
     serves
         For a ``PRIVATE`` one, the only analyses that need it. Exact mode has its list of releases instead.
+
+    Returns
+    -------
+    callable
+        A decorator that turns the function into a ``Statistic``.
+
+    Raises
+    ------
+    TypeError
+        If the name is taken, or the docstring, the annotations or the sensitivity do not fit.
+
+    Examples
+    --------
+    With a query that has a ``view`` and a result that has ``values``::
+
+        @statistic(Release.POOLED, multiplies=True)
+        def spread(group: Group, query: OfView) -> Values:
+            '''Σ(x − x̄)² in each column, around the site's own mean.'''
+            return Values(values=group.features(query.view).squares())
     """
     is_private = release is Release.PRIVATE
     if bool(sensitivity) != is_private:
         raise TypeError("Every private statistic has a sensitivity, and no other has one.")
 
     def register(compute: Callable[[Any, Q], R]) -> Statistic[Q, R]:
-        hints, name, description = get_type_hints(compute), compute.__name__, inspect.getdoc(compute)
+        name = compute.__name__
+        description = inspect.getdoc(compute)
         if name in STATISTICS or not description:
             raise TypeError(
                 f"The statistic {name} needs a name of its own, and a docstring that says what it discloses."
             )
         sees = Rows if is_private or name in EXCEPTIONS else Group
-        if next(iter(hints.values())) is not sees or not issubclass(hints["return"], Result):
+        hints = get_type_hints(compute)
+        first_parameter = next(iter(hints.values()))
+        if first_parameter is not sees or not issubclass(hints["return"], Result):
             raise TypeError(f"The statistic {name} must take a {sees.__name__}, and return a Result.")
         STATISTICS[name] = Statistic(
             name=name,
@@ -263,5 +373,6 @@ class Request:
     def digest(self) -> str:
         """Two requests with the same digest get the same answer."""
         summed_over = () if self.separately else self.sites
-        about = repr((self.statistic.name, self.separately, summed_over, self.bound and float(self.bound)))
+        bound = float(self.bound) if self.bound else self.bound
+        about = repr((self.statistic.name, self.separately, summed_over, bound))
         return hashlib.sha256(about.encode() + encode(self.query)).hexdigest()[:32]

@@ -16,6 +16,8 @@ class _Described(Model):
 
 
 class FeatureDescription(_Described):
+    """What nodes compare to know that a feature set is the same at each."""
+
     width: PositiveInt
     """The number of columns."""
     columns: str
@@ -46,6 +48,8 @@ class Hello(_Described):
 
 
 class HeadCount(_Described):
+    """One site's numbers of people. ``disclosure.census`` counts them."""
+
     sizes: dict[str, NonNegativeInt]
     """People in each part of the split."""
     probes: NonNegativeInt
@@ -61,6 +65,8 @@ class HeadCount(_Described):
 
 
 class Census(_Described):
+    """A node's second message in the handshake, once it knows that all nodes run the same study."""
+
     transcript: str
     """A hash of the coordinator's messages so far."""
     sites: dict[str, HeadCount]
@@ -81,11 +87,15 @@ class Segment(Model):
     """Consecutive values of the answer to one question."""
 
     question: NonNegativeInt
+    """Its position among the round's questions."""
     site: str | None
     """The site whose own values these are, or None if they are a masked share of a sum."""
     layout: Layout
+    """The shapes of the whole answer."""
     start: NonNegativeInt
+    """How many of the answer's values came in earlier segments."""
     data: Blob
+    """A site's own values as 64-bit floats, or a masked share as elements of a ring."""
 
 
 class Objection(StrEnum):
@@ -100,20 +110,27 @@ class Objection(StrEnum):
 
 
 class Declined(Model):
+    """One site's objection to one question."""
+
     question: NonNegativeInt
     site: str
     objection: Objection
 
 
 class Slice(Model):
+    """As much of a round's answers as fits into one message. No other reply holds statistics."""
+
     kind: Literal["slice"] = "slice"
     segments: tuple[Segment, ...]
     declined: tuple[Declined, ...] = ()
     """The segments of these questions hold random bytes."""
     more: bool
+    """Whether further slices are waiting."""
 
 
 class Received(Model):
+    """An empty receipt."""
+
     kind: Literal["received"] = "received"
 
 
@@ -130,6 +147,8 @@ class Reason(StrEnum):
 
 
 class Failure(Model):
+    """The node could not, or would not, do what the message asked."""
+
     kind: Literal["failure"] = "failure"
     reason: Reason
 
@@ -138,4 +157,12 @@ AnyReply = Signed | Slice | Received | Failure
 
 
 class Reply(RootModel[Annotated[AnyReply, Field(discriminator="kind")]]):
-    pass
+    """Any message from a node, for decoding: ``decode(Reply, data).root``.
+
+    The value that a statistic returns is not a ``Reply``, but a ``wire.Result``. The gate packs those into slices.
+
+    Attributes
+    ----------
+    root : Signed, Slice, Received or Failure
+        The message itself.
+    """

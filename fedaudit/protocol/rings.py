@@ -19,9 +19,10 @@ _FILLED_BITS = 48
 
 
 class Ring(Protocol):
-    """A value that is too large wraps around, so the total depends on the true sum alone.
+    """A way to write real numbers as integers modulo a power of two.
 
-    An error would tell the coordinator whether a site's value is above a bound of its choosing.
+    A value that is too large wraps around, so the total depends on the true sum alone. An error would tell the
+    coordinator whether a site's value is above a bound of its choosing.
     """
 
     bytes_each: int
@@ -41,9 +42,11 @@ class Ring(Protocol):
 class BoundedRing:
     """The integers modulo 2⁶⁴, scaled to hold ``terms`` values of at most ``bound``."""
 
-    bytes_each, word = 8, "<u8"
+    bytes_each = 8
+    word = "<u8"
 
     def __init__(self, bound: float, terms: int) -> None:
+        # The sum then stays within ±2⁶², which leaves one bit for the sign and one to spare.
         self._shift = 62 - math.ceil(math.log2(bound) + math.log2(terms))
         self.resolution = math.ldexp(1, -self._shift)
         self.span = 2.0**64 * self.resolution
@@ -74,9 +77,12 @@ class WideRing:
     An element is eight 32-bit digits, lowest first, each held in 64 bits so that carrying can wait.
     """
 
-    bytes_each, word = 32, "<u4"
-    resolution, span = 2.0**-128, 2.0**128
+    bytes_each = 32
+    word = "<u4"
+    resolution = 2.0**-128
+    span = 2.0**128
     _WORTH = 2.0 ** (32 * np.arange(8) - 128)
+    """What a 1 in each digit stands for."""
 
     def embed(self, values: Floats) -> Elements:
         rest = np.fmod(np.abs(values), 2.0**128)
@@ -87,8 +93,10 @@ class WideRing:
         return digits
 
     def read(self, total: Elements) -> Floats:
-        sign = np.where(self._carried(total)[:, -1] >> 31, -1, 1)
-        return sign * (self._carried(total * sign[:, None]) * self._WORTH).sum(axis=1)
+        is_negative = self._carried(total)[:, -1] >> 31
+        sign = np.where(is_negative, -1, 1)
+        digits_of_size = self._carried(total * sign[:, None])
+        return sign * (digits_of_size * self._WORTH).sum(axis=1)
 
     def to_bytes(self, elements: Elements) -> bytes:
         return self._carried(elements).astype("<u4").tobytes()
@@ -98,6 +106,7 @@ class WideRing:
 
     @staticmethod
     def _carried(elements: Elements) -> Elements:
+        """The same elements, with every digit between 0 and 2³² − 1."""
         digits = elements.copy()
         for place in range(7):
             digits[:, place + 1] += digits[:, place] >> 32
@@ -105,14 +114,15 @@ class WideRing:
 
 
 def embed_blurred(ring: Ring, values: Floats, rng: np.random.Generator) -> Elements:
-    """With noise in the digits that rounding has left empty. Counts and zeros stay exact.
+    """Embed the values, with noise in the digits that rounding has left empty. Counts and zeros stay exact.
 
     A large group's sum is rounded more coarsely than one person's. Without the noise, the last digits of their exact
     total would be that person's alone. And a share that is far too large for the ring would wrap around to zero.
     """
     sizes = np.abs(values)
     noise = np.minimum(BLUR * sizes, ring.span) + 4 * ring.resolution
-    noise[(values == np.rint(values)) & (sizes < _MOST_COUNT)] = 0
+    is_count = (values == np.rint(values)) & (sizes < _MOST_COUNT)
+    noise[is_count] = 0
     elements = ring.embed(values)
     while (noise > ring.resolution).any():
         elements = elements + ring.embed(noise * rng.uniform(-1, 1, len(values)))
@@ -121,4 +131,5 @@ def embed_blurred(ring: Ring, values: Floats, rng: np.random.Generator) -> Eleme
 
 
 def ring_for(request: Request) -> Ring:
+    """The ring in which a masked sum is taken: the small one if the request knows a bound."""
     return BoundedRing(request.bound, len(request.sites)) if request.bound else WideRing()

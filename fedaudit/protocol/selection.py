@@ -14,6 +14,14 @@ from fedaudit.protocol.wire import Malformed, Model
 
 
 class Selection(Model):
+    """Some of each site's people. ``ALL_ROWS``, ``TRAINING_ROWS`` and ``TEST_ROWS`` are the usual ones.
+
+    Examples
+    --------
+    >>> TRAINING_ROWS.where("patient").name
+    'train, patient'
+    """
+
     parts: tuple[str, ...]
     """Names of parts. ``train`` and ``test`` always serve, however the study divides people."""
     level: str | None = None
@@ -22,22 +30,33 @@ class Selection(Model):
     """One half of the training rows, where those are a single part."""
 
     def where(self, level: str | None) -> "Selection":
+        """The same parts at this level of the target, or at all levels if it is None."""
         return Selection(parts=self.parts, level=level, half=self.half)
 
     @property
     def name(self) -> str:
-        rows = self.half or ("all" if set(self.parts) == {TRAIN, TEST} else "+".join(self.parts))
+        """The selection as the ledger and refusals show it."""
+        if self.half:
+            rows: str = self.half
+        elif set(self.parts) == {TRAIN, TEST}:
+            rows = "all"
+        else:
+            rows = "+".join(self.parts)
         return rows if self.level is None else f"{rows}, {self.level}"
 
     def within(self, study: Study) -> tuple[str, ...]:
-        """The study's own parts that are selected."""
+        """The parts of the study that are selected. For example, with three folds ``train`` stands for two of them."""
         parts = parts_of(study)
         meaning = {TRAIN: parts[:-1], TEST: parts[-1:]} | {part: (part,) for part in parts}
         if not set(self.parts) <= set(meaning):
             raise Malformed("the study has no such part")
-        return tuple(part for part in parts if any(part in meaning[name] for name in self.parts))
+        selected: set[str] = set()
+        for name in self.parts:
+            selected.update(meaning[name])
+        return tuple(part for part in parts if part in selected)
 
     def mask(self, cohort: Cohort, study: Study) -> NDArray[np.bool_]:
+        """Whether each person of a cohort is selected."""
         chosen = np.isin(cohort.parts, self.within(study))
         if self.level is not None:
             chosen &= cohort.variables[str(study.target)] == self.level
@@ -64,17 +83,22 @@ class Split:
 
 
 def splits(study: Study) -> list[Split]:
-    """One for each fold, or just one. The first tests on ``TEST_ROWS``."""
-    parts = parts_of(study)
-    found: list[Split] = []
-    for held_out in parts[::-1][: study.folds or 1]:
-        rest = tuple(part for part in parts if part != held_out)
-        train, test = (Selection(parts=rest), Selection(parts=(held_out,))) if found else (TRAINING_ROWS, TEST_ROWS)
-        if study.protocol == "disjoint":
-            found.append(_disjoint(rest, test))
-        else:
-            found.append(Split(ALL_ROWS if study.protocol == "transductive" else train, train, test))
+    """One split for each fold, or just one. The first tests on ``TEST_ROWS``."""
+    found = [_split(study, TRAINING_ROWS, TEST_ROWS)]
+    if study.folds:
+        parts = parts_of(study)
+        for held_out in reversed(parts[:-1]):
+            others = tuple(part for part in parts if part != held_out)
+            found.append(_split(study, Selection(parts=others), Selection(parts=(held_out,))))
     return found
+
+
+def _split(study: Study, train: Selection, test: Selection) -> Split:
+    if study.protocol == "disjoint":
+        return _disjoint(train.within(study), test)
+    if study.protocol == "transductive":
+        return Split(ALL_ROWS, train, test)
+    return Split(train, train, test)
 
 
 def disjoint_split(study: Study) -> Split:
@@ -83,7 +107,8 @@ def disjoint_split(study: Study) -> Split:
 
 
 def _disjoint(training: tuple[str, ...], test: Selection) -> Split:
+    """Divide the training parts between the harmonizer and what comes after it. A single part is halved."""
     if len(training) == 1:
-        return Split(*HALVES, test)
+        return Split(FIT_HALF, PROBE_HALF, test)
     probes = max(1, round(PROBE_SHARE * len(training)))
     return Split(Selection(parts=training[:-probes]), Selection(parts=training[-probes:]), test)

@@ -1,7 +1,17 @@
-"""One site's data, as moments for most statistics and as rows for the declared exceptions."""
+"""One site's data, as moments for most statistics and as rows for the declared exceptions.
+
+Moments are never computed from people's own rows. The rows of each cell are first mixed by a secret rotation, which
+keeps the cell's means and covariances and nothing else (see ``moments.Mixing``). Steps are then applied to the result,
+a *mixed array*, which has
+
+- a row for each person, with a mixed deviation from the site's mean;
+- one row with that mean;
+- one row with the sum of the steps' offsets.
+
+The offsets are kept apart, because adding 2⁵² in one step and taking it off in the next would round the values.
+"""
 
 import hashlib
-from collections import OrderedDict
 from collections.abc import Callable, Collection
 from functools import cached_property, lru_cache
 
@@ -15,84 +25,91 @@ from fedaudit.protocol.design import Design, all_columns, design_columns, design
 from fedaudit.protocol.moments import Mixing, Moments
 from fedaudit.protocol.rounding import blurred, is_out_of_range
 from fedaudit.protocol.selection import Selection
+from fedaudit.protocol.view_cache import ViewCache
 from fedaudit.protocol.views import FittedRows, PublicStep, View
 from fedaudit.protocol.wire import Array
 
-_ROOM, _SMALL_ROOM = 350_000_000, 64_000_000
-"""Bytes for a site's large views, less twice its data; and for the small ones, which large ones never push out."""
-
-
-class _Recent(OrderedDict[str, Array]):
-    def __init__(self, room: int) -> None:
-        super().__init__()
-        self._room = room
-
-    def make_room(self, size: int) -> None:
-        held = sum(x.nbytes for x in self.values())
-        while self and held + size > self._room:
-            held -= self.popitem(last=False)[1].nbytes
+# The rows of a mixed array.
+_DEVIATIONS = slice(None, -2)
+_MEAN = -2
+_OFFSET = -1
 
 
 class SiteData:
-    """One site's cohort, with the views that have been worked out for it."""
+    """One site's cohort, with the views that have been worked out for it.
+
+    A statistic never gets this object. It gets a ``Group`` or ``Rows``, which read from it only what the query names.
+    To try a statistic without a node, call ``statistic.at(SiteData(cohort, study), query)``. That passes no gate.
+
+    Parameters
+    ----------
+    cohort
+        The site's participants, with their variables, their parts of the split and their feature sets.
+    study
+        The study that the site has approved.
+    """
 
     def __init__(self, cohort: Cohort, study: Study) -> None:
         self.cohort = cohort
         self.study = study
-        room = max(_ROOM - 2 * sum(own.values.nbytes for own in cohort.features.values()), 0)
-        self._large, self._small = _Recent(room), _Recent(_SMALL_ROOM)
+        self._views = ViewCache(sum(features.values.nbytes for features in cohort.features.values()))
         self._maps: dict[str, Affine] = {}
-        self._designs: dict[Design, Array] = {}
+        self._mixed_designs: dict[Design, Array] = {}
         self._out_of_range: dict[str, bool] = {}
         self._held_constant: frozenset[str] = frozenset()
 
-    def hold_constant(self, covariates: Collection[str]) -> None:
-        """From now on, a harmonizer and the steps after it see these covariates as their mean over its fitted rows."""
-        if self._held_constant != frozenset(covariates):
-            self._held_constant = frozenset(covariates)
-            for worked_out in (self._large, self._small, self._maps, self._out_of_range):
-                worked_out.clear()
-
     def mask(self, rows: Selection) -> NDArray[np.bool_]:
+        """Whether each of the site's people is selected."""
         return rows.mask(self.cohort, self.study)
 
     def moments(self, view: View, rows: Selection) -> Moments:
+        """The count, mean and covariance of the selected people in a view.
+
+        Parameters
+        ----------
+        view
+            A feature set and any affine steps.
+        rows
+            A selection with at least one of the site's people.
+        """
         return self._moments_of(self._mixed(view), rows)
 
     def design_moments(self, design: Design, rows: Selection) -> Moments:
+        """The same of some covariates. They are mixed as the features are, so products of the two are right."""
         return self._moments_of(self._mixed_design(design), rows)
 
     def evaluate(self, view: View) -> Array:
-        """Everyone's own row in the view."""
-
-        def compute() -> Array:
-            if not (view.parent and view.step):
-                return self._features(view)
-            before = self.evaluate(view.parent)
-            if isinstance(view.step, PublicStep):
-                return view.step.apply(before, self.study.seed)
-            design = self.design(view.step.design())
-            if (is_held := self._is_held(view)).any():
-                design = np.where(is_held, self._mean_when_fitted(view), design)
-            return self.affine(view)(before, design)
-
-        return self._cached(f"rows {view.key}", view.width, compute)
+        """Everyone's own row in the view, read-only. It is for the declared exceptions and the site's own files."""
+        return self._cached(f"rows {view.key}", view, self._compute_rows)
 
     def design(self, design: Design) -> Array:
-        """Everyone's own covariates."""
+        """Everyone's own covariates, with the columns of ``design.all_columns``."""
         columns = design_columns(self.study.variables, design.covariates)
-        return with_splines(design_matrix(columns, self.cohort.variables, len(self.cohort.ids)), design.splines)
+        matrix = design_matrix(columns, self.cohort.variables, len(self.cohort.ids))
+        return with_splines(matrix, design.splines)
 
     def affine(self, view: View) -> Affine:
         """What the view's last step does at this site. A step that is fitted here sees moments alone."""
         assert view.parent and view.step
         if view.key not in self._maps:
             fitted = None
-            if rows := view.step.fitted_on():
-                covariates = self._moments_of(self._design_of_step(view), rows)
+            rows = view.step.fitted_on()
+            if rows is not None:
+                covariates = self._moments_of(self._mixed_design_of_step(view), rows)
                 fitted = FittedRows(self.cohort.site, self.moments(view.parent, rows), covariates)
             self._maps[view.key] = view.step.affine(view.parent.width, fitted)
         return self._maps[view.key]
+
+    def hold_constant(self, covariates: Collection[str]) -> None:
+        """From now on, a harmonizer and the steps after it see these covariates as the same for everyone.
+
+        Each is replaced by its mean over the rows that fit the harmonizer. ``Plan.lopsided_sites`` says why.
+        """
+        if self._held_constant != frozenset(covariates):
+            self._held_constant = frozenset(covariates)
+            self._views.clear()
+            self._maps.clear()
+            self._out_of_range.clear()
 
     def is_out_of_range(self, view: View) -> bool:
         """Whether the coordinator's numbers make the view, or one on the way to it, too large to compute with."""
@@ -102,95 +119,119 @@ class SiteData:
         return any(self._out_of_range[stage.key] for stage in view.lineage())
 
     def secret_generator(self, purpose: str) -> np.random.Generator:
-        """Seeded by all of the site's data, so that a run can be repeated to the bit and nobody else can predict it."""
-        return np.random.default_rng(int.from_bytes(hashlib.sha256(purpose.encode() + self._digest).digest()))
+        """Random numbers that nobody else can predict, and that are the same each time for one purpose.
+
+        They are seeded by all of the site's data, so that a run can be repeated to the bit.
+        """
+        seed = hashlib.sha256(purpose.encode() + self._digest).digest()
+        return np.random.default_rng(int.from_bytes(seed))
 
     @cached_property
     def _digest(self) -> bytes:
         return self.cohort.digest()
 
+    def _cached(self, key: str, view: View, compute: Callable[[View], Array]) -> Array:
+        size = 8 * view.width * len(self.cohort.ids)
+        return self._views.get(key, size, lambda: compute(view))
+
+    # People's own rows
+
+    def _features(self, view: View) -> Array:
+        """The feature set with its columns in the order of their names, and projected if the view is narrower."""
+        features = self.cohort.features[view.features]
+        values = features.values.take(features.order, axis=1)
+        full_width = values.shape[1]
+        if view.width == full_width:
+            return values
+        return values @ seeded_projection(self.study.seed, full_width, view.width)
+
+    def _compute_rows(self, view: View) -> Array:
+        if not (view.parent and view.step):
+            return self._features(view)
+        before = self.evaluate(view.parent)
+        if isinstance(view.step, PublicStep):
+            return view.step.apply(before, self.study.seed)
+        design = self.design(view.step.design())
+        is_constant = self._constant_columns(view)
+        if is_constant.any():
+            design = np.where(is_constant, self._mean_of_fitted_rows(view), design)
+        return self.affine(view)(before, design)
+
+    # Mixed arrays
+
     @cached_property
     def _mixing(self) -> Mixing:
-        """Within the smallest groups that a selection can name: by part, by half and by level of the target."""
-        cohort, target = self.cohort, self.study.target
-        labels = [cohort.parts, cohort.probes.astype(str), *([cohort.variables[target]] if target else [])]
-        cells = np.unique(np.column_stack(labels), axis=0, return_inverse=True)[1]
+        """Mixes within the smallest groups that a selection can name: by part, by half and by level of the target."""
+        labels = [self.cohort.parts, self.cohort.probes.astype(str)]
+        if self.study.target:
+            labels.append(self.cohort.variables[self.study.target])
+        _, cells = np.unique(np.column_stack(labels), axis=0, return_inverse=True)
         return Mixing(cells.ravel(), self.secret_generator("mixing"))
-
-    def _mixed(self, view: View) -> Array:
-        """A mixed deviation for each person, then the site's mean, then the sum of the steps' offsets.
-
-        Offsets are kept apart. Adding 2⁵² in one step and taking it off in the next would otherwise round the values.
-        """
-
-        def compute() -> Array:
-            mixed = self._mix(self._features(view)) if view.parent is None else self._after_step(view)
-            rng = self.secret_generator(f"rounding {view.key}")
-            deviations, mean, offset = mixed[:-2], mixed[-2], mixed[-1]
-            self._out_of_range[view.key] = is_out_of_range(mixed, rng)
-            return np.vstack([blurred(deviations, np.abs(mean) + np.abs(offset), rng), mean, offset])
-
-        return self._cached(f"mixed {view.key}", view.width, compute)
-
-    def _after_step(self, view: View) -> Array:
-        assert view.parent and view.step
-        affine = self.affine(view)
-        mixed = affine.linear(self._mixed(view.parent), self._design_of_step(view))
-        if affine.offset is not None:
-            mixed = mixed if mixed.flags.writeable else mixed.copy()
-            mixed[-1] += affine.offset
-        return mixed
-
-    def _is_held(self, view: View) -> NDArray[np.bool_]:
-        """Which columns of its covariates the view's last step sees as constant."""
-        assert view.step
-        is_after_a_harmonizer = bool(view.reweighed_stages())
-        held = self._held_constant if is_after_a_harmonizer and not view.step.spares(self.cohort.site) else frozenset()
-        return np.array([name in held for name, _ in all_columns(self.study, view.step.design())], bool)
-
-    def _mean_when_fitted(self, view: View) -> Array:
-        """Of the last step's covariates, over the rows that fitted the view's harmonizer."""
-        harmonizer = view.reweighed_stages()[-1].step
-        rows = harmonizer and harmonizer.fitted_on()
-        assert view.step and rows
-        return self.design(view.step.design())[self.mask(rows)].mean(axis=0)
-
-    def _design_of_step(self, view: View) -> Array:
-        assert view.step
-        mixed = self._mixed_design(view.step.design()).copy()
-        if (is_held := self._is_held(view)).any():
-            mixed[:-2, is_held] = 0
-            mixed[-2, is_held] = self._mean_when_fitted(view)[is_held]
-        return mixed
-
-    def _mixed_design(self, design: Design) -> Array:
-        if design not in self._designs:
-            self._designs[design] = self._mix(self.design(design))
-        return self._designs[design]
 
     def _mix(self, rows: Array) -> Array:
         mean, deviations = self._mixing.of(rows)
         return np.vstack([deviations, mean, np.zeros_like(mean)])
 
     def _moments_of(self, mixed: Array, rows: Selection) -> Moments:
-        deviations, mean, offset = mixed[:-2], mixed[-2], mixed[-1]
-        return Moments.of(deviations[self.mask(rows)], origin=mean + offset)
+        return Moments.of(mixed[_DEVIATIONS][self.mask(rows)], origin=mixed[_MEAN] + mixed[_OFFSET])
 
-    def _features(self, view: View) -> Array:
-        features = self.cohort.features[view.features]
-        x = features.values.take(features.order, axis=1)
-        return x if view.width == x.shape[1] else x @ seeded_projection(self.study.seed, x.shape[1], view.width)
+    def _mixed(self, view: View) -> Array:
+        return self._cached(f"mixed {view.key}", view, self._compute_mixed)
 
-    def _cached(self, key: str, width: int, compute: Callable[[], Array]) -> Array:
-        size = 8 * width * len(self.cohort.ids)
-        kept = self._large if size > _SMALL_ROOM / 8 else self._small
-        if key not in kept:
-            x = compute()
-            x.flags.writeable = False
-            kept.make_room(size)
-            kept[key] = x
-        kept.move_to_end(key)
-        return kept[key]
+    def _compute_mixed(self, view: View) -> Array:
+        """Also notes whether the view is out of range, and blurs its last digits: see ``rounding``."""
+        mixed = self._mix(self._features(view)) if view.parent is None else self._after_step(view)
+        rng = self.secret_generator(f"rounding {view.key}")
+        self._out_of_range[view.key] = is_out_of_range(mixed, rng)
+        size_of_origin = np.abs(mixed[_MEAN]) + np.abs(mixed[_OFFSET])
+        deviations = blurred(mixed[_DEVIATIONS], size_of_origin, rng)
+        return np.vstack([deviations, mixed[_MEAN], mixed[_OFFSET]])
+
+    def _after_step(self, view: View) -> Array:
+        assert view.parent and view.step
+        affine = self.affine(view)
+        mixed = affine.linear(self._mixed(view.parent), self._mixed_design_of_step(view))
+        if affine.offset is not None:
+            if not mixed.flags.writeable:
+                mixed = mixed.copy()  # the map was only an offset, so this is still the parent's array
+            mixed[_OFFSET] += affine.offset
+        return mixed
+
+    def _mixed_design(self, design: Design) -> Array:
+        if design not in self._mixed_designs:
+            self._mixed_designs[design] = self._mix(self.design(design))
+        return self._mixed_designs[design]
+
+    def _mixed_design_of_step(self, view: View) -> Array:
+        """The covariates of the view's last step, as that step sees them."""
+        assert view.step
+        mixed = self._mixed_design(view.step.design()).copy()
+        is_constant = self._constant_columns(view)
+        if is_constant.any():
+            mixed[_DEVIATIONS, is_constant] = 0
+            mixed[_MEAN, is_constant] = self._mean_of_fitted_rows(view)[is_constant]
+        return mixed
+
+    # Covariates that are held constant
+
+    def _constant_columns(self, view: View) -> NDArray[np.bool_]:
+        """Which columns of its covariates the view's last step sees as constant."""
+        assert view.step
+        columns = all_columns(self.study, view.step.design())
+        if not view.is_harmonized:
+            return np.zeros(len(columns), bool)
+        if view.step.spares(self.cohort.site):
+            # The covariates cannot reach this site's features, and it needs them to check the pooled fit.
+            return np.zeros(len(columns), bool)
+        return np.array([name in self._held_constant for name, _ in columns], bool)
+
+    def _mean_of_fitted_rows(self, view: View) -> Array:
+        """The mean of the last step's covariates, over the rows that fitted the view's latest harmonizer."""
+        harmonizer = view.reweighed_stages()[-1].step
+        assert view.step and harmonizer
+        rows = harmonizer.fitted_on()
+        assert rows
+        return self.design(view.step.design())[self.mask(rows)].mean(axis=0)
 
 
 @lru_cache(2)

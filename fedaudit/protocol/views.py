@@ -25,7 +25,17 @@ STEPS: dict[str, type["Step"]] = {}
 
 @dataclass(frozen=True)
 class FittedRows:
-    """What a step may learn from at one site: the moments of the rows that it is fitted on."""
+    """What a step may learn from at one site: the moments of the rows that it is fitted on.
+
+    Attributes
+    ----------
+    site : str
+        The site's name.
+    features : Moments
+        Those of the view before the step.
+    covariates : Moments
+        Those of the step's ``design()``, for the same people.
+    """
 
     site: str
     features: Moments
@@ -33,7 +43,28 @@ class FittedRows:
 
 
 class Step(Model):
-    """A change to every row of a site. Subclassing registers it."""
+    """A change to the features of everyone at a site, such as scaling, projecting or harmonizing.
+
+    Subclassing registers the step under its class name, which must be unique. Its fields are what the coordinator
+    sends: arrays are the coordinator's to choose, and all else must be as in the study's list of releases.
+
+    A subclass implements ``affine``, which returns a map as data. The step never sees anyone's row. The other methods
+    tell the rules of release what the step does. The rules trust them, so each must be overridden where its default is
+    not true.
+
+    Examples
+    --------
+    A step that multiplies each column by a number of the coordinator's::
+
+        class Stretch(Step):
+            factor: Vector
+
+            def affine(self, width: int, fitted: FittedRows | None) -> Affine:
+                require_shape(self.factor, width)
+                return Affine(scale=self.factor)
+
+        stretched = view.then(Stretch(factor=np.full(view.width, 2.0)))
+    """
 
     is_public: ClassVar[bool] = False
     """It is a ``PublicStep``."""
@@ -46,6 +77,7 @@ class Step(Model):
             raise TypeError(f"There are two steps named {cls.__name__}.")
 
     def width(self, before: int) -> int:
+        """The number of columns after the step, given the number before it."""
         return before
 
     def design(self) -> Design:
@@ -57,15 +89,40 @@ class Step(Model):
         return None
 
     def spares(self, site: str) -> bool:
-        """Whether the step leaves that site's features as they are, whatever its numbers."""
+        """Whether the step leaves that site's features as they are, whatever its numbers.
+
+        That holds for a harmonizer's reference site. Covariates cannot reach the features there, so the step is handed
+        the real ones even where they are held constant at other sites. It needs them to check the pooled fit.
+        """
         return False
 
     def shows(self) -> tuple[str, ...]:
-        """The covariates whose sum over a group can be solved for from that group's sum after this step."""
+        """The covariates whose sum over a group can be solved for from that group's sum after this step.
+
+        For example, the mean of x − β · age, beside the mean of x, gives the mean age.
+        """
         return ()
 
     def affine(self, width: int, fitted: FittedRows | None) -> Affine:
-        """The step's map of ``width`` columns at one site. It gets ``fitted`` if it is fitted on some rows."""
+        """The step's map at one site.
+
+        Parameters
+        ----------
+        width
+            The number of columns before the step.
+        fitted
+            The site's moments over the rows that ``fitted_on`` names, or None if it names none.
+
+        Returns
+        -------
+        Affine
+            The map, which the node applies to everyone at the site.
+
+        Raises
+        ------
+        Malformed
+            If the step's arrays do not have the shapes that ``width`` calls for. ``require_shape`` checks that.
+        """
         raise NotImplementedError
 
 
@@ -75,6 +132,7 @@ class PublicStep(Step):
     is_public: ClassVar[bool] = True
 
     def apply(self, x: Array, seed: int) -> Array:
+        """The new row of each person in ``x``. Anything random must come from the study's ``seed``."""
         raise NotImplementedError
 
 
@@ -84,6 +142,32 @@ class Numbers(Model):
 
 @dataclass(frozen=True)
 class Recipe:
+    """A view: a feature set, and the steps that follow it. It holds no data, and each site works it out for itself.
+
+    An analysis starts from ``federation.view(name)`` and adds steps with ``then``. Each view on the way is a *stage*.
+    In annotations the type is written ``View``, which lets a field of a query travel as the view's key.
+
+    Attributes
+    ----------
+    key : str
+        A hash of the feature set, its width, and every step with its numbers. Views with the same key are equal.
+    features : str
+        The name of the feature set.
+    width : int
+        The number of columns after the last step.
+    parent : Recipe or None
+        The view before the last step.
+    step : Step or None
+        The last step.
+
+    Examples
+    --------
+    >>> from fedaudit.stats.moments import Linear
+    >>> view = Recipe.of("alff", 116).then(Linear(most=20, weights=np.ones((116, 2))))
+    >>> view.describe(), view.width
+    ('alff > Linear', 2)
+    """
+
     key: str
     features: str = field(compare=False)
     width: int = field(compare=False)
@@ -96,25 +180,37 @@ class Recipe:
         return cls(hashlib.sha256(f"{width} {features}".encode()).hexdigest(), features, width)
 
     def then(self, step: Step) -> "Recipe":
+        """This view with one more step."""
         key = hashlib.sha256(f"{self.key} {type(step).__name__} ".encode() + encode(step)).hexdigest()
         return Recipe(key, self.features, step.width(self.width), self, step)
 
     def planned(self, kind: type[Step], width: int | None = None, **options: Any) -> "Recipe":
-        """For the list of releases: a view with one more step, whose numbers are not known yet."""
+        """For the list of releases: a view with one more step, whose numbers are not known yet.
+
+        Parameters
+        ----------
+        kind
+            The class of the step.
+        width
+            The most columns that the step may leave. By default it keeps this view's.
+        **options
+            The step's fields, without its arrays.
+        """
         step = kind.model_construct(**options)
         return Recipe(f"{self.key} {terms(step)}", self.features, width or self.width, self, step)
 
     def lineage(self) -> Iterator["Recipe"]:
-        """From the feature set to this view."""
+        """The stages, from the feature set to this view."""
         if self.parent:
             yield from self.parent.lineage()
         yield self
 
     def steps(self) -> list[Step]:
+        """The steps, in the order in which they are applied."""
         return [stage.step for stage in self.lineage() if stage.step]
 
     def reweighed_stages(self) -> list["Recipe"]:
-        """Those on the way to this view whose step scales the features differently at each site."""
+        """The stages whose step scales the features differently at each site, as a harmonizer's does."""
         return [stage for stage in self.lineage() if stage.step and stage.step.reweighs]
 
     @property
@@ -124,7 +220,7 @@ class Recipe:
 
     @cached_property
     def outline(self) -> Hashable:
-        """The recipe without its numbers."""
+        """The recipe without its numbers. It is by this that the list of releases knows a view."""
         return self.features, *map(terms, self.steps())
 
     @cached_property
@@ -133,7 +229,9 @@ class Recipe:
         return min(view.width for view in self.lineage())
 
     def describe(self) -> str:
-        return " > ".join([self.features, *(type(step).__name__ for step in self.steps())])
+        """The view as the ledger shows it, such as "alff > Combat > Scale"."""
+        step_names = [type(step).__name__ for step in self.steps()]
+        return " > ".join([self.features, *step_names])
 
 
 def terms(value: Any) -> Hashable:
@@ -143,7 +241,8 @@ def terms(value: Any) -> Hashable:
     if not isinstance(value, Model):
         return value
     fields = {name: inner for name, inner in vars(value).items() if not _is_numbers(inner)}
-    return type(value).__name__, *((name, terms(fields[name])) for name in sorted(fields))
+    fixed = [(name, terms(fields[name])) for name in sorted(fields)]
+    return type(value).__name__, *fixed
 
 
 def _is_numbers(value: Any) -> bool:
@@ -153,6 +252,7 @@ def _is_numbers(value: Any) -> bool:
 
 
 def _resolve(value: Any, info: ValidationInfo) -> Recipe:
+    """In a message a view is just its key, which must be that of a view that the node has been sent."""
     view = value if info.context is None else info.context["views"].get(value)
     if not isinstance(view, Recipe):
         raise ValueError("unknown view")
@@ -160,3 +260,4 @@ def _resolve(value: Any, info: ValidationInfo) -> Recipe:
 
 
 View = Annotated[Recipe, PlainValidator(_resolve), PlainSerializer(lambda view: view.key)]
+"""The type of a view in annotations. ``Recipe`` describes its attributes and methods."""

@@ -20,9 +20,12 @@ PROTOCOL = 2
 """Rises whenever a message, a statistic or a step changes its meaning."""
 
 _PREFIX = struct.Struct("<HI")
+"""The first bytes of a message: the version of the protocol, and the length of the header."""
 _ALIGNMENT = 8
-SMALLEST_NUMBER, LARGEST_NUMBER = 1e-30, 1e30
-"""In a query's arrays. Smaller ones count as 0, and larger ones are refused."""
+SMALLEST_NUMBER = 1e-30
+"""In a query's arrays, a number that is nearer to zero counts as 0."""
+LARGEST_NUMBER = 1e30
+"""A query with a larger number in an array is refused."""
 _BORROWED = 2**16
 """A buffer of this many bytes or more is decoded as a view of its message, which it keeps in memory."""
 
@@ -32,6 +35,8 @@ class Malformed(ValueError):
 
 
 class OtherProtocol(Malformed):
+    """The other side runs a release of fedaudit with another version of the protocol."""
+
     def __init__(self, version: int) -> None:
         super().__init__(f"protocol version {version}")
         self.version = version
@@ -44,20 +49,27 @@ class Model(BaseModel):
 
 
 class Result(Model):
-    """The value of a statistic. At a site it may overflow, and an error would tell the coordinator so."""
+    """The value of a statistic. A subclass has a field of type ``float`` or ``Array`` for each part of it.
+
+    A sum over sites is taken field by field. Unlike other models it accepts values that are not finite: at a site a
+    statistic may overflow, and an error would tell the coordinator so.
+    """
 
     model_config = ConfigDict(allow_inf_nan=True)
 
 
 def _put(data: bytes | memoryview, info: SerializationInfo) -> tuple[int, int]:
+    """Append a buffer to the body of the message. The header gets its start and its length."""
     assert info.context is not None
-    buffers, start = info.context["buffers"], info.context["size"]
-    buffers += [data, bytes(-len(data) % _ALIGNMENT)]
-    info.context["size"] += len(data) + len(buffers[-1])
+    start = info.context["size"]
+    padding = bytes(-len(data) % _ALIGNMENT)
+    info.context["buffers"] += [data, padding]
+    info.context["size"] += len(data) + len(padding)
     return start, len(data)
 
 
 def _take(place: Any, info: ValidationInfo) -> bytes:
+    """The buffer at this place in the body. Outside ``decode`` there is no context, and ``place`` is the bytes."""
     if info.context is None:
         return bytes(place)
     start, size = place
@@ -68,7 +80,8 @@ def _take(place: Any, info: ValidationInfo) -> bytes:
 
 
 def _put_array(array: NDArray[np.float64], info: SerializationInfo) -> tuple[Any, ...]:
-    return array.shape, _put(array.astype("<f8", copy=False).ravel().view(np.uint8).data, info)
+    as_bytes = array.astype("<f8", copy=False).ravel().view(np.uint8)
+    return array.shape, _put(as_bytes.data, info)
 
 
 def _take_array(value: Any, info: ValidationInfo) -> NDArray[np.float64]:
@@ -85,6 +98,8 @@ def _finite(array: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _with_axes(count: int) -> AfterValidator:
+    """The check of an array in a query: its number of axes, and the size of its numbers."""
+
     def check(array: NDArray[np.float64]) -> NDArray[np.float64]:
         if array.ndim != count:
             raise ValueError(f"an array has {array.ndim} axes, and needs {count}")
@@ -110,6 +125,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def encode(message: BaseModel) -> bytes:
+    """The bytes of a message. The same message always gives the same bytes, so they can be hashed."""
     context: dict[str, Any] = {"buffers": [], "size": 0}
     header = message.model_dump_json(context=context).encode()
     header += b" " * (-(_PREFIX.size + len(header)) % _ALIGNMENT)
@@ -117,30 +133,53 @@ def encode(message: BaseModel) -> bytes:
 
 
 def decode(kind: type[M], data: bytes | bytearray, **context: Any) -> M:
+    """The message that these bytes hold.
+
+    Parameters
+    ----------
+    kind
+        The type of message that is expected.
+    data
+        What ``encode`` made at the other side.
+    **context
+        For a query, ``views``: those that the node knows, by their keys.
+
+    Raises
+    ------
+    Malformed
+        If the bytes are anything else.
+    """
     if len(data) < _PREFIX.size:
         raise Malformed("too short")
     version, size = _PREFIX.unpack_from(data)
     if version != PROTOCOL:
         raise OtherProtocol(version)
-    end, view = _PREFIX.size + size, memoryview(data).toreadonly()
+    after_prefix = memoryview(data).toreadonly()[_PREFIX.size :]
+    header = bytes(after_prefix[:size])
+    body = after_prefix[size:]
     try:
-        return kind.model_validate_json(bytes(view[_PREFIX.size : end]), context={"body": view[end:], **context})
+        return kind.model_validate_json(header, context={"body": body, **context})
     except (ValueError, TypeError) as error:
         raise Malformed(f"not a valid {kind.__name__}") from error
 
 
 def flatten(numbers: Model) -> tuple[Layout, NDArray[np.float64]]:
+    """The shape of each field of a result, and all its values in one vector."""
     arrays = {name: np.asarray(value, dtype=np.float64) for name, value in numbers}
-    return {name: array.shape for name, array in arrays.items()}, np.concatenate([*arrays.values()], axis=None)
+    layout = {name: array.shape for name, array in arrays.items()}
+    return layout, np.concatenate(list(arrays.values()), axis=None)
 
 
 def size_of(layout: Layout) -> int:
+    """How many values a result of these shapes has."""
     return sum(map(math.prod, layout.values()))
 
 
 def unflatten(kind: type[M], layout: Layout, values: NDArray[np.float64]) -> M:
-    fields, start = {}, 0
+    """The result that ``flatten`` took apart. Raises ``ValueError`` if a value is not finite."""
     _finite(values)
+    fields = {}
+    start = 0
     for name, shape in layout.items():
         array = values[start : start + math.prod(shape)].reshape(shape)
         fields[name] = array if shape else float(array)

@@ -1,0 +1,54 @@
+"""The views that a site has worked out, kept within a limit on memory."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+from fedaudit.protocol.wire import Array
+
+_LARGE_ROOM = 350_000_000
+"""Bytes for a site's large views and for twice its data, together."""
+_SMALL_ROOM = 64_000_000
+"""Bytes for its small views. Those are used again and again, so large views never push them out."""
+_LARGEST_SMALL_VIEW = _SMALL_ROOM / 8
+
+
+class ViewCache:
+    """Keeps the arrays that were used last. Whatever it drops can be computed again, to the same bits.
+
+    Parameters
+    ----------
+    data_bytes
+        The size of the site's feature sets.
+    """
+
+    def __init__(self, data_bytes: int) -> None:
+        self._large = _LeastRecentlyUsed(max(_LARGE_ROOM - 2 * data_bytes, 0))
+        self._small = _LeastRecentlyUsed(_SMALL_ROOM)
+
+    def get(self, key: str, size: int, compute: Callable[[], Array]) -> Array:
+        """The read-only array under this key, which has about ``size`` bytes. It is computed if it is not kept."""
+        arrays = self._large if size > _LARGEST_SMALL_VIEW else self._small
+        if key not in arrays:
+            array = compute()
+            array.flags.writeable = False
+            arrays.make_room(size)
+            arrays[key] = array
+        arrays.move_to_end(key)
+        return arrays[key]
+
+    def clear(self) -> None:
+        self._large.clear()
+        self._small.clear()
+
+
+class _LeastRecentlyUsed(OrderedDict[str, Array]):
+    def __init__(self, room: int) -> None:
+        super().__init__()
+        self._room = room
+
+    def make_room(self, size: int) -> None:
+        """Drop the oldest arrays until one of this size fits, or none is left."""
+        held = sum(array.nbytes for array in self.values())
+        while self and held + size > self._room:
+            _, oldest = self.popitem(last=False)
+            held -= oldest.nbytes
