@@ -1,6 +1,7 @@
 """Queries that are on the list of releases, with numbers of a test's choosing."""
 
 import numpy as np
+import pytest
 
 from fedaudit.analyses.controlled.compute import Count, Leading
 from fedaudit.analyses.leakage.demographics import NaiveBayes
@@ -16,6 +17,7 @@ from fedaudit.stats.classifiers.models import LinearScores, QuadraticScores, Sup
 from fedaudit.stats.covariates import CovariateModel
 from fedaudit.stats.moments import Linear, OfView, Scale
 from fedaudit.stats.quartiles import EDGES, Division
+from tests.disclosure.runs import refusal
 
 
 def scaled(view, rows=TRAINING_ROWS, each_column=True, centre=0, factor=1):
@@ -66,6 +68,20 @@ def is_allowed(plan, request):
     except Withheld:
         return False
     return True
+
+
+def withheld(plan, request):
+    """The refusal with which the rules meet a request. Fails if they allow it."""
+    with pytest.raises(Withheld) as caught:
+        judge(plan, request)
+    return caught.value
+
+
+def refused_by(group, rounds, request, node="S0"):
+    """The rule by which a node's gate refuses a request. Fails if it does not, or if its ledger has another reason."""
+    reason = withheld(rounds.plan, request)
+    assert str(reason) in refusal(group, rounds, request, node=node)
+    return reason.code
 
 
 class Filler:

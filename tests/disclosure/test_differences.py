@@ -2,6 +2,7 @@
 
 import pytest
 
+from fedaudit.disclosure.refusals import Rule
 from tests.consortium import consortium, embeddings, people, table
 
 SIZES = (40, 47, 53, 61, 70)
@@ -60,4 +61,4 @@ def test_a_reference_among_three_nodes_needs_the_others_consent(tmp_path, rng):
     settings = {"harmonizers": {"c": {"reference": "S0"}}, "policies": {"S0": {"allow_full_width": True}}}
     group = consortium(tmp_path, frame, embeddings(rng, frame), analyses=["cohort"], **settings)
     assert not released(group, statistic="sums")
-    assert any("S1, S2, where allow_full_width is off" in note for note in group.results.notes)
+    assert (Rule.COVERS_LIMIT, ("S1", "S2")) in [(note.reason, note.sites) for note in group.results.coded_notes]

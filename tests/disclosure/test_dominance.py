@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fedaudit.disclosure.dominance import dominant_participants, outweighs_consortium
+from fedaudit.disclosure.refusals import Rule
 from fedaudit.errors import PolicyError
 from fedaudit.protocol.design import Design
 from fedaudit.protocol.registry import Request
@@ -12,7 +13,8 @@ from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import Recipe
 from fedaudit.stats.covariates import Regression, within_site_products
 from tests.consortium import consortium, embeddings, people
-from tests.disclosure.runs import ledger_file, refusal
+from tests.disclosure.queries import refused_by
+from tests.disclosure.runs import ledger_file
 
 PERSON = "sub-P00000X"
 
@@ -96,7 +98,7 @@ def test_knots_that_are_not_the_studys_are_refused(tmp_path, rng):
     assert rounds.ask([Request(within_site_products, query, rounds.plan.members)])
     crafted = query.model_copy(update={"splines": ((0, (59.0, 59.5, 59.9)),)})
     request = Request(within_site_products, crafted, rounds.plan.members)
-    assert "not on the study's list" in refusal(group, rounds, request)
+    assert refused_by(group, rounds, request) is Rule.NOT_LISTED
 
 
 @pytest.mark.parametrize(("sizes", "width"), [((9,) * 20, 3000), ((30,) * 20, 100), ((300,) * 3, 10)])

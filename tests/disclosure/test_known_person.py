@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from fedaudit.disclosure.refusals import Rule
 from fedaudit.errors import FederationError
 from fedaudit.protocol.registry import Scoring
 from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS, TRAINING_ROWS
@@ -13,7 +14,7 @@ from fedaudit.protocol.wire import size_of
 from fedaudit.stats.moments import scatter
 from fedaudit.verdicts.verdict import Outcome, verdicts
 from tests.consortium import consortium, embeddings, people, table
-from tests.disclosure.queries import pooled, scaled
+from tests.disclosure.queries import pooled, refused_by, scaled
 from tests.disclosure.runs import NEW_SITE, computed, disclosures, exchanges, refusal
 from tests.oracles import training
 
@@ -42,7 +43,7 @@ def test_the_gate_refuses_those_of_other_rows(tmp_path, rng, rows, each_column):
     group = consortium(tmp_path, frame, embeddings(rng, frame, 50), policies={"S0": NOT_WIDE})
     rounds = group.connect()
     request = pooled(rounds.plan, scatter, scaled(Recipe.of("x", 50), rows, each_column), rows)
-    assert "not on the study's list" in refusal(group, rounds, request)
+    assert refused_by(group, rounds, request) is Rule.NOT_LISTED
 
 
 def test_no_whitening_goes_to_the_sites(honest_run):

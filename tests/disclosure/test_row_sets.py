@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedaudit.disclosure.refusals import Rule
 from fedaudit.protocol.registry import STATISTICS
 from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS, TRAINING_ROWS
 from fedaudit.protocol.site_data import SiteData
@@ -13,8 +14,8 @@ from fedaudit.stats.classifiers.predictions import confusion
 from fedaudit.stats.moments import scatter, sums
 from fedaudit.stats.private.sketch import Sketch
 from tests.consortium import consortium, embeddings, people
-from tests.disclosure.queries import Filler, listed, pooled
-from tests.disclosure.runs import computed, disclosures, refusal
+from tests.disclosure.queries import Filler, listed, pooled, refused_by
+from tests.disclosure.runs import computed, disclosures
 
 FRAME = people(np.random.default_rng(0), (60, 66, 72, 78))
 X = embeddings(np.random.default_rng(1), FRAME, 6)
@@ -31,9 +32,7 @@ def test_no_sum_of_normalized_or_clipped_rows_leaves(tmp_path, statistic):
     group = consortium(tmp_path, FRAME, X)
     rounds = group.connect()
     normalized = Recipe.of("x", 6).then(Sketch())
-    assert "not on the study's list" in refusal(
-        group, rounds, pooled(rounds.plan, statistic, normalized, TRAINING_ROWS)
-    )
+    assert refused_by(group, rounds, pooled(rounds.plan, statistic, normalized, TRAINING_ROWS)) is Rule.NOT_LISTED
 
 
 def test_every_listed_view_is_affine(tmp_path):
@@ -76,7 +75,7 @@ def test_predictions_are_not_counted_for_a_few_people(tmp_path):
     filler = Filler(rounds.plan)
     request = filler.request(listed(rounds.plan, "site_hits"))
     assert request.separately
-    assert "too few participants would be scored" in refusal(group, rounds, request)
+    assert refused_by(group, rounds, request) is Rule.TOO_FEW_SCORED
 
 
 def test_predictions_are_not_counted_over_chosen_sites(tmp_path):
@@ -84,11 +83,11 @@ def test_predictions_are_not_counted_over_chosen_sites(tmp_path):
     group = consortium(tmp_path, FRAME, X, components=3)
     rounds = group.connect()
     request = Filler(rounds.plan).request(listed(rounds.plan, confusion.name))
-    assert "only as a sum over all sites" in refusal(group, rounds, replace(request, sites=("S0", "S1", "S2")))
+    assert refused_by(group, rounds, replace(request, sites=("S0", "S1", "S2"))) is Rule.ONLY_AS_TOTAL
 
 
 def test_head_counts_are_not_summed_over_chosen_sites(tmp_path):
     group = consortium(tmp_path, FRAME, X, components=3)
     rounds = group.connect()
     request = Filler(rounds.plan).request(listed(rounds.plan, "cross_counts"))
-    assert "only as a sum over all sites" in refusal(group, rounds, replace(request, sites=("S0", "S1", "S2")))
+    assert refused_by(group, rounds, replace(request, sites=("S0", "S1", "S2"))) is Rule.ONLY_AS_TOTAL

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fedaudit.disclosure.cells import Grain
+from fedaudit.disclosure.refusals import Rule
 from fedaudit.federation.federation import Refusal
 from fedaudit.harmonizers.covariance import Rescore
 from fedaudit.protocol.replies import Objection
@@ -15,8 +16,8 @@ from fedaudit.protocol.views import Recipe
 from fedaudit.protocol.wire import Malformed
 from fedaudit.stats.moments import scatter, sums
 from tests.consortium import consortium, embeddings, people, table
-from tests.disclosure.queries import Filler, after_combat, is_allowed, of_site, pooled, reduced, scaled
-from tests.disclosure.runs import NEW_SITE, computed, keep_one, refusal, segments
+from tests.disclosure.queries import Filler, after_combat, is_allowed, of_site, pooled, reduced, refused_by, scaled
+from tests.disclosure.runs import NEW_SITE, computed, keep_one, segments
 from tests.oracles import pooled_combat, training
 
 SIZES = (150, 160, 170, 180, 190)
@@ -47,7 +48,7 @@ def test_a_huge_slope_does_not_leave_one_site_alone_in_a_masked_sum(tmp_path, rn
     rounds.ask([request])
     first, second = segments(group, "S1")
     assert len(first.data) == len(segments(group, "S0")[0].data) and first.data != second.data
-    assert "attributed to" in refusal(group, rounds, replace(request, excused=tuple(answer.objections)))
+    assert refused_by(group, rounds, replace(request, excused=tuple(answer.objections))) is Rule.FULL_WIDTH
 
 
 def test_a_tiny_sd_does_not_leave_the_reference_site_alone_in_a_masked_sum(tmp_path, rng):
@@ -57,7 +58,7 @@ def test_a_tiny_sd_does_not_leave_the_reference_site_alone_in_a_masked_sum(tmp_p
     rounds = group.connect()
     request = scatter_after(rounds.plan, after_combat(FULL, sd=1e-9, reference="S0"))
     assert rounds.ask([request]) == [Refusal(objections={"S0": Objection.WEIGHT})]
-    assert "attributed to" in refusal(group, rounds, replace(request, excused=("S0",)), node="S1")
+    assert refused_by(group, rounds, replace(request, excused=("S0",)), node="S1") is Rule.FULL_WIDTH
 
 
 @pytest.mark.parametrize(("allow_dominant", "is_hidden"), [(False, True), (True, False)])
@@ -132,7 +133,7 @@ def test_a_site_with_one_woman_still_gets_exactly_harmonized_files(tmp_path, rng
     x = embeddings(rng, frame, 6)
     group = consortium(tmp_path, frame, x, policy=NEW_SITE, analyses=["permanova"])
     results = group.run()
-    assert any("S0" in note and "sex" in note for note in results.notes)
+    assert [note.sites for note in results.coded_notes if note.code == "held_constant"] == [("S0",)]
     np.testing.assert_allclose(group.harmonized(frame), pooled_combat(x, frame, training(frame)), atol=1e-6)
 
 

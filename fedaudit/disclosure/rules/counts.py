@@ -77,8 +77,9 @@ def require_no_small_count_in_table(plan: Plan, request: Request) -> None:
 def require_no_small_count_in_cell(plan: Plan, site: str, part: str, grain: Grain) -> None:
     """Forbid a site's own answer by level in a part where any level has fewer people than its ``min_count``.
 
-    A sum comes with its number of people, and the other levels follow by subtraction. For example, with a
-    ``min_count`` of 10, a site with 7 training patients releases nothing about its training controls either.
+    An answer comes with its number of people, and the other levels follow by subtraction. For example, with a
+    ``min_count`` of 10, a site with 7 training patients releases nothing about its training controls either. The
+    census gives such a count as 1, so sums of features are usually stopped earlier, as a cell that is too small.
     """
     if grain is Grain.BY_LEVEL and _has_small_count(plan, site, plan.counts[site].levels[part]):
         raise _withheld_count(site)

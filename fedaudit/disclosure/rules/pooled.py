@@ -1,6 +1,6 @@
 """Rules for a masked sum that hides every site. Its total must still not single out a few people.
 
-Three of them guard against steering. The pooled part of a harmonizer is the coordinator's word, and crafted numbers
+Two of them guard against steering. The pooled part of a harmonizer is the coordinator's word, and crafted numbers
 can weigh the sites so that a pooled sum is mostly one site's. So for a strict site, a harmonized sum must be as safe
 as if the site released it. A site that leaves ``allow_dominant`` unset has only the weaker protection of ``cells``,
 which counts each harmonized version as one more equation. A site that sets it to true has neither.
@@ -74,7 +74,7 @@ def require_cells_for_fitted_rows(plan: Plan, request: Request) -> None:
     """Forbid a pooled covariance after a step that is fitted on rows in which a strict site has a small group.
 
     The covariance shows how far each site's fit lies from that site's mean, and so tells about the rows in between.
-    For example, a harmonizer is fitted on the controls, and a site has 30 controls and 1 patient. The gap between its
+    For example, each site is centred on its controls' mean, and one has 30 controls and 1 patient. The gap between its
     controls' mean and its whole mean points at that patient.
     """
     if not request.statistic.is_covariance:
