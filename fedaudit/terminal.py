@@ -38,6 +38,8 @@ def set_verbosity(*, quiet: bool, verbose: bool) -> None:
         _log.setLevel(logging.DEBUG)
     else:
         _log.setLevel(logging.WARNING)
+    # Without a writable home, matplotlib uses a temporary cache and warns of it. A user has nothing to do about that.
+    logging.getLogger("matplotlib").setLevel(logging.WARNING if verbose else logging.ERROR)
     _log.handlers = []
     if verbose:
         handler = logging.StreamHandler()
