@@ -21,7 +21,7 @@ from fedaudit.protocol.registry import Q, Query, R, Request, Statistic
 from fedaudit.protocol.replies import Objection
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import Recipe, View
-from fedaudit.protocol.wire import Array, Model
+from fedaudit.protocol.wire import Model
 from fedaudit.results.notes import NOT_COMPUTED, Note
 
 T = TypeVar("T")
@@ -57,10 +57,23 @@ class Answered:
 
 
 class Federation:
-    """Collects what analyses await, and sends all of it as one round when none of them can go further."""
+    """The sites of a run, as an analysis sees them.
+
+    It collects what analyses await, and sends all of it as one round when none of them can go further.
+
+    Attributes
+    ----------
+    study : Study
+        The study that is run. Its attributes are the keys of the study file.
+    sites : tuple of str
+        The sites that take part.
+    """
 
     def __init__(self, rounds: Nodes) -> None:
-        self._rounds, self._plan = rounds, rounds.plan
+        self.study = rounds.study
+        self.sites = rounds.plan.members
+        self._rounds = rounds
+        self._plan = rounds.plan
         self._pending: list[tuple[Request, asyncio.Future[Any]]] = []
         self._shared: dict[Hashable, asyncio.Future[Any]] = {}
         self._asked: dict[tuple[str, tuple[str, ...]], asyncio.Future[Any]] = {}
@@ -68,7 +81,6 @@ class Federation:
         """For the key of a harmonized view, the sites whose share of a pooled sum it shrinks."""
         self._waiting_for_the_end: list[asyncio.Future[None]] = []
         self.answered: list[Answered] = []
-        self.study, self.sites = rounds.study, rounds.plan.members
         self._notes: set[Note] = set()
         self._omitted: dict[Note, list[str]] = defaultdict(list)
         """For each reason, what was not computed."""
@@ -132,6 +144,7 @@ class Federation:
         return self._plan.widths[features] < self._plan.full_widths[features]
 
     def view(self, features: str) -> View:
+        """The feature set of this name as the sites hold it. A query names a view, and never holds its data."""
         return Recipe.of(features, self._plan.widths[features])
 
     def sizes(self, rows: Selection) -> dict[str, int]:
@@ -162,21 +175,43 @@ class Federation:
         bound: float | None = None,
         sites: Sequence[str] | None = None,
     ) -> R:
-        """The statistic, added up over all sites or over ``sites``. Raises ``Withheld`` if the plan forbids it.
+        """A statistic, added up over sites. Masks hide each node's share.
 
-        For a large result give a ``bound`` that no value exceeds at any site, and it travels at a quarter the size.
+        Parameters
+        ----------
+        statistic
+            What each site computes.
+        query
+            On which features and people.
+        bound
+            A size that no value exceeds at any site. With it, a large result travels at a quarter the size.
+        sites
+            The only sites to ask. By default, all that hold such people.
+
+        Raises
+        ------
+        Withheld
+            If the query is not on the list of releases, or a rule of release forbids it.
         """
-        holders = tuple(site for site in self.sizes(query.rows) if sites is None or site in sites)
-        return await self._request(Request(statistic, query, holders, bound=bound))
+        return await self._request(Request(statistic, query, self._holders(query, sites), bound=bound))
 
     async def each(self, statistic: Statistic[Q, R], query: Q, *, sites: Sequence[str] | None = None) -> dict[str, R]:
-        """Each site's own statistic. Sites that may not release it are absent."""
-        allowed = tuple(
-            site
-            for site in self.sizes(query.rows)
-            if (sites is None or site in sites) and not self.refusal(statistic, query, site)
-        )
-        return await self._request(Request(statistic, query, allowed, separately=True)) if allowed else {}
+        """Each site's own value of a statistic, by the site's name. Sites that may not release it are absent.
+
+        Parameters
+        ----------
+        statistic
+            What each site computes.
+        query
+            On which features and people.
+        sites
+            The only sites to ask. By default, all that hold such people.
+        """
+        holders = self._holders(query, sites)
+        allowed = tuple(site for site in holders if not self.refusal(statistic, query, site))
+        if not allowed:
+            return {}
+        return await self._request(Request(statistic, query, allowed, separately=True))
 
     async def at(self, site: str, statistic: Statistic[Q, R], query: Q) -> R:
         """One site's own statistic. Raises ``Withheld`` if it may not release it."""
@@ -206,6 +241,10 @@ class Federation:
         """Why the sites cannot each fit a step on these rows."""
         return too_few_to_fit(self._plan, self.sites, rows)
 
+    def _holders(self, query: Query, among: Sequence[str] | None) -> tuple[str, ...]:
+        """The sites that hold people whom the query selects."""
+        return tuple(site for site in self.sizes(query.rows) if among is None or site in among)
+
     def _request(self, request: Request) -> asyncio.Future[Any]:
         judge(self._plan, request)
         if future := self._asked.get((request.digest, request.sites)):
@@ -213,7 +252,7 @@ class Federation:
         future = asyncio.get_running_loop().create_future()
         self._pending.append((request, future))
         # Each answer leaves once. Those to a matrix are not asked twice, and can be too large to keep.
-        if not (self.study.dp or any(np.ndim(value) == 2 for value in _arrays(request.query))):
+        if not (self.study.dp or _holds_a_matrix(request.query)):
             self._asked[request.digest, request.sites] = future
         return future
 
@@ -230,10 +269,13 @@ class Federation:
 
     def _send_round(self) -> None:
         """Classifiers wait until nothing else is left to ask, since sites score them in one round only."""
-        last = [pair for pair in self._pending if pair[0].query.is_last]
-        others = [pair for pair in self._pending if not pair[0].query.is_last]
-        now = others or last
-        self._pending = last if others else []
+        last = [(request, future) for request, future in self._pending if request.query.is_last]
+        now = [(request, future) for request, future in self._pending if not request.query.is_last]
+        if now:
+            self._pending = last
+        else:
+            now = last
+            self._pending = []
         if not now:
             assert self._waiting_for_the_end, "an analysis awaits something other than the federation"
             self._waiting_for_the_end.pop().set_result(None)
@@ -251,7 +293,9 @@ class Federation:
 
     def _with_excuses(self, request: Request) -> Request:
         """Sites that declined a sum after a harmonizer are excused from later ones, if the rules allow."""
-        sites = {site for view in _reweighed_views(request) for site in self._excused[view.key]}
+        sites: set[str] = set()
+        for view in _reweighed_views(request):
+            sites |= self._excused[view.key]
         excused = replace(request, excused=tuple(sorted(sites)))
         try:
             judge(self._plan, excused)
@@ -269,7 +313,7 @@ class Federation:
                 self._pending.append((request, future))
                 return
         objection = max(refusal.objections.values(), key=list(Objection).index)
-        sites = [site for site, own in refusal.objections.items() if own is objection]
+        sites = [site for site, raised in refusal.objections.items() if raised is objection]
         future.set_exception(
             Withheld(f"{listing(sites)} declined: {objection}; {_REMEDIES[objection]}", Rule.DECLINED, sites)
         )
@@ -282,12 +326,15 @@ _REMEDIES = {
 }
 
 
-def _arrays(query: Query) -> list[Array]:
-    return [value for value in vars(query).values() if isinstance(value, np.ndarray)]
+def _holds_a_matrix(query: Query) -> bool:
+    return any(isinstance(value, np.ndarray) and value.ndim == 2 for value in vars(query).values())
 
 
 def _reweighed_views(request: Request) -> list[View]:
-    return [stage for view in request.query.views() for stage in view.reweighed_stages()]
+    stages: list[View] = []
+    for view in request.query.views():
+        stages += view.reweighed_stages()
+    return stages
 
 
 class _WhenIdle(selectors.SelectSelector):

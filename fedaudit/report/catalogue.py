@@ -37,10 +37,12 @@ def catalogue() -> Iterator[str]:
     for release, meaning in MEANINGS.items():
         last = "Sensitivity" if release is Release.PRIVATE else "Exception"
         yield f"\n### {release}\n\n{meaning}\n\n| Statistic | Fields | What it is | {last} |\n|---|---|---|---|"
-        for name, own in sorted(STATISTICS.items()):
-            if own.release is release:
-                bound = f"{own.sensitivity:.4g}" if own.sensitivity else EXCEPTIONS.get(name, "")
-                yield f"| `{name}` | {', '.join(own.result.model_fields)} | {described(name)} | {bound} |"
+        for name, statistic in sorted(STATISTICS.items()):
+            is_built_in = statistic.compute.__module__.startswith("fedaudit.")
+            if statistic.release is release and is_built_in:
+                fields = ", ".join(statistic.result.model_fields)
+                bound = f"{statistic.sensitivity:.4g}" if statistic.sensitivity else EXCEPTIONS.get(name, "")
+                yield f"| `{name}` | {fields} | {described(name)} | {bound} |"
     yield "\n## Objections\n\nA site can decline one question, and send random bytes for it. It then says that:\n"
     yield from (f"- {objection}" for objection in Objection)
     yield "\n## Receipts and failures\n\nA receipt is empty. A failure is one of these sentences about the node:\n"

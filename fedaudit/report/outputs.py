@@ -16,14 +16,16 @@ from fedaudit.report.pages import consortium_page
 from fedaudit.report.tables import concluded, write_tables
 from fedaudit.results.schema import Results, read_results
 
-PAGE, RESULTS = "report.html", "results.json"
+PAGE = "report.html"
+RESULTS = "results.json"
 COORDINATORS = ("tables", "figures", "maps", "fits", PAGE, RESULTS)
 
 
 @contextmanager
 def staged(out: Path, names: tuple[str, ...], force: bool) -> Iterator[Path]:
     """Yield a scratch folder whose ``names`` move into ``out``, in that order, only if the block succeeds."""
-    if not force and (existing := [name for name in names if (out / name).exists()]):
+    existing = [name for name in names if (out / name).exists()]
+    if existing and not force:
         raise InputError(f"{out} already holds {listing(existing)}. Choose another folder, or give --force.")
     created = [folder for folder in (out, *out.parents) if not folder.exists()]
     try:
@@ -69,7 +71,8 @@ def write_report(results: Results, folder: Path) -> None:
 def rebuild(path: Path, out: Path, *, force: bool = False) -> Results:
     """Make all that follows from a results file again. Without their atlas, maps that exist are left alone."""
     results = read_results(path)
-    with staged(out, ("tables", "figures", *["maps"] * has_atlas(results), PAGE), force) as stage:
+    names = ("tables", "figures", "maps", PAGE) if has_atlas(results) else ("tables", "figures", PAGE)
+    with staged(out, names, force) as stage:
         try:
             write_tables(concluded(results), stage / "tables")
             write_report(results, stage)

@@ -33,7 +33,7 @@ TEMPLATES.globals |= {"between": words.between, "guarantee": guarantee}
 
 def common_values(results: Results, figures: Sequence[Figure]) -> dict[str, Any]:
     """The names that all pages and sections get."""
-    kinds = {}
+    kinds: dict[str, type[TableRow]] = {}
     for analysis in analyses_in(results).values():
         kinds |= {kind.table: kind for kind in analysis.tables}
 

@@ -36,4 +36,9 @@ def privacy_label(study: Study) -> str | None:
 
 def stamp(study: Study) -> str:
     """For the corner of a figure."""
-    return " ".join(filter(None, ["Synthetic data." * study.synthetic, privacy_label(study)]))
+    labels = []
+    if study.synthetic:
+        labels.append("Synthetic data.")
+    if privacy := privacy_label(study):
+        labels.append(privacy)
+    return " ".join(labels)

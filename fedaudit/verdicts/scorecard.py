@@ -9,7 +9,7 @@ from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.harmonizers.study import harmonizations
 from fedaudit.results.rows import TableRow
-from fedaudit.results.schema import Results
+from fedaudit.results.schema import Results, Row
 
 
 class Comparison(TableRow):
@@ -36,32 +36,45 @@ class Comparison(TableRow):
 
 
 def comparisons(results: Results) -> list[Comparison]:
-    study = results.study
-    rows = [_compare(results, features, name) for features in study.features for name in harmonizations(study)]
-    return [row for row in rows if any(isinstance(value, float) for _, value in row)]
+    """A row for each feature set and harmonizer for which anything was measured."""
+    rows = []
+    for features in results.study.features:
+        for harmonization in harmonizations(results.study):
+            row = _compare(results, features, harmonization)
+            if any(isinstance(value, float) for value in row.model_dump().values()):
+                rows.append(row)
+    return rows
 
 
-def _compare(results: Results, features: str, name: str) -> Comparison:
-    space = {"features": features, "harmonization": name}
+def _compare(results: Results, features: str, harmonization: str) -> Comparison:
+    space = {"features": features, "harmonization": harmonization}
+    target = results.study.target or ""
     terms = results.rows(Permanova, **space, rows="test") or results.rows(Permanova, **space, adjusted_for=NONE)
-    r2, target = {row.term: row.adjusted_r2 for row in terms}, results.study.target or ""
-    sites, probe = results.rows(Classification, **space, target=SITE), identification(results, features, name)
-    lda = next(iter(results.rows(Classification, **space, target=target, classifier="lda")), None)
+    r2 = {row.term: row.adjusted_r2 for row in terms}
+    of_site = results.rows(Classification, **space, target=SITE)
+    probe = identification(results, features, harmonization)
+    lda = _first(results.rows(Classification, **space, target=target, classifier="lda"))
+    shortcut = _first(results.rows(Shortcut, **space))
+    age = _first(results.rows(Decoding, **space, target=AGE))
 
-    def best(*classifiers: str) -> float | None:
-        return max((row.balanced_accuracy for row in sites if row.classifier in classifiers), default=None)
+    def best_for_site(*classifiers: str) -> float | None:
+        return max((row.balanced_accuracy for row in of_site if row.classifier in classifiers), default=None)
 
     return Comparison(
         **space,
         protocol=results.study.protocol,
         r2_rows=terms[0].rows if terms else None,
         site_adjusted_r2=r2.get(SITE),
-        site_linear=best("lda", "logistic"),
-        site_nonlinear=best("rbf", "qda"),
+        site_linear=best_for_site("lda", "logistic"),
+        site_nonlinear=best_for_site("rbf", "qda"),
         site_strongest=probe.accuracy if probe else None,
         target_adjusted_r2=r2.get(target),
         target_lda=lda.balanced_accuracy if lda else None,
         target_site_only=lda.site_only_balanced if lda else None,
-        target_within_sites=next((row.within_sites for row in results.rows(Shortcut, **space)), None),
-        age_r2=next((row.r2_mean for row in results.rows(Decoding, **space, target=AGE)), None),
+        target_within_sites=shortcut.within_sites if shortcut else None,
+        age_r2=age.r2_mean if age else None,
     )
+
+
+def _first(rows: list[Row]) -> Row | None:
+    return rows[0] if rows else None

@@ -1,23 +1,19 @@
 """Results in words: can each feature set be trusted across these sites?"""
 
-from collections.abc import Iterator
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from fedaudit.analyses.classifiers.compute import Classification
-from fedaudit.analyses.classifiers.shortcut import Shortcut
 from fedaudit.analyses.leakage.identification import identification
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.significance import ends, is_significant, one_way, unequal_spread
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
-from fedaudit.errors import listing
-from fedaudit.harmonizers.study import harmonizations
 from fedaudit.results.findings import Finding
 from fedaudit.results.labels import control_label, projection_label
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
-from fedaudit.results.words import between, p_text, percent
+from fedaudit.results.words import percent
+from fedaudit.verdicts.details import details, within_sites
 from fedaudit.verdicts.findings import findings_in
 
 _CLEARLY = 0.05
@@ -44,39 +40,47 @@ class Outcome(StrEnum):
 
 
 _Tone = Literal["serious", "caution", "fine", "unknown"]
-_WORDS: dict[Outcome, tuple[_Tone, str, str]] = {
-    Outcome.SITE_OUTWEIGHS: ("serious", "Site outweighs {target}.", _DISTRUST),
-    Outcome.TARGET_OUTWEIGHS: (
+
+
+class _Wording(NamedTuple):
+    tone: _Tone
+    headline: str
+    advice: str
+
+
+_WORDING = {
+    Outcome.SITE_OUTWEIGHS: _Wording("serious", "Site outweighs {target}.", _DISTRUST),
+    Outcome.TARGET_OUTWEIGHS: _Wording(
         "caution",
         "The sites differ, but {target} explains more.",
         "These features can be used across sites, with site in the model.",
     ),
-    Outcome.TOO_CLOSE: (
+    Outcome.TOO_CLOSE: _Wording(
         "serious",
         "The sites differ. The noise leaves open whether {target} explains more.",
         _DISTRUST,
     ),
-    Outcome.SITE_EFFECT: (
+    Outcome.SITE_EFFECT: _Wording(
         "serious",
         "The sites differ. There is no {target} to weigh that against.",
         "Do not pool these features without accounting for site.",
     ),
-    Outcome.SPREAD_ONLY: (
+    Outcome.SPREAD_ONLY: _Wording(
         "caution",
         "The sites differ in spread, with no difference detected in their means.",
         "Linear models are little affected. Non-linear ones can learn the site.",
     ),
-    Outcome.NO_SITE_EFFECT: (
+    Outcome.NO_SITE_EFFECT: _Wording(
         "fine",
         "No difference between the sites' means was detected.",
         "This run gives no reason to distrust these features across sites. It cannot rule out a small effect.",
     ),
-    Outcome.IDENTIFIABLE: (
+    Outcome.IDENTIFIABLE: _Wording(
         "caution",
         "The site can be identified.",
         "Whoever holds these features can often tell where a participant was scanned.",
     ),
-    Outcome.UNDECIDED: (
+    Outcome.UNDECIDED: _Wording(
         "unknown",
         "No verdict without a PERMANOVA of site.",
         "This does not show that the features are free of site.",
@@ -99,13 +103,37 @@ class Verdict(TableRow):
 
 
 def verdicts(results: Results) -> list[Verdict]:
-    found = findings_in(results)
-    return [_verdict(results, name, [c for c in found if c.features == name]) for name in results.study.features]
+    """One verdict for each feature set."""
+    findings = findings_in(results)
+    rows = []
+    for features in results.study.features:
+        about_them = [finding for finding in findings if finding.features == features]
+        rows.append(_verdict(results, features, about_them))
+    return rows
+
+
+def _verdict(results: Results, features: str, findings: list[Finding]) -> Verdict:
+    target = results.study.target or "diagnosis"
+    outcome = _outcome(results, features)
+    tone, advice = _advice(results, features, outcome, findings)
+    return Verdict(
+        features=features,
+        outcome=outcome,
+        headline=_WORDING[outcome].headline.format(target=target),
+        advice=advice.format(target=target),
+        tone=tone,
+        control=control_label(results.study, features),
+        details=details(results, features),
+        alarms=[finding.statement for finding in findings if finding.rule in ("shortcut", "artefact")],
+    )
 
 
 def _outcome(results: Results, features: str) -> Outcome:
-    site, biology = (one_way(results, features, term) for term in (SITE, results.study.target))
+    """The outcome rests on the PERMANOVA of the raw features. A probe decides only where that finds nothing."""
+    site = one_way(results, features, SITE)
+    target = one_way(results, features, results.study.target)
     probe = identification(results, features, NONE)
+
     if site is None or site.p_value is None:
         return Outcome.IDENTIFIABLE if probe and probe.succeeds else Outcome.UNDECIDED
     if not is_significant(site):
@@ -114,90 +142,51 @@ def _outcome(results: Results, features: str) -> Outcome:
         if probe and probe.low > probe.chance + _CLEARLY:
             return Outcome.IDENTIFIABLE
         return Outcome.NO_SITE_EFFECT
-    if biology is None:
+    if target is None:
         return Outcome.SITE_EFFECT
-    (site_low, site_high), (target_low, target_high) = ends(site), ends(biology)
+
+    site_low, site_high = ends(site)
+    target_low, target_high = ends(target)
     if site_low > target_high:
         return Outcome.SITE_OUTWEIGHS
-    return Outcome.TARGET_OUTWEIGHS if target_low >= site_high else Outcome.TOO_CLOSE
+    if target_low >= site_high:
+        return Outcome.TARGET_OUTWEIGHS
+    return Outcome.TOO_CLOSE
 
 
-def _advice(results: Results, features: str, outcome: Outcome, found: list[Finding]) -> tuple[_Tone, str]:
-    """The outcome's own, unless the other analyses have more to say."""
-    (tone, _, advice), rules = _WORDS[outcome], {(concern.rule, concern.harmonization) for concern in found}
-    given_site = results.rows(Permanova, features=features, term=results.study.target, adjusted_for=SITE)
-    is_borrowed = outcome is Outcome.TARGET_OUTWEIGHS and not any(map(is_significant, given_site))
-    if is_borrowed or any(rule == "shortcut" for rule, _ in rules):
-        tone, advice = "serious", _DISTRUST
-    if advice == _DISTRUST and (within := _within_sites(results, features)):
-        return tone, _HOLDS if within.within_sites_low and within.within_sites_low > 0.5 else _DOES_NOT_HOLD
-    if tone == "fine" and ("identifiable", NONE) in rules:
-        return "caution", "A classifier still told the site, by a narrow margin. Keep site in your models."
-    if tone == "fine" and projection_label(results, features):
-        return (
-            "unknown",
-            "This does not clear them: a site effect can lie in the columns that the projection mixes away.",
-        )
-    if tone == "fine" and results.study.dp and (site := one_way(results, features, SITE)):
-        return "unknown", f"This does not clear them: the noise could hide a site effect of {percent(ends(site)[1])}."
+def _advice(results: Results, features: str, outcome: Outcome, findings: list[Finding]) -> tuple[_Tone, str]:
+    """The tone and the advice that go with the outcome, unless the other analyses have more to say."""
+    tone = _WORDING[outcome].tone
+    advice = _WORDING[outcome].advice
+
+    is_shortcut = any(finding.rule == "shortcut" for finding in findings)
+    if is_shortcut or (outcome is Outcome.TARGET_OUTWEIGHS and not _target_holds_given_site(results, features)):
+        tone = "serious"
+        advice = _DISTRUST
+
+    within = within_sites(results, features)
+    if advice == _DISTRUST and within:
+        beats_chance = within.within_sites_low is not None and within.within_sites_low > 0.5
+        return tone, _HOLDS if beats_chance else _DOES_NOT_HOLD
+    if tone == "fine":
+        return _doubt_about_an_all_clear(results, features, findings) or (tone, advice)
     return tone, advice
 
 
-def _within_sites(results: Results, features: str) -> Shortcut | None:
-    rows = results.rows(Shortcut, features=features, harmonization=NONE)
-    return next((row for row in rows if row.within_sites is not None), None)
+def _target_holds_given_site(results: Results, features: str) -> bool:
+    """If it does not, the target's share of the variance may be the site's under another name."""
+    given_site = results.rows(Permanova, features=features, term=results.study.target, adjusted_for=SITE)
+    return any(is_significant(row) for row in given_site)
 
 
-def _verdict(results: Results, features: str, found: list[Finding]) -> Verdict:
-    outcome, target = _outcome(results, features), results.study.target or "diagnosis"
-    tone, advice = _advice(results, features, outcome, found)
-    return Verdict(
-        features=features,
-        outcome=outcome,
-        headline=_WORDS[outcome][1].format(target=target),
-        advice=advice.format(target=target),
-        tone=tone,
-        control=control_label(results.study, features),
-        details=[
-            *filter(None, [projection_label(results, features)]),
-            *_variance(results, features),
-            *_identifiability(results, features),
-            *_accuracy(results, features),
-        ],
-        alarms=[concern.statement for concern in found if concern.rule in ("shortcut", "artefact")],
-    )
-
-
-def _variance(results: Results, features: str) -> Iterator[str]:
-    def beside(row: Permanova) -> str:
-        return f"{between(*ends(row))}; " * bool(results.study.dp) + p_text(row.p_value)
-
-    site, biology = (one_way(results, features, term) for term in (SITE, results.study.target))
-    if site:
-        other = f", and {biology.term} {percent(biology.adjusted_r2)} ({beside(biology)})" if biology else ""
-        yield f"Site explains {percent(site.adjusted_r2)} of the variance ({beside(site)}){other}."
-
-
-def _identifiability(results: Results, features: str) -> Iterator[str]:
-    if probe := identification(results, features, NONE):
-        score = str(probe) if results.study.dp else f"{percent(probe.accuracy)} (chance {percent(probe.chance)})"
-        yield (
-            f"A classifier tells the site with a balanced accuracy of {score}."
-            if probe.succeeds
-            else f"No classifier told the site reliably: the best reached {score}. A stronger one might."
-        )
-    probes = {name: identification(results, features, name) for name in harmonizations(results.study)[1:]}
-    if left := [f"{name} {percent(own.accuracy)}" for name, own in probes.items() if own and own.succeeds]:
-        yield f"Harmonized, the site is identifiable, partly from the fit itself: {listing(left)}."
-
-
-def _accuracy(results: Results, features: str) -> Iterator[str]:
-    within = _within_sites(results, features)
-    for row in results.rows(Classification, features=features, harmonization=NONE, classifier="lda"):
-        if row.site_only_balanced is not None:
-            noise = f" ({between(row.balanced_accuracy_low, row.balanced_accuracy_high)})" * bool(results.study.dp)
-            yield (
-                f"For {row.target}, LDA has a balanced accuracy of {percent(row.balanced_accuracy)}{noise}"
-                + (f", and within sites {percent(within.within_sites)}" if within else "")
-                + f". The site label alone gets {percent(row.site_only_balanced)}."
-            )
+def _doubt_about_an_all_clear(results: Results, features: str, findings: list[Finding]) -> tuple[_Tone, str] | None:
+    if any(finding.rule == "identifiable" for finding in findings):
+        return "caution", "A classifier still told the site, by a narrow margin. Keep site in your models."
+    if projection_label(results, features):
+        advice = "This does not clear them: a site effect can lie in the columns that the projection mixes away."
+        return "unknown", advice
+    site = one_way(results, features, SITE)
+    if results.study.dp and site:
+        _, largest_effect = ends(site)
+        return "unknown", f"This does not clear them: the noise could hide a site effect of {percent(largest_effect)}."
+    return None
