@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from fedaudit.analyses.loading import load_named_plugins
 from fedaudit.coordinator.run import RunOutput
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.frames import features_table, participants_table
@@ -253,7 +254,8 @@ def audit(
         Each feature set by name. A data frame is joined by its ``participant_id``, or else by its index. An array
         has a row for each row of ``participants``, in that order.
     analyses : sequence of str, optional
-        Such as ``["permanova", "leakage"]``. By default, all that the inputs allow.
+        Such as ``["permanova", "leakage"]``. By default, all the built-in ones that the inputs allow.
+        An installed plug-in that is named here or in ``study`` is imported.
     study : mapping, str or path-like, optional
         A study file, or its keys as a mapping, such as ``{"components": 10}``. The variables, feature sets and nodes
         may be left out, and are then read off the data.
@@ -310,7 +312,7 @@ def audit(
     tables = {}
     for name, values in features.items():
         tables[str(name)] = features_table(values, participants.index, ids, f"features[{name!r}]")
-    only = [analyses] if isinstance(analyses, str) else list(analyses or ())
+    only = _names(analyses or ())
     if study is None or isinstance(study, Mapping):
         pooled = Pooled(table, features=tables, only=only, overrides=study or {})
     else:
@@ -324,13 +326,16 @@ def audit(
     return Audit(results, remarks, _Simulation(consortium, output, [label(participant) for participant in ids]))
 
 
-def load(path: str | os.PathLike[str]) -> Audit:
+def load(path: str | os.PathLike[str], *, plugins: Sequence[str] = ()) -> Audit:
     """Read the results of a run, whether simulated or of a real consortium.
 
     Parameters
     ----------
     path : str or path-like
         A ``results.json``, or the folder that holds one.
+    plugins : sequence of str, optional
+        Installed plug-ins to import, so that their findings are in the verdicts and their sections in the report.
+        A results file never causes an import by itself. The tables of every plug-in are there in any case.
 
     Returns
     -------
@@ -340,7 +345,7 @@ def load(path: str | os.PathLike[str]) -> Audit:
     Raises
     ------
     InputError
-        If the file cannot be read, or holds no results of fedaudit.
+        If the file cannot be read, or holds no results of fedaudit, or if one of ``plugins`` is not installed.
 
     See Also
     --------
@@ -356,10 +361,16 @@ def load(path: str | os.PathLike[str]) -> Audit:
     >>> loaded.verdicts.outcome.to_dict()
     {'model': 'site_outweighs'}
     """
+    load_named_plugins(_names(plugins))
     file = Path(path).expanduser()
     if file.is_dir():
         file = file / RESULTS
     return Audit(read_results(file))
+
+
+def _names(given: Sequence[str]) -> list[str]:
+    """A single name may be given without a list around it."""
+    return [given] if isinstance(given, str) else list(given)
 
 
 def _run_in_a_thread(consortium: Consortium) -> RunOutput:

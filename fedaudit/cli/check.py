@@ -1,9 +1,19 @@
-from typing import Annotated
+"""``fedaudit check``."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedaudit.cli.options import SiteFile, command_line
 from fedaudit.terminal import Terminal
+
+if TYPE_CHECKING:
+    from fedaudit.config.site import Site
+    from fedaudit.config.study import Study
+
+_ABSENCES = "What would be left out, or said of this site"
 
 
 def check(
@@ -29,66 +39,73 @@ def check(
     settings = load_site(site)
     study = read_study(settings)
     if connect:
-        from fedaudit.protocol.keys import load_key
-        from fedaudit.site.check.connection import try_connection
+        _check_connection(settings)
+    else:
+        _check_data(settings, study, each)
+        _say_what_is_next(settings, study, site)
 
-        for line in try_connection(settings.coordinator, load_key(settings.key).public_key()):
-            typer.echo(line)
-        return
 
+def _check_connection(site: "Site") -> None:
+    from fedaudit.protocol.keys import load_key
+    from fedaudit.site.check.connection import try_connection
+
+    for line in try_connection(site.coordinator, load_key(site.key).public_key()):
+        typer.echo(line)
+
+
+def _check_data(site: "Site", study: "Study", each: bool) -> None:
     from fedaudit.analyses.loading import load_site_plugins
     from fedaudit.config.policy import warnings
-    from fedaudit.disclosure.dominance import dominance_notes, dominant_participants
-    from fedaudit.disclosure.history import History
-    from fedaudit.disclosure.releases import latest_version
-    from fedaudit.enrolment.approval import is_same_code, site_approval_code
     from fedaudit.enrolment.join import describe_study
-    from fedaudit.protocol.site_data import SiteData
     from fedaudit.site.check import preview
-    from fedaudit.site.check.inspection import inspect_site
+    from fedaudit.site.check.inspection import inspect_site, notes_on_dominance
+    from fedaudit.site.check.layout import bullet
     from fedaudit.site.check.rehearsal import rehearse
     from fedaudit.site.check.upper_bound import describe_list
 
-    load_site_plugins(study, settings.plugins)
-
-    def show(title: str, *lines: str) -> None:
-        if lines:
-            typer.echo("\n".join([title, *lines, ""]))
-
+    load_site_plugins(study, site.plugins)
     with Terminal() as terminal:
         terminal.status("Reading the data")
-        found = inspect_site(settings, study, terminal)
-    show(*describe_study(study, settings.coordinator.address))
-    show("The data, as read", *preview.describe_cohorts(study, found.cohorts))
-    sites = [] if study.dp else [SiteData(cohort, study) for cohort in found.cohorts]
-    dominant = dominant_participants(sites, settings.policy.min_cell)
-    show("Notes, which stay here", *map(preview.bullet, [*found.notes, *dominance_notes(dominant, settings.policy)]))
+        data = inspect_site(site, study, terminal)
+    title, *terms = describe_study(study, site.coordinator.address)
+    _show(title, terms)
+    _show("The data, as read", preview.describe_cohorts(study, data.cohorts))
+    _show("Notes, which stay here", map(bullet, [*data.notes, *notes_on_dominance(site, study, data)]))
+
     with Terminal() as terminal:
-        rehearsal = rehearse(
-            settings.name, study, settings.policy, found.cohorts, lambda *_: terminal.status("Rehearsing the run")
-        )
+        rehearsal = rehearse(site.name, study, site.policy, data, lambda *_: terminal.status("Rehearsing the run"))
+    absences = preview.describe_absences(rehearsal, study, site.policy, data.cohorts)
     if study.dp:
-        show("What would leave", *preview.describe_private_releases(rehearsal))
+        _show("What would leave", preview.describe_private_releases(rehearsal))
+        _show(_ABSENCES, absences)
+        _show("The privacy budget", preview.describe_budget(site, study))
     else:
-        show("The most that can leave in one run", *describe_list(study, settings.policy, found.cohorts, each=each))
-        if settings.approved and settings.approved_releases < latest_version():
-            show(
-                f"This site approved version {settings.approved_releases} of that list.",
-                "  Approve again for the rest.",
-            )
-    show(
-        "What would be left out, or said of this site",
-        *preview.describe_absences(rehearsal, study, settings.policy, found.cohorts),
-    )
-    show("The privacy budget", *preview.describe_budget(settings, study))
-    show("What this site's policy means", *map(preview.bullet, [] if study.dp else warnings(settings.policy)))
-    if not study.dp:
-        min_cell = max(study.min_cell, settings.policy.min_cell)
-        history = History(settings.state, study, [cohort.held_to(min_cell) for cohort in found.cohorts], min_cell)
-        show("What the node will ask consent for", *map(preview.bullet, history.objections().values()))
-    approval_code = site_approval_code(settings, study)
+        _show("The most that can leave in one run", describe_list(study, site.policy, data.cohorts, each=each))
+        _show_older_approval(site)
+        _show(_ABSENCES, absences)
+        _show("What this site's policy means", map(bullet, warnings(site.policy)))
+        _show("What the node will ask consent for", preview.describe_objections(site, study, data.cohorts))
+
+
+def _show_older_approval(site: "Site") -> None:
+    from fedaudit.disclosure.releases import latest_version
+
+    if site.approved and site.approved_releases < latest_version():
+        _show(f"This site approved version {site.approved_releases} of that list.", ["  Approve again for the rest."])
+
+
+def _say_what_is_next(site: "Site", study: "Study", site_file: Path) -> None:
+    from fedaudit.enrolment.approval import is_same_code, site_approval_code
+
+    approval_code = site_approval_code(site, study)
     typer.echo(f"No problems with the data.\nApproval code: {approval_code}")
-    if is_same_code(settings.approved or "", approval_code):
-        typer.echo(f"It is approved. Next: {command_line('node', site)}")
+    if is_same_code(site.approved or "", approval_code):
+        typer.echo(f"It is approved. Next: {command_line('node', site_file)}")
     else:
-        typer.echo(f"It is not approved. Next, if this site agrees: {command_line('approve', site, 'CODE')}")
+        typer.echo(f"It is not approved. Next, if this site agrees: {command_line('approve', site_file, 'CODE')}")
+
+
+def _show(title: str, lines: Iterable[str]) -> None:
+    """Print a section, unless it has no lines."""
+    if body := "\n".join(lines):
+        typer.echo(f"{title}\n{body}\n")

@@ -7,7 +7,7 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from fedaudit.disclosure.refusals import Withheld
+from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.releases import FIRST_ANALYSES
 from fedaudit.disclosure.rules import judge
 from fedaudit.errors import PolicyError
@@ -106,14 +106,14 @@ def answers_of(group, node, site):
 
 @pytest.fixture
 def withheld(monkeypatch):
-    """Why the coordinator did not ask something. Not every such reason becomes a note."""
+    """The rules by which the coordinator did not ask something. Not every such refusal becomes a note."""
     reasons = set()
 
     def recording(plan, request):
         try:
             return judge(plan, request)
         except Withheld as reason:
-            reasons.add(str(reason))
+            reasons.add(reason.code)
             raise
 
     monkeypatch.setattr(federation, "judge", recording)
@@ -124,11 +124,11 @@ def withheld(monkeypatch):
 def test_an_honest_run_stays_within_the_list_and_is_never_stopped_by_it(tmp_path, withheld, seed):
     group, widths = generated(tmp_path, seed)
     try:
-        notes = computed(group).notes
+        withheld |= {note.reason for note in computed(group).coded_notes}
     except PolicyError as error:
         assert str(error).startswith(("Nothing could be computed", "Fewer than two sites"))
-        notes = [str(error)]
-    assert not [text for text in [*notes, *withheld] if "list of releases" in text]
+        assert "list of releases" not in str(error)
+    assert not withheld & {Rule.NOT_LISTED, Rule.WIDTH_NOT_LISTED}
     for node, member in group.study.nodes.items():
         assert "failure" not in [entry.message for entry in ledger(group, node)]
         entries = upper_bound(group.study, group.nodes[node]._policy, widths, member.sites)

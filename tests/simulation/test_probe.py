@@ -77,7 +77,7 @@ def test_rows_harmonized_on_themselves_are_called_an_artefact(tmp_path, rng):
     frame[["participant_id", "site"]].to_csv(tmp_path / "p.csv")
     results = probe(tmp_path, [tmp_path / "x.npz"], tmp_path / "p.csv")
     assert (table(results, "leakage", probe="svm").balanced_accuracy < 0.1).all()
-    assert any("below chance" in note and "svm" in note and "artefact" in note for note in results.notes)
+    assert any(note.code == "below_chance" and "svm" in note.text for note in results.coded_notes)
 
 
 def test_tables_that_cannot_be_probed_are_explained(tmp_path, rng):

@@ -5,15 +5,25 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fedaudit.config.base import load
+from fedaudit.config.policy import Policy
+from fedaudit.config.site import read_study
 from fedaudit.config.study import Study
 from fedaudit.errors import FederationError, InputError, PolicyError
 from fedaudit.processes import free_port
 from fedaudit.protocol.keys import load_key, new_key
+from fedaudit.results.notes import NOT_COMPUTED, Note
+from fedaudit.results.schema import Results
 from fedaudit.site.check import connection
-from fedaudit.site.loading import load_site
+from fedaudit.site.check.inspection import inspect_site, notes_on_dominance
+from fedaudit.site.check.preview import describe_absences
+from fedaudit.site.check.rehearsal import Rehearsal
+from fedaudit.site.loading import NodeData, load_cohorts, load_site
+from fedaudit.site.node import SiteNode
+from fedaudit.terminal import Terminal
 from fedaudit.transport.flower.certificates import issue
 from fedaudit.transport.flower.server import serving
 from tests.embedding.conftest import deployment  # noqa: F401
@@ -64,6 +74,45 @@ def test_a_site_learns_what_it_would_sit_out(joined, rng):
     write_data(rng, width=2100)
     with pytest.raises(PolicyError, match=r"(?s)the run stopped.*x has 2100 columns.*allow_wide"):
         fedaudit("check", SITE)
+
+
+def test_a_site_is_shown_the_notes_about_itself_whatever_their_words(joined):
+    site = load_site(Path(SITE))
+    study = read_study(site)
+    cohorts = inspect_site(site, study, Terminal(quiet=True)).cohorts
+    notes = [
+        Note(code="sits_out", text="Ours.", sites=("S1", "S0")),
+        Note(code="sits_out", text="Theirs, beside S0.", sites=("S1",)),
+        Note(code=NOT_COMPUTED, text="For nobody."),
+        Note(code="projected", text="Not computed, in words alone."),
+    ]
+    rehearsal = Rehearsal([], Results.model_construct(coded_notes=notes), [])
+    shown = describe_absences(rehearsal, study, Policy(allow_wide=True), cohorts)
+    assert list(shown) == ["  - Ours.", "  - For nobody."]
+
+
+def test_a_check_names_the_dominant_participants_that_the_node_would(joined):
+    """With a min_cell of 21, the node keeps its 40 training rows in one half, and has no group of 20 to dominate."""
+    edit(STUDY, analyses=["leakage"])
+    approval_code = invite_again()
+    edit(SITE, "policy", min_cell=21, allow_dominant=True)
+    site = load_site(Path(SITE))
+    study = read_study(site)
+    (as_read,), _ = load_cohorts(study, site.data, ["S0"])
+    table = pd.read_csv("x.tsv", sep="\t", index_col=0)
+    in_probe_half = as_read.ids[as_read.probes.argmax()]
+    table.loc[[person for person, is_probe in zip(as_read.ids, as_read.probes, strict=True) if is_probe]] *= 0.01
+    table.loc[in_probe_half, "f00000"] = 1
+    table.loc[as_read.ids[(as_read.parts == "test").argmax()], "f00001"] = 1000
+    table.to_csv("x.tsv", sep="\t")
+
+    fedaudit("approve", SITE, approval_code)
+    at_the_node = SiteNode.open(load_site(Path(SITE))).notes
+    in_the_check = notes_on_dominance(site, study, inspect_site(site, study, Terminal(quiet=True)))
+    assert in_the_check == at_the_node != []
+    assert in_probe_half not in " ".join(in_the_check)
+    not_held = NodeData(load_cohorts(study, site.data, ["S0"])[0])
+    assert in_probe_half in " ".join(notes_on_dominance(site, study, not_held))
 
 
 def test_scans_that_wait_for_the_scaling_are_previewed_without_a_trace(deployment, monkeypatch):  # noqa: F811

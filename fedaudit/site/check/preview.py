@@ -1,8 +1,6 @@
 """An inspection and a rehearsal, in words for the operator and the data steward."""
 
 import math
-import re
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -10,10 +8,13 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.budget import BUDGET_FILE, Account
+from fedaudit.disclosure.history import History
 from fedaudit.disclosure.summary import summarize
 from fedaudit.errors import PolicyError
 from fedaudit.inputs.cohort import Cohort
-from fedaudit.site.check.rehearsal import Rehearsal, at_true_widths
+from fedaudit.results.notes import NOT_COMPUTED
+from fedaudit.site.check.layout import bullet, wrapped
+from fedaudit.site.check.rehearsal import Rehearsal
 
 _PRIVATE = (
     "private: this site's own, unmasked, with noise, and charged to its budget. The guarantee holds for any "
@@ -22,28 +23,24 @@ _PRIVATE = (
 )
 
 
-def wrapped(text: str, indent: str = "  ") -> str:
-    return textwrap.fill(
-        text, 110, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
-    )
-
-
-def bullet(text: str) -> str:
-    return "  -" + wrapped(text, "    ")[3:]
-
-
 def describe_cohorts(study: Study, cohorts: Sequence[Cohort]) -> Iterator[str]:
     """The data as they were read, so that a wrong column or code shows."""
     for cohort in cohorts:
-        parts = ", ".join(f"{n} {part}" for part, n in Counter(cohort.parts.tolist()).most_common())
-        yield f"  {cohort.site}: {len(cohort.ids)} participants ({parts or 'none'}), and {cohort.left_out} left out"
-        for name, values in cohort.variables.items() if cohort.ids else ():
-            counts = ", ".join(f"{(values == level).sum()} {level}" for level in study.levels(name))
-            yield f"    {name}: {counts or f'{values.min():g} to {values.max():g}'}"
+        part_sizes = Counter(cohort.parts.tolist()).most_common()
+        parts = ", ".join(f"{n} {part}" for part, n in part_sizes) or "none"
+        yield f"  {cohort.site}: {len(cohort.ids)} participants ({parts}), and {cohort.left_out} left out"
+        if not cohort.ids:
+            continue
+        for name, values in cohort.variables.items():
+            if levels := study.levels(name):
+                yield f"    {name}: " + ", ".join(f"{(values == level).sum()} {level}" for level in levels)
+            else:
+                yield f"    {name}: {values.min():g} to {values.max():g}"
     yield "  Columns: " + ", ".join(f"{name} {len(cohorts[0].features[name].columns):,}" for name in study.features)
 
 
 def describe_private_releases(rehearsal: Rehearsal) -> Iterator[str]:
+    """What left this node in the rehearsal of a ``dp`` study."""
     yield wrapped(
         "First a hello, with the study, this site's policy and each feature set's width and fingerprint. "
         "No head count leaves without noise. Then:"
@@ -58,9 +55,7 @@ def describe_private_releases(rehearsal: Rehearsal) -> Iterator[str]:
 
 
 def describe_budget(site: Site, study: Study) -> Iterator[str]:
-    """The real budget, which is read and not charged."""
-    if not study.dp:
-        return
+    """The real budget of a ``dp`` study, which is read and not charged."""
     try:
         account = Account(site.state / BUDGET_FILE, study, site.policy.dp, "no interrupted run has these data")
         yield bullet(f"{account.statement()} What is left covers this study.")
@@ -70,24 +65,44 @@ def describe_budget(site: Site, study: Study) -> Iterator[str]:
         yield bullet("The site file has no [policy.dp], so the limit is the study's own, and exact studies are served.")
 
 
+def describe_objections(site: Site, study: Study, cohorts: Sequence[Cohort]) -> Iterator[str]:
+    """How this run would differ from earlier ones in ways that need the operator's consent."""
+    history = History(site.state, study, cohorts, max(study.min_cell, site.policy.min_cell))
+    yield from map(bullet, history.objections().values())
+
+
 def describe_absences(rehearsal: Rehearsal, study: Study, policy: Policy, cohorts: Sequence[Cohort]) -> Iterator[str]:
     """What these sites would sit out, and what would not be computed at all."""
-    named = re.compile("|".join(rf"(?<!\w){re.escape(cohort.site)}(?!\w)" for cohort in cohorts))
-    found = [note for note in rehearsal.results.notes if named.search(note) or note.startswith("Not computed")]
-    found = [at_true_widths(note, rehearsal.true_widths) for note in found]
-    sizes = Counter(part for cohort in cohorts for part in cohort.parts.tolist())
-    part, n = sizes.most_common()[-1]
-    for name in study.features if not (policy.allow_wide or study.dp) else ():
+    sites = {cohort.site for cohort in cohorts}
+    found = []
+    for note in rehearsal.results.coded_notes:
+        if note.code == NOT_COMPUTED or sites.intersection(note.sites):
+            found.append(note.text)
+    if found:
+        found += rehearsal.caveats  # the notes give the widths of the rehearsal
+    if not (policy.allow_wide or study.dp):
+        found += _conditions_on_size(study, policy, cohorts)
+    if not found:
+        found = ["Nothing." if study.dp else "Nothing, if the other sites are large enough."]
+    yield from map(bullet, found)
+
+
+def _conditions_on_size(study: Study, policy: Policy, cohorts: Sequence[Cohort]) -> Iterator[str]:
+    """How many people the consortium needs for each feature set that is too wide for this node's people alone."""
+    part_sizes: Counter[str] = Counter()
+    for cohort in cohorts:
+        part_sizes.update(cohort.parts.tolist())
+    smallest_part, n = part_sizes.most_common()[-1]
+    here = f"in the whole consortium. This node has {n} in the part {smallest_part}."
+    for name in study.features:
         width = len(cohorts[0].features[name].columns)
-        here = f"in the whole consortium. This node has {n} in the part {part}."
         if policy.column_cap and width > policy.column_cap * n:
-            found.append(
+            yield (
                 f"By max_columns_per_person, {name} is audited in a projection, and gets no harmonized files, unless "
                 f"every part of the split has {math.ceil(width / policy.column_cap):,} people {here}"
             )
         elif width >= n:
-            found.append(
+            yield (
                 f"Without allow_wide, {name} is analysed only if every part of the split has over {width:,} people "
                 f"{here}"
             )
-    yield from map(bullet, found or ["Nothing." if study.dp else "Nothing, if the other sites are large enough."])

@@ -1,9 +1,8 @@
 """The list of releases as one site can know it beforehand: the most that any consortium could lead to."""
 
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
 
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
@@ -13,7 +12,7 @@ from fedaudit.inputs.cohort import Cohort
 from fedaudit.protocol.registry import EXCEPTIONS, Release, Scoring
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import Step, View
-from fedaudit.site.check.preview import wrapped
+from fedaudit.site.check.layout import wrapped
 from fedaudit.stats.krylov import NARROW
 
 _HANDSHAKE = (
@@ -28,16 +27,30 @@ _LEGEND = (
 
 
 def upper_bound(study: Study, policy: Policy, widths: Mapping[str, int], sites: Sequence[str]) -> list[Allowed]:
-    """Another site may leave ``allow_wide`` off, or cap the columns so that wide features become narrow ones."""
-    narrow = {name: min(width, NARROW) if name in study.features else width for name, width in widths.items()}
-    scopes = [
-        Scope(study, own, wide) for own, wide in product((widths, narrow), dict.fromkeys([False, policy.allow_wide]))
-    ]
+    """Every entry that a node's list of releases could have, whatever the other sites are like.
+
+    Parameters
+    ----------
+    study, policy
+        The study, and this node's policy.
+    widths
+        The number of columns of each feature set.
+    sites
+        The sites that this node hosts.
+    """
+    # Another site may cap the columns, so that wide feature sets become narrow ones, or leave allow_wide off.
+    narrowed = {name: min(width, NARROW) if name in study.features else width for name, width in widths.items()}
+    scopes = []
+    for possible_widths in (widths, narrowed):
+        scopes.append(Scope(study, possible_widths, False))
+        if policy.allow_wide:
+            scopes.append(Scope(study, possible_widths, True))
     entries = list_of_releases(scopes, policy.analyses, latest_version()).values()
     return [entry for entry in entries if _may_be_asked(entry, study, policy, sites)]
 
 
 def _may_be_asked(entry: Allowed, study: Study, policy: Policy, sites: Sequence[str]) -> bool:
+    """Whether the entry concerns these sites, and their policy allows it."""
     if entry.sites and not set(entry.sites) & set(sites):
         return False
     if entry.separately and entry.statistic.release is Release.SITE and not policy.allow_site_releases:
@@ -47,16 +60,15 @@ def _may_be_asked(entry: Allowed, study: Study, policy: Policy, sites: Sequence[
 
 
 def describe_list(study: Study, policy: Policy, cohorts: Sequence[Cohort], *, each: bool) -> Iterator[str]:
+    """The upper bound in words, by statistic. With ``each``, entries that differ in their rows or steps stay apart."""
     widths = {name: len(features.columns) for name, features in cohorts[0].features.items()}
     entries = upper_bound(study, policy, widths, [cohort.site for cohort in cohorts])
     yield wrapped(_HANDSHAKE)
-    for is_exception, title in ((False, "Means and covariances"), (True, "Counts and single numbers, from the rows")):
-        yield f"\n  {title}"
-        for name in sorted({entry.statistic.name for entry in entries}):
-            if (name in EXCEPTIONS) == is_exception:
-                yield f"\n    {name}"
-                yield wrapped(described(name), "      ")
-                yield from _lines([entry for entry in entries if entry.statistic.name == name], each)
+    yield "\n  Means and covariances"
+    yield from _by_statistic([entry for entry in entries if entry.statistic.name not in EXCEPTIONS], each)
+    yield "\n  Counts and single numbers, from the rows"
+    yield from _by_statistic([entry for entry in entries if entry.statistic.name in EXCEPTIONS], each)
+
     numbers = sum(_answers(entry, cohorts) * entry.numbers for entry in entries)
     yield f"\n  In all, version {latest_version()} of the list has at most {numbers:,} numbers."
     if bits := _bits_of_counts(entries, study, cohorts):
@@ -73,21 +85,41 @@ def describe_list(study: Study, policy: Policy, cohorts: Sequence[Cohort], *, ea
     yield wrapped(f"{_LEGEND} The study can be run {runs}.")
 
 
-def _lines(entries: Sequence[Allowed], each: bool) -> Iterator[str]:
-    times: dict[str, int] = defaultdict(int)
-    for entry in entries:
-        shapes = ", ".join(f"{name} {' × '.join(map(str, shape)) or 1}" for name, shape in entry.shapes.items())
-        views = entry.query.views()
-        about = ", ".join(dict.fromkeys(view.features for view in views)) or "no features"
-        if each:
-            about = " and ".join([*map(_recipe, views), *entry.query.covariates]) or about
-            about += f"; rows: {entry.query.rows.name}"
-            about += f"; for {entry.query.purpose}" if isinstance(entry.query, Scoring) else ""
-        times[f"{'own' if entry.separately else 'sum'}  [{shapes}]  {about}"] += entry.times
-    return (f"        {count:>3} × {line}" for line, count in times.items())
+def _by_statistic(entries: Sequence[Allowed], each: bool) -> Iterator[str]:
+    """Each statistic's name and meaning, and then its entries. Those that read alike share a line."""
+    for name in sorted({entry.statistic.name for entry in entries}):
+        yield f"\n    {name}"
+        yield wrapped(described(name), "      ")
+        times: Counter[str] = Counter()
+        for entry in entries:
+            if entry.statistic.name == name:
+                times[_line(entry, each)] += entry.times
+        for line, count in times.items():
+            yield f"        {count:>3} × {line}"
+
+
+def _line(entry: Allowed, each: bool) -> str:
+    """An entry as in ``sum  [n 1, total 12]  fnc``: whose it is, the shapes of its fields, and what it is about."""
+    whose = "own" if entry.separately else "sum"
+    shapes = []
+    for field, shape in entry.shapes.items():
+        size = " × ".join(map(str, shape)) or "1"
+        shapes.append(f"{field} {size}")
+
+    query = entry.query
+    if each:
+        about = " and ".join([*map(_recipe, query.views()), *query.covariates]) or "no features"
+        about += f"; rows: {query.rows.name}"
+        if isinstance(query, Scoring):
+            about += f"; for {query.purpose}"
+    else:
+        about = ", ".join(dict.fromkeys(view.features for view in query.views())) or "no features"
+    return f"{whose}  [{', '.join(shapes)}]  {about}"
 
 
 def _recipe(view: View) -> str:
+    """A view as its feature set, and the steps that are applied to it in turn."""
+
     def named(step: Step) -> str:
         rows = getattr(step, "rows", None)
         return f"{type(step).__name__}({rows.name})" if isinstance(rows, Selection) else type(step).__name__
@@ -96,15 +128,20 @@ def _recipe(view: View) -> str:
 
 
 def _answers(entry: Allowed, cohorts: Sequence[Cohort]) -> int:
+    """A node answers once for each of its sites, or once with its share of a sum."""
     return len(cohorts) if entry.separately else 1
 
 
 def _bits_of_counts(entries: Sequence[Allowed], study: Study, cohorts: Sequence[Cohort]) -> int:
-    """A count of n people has n + 1 possible values, and a float has 64 bits."""
+    """The most information that the scores of predictions can hold about this node's test participants."""
     bits = 0.0
     for entry in entries:
-        if isinstance(entry.query, Scoring):
-            people = [int(entry.query.rows.mask(cohort, study).sum()) for cohort in cohorts]
-            for n in people if entry.separately else [sum(people)]:
-                bits += entry.numbers * (math.log2(n + 1) if entry.statistic.release is Release.COUNTS else 64)
+        if not isinstance(entry.query, Scoring):
+            continue
+        at_each_site = [int(entry.query.rows.mask(cohort, study).sum()) for cohort in cohorts]
+        behind_each_answer = at_each_site if entry.separately else [sum(at_each_site)]
+        for n in behind_each_answer:
+            # A count of n people has n + 1 possible values, and a float has 64 bits.
+            bits_a_number = math.log2(n + 1) if entry.statistic.release is Release.COUNTS else 64
+            bits += entry.numbers * bits_a_number
     return math.ceil(bits)

@@ -1,0 +1,25 @@
+"""Paragraphs and bullets for a terminal."""
+
+import textwrap
+
+_WIDTH = 110
+
+
+def wrapped(text: str, indent: str = "  ") -> str:
+    return _filled(text, indent, indent)
+
+
+def bullet(text: str) -> str:
+    return _filled(text, "  - ", "    ")
+
+
+def _filled(text: str, first_indent: str, indent: str) -> str:
+    """Paths and ids are never broken, so that they can be copied."""
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=first_indent,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
