@@ -226,8 +226,8 @@ def _null_shape(gram: Spectrum, df: int, seed: int) -> Array:
     # squares, and then zeros.
     n_others = gram.n - 1 - len(gram.leading)
     other_sum = max(gram.trace - gram.leading.sum(), 0)
-    other_squares = gram.squares - gram.leading @ gram.leading
-    n_equal = 0
+    other_squares = gram.squares - float(gram.leading @ gram.leading)
+    n_equal = 0.0
     if other_squares > 1e-12 * gram.squares:
         n_equal = min(other_sum**2 / other_squares, n_others)
     equal_value = other_sum / n_equal if n_equal else 0

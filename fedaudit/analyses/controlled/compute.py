@@ -5,14 +5,17 @@ of cell means. A PCA of each pair would expose the whole span of that pair's row
 """
 
 from asyncio import gather
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 from pydantic import PositiveInt
 
+from fedaudit.analyses.controlled.cells import Cell, CellMoments, Setting, settings_of_pair
+from fedaudit.config.study import Study
 from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.releases import Entries, Scope, allow
 from fedaudit.errors import listing
@@ -25,20 +28,17 @@ from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.protocol.views import FittedRows, Numbers, Step, View
 from fedaudit.protocol.wire import Array, Matrix, Vector
 from fedaudit.results.rows import TableRow
-from fedaudit.stats.classifiers.classes import Classes, Problem, class_moments, plan_classes, require_means
-from fedaudit.stats.classifiers.discriminants import linear_discriminant
+from fedaudit.stats.classifiers.classes import Problem, class_moments, plan_classes, require_means
 from fedaudit.stats.classifiers.models import LinearScores
 from fedaudit.stats.classifiers.predictions import Predicting, allow_confusions, confusion
 from fedaudit.stats.classifiers.scoring import Metrics
+from fedaudit.stats.gathering import gather_by_key
 from fedaudit.stats.moments import OfView, Sums, allow_sums, sums
 
-_PAIRS, _LEFT_OUT = "pairs of cells", "leaving the site out"
+_PAIRS = "pairs of cells"
+_LEFT_OUT = "leaving the site out"
 _FEWEST_COMPONENTS = 2
-
-Cell = tuple[str, str]
-"""A site and a level of the target."""
-_ELSEWHERE = ""
-"""Stands for all the sites whose cells are not released."""
+"""A site that may release fewer than this is left out, and does not lower the number for the others."""
 
 
 class _Scored(TableRow):
@@ -70,13 +70,6 @@ class LeftOut(_Scored):
     """None for all of them together."""
 
 
-@dataclass(frozen=True)
-class _Setting:
-    name: str
-    first: tuple[Cell, ...]
-    second: tuple[Cell, ...]
-
-
 class Count(Numbers):
     value: PositiveInt
 
@@ -105,7 +98,8 @@ class Margins(Scoring):
 def positives(rows: Rows, query: Margins) -> Sums:
     """How many people there are, and how many each classifier gives to its second class. Discloses those counts."""
     require_shape(query.weights, query.view.width, len(query.offset))
-    return Sums(n=rows.n, total=(rows.features(query.view) @ query.weights + query.offset > 0).sum(axis=0))
+    margins = rows.features(query.view) @ query.weights + query.offset
+    return Sums(n=rows.n, total=(margins > 0).sum(axis=0))
 
 
 def releases(scope: Scope) -> Entries:
@@ -113,13 +107,9 @@ def releases(scope: Scope) -> Entries:
     if not study.target:
         return
     levels = study.levels(study.target)
-    partners = min(len(study.sites) - 1, len(study.pairs) or len(study.sites))
-    # A cell meets each other level within its site, and then each partner site in three ways.
-    settings = (len(levels) - 1) + partners * (2 * (len(levels) - 1) + 1)
-    if study.pairs:
-        settings *= 2  # a pair may be named in both orders
-    for features, name in spaces(study):
-        scores = yield from plan_reduced(scope, features, name)
+    settings = _most_settings_of_a_cell(study)
+    for features, harmonization in spaces(study):
+        scores = yield from plan_reduced(scope, features, harmonization)
         yield from plan_classes(scope, Problem(scores, TRAINING_ROWS, study.target))
         leading = scores.planned(Leading)
         yield replace(allow_confusions(study, leading, TEST_ROWS, study.target, _LEFT_OUT, 1), separately=True)
@@ -129,68 +119,72 @@ def releases(scope: Scope) -> Entries:
             yield allow(positives, {"n": (), "total": (settings,)}, separately=True, times=1, **query)
 
 
+def _most_settings_of_a_cell(study: Study) -> int:
+    other_levels = len(study.levels(study.target)) - 1
+    partners = len(study.sites) - 1
+    if study.pairs:
+        partners = min(partners, len(study.pairs))
+    # Within its site, a cell meets each other level. With a partner site, it meets each other level in a multi-site
+    # and in a confounded setting, and its own level in a site-only one.
+    settings = other_levels + partners * (2 * other_levels + 1)
+    if study.pairs:
+        settings *= 2  # a pair may be named in both orders
+    return settings
+
+
 async def controlled(federation: Federation) -> list[TableRow]:
-    jobs = {
-        f"the controlled settings of {features} (harmonization {name})": _in_one_space(federation, features, name)
-        for features, name in spaces(federation.study)
-        if federation.study.target
-    }
+    """Score LDA in settings where only the target differs, only the site does, or both do.
+
+    Returns
+    -------
+    list of TableRow
+        A ``Controlled`` for each setting of each pair of sites, and a ``LeftOut`` for each site that is held out of
+        training in turn. There are none if the study has no target.
+    """
+    jobs = {}
+    if federation.study.target:
+        for features, harmonization in spaces(federation.study):
+            name = f"the controlled settings of {features} (harmonization {harmonization})"
+            jobs[name] = _in_one_space(federation, features, harmonization)
     return await side_by_side(federation, jobs)
 
 
-class _Cells:
-    """The cell means of one space, and the LDA for any grouping of them."""
-
-    def __init__(self, levels: Classes, released: Mapping[Cell, Sums]) -> None:
-        self.released, self.all = released, dict(released)
-        for level, n, mean in zip(levels.names, levels.n, levels.means, strict=True):
-            own = [cell for (_, at), cell in released.items() if at == level]
-            if rest := n - sum(cell.n for cell in own):
-                self.all[_ELSEWHERE, level] = Sums(n=rest, total=n * mean - sum(cell.total for cell in own))
-        self._within = (levels.scatter - _between(list(self.all.values()))) / levels.n.sum()
-
-    def lda(self, classes: Sequence[Sequence[Cell]]) -> LinearScores:
-        """Each class is named by the level of its first cell."""
-        groups = [[self.all[cell] for cell in cells] for cells in classes]
-        n = np.array([sum(cell.n for cell in group) for group in groups])
-        means = np.array([sum(cell.total for cell in group) for group in groups]) / n[:, None]
-        scatter = n.sum() * self._within + _between([cell for group in groups for cell in group])
-        return linear_discriminant(Classes(tuple(cells[0][1] for cells in classes), n, means, scatter))
-
-
-def _between(cells: Sequence[Sums]) -> Array:
-    return np.array([cell.total for cell in cells]).T @ np.array([cell.mean for cell in cells])
-
-
-async def _in_one_space(federation: Federation, features: str, name: str) -> list[TableRow]:
+async def _in_one_space(federation: Federation, features: str, harmonization: str) -> list[TableRow]:
     if not federation.sizes(TEST_ROWS):
         raise Degenerate("there are no test rows")
-    components = (await reduced(federation, features, name)).scores
-    scores = components.then(Leading(count=Count(value=_allowed_components(federation, components.width))))
-    problem = Problem(components, TRAINING_ROWS, str(federation.study.target))
+    components = await reduced(federation, features, harmonization)
+    count = _allowed_components(federation, components.scores.width)
+    view = components.scores.then(Leading(count=Count(value=count)))
+
+    problem = Problem(components.scores, TRAINING_ROWS, str(federation.study.target))
     require_means(federation, problem)
-    names = federation.levels(TRAINING_ROWS)
-    levels, by_level = await gather(
-        class_moments(federation, problem),
-        gather(*(federation.each(sums, OfView(view=scores, rows=TRAINING_ROWS.where(at))) for at in names)),
+    level_names = federation.levels(TRAINING_ROWS)
+    queries = [OfView(view=view, rows=TRAINING_ROWS.where(level)) for level in level_names]
+    levels, answers = await gather(
+        class_moments(federation, problem), gather(*(federation.each(sums, query) for query in queries))
     )
-    cells = _Cells(
-        levels.leading(scores.width),
-        {(site, at): own for at, sites in zip(names, by_level, strict=True) for site, own in sites.items()},
-    )
+    released = {}
+    for level, by_site in zip(level_names, answers, strict=True):
+        for site, of_cell in by_site.items():
+            released[Cell(site, level)] = of_cell
+    moments = CellMoments(levels.leading(view.width), released)
+
     pairs, left_out = await gather(
-        _pairs(federation, scores, name, cells), _leave_one_out(federation, scores, name, cells)
+        _pairs(federation, view, harmonization, moments), _leave_one_out(federation, view, harmonization, moments)
     )
     return [*pairs, *left_out]
 
 
 def _allowed_components(federation: Federation, width: int) -> int:
     """Under a cap on columns for each person, as many as the smallest site with two levels may release by level."""
-    if not (cap := federation.column_cap):
+    if not federation.column_cap:
         return width
-    by_level = [federation.sizes(TRAINING_ROWS.where(level)) for level in federation.levels(TRAINING_ROWS)]
-    sizes = [n for site, n in federation.sizes(TRAINING_ROWS).items() if sum(site in own for own in by_level) > 1]
-    allowed = min([width, *(int(cap * n) for n in sizes if cap * n >= _FEWEST_COMPONENTS)])
+    levels_at = Counter(cell.site for cell in _training_cells(federation))
+    allowed = width
+    for site, n in federation.sizes(TRAINING_ROWS).items():
+        columns = int(federation.column_cap * n)
+        if levels_at[site] > 1 and columns >= _FEWEST_COMPONENTS:
+            allowed = min(allowed, columns)
     if allowed < width:
         federation.note(
             "controlled_fewer_components",
@@ -200,99 +194,119 @@ def _allowed_components(federation: Federation, width: int) -> int:
     return allowed
 
 
-def _settings(a: str, b: str, levels: Sequence[str]) -> Iterator[_Setting]:
-    """The seven settings. With more than two levels, the first is set against each of the others."""
-    control = levels[0]
-    for case in levels[1:]:
-        for site in (a, b):
-            yield _Setting("within-site", ((site, control),), ((site, case),))
-        yield _Setting("multi-site", ((a, control), (b, control)), ((a, case), (b, case)))
-        for one, other in ((a, b), (b, a)):
-            yield _Setting("confounded", ((one, control),), ((other, case),))
-    for level in levels:
-        yield _Setting("site-only", ((a, level),), ((b, level),))
+def _training_cells(federation: Federation) -> list[Cell]:
+    """All cells that hold training rows, whether or not they may release anything."""
+    cells = []
+    for level in federation.levels(TRAINING_ROWS):
+        cells += [Cell(site, level) for site in federation.sizes(TRAINING_ROWS.where(level))]
+    return cells
 
 
-async def _pairs(federation: Federation, scores: View, name: str, cells: _Cells) -> list[Controlled]:
-    def query(level: str, weights: Array, offset: Array) -> Margins:
-        return Margins(view=scores, rows=TEST_ROWS.where(level), purpose=_PAIRS, weights=weights, offset=offset)
-
-    def may_be_scored(site: str, level: str) -> bool:
-        return not federation.refusal(positives, query(level, np.zeros((scores.width, 1)), np.zeros(1)), site)
-
-    usable = [cell for cell in cells.released if may_be_scored(*cell)]
+async def _pairs(federation: Federation, view: View, harmonization: str, moments: CellMoments) -> list[Controlled]:
+    """A row for each setting of each pair of sites, unless one of its cells is too small."""
+    usable = _usable_cells(federation, view, moments)
     levels = federation.levels(TRAINING_ROWS)
-    if small := sorted(
-        {s for at in levels for s in federation.sizes(TRAINING_ROWS.where(at)) if (s, at) not in usable}
-    ):
-        federation.note(
-            "controlled_omits_cells",
-            f"The controlled settings omit cells of {listing(small, 50)}: they are too small, or cover one that is.",
-            sites=small,
-        )
-    rows = [
-        (pair, setting)
-        for pair in federation.study.pairs or combinations(federation.sizes(TRAINING_ROWS), 2)
-        for setting in _settings(*pair, levels)
-        if set(setting.first + setting.second) <= set(usable)
-    ]
-    models = {setting: cells.lda([setting.first, setting.second]) for _, setting in rows}
+    comparisons = []
+    for site_a, site_b in federation.study.pairs or combinations(federation.sizes(TRAINING_ROWS), 2):
+        for setting in settings_of_pair(site_a, site_b, levels):
+            if all(cell in usable for cell in setting.cells):
+                comparisons.append((site_a, site_b, setting))
+    models = {setting: moments.lda([setting.first, setting.second]) for _, _, setting in comparisons}
+    counts = await gather_by_key({cell: _predictions(federation, view, cell, models) for cell in usable})
 
-    async def count(cell: Cell) -> dict[_Setting, Array]:
-        """For each setting that the cell is in, how many of its test rows go to the first and the second class."""
-        own = {setting: model for setting, model in models.items() if cell in setting.first + setting.second}
-        if not own:
-            return {}
-        weights, offsets = np.array([m.weights for m in own.values()]), np.array([m.offset for m in own.values()])
-        margins = query(cell[1], np.diff(weights)[..., 0].T, np.diff(offsets)[:, 0])
-        found = await federation.at(cell[0], positives, margins)
-        return dict(zip(own, np.column_stack([found.n - found.total, found.total]), strict=True))
-
-    counts = dict(zip(usable, await gather(*map(count, usable)), strict=True))
-    findings = []
-    for (a, b), setting in rows:
-        sides = (setting.first, setting.second)
-        metrics = Metrics(np.array([sum(counts[cell][setting] for cell in side) for side in sides]))
-        first, second = (f"{side[0][1]} at {' and '.join(site for site, _ in side)}" for side in sides)
-        findings.append(
+    rows = []
+    for site_a, site_b, setting in comparisons:
+        of_first = sum(counts[cell][setting] for cell in setting.first)
+        of_second = sum(counts[cell][setting] for cell in setting.second)
+        rows.append(
             Controlled(
-                **_scored(scores, name, metrics), site_a=a, site_b=b, setting=setting.name, first=first, second=second
+                **_scored_fields(view, harmonization, np.array([of_first, of_second])),
+                site_a=site_a,
+                site_b=site_b,
+                setting=setting.name,
+                first=_in_words(setting.first),
+                second=_in_words(setting.second),
             )
         )
-    return findings
+    return rows
 
 
-async def _leave_one_out(federation: Federation, scores: View, name: str, cells: _Cells) -> list[LeftOut]:
-    target = str(federation.study.target)
-
-    async def score(site: str) -> Array | None:
-        classes = {
-            level: [cell for cell in cells.all if cell[1] == level and cell[0] != site]
-            for level in federation.levels(TRAINING_ROWS)
-        }
-        if not all(classes.values()):
-            return None
-        models = (cells.lda(list(classes.values())),)
-        query = Predicting(view=scores, rows=TEST_ROWS, purpose=_LEFT_OUT, by=target, models=models)
-        try:
-            return (await federation.at(site, confusion, query)).values[0]
-        except Withheld:
-            return None
-
-    sites = sorted({site for site, _ in cells.released})
-    counts: dict[str | None, Array] = {
-        site: own for site, own in zip(sites, await gather(*map(score, sites)), strict=True) if own is not None
-    }
-    if counts:
-        counts[None] = np.sum([*counts.values()], axis=0)
-    return [LeftOut(**_scored(scores, name, Metrics(own)), site=site) for site, own in counts.items()]
+def _usable_cells(federation: Federation, view: View, moments: CellMoments) -> list[Cell]:
+    """The cells that released their training mean, and may also release counts of predictions."""
+    usable = []
+    for cell in moments.released:
+        any_classifier = _margins(view, cell, weights=np.zeros((view.width, 1)), offset=np.zeros(1))
+        if not federation.refusal(positives, any_classifier, cell.site):
+            usable.append(cell)
+    omitted = sorted({cell.site for cell in _training_cells(federation) if cell not in usable})
+    if omitted:
+        federation.note(
+            "controlled_omits_cells",
+            f"The controlled settings omit cells of {listing(omitted, 50)}: they are too small, or cover one that is.",
+            sites=omitted,
+        )
+    return usable
 
 
-def _scored(scores: View, name: str, metrics: Metrics) -> dict[str, Any]:
+def _margins(view: View, cell: Cell, weights: Array, offset: Array) -> Margins:
+    return Margins(view=view, rows=TEST_ROWS.where(cell.level), purpose=_PAIRS, weights=weights, offset=offset)
+
+
+async def _predictions(
+    federation: Federation, view: View, cell: Cell, models: Mapping[Setting, LinearScores]
+) -> dict[Setting, Array]:
+    """For each setting that the cell is in, how many of its test rows go to the first and to the second class."""
+    settings = [setting for setting in models if cell in setting.cells]
+    if not settings:
+        return {}
+    # A margin is the second class's score less the first's.
+    weights = np.array([models[setting].weights for setting in settings])
+    offsets = np.array([models[setting].offset for setting in settings])
+    query = _margins(view, cell, weights=(weights[..., 1] - weights[..., 0]).T, offset=offsets[:, 1] - offsets[:, 0])
+    answer = await federation.at(cell.site, positives, query)
+    counts = np.column_stack([answer.n - answer.total, answer.total])
+    return dict(zip(settings, counts, strict=True))
+
+
+def _in_words(cells: Sequence[Cell]) -> str:
+    """Such as "control at KKI and NYU"."""
+    sites = " and ".join(cell.site for cell in cells)
+    return f"{cells[0].level} at {sites}"
+
+
+async def _leave_one_out(federation: Federation, view: View, harmonization: str, moments: CellMoments) -> list[LeftOut]:
+    """A row for each site that can be left out of training and scored, and one for all of them together."""
+    sites = sorted({cell.site for cell in moments.released})
+    answers = await gather_by_key({site: _confusion_when_left_out(federation, view, site, moments) for site in sites})
+    counts = {site: matrix for site, matrix in answers.items() if matrix is not None}
+    if not counts:
+        return []
+    rows = [LeftOut(**_scored_fields(view, harmonization, matrix), site=site) for site, matrix in counts.items()]
+    together = np.sum(list(counts.values()), axis=0)
+    return [*rows, LeftOut(**_scored_fields(view, harmonization, together), site=None)]
+
+
+async def _confusion_when_left_out(federation: Federation, view: View, site: str, moments: CellMoments) -> Array | None:
+    """None if some level occurs only at this site, or if the site may not release its counts."""
+    classes = [moments.at_other_sites(site, level) for level in federation.levels(TRAINING_ROWS)]
+    if not all(classes):
+        return None
+    model = moments.lda(classes)
+    query = Predicting(view=view, rows=TEST_ROWS, purpose=_LEFT_OUT, by=federation.study.target, models=[model])
+    try:
+        answer = await federation.at(site, confusion, query)
+    except Withheld:
+        return None
+    return answer.values[0]
+
+
+def _scored_fields(view: View, harmonization: str, counts: Array) -> dict[str, Any]:
+    """The fields that both tables have, from a confusion matrix."""
+    metrics = Metrics(counts)
     low, high = metrics.accuracy_interval
     return {
-        "features": scores.features,
-        "harmonization": name,
+        "features": view.features,
+        "harmonization": harmonization,
         "accuracy": metrics.accuracy,
         "balanced_accuracy": metrics.balanced_accuracy,
         "accuracy_low": low,

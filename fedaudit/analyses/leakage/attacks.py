@@ -17,6 +17,8 @@ _DRAWS = 20_000
 
 @dataclass(frozen=True)
 class Population:
+    """Gaussian people, from whom both the members of a study and the outsiders come."""
+
     separation: float
     """The Mahalanobis distance between two levels of the target."""
     seed: int
@@ -29,61 +31,97 @@ class Population:
 
 @dataclass(frozen=True)
 class Risk:
+    """How well an attack does on one group's release."""
+
     people: int
     membership: float
+    """The AUC of telling members from outsiders."""
     target: float | None
+    """The AUC of telling a member's level of the target. None if the release is not by level."""
 
 
-def from_means(population: Population, columns: int, n: int, levels: Sequence[int]) -> Risk:
-    """Members are nearer the mean. And they lie on their own level's side of the gap between two levels."""
-    lengths, rng = population.people(columns)
-    membership = _auc(lengths * (1 + 1 / n), lengths * (1 - 1 / n))
-    if not levels:
+def from_means(population: Population, columns: int, n: int, level_sizes: Sequence[int]) -> Risk:
+    """The risk from a mean. Members are nearer to it, and lie on their own side of the gap between two levels' means.
+
+    Parameters
+    ----------
+    population
+        Where people are drawn from.
+    columns
+        The width of the features.
+    n
+        The people whose mean is released.
+    level_sizes
+        The people at each of two levels, or nothing if the means are not released by level.
+    """
+    squared_distances, rng = population.people(columns)
+    outsiders = squared_distances * (1 + 1 / n)
+    members = squared_distances * (1 - 1 / n)
+    membership = _auc(outsiders, members)
+    if not level_sizes:
         return Risk(n, membership, None)
-    first, second = (_discriminant(population, lengths, levels, rng) + lengths / size for size in levels)
+    first, second = _member_scores(population, squared_distances, level_sizes, rng)
     return Risk(n, membership, _auc(first, -second))
 
 
-def from_covariance(population: Population, columns: int, n: int, levels: Sequence[int]) -> Risk:
-    """Members have a short Mahalanobis distance. And regressing the level on the features nearly returns their own."""
+def from_covariance(population: Population, columns: int, n: int, level_sizes: Sequence[int]) -> Risk:
+    """The risk from a covariance. The parameters are those of ``from_means``.
+
+    Members have a short Mahalanobis distance. And regressing the level on the features nearly returns their level.
+    """
     if columns >= n - 2:
-        return Risk(n, 1.0, 1.0 if levels else None)  # members are exactly those in the span of the rows
-    lengths, rng = population.people(columns)
-    outside = _distances(lengths, columns, n, rng)
-    membership = _auc(outside, outside / (1 + outside))
-    if not levels:
+        return Risk(n, 1.0, 1.0 if level_sizes else None)  # members are exactly those in the span of the rows
+    squared_distances, rng = population.people(columns)
+    outsiders = _outsider_distances(squared_distances, columns, n, rng)
+    members = outsiders / (1 + outsiders)
+    membership = _auc(outsiders, members)
+    if not level_sizes:
         return Risk(n, membership, None)
-    # In the units of the discriminant, a member's own label counts with their distance from all the others.
-    first, second = (_discriminant(population, n * outside, levels, rng) + n * outside / size for size in levels)
-    return Risk(n, membership, _auc(first / (1 + outside), -second / (1 + outside)))
+    # In the units of the discriminant, a member's label counts with their distance from all the others.
+    first, second = _member_scores(population, n * outsiders, level_sizes, rng)
+    return Risk(n, membership, _auc(first / (1 + outsiders), -second / (1 + outsiders)))
 
 
-def from_class_covariances(population: Population, columns: int, levels: Sequence[int]) -> Risk:
-    """A member is nearer to their own level, by that level's covariance, than an outsider is."""
-    if not levels:
+def from_class_covariances(population: Population, columns: int, level_sizes: Sequence[int]) -> Risk:
+    """The risk from the covariances of two levels. By their level's covariance, a member is nearer than an outsider."""
+    if not level_sizes:
         return Risk(1, 0.5, None)
-    lengths, rng = population.people(columns)
-    evidence, inside, outside = [], [], []
-    for own, other in (levels, levels[::-1]):
-        to_own, to_other = (_distances(lengths, columns, size, rng) for size in (own, other))
-        real = 2 * population.separation * (population.separation / 2 + rng.normal(size=_DRAWS))
-        evidence.append(other * to_other - own * to_own / (1 + to_own) + real)
-        inside.append(own * to_own / (1 + to_own))
-        outside.append(own * to_own)
-    membership = _auc(np.concatenate(outside), np.concatenate(inside))
-    return Risk(sum(levels), membership, _auc(evidence[0], -evidence[1]))
+    squared_distances, rng = population.people(columns)
+    members = []
+    outsiders = []
+    evidence = []
+    for n_same, n_other in (level_sizes, level_sizes[::-1]):
+        to_same_level = _outsider_distances(squared_distances, columns, n_same, rng)
+        to_other_level = _outsider_distances(squared_distances, columns, n_other, rng)
+        as_member = n_same * to_same_level / (1 + to_same_level)
+        members.append(as_member)
+        outsiders.append(n_same * to_same_level)
+        # The levels also really differ, which tells the level of anyone, member or not.
+        from_separation = 2 * population.separation * (population.separation / 2 + rng.normal(size=_DRAWS))
+        evidence.append(n_other * to_other_level - as_member + from_separation)
+    membership = _auc(np.concatenate(outsiders), np.concatenate(members))
+    return Risk(sum(level_sizes), membership, _auc(evidence[0], -evidence[1]))
 
 
-def _distances(lengths: Array, columns: int, n: int, rng: np.random.Generator) -> Array:
-    """xᵀS⁻¹x for the scatter matrix S of n other people. With x among them, d becomes d / (1 + d)."""
-    return lengths / rng.chisquare(max(n - columns, 1), _DRAWS)
+def _outsider_distances(squared_distances: Array, columns: int, n: int, rng: np.random.Generator) -> Array:
+    """d = xᵀS⁻¹x for the scatter matrix S of n other people. With x among them, it would be d / (1 + d)."""
+    return squared_distances / rng.chisquare(max(n - columns, 1), _DRAWS)
 
 
-def _discriminant(population: Population, lengths: Array, levels: Sequence[int], rng: np.random.Generator) -> Array:
-    """An outsider's score towards their own level, along the difference of the two levels' means."""
-    variance = population.separation**2 + lengths * (1 / levels[0] + 1 / levels[1])
-    return population.separation**2 / 2 + np.sqrt(variance) * rng.normal(size=_DRAWS)
+def _member_scores(
+    population: Population, squared_distances: Array, level_sizes: Sequence[int], rng: np.random.Generator
+) -> list[Array]:
+    """For each of two levels, its members' scores towards it, along the difference of the two levels' means."""
+    variance = population.separation**2 + squared_distances * (1 / level_sizes[0] + 1 / level_sizes[1])
+    scores = []
+    for size in level_sizes:
+        as_outsider = population.separation**2 / 2 + np.sqrt(variance) * rng.normal(size=_DRAWS)
+        pull_on_mean = squared_distances / size
+        scores.append(as_outsider + pull_on_mean)
+    return scores
 
 
 def _auc(higher: Array, lower: Array) -> float:
-    return round(float(np.searchsorted(np.sort(lower), higher).mean() / len(lower)), 3)
+    """The share of pairs in which the draw from ``higher`` is the larger, to three decimals."""
+    below_each = np.searchsorted(np.sort(lower), higher)
+    return round(float(below_each.mean() / len(lower)), 3)

@@ -2,7 +2,8 @@
 
 from asyncio import gather
 from collections.abc import Sequence
-from typing import ClassVar
+from itertools import compress
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from fedaudit.protocol.affine import require_shape
 from fedaudit.protocol.registry import Group, Release, statistic
 from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.protocol.views import View
-from fedaudit.protocol.wire import Array, Matrix, Result, Vector
+from fedaudit.protocol.wire import Array, Layout, Matrix, Result, Vector
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.classes import Classes, regular
 from fedaudit.stats.classifiers.discriminants import linear_discriminant
@@ -25,8 +26,15 @@ from fedaudit.stats.covariates import Products, allow_plain_products, plain_prod
 from fedaudit.stats.moments import OfView, allow_triangle, scatter, symmetric
 
 _PURPOSE = "attributes"
-Blur = tuple[int, float]
-"""How many leading components are kept, and the SD of the noise that is added to each."""
+
+
+class Blur(NamedTuple):
+    """A way to make components less telling."""
+
+    components: int
+    """How many leading ones are kept."""
+    noise: float
+    """The SD of the noise that is added to each."""
 
 
 class Attribute(TableRow):
@@ -73,6 +81,7 @@ def prediction_errors(group: Group, query: Predictions) -> Errors:
 
 @once
 async def training_moments(federation: Federation, view: View, variable: str) -> tuple[Products, Array]:
+    """Over the training rows: the products of the components with one variable, and the components' Σxxᵀ."""
     products, upper = await gather(
         federation.sum(plain_products, OfView(view=view, rows=TRAINING_ROWS, covariates=(variable,))),
         federation.sum(scatter, OfView(view=view, rows=TRAINING_ROWS)),
@@ -88,41 +97,69 @@ def _plan_training_moments(scope: Scope, view: View, variable: str) -> Entries:
 async def held_out_r2(
     federation: Federation, view: View, variable: str, purpose: str, blurs: Sequence[Blur]
 ) -> list[float]:
-    """Of least squares for a continuous variable, in expectation over the noise. The test rows release only errors."""
-    own, xx = await training_moments(federation, view, variable)
-    mean, level = own.x / own.n, own.z.item() / own.n
-    covariance, cross = xx / own.n - np.outer(mean, mean), own.zx[0] / own.n - level * mean
+    """Predict a continuous variable by least squares, and give R² on the test rows. They release only errors.
+
+    No noise is drawn. Noise with the SD σ adds σ² to each variance in training, and n σ² ‖w‖² to the expected squared
+    error of the weights w in testing.
+
+    Parameters
+    ----------
+    federation
+        The consortium to ask.
+    view
+        The components to predict from.
+    variable
+        The name of the variable.
+    purpose
+        The one under which ``plan_held_out_r2`` put this request on the list of releases.
+    blurs
+        There is a model, and an R², for each.
+
+    Raises
+    ------
+    Degenerate
+        If the variable is constant in the test rows.
+    """
+    products, xx = await training_moments(federation, view, variable)
+    n = products.n
+    x_mean = products.x / n
+    z_mean = products.z.item() / n
+    covariance = xx / n - np.outer(x_mean, x_mean)
+    cross_covariance = products.zx[0] / n - z_mean * x_mean
     weights = np.zeros((view.width, len(blurs)))
     for column, (kept, noise) in enumerate(blurs):
         blurred = covariance[:kept, :kept] + noise**2 * np.eye(kept)
-        weights[:kept, column] = np.linalg.solve(regular(blurred), cross[:kept])
+        weights[:kept, column] = np.linalg.solve(regular(blurred), cross_covariance[:kept])
+
     query = Predictions(
         view=view,
         rows=TEST_ROWS,
         covariates=(variable,),
         purpose=purpose,
         weights=weights,
-        offset=level - mean @ weights,
+        offset=z_mean - x_mean @ weights,
     )
     test = await federation.sum(prediction_errors, query)
-    if (total := test.squares - test.total**2 / test.n) <= 1e-12 * test.squares:
+    total_squares = test.squares - test.total**2 / test.n
+    if total_squares <= 1e-12 * test.squares:
         raise Degenerate(f"{variable} does not vary in the test rows")
-    from_noise = test.n * np.square([noise for _, noise in blurs]) * np.square(weights).sum(axis=0)
-    return (1 - (test.errors + from_noise) / total).tolist()
+    noise_variances = np.square([blur.noise for blur in blurs])
+    from_noise = test.n * noise_variances * np.square(weights).sum(axis=0)
+    return (1 - (test.errors + from_noise) / total_squares).tolist()
 
 
 def plan_held_out_r2(scope: Scope, view: View, variable: str, purpose: str, models: int) -> Entries:
     yield from _plan_training_moments(scope, view, variable)
-    shapes = {"n": (), "total": (), "squares": (), "errors": (models,)}
-    yield allow(prediction_errors, {**shapes}, view=view, rows=TEST_ROWS, covariates=(variable,), purpose=purpose)
+    shapes: Layout = {"n": (), "total": (), "squares": (), "errors": (models,)}
+    yield allow(prediction_errors, shapes, view=view, rows=TEST_ROWS, covariates=(variable,), purpose=purpose)
 
 
-def _personal(study: Study) -> list[str]:
+def _inferred_variables(study: Study) -> list[str]:
     return [variable for variable in ("age", "sex") if variable in study.variables and variable != study.target]
 
 
 def plan_attributes(scope: Scope, view: View) -> Entries:
-    for variable in _personal(scope.study):
+    for variable in _inferred_variables(scope.study):
         if scope.study.levels(variable):
             yield from _plan_training_moments(scope, view, variable)
             yield allow_confusions(scope.study, view, TEST_ROWS, variable, _PURPOSE, 1)
@@ -130,40 +167,66 @@ def plan_attributes(scope: Scope, view: View) -> Entries:
             yield from plan_held_out_r2(scope, view, variable, _PURPOSE, 1)
 
 
-async def attributes(federation: Federation, features: str, name: str) -> list[TableRow]:
-    study, view = federation.study, await probed(federation, features, name)
+async def attributes(federation: Federation, features: str, harmonization: str) -> list[TableRow]:
+    """A row for age and one for sex, as far as the study has them and they are not its target."""
+    view = await probed(federation, features, harmonization)
+    jobs = {}
+    for variable in _inferred_variables(federation.study):
+        infer = _infer_categorical if federation.study.levels(variable) else _infer_continuous
+        name = f"inferring {variable} from {features} (harmonization {harmonization})"
+        jobs[name] = infer(federation, view, harmonization, variable)
+    return await side_by_side(federation, jobs)
 
-    async def infer(variable: str) -> list[Attribute]:
-        about = {"features": features, "harmonization": name, "variable": variable}
-        is_covariate = name != NONE and variable in study.covariates
-        if not (levels := study.levels(variable)):
-            (value,) = await held_out_r2(federation, view, variable, _PURPOSE, [(view.width, 0)])
-            return [
-                Attribute(**about, metric="r2", value=value, chance=0, low=None, high=None, is_covariate=is_covariate)
-            ]
-        own, xx = await training_moments(federation, view, variable)
-        n, totals = np.rint([own.n - own.z.sum(), *own.z]), np.vstack([own.x - own.zx.sum(axis=0), own.zx])
-        classes = Classes(tuple(np.array(levels)[n > 0].tolist()), n[n > 0], totals[n > 0] / n[n > 0, None], xx)
-        model = linear_discriminant(classes, equal_priors=True)
-        (counts,) = await confusions(federation, view, TEST_ROWS, variable, _PURPOSE, [model])
-        metrics = balanced(counts, variable)
-        low, high = metrics.balanced_interval
-        return [
-            Attribute(
-                **about,
-                metric="balanced_accuracy",
-                value=metrics.balanced_accuracy,
-                chance=1 / len(classes.names),
-                low=low,
-                high=high,
-                is_covariate=is_covariate,
-            )
-        ]
 
-    return await side_by_side(
-        federation,
-        {
-            f"inferring {variable} from {features} (harmonization {name})": infer(variable)
-            for variable in _personal(study)
-        },
+async def _infer_continuous(federation: Federation, view: View, harmonization: str, variable: str) -> list[Attribute]:
+    (r2,) = await held_out_r2(federation, view, variable, _PURPOSE, [Blur(view.width, noise=0)])
+    row = Attribute(
+        features=view.features,
+        harmonization=harmonization,
+        variable=variable,
+        metric="r2",
+        value=r2,
+        chance=0,
+        low=None,
+        high=None,
+        is_covariate=_is_covariate(federation.study, harmonization, variable),
     )
+    return [row]
+
+
+async def _infer_categorical(federation: Federation, view: View, harmonization: str, variable: str) -> list[Attribute]:
+    products, xx = await training_moments(federation, view, variable)
+    classes = _classes(federation.study.levels(variable), products, xx)
+    model = linear_discriminant(classes, equal_priors=True)
+    (counts,) = await confusions(federation, view, TEST_ROWS, variable, _PURPOSE, [model])
+    metrics = balanced(counts, variable)
+    low, high = metrics.balanced_interval
+    row = Attribute(
+        features=view.features,
+        harmonization=harmonization,
+        variable=variable,
+        metric="balanced_accuracy",
+        value=metrics.balanced_accuracy,
+        chance=1 / len(classes.names),
+        low=low,
+        high=high,
+        is_covariate=_is_covariate(federation.study, harmonization, variable),
+    )
+    return [row]
+
+
+def _classes(levels: Sequence[str], products: Products, xx: Array) -> Classes:
+    """The moments of the levels that occur.
+
+    Each level but the first has an indicator, whose sum is its size and whose product with x is its Σx. The first
+    level has what is left of the totals.
+    """
+    n = np.rint([products.n - products.z.sum(), *products.z])
+    totals = np.vstack([products.x - products.zx.sum(axis=0), products.zx])
+    occurs = n > 0
+    names = tuple(compress(levels, occurs))
+    return Classes(names, n[occurs], totals[occurs] / n[occurs, None], xx)
+
+
+def _is_covariate(study: Study, harmonization: str, variable: str) -> bool:
+    return harmonization != NONE and variable in study.covariates

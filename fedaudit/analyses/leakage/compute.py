@@ -5,9 +5,7 @@ would blind it by construction. A probe that succeeds proves a leak; one that fa
 """
 
 import math
-from collections.abc import Sequence
-from statistics import NormalDist
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
 
 import numpy as np
 
@@ -26,7 +24,7 @@ from fedaudit.protocol.selection import TEST_ROWS, disjoint_split
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.classes import Problem
 from fedaudit.stats.classifiers.predictions import allow_confusions, balanced, confusions, labels
-from fedaudit.stats.classifiers.scoring import Metrics
+from fedaudit.stats.classifiers.scoring import Metrics, simultaneous_z
 from fedaudit.stats.classifiers.standins import plan_stand_ins
 from fedaudit.stats.classifiers.training import TRAINED_ON, trained
 
@@ -68,8 +66,8 @@ class Identifiability(Leakage):
 
 def releases(scope: Scope) -> Entries:
     yield from plan_demographics(scope)
-    for features, name in spaces(scope.study):
-        view = yield from plan_probed(scope, features, name)
+    for features, harmonization in spaces(scope.study):
+        view = yield from plan_probed(scope, features, harmonization)
         yield from plan_stand_ins(scope, Problem(view, disjoint_split(scope.study).train, SITE))
         yield allow_confusions(scope.study, view, TEST_ROWS, SITE, _PURPOSE, len(TRAINED_ON))
         yield from plan_attributes(scope, view)
@@ -77,76 +75,132 @@ def releases(scope: Scope) -> Entries:
 
 
 async def leakage(federation: Federation) -> list[TableRow]:
-    study, rows = federation.study, disjoint_split(federation.study).train
-    if not federation.sizes(TEST_ROWS):
+    """Measure what the features tell of a person: their site, their age and sex, and that they took part.
+
+    It also gives what the study's variables alone tell of the site, and what hiding the site would cost in utility.
+
+    Raises
+    ------
+    Degenerate
+        If there are no test rows, or fewer than two sites are large enough to halve their training rows.
+    """
+    study = federation.study
+    tested_sites = federation.sizes(TEST_ROWS)
+    probed_sites = federation.sizes(disjoint_split(study).train)
+    if not tested_sites:
         raise Degenerate("there are no test rows")
-    if len(federation.sizes(rows)) < 2:
+    if len(probed_sites) < 2:
         raise Degenerate("fewer than two sites have enough training rows for the disjoint protocol")
-    if absent := [site for site in federation.sizes(TEST_ROWS) if site not in federation.sizes(rows)]:
+    absent = [site for site in tested_sites if site not in probed_sites]
+    if absent:
         federation.note(
             "site_not_probed", f"{listing(absent)} is too small to be a class of the leakage probe.", sites=absent
         )
-    jobs: dict[str, Any] = {"what the study's variables tell of the site": demographics(federation)}
+
+    jobs: dict[str, Awaitable[Sequence[TableRow]]] = {}
+    jobs["what the study's variables tell of the site"] = demographics(federation)
     for features in study.features:
         jobs[f"the membership measure of {features}"] = membership(federation, features)
         jobs[f"the trade-off of {features}"] = tradeoffs(federation, features)
-        for name in harmonizations(study):
-            jobs[f"the leakage probe of {features} (harmonization {name})"] = _probe(federation, features, name)
-            jobs[f"inferring age and sex from {features} (harmonization {name})"] = attributes(
-                federation, features, name
-            )
+        for harmonization in harmonizations(study):
+            space = f"{features} (harmonization {harmonization})"
+            jobs[f"the leakage probe of {space}"] = _probes(federation, features, harmonization)
+            jobs[f"inferring age and sex from {space}"] = attributes(federation, features, harmonization)
     return await side_by_side(federation, jobs)
 
 
-async def _probe(federation: Federation, features: str, name: str) -> list[TableRow]:
-    problem = Problem(await probed(federation, features, name), disjoint_split(federation.study).train, SITE)
+async def _probes(federation: Federation, features: str, harmonization: str) -> list[TableRow]:
+    """A row for each classifier of the site, and one for the strongest."""
+    view = await probed(federation, features, harmonization)
+    problem = Problem(view, disjoint_split(federation.study).train, SITE)
     models = await trained(federation, problem, equal_priors=True)
-    counts = await confusions(federation, problem.view, TEST_ROWS, SITE, _PURPOSE, models)
+    counts = await confusions(federation, view, TEST_ROWS, SITE, _PURPOSE, models)
     sites = labels(federation.study, SITE, models[0].classes)
-    about = {"features": features, "harmonization": name, "protocol": "disjoint"}
     rows = [
-        scored(balanced(own, SITE), sites, **about, probe=probe, trained_on=TRAINED_ON[probe])
-        for probe, own in zip(TRAINED_ON, counts, strict=True)
+        scored(
+            balanced(confusion, SITE),
+            sites,
+            features=features,
+            harmonization=harmonization,
+            protocol="disjoint",
+            probe=probe,
+            trained_on=TRAINED_ON[probe],
+        )
+        for probe, confusion in zip(TRAINED_ON, counts, strict=True)
     ]
     return [*rows, strongest(rows)]
 
 
 def scored(metrics: Metrics, labels: Sequence[str], **names: str) -> Leakage:
-    """``names`` are the features, the harmonization, the protocol, the probe and what it was trained on."""
+    """The row of one probe, from its confusion matrix over the sites ``labels``.
+
+    ``names`` are the row's ``features``, ``harmonization``, ``protocol``, ``probe`` and ``trained_on``.
+    """
     low, high = metrics.balanced_interval
-    hits, support = np.diag(metrics.counts), metrics.support
+    recalls = [hits / n if n else None for hits, n in zip(metrics.hits, metrics.support, strict=True)]
     return Leakage(
         **names,
         balanced_accuracy=metrics.balanced_accuracy,
         chance=1 / len(labels),
         balanced_accuracy_low=low,
         balanced_accuracy_high=high,
-        n_test=support.sum(),
+        n_test=metrics.support.sum(),
         labels=list(labels),
-        recalls=[right / n if n else None for right, n in zip(hits, support, strict=True)],
+        recalls=recalls,
         confusion=metrics.counts.tolist(),
     )
 
 
-def strongest(probes: Sequence[Leakage]) -> Identifiability:
-    """Bonferroni intervals hold for all probes at once, so their largest ends hold for the strongest."""
-    z = NormalDist().inv_cdf(1 - 0.025 / len(probes))
-    low, high = np.max([Metrics(np.array(row.confusion, float)).balanced_interval_at(z) for row in probes], axis=0)
-    return identifiability(max(probes, key=lambda row: row.balanced_accuracy), low, high, len(probes))
+def _interval_from_counts(probe: Leakage, z: float) -> tuple[float, float]:
+    return Metrics(np.array(probe.confusion, float)).balanced_interval_at(z)
 
 
-def identifiability(best: Leakage, low: float, high: float, probes: int) -> Identifiability:
-    sites = sum(recall is not None for recall in best.recalls)
+def strongest(
+    probes: Sequence[Leakage], interval_at: Callable[[Leakage, float], tuple[float, float]] = _interval_from_counts
+) -> Identifiability:
+    """The probe with the highest balanced accuracy, with an interval that allows for having picked it.
+
+    The best of several probes looks better than it is. Bonferroni's intervals hold for all probes at once, so the
+    largest of their lower ends and the largest of their upper ends enclose the true accuracy of the strongest.
+
+    Parameters
+    ----------
+    probes
+        Classifiers of the same sites from the same features. The first of equally good ones is picked.
+    interval_at
+        Gives a probe's interval at a normal quantile. By default it is the score interval from the confusion matrix.
+        ``dp`` mode has no such matrix, and passes an interval that covers the noise.
+    """
+    best = max(probes, key=lambda probe: probe.balanced_accuracy)
+    z = simultaneous_z(len(probes))
+    low, high = np.max([interval_at(probe, z) for probe in probes], axis=0)
+    scored_sites = sum(recall is not None for recall in best.recalls)
     return Identifiability(
-        **best.model_dump() | {"balanced_accuracy_low": low, "balanced_accuracy_high": high},
-        probes=probes,
-        bits=fano_bits(low, sites),
-        most_bits=math.log2(sites),
+        **best.model_dump(exclude={"balanced_accuracy_low", "balanced_accuracy_high"}),
+        balanced_accuracy_low=low,
+        balanced_accuracy_high=high,
+        probes=len(probes),
+        bits=fano_bits(low, scored_sites),
+        most_bits=math.log2(scored_sites),
     )
 
 
 def fano_bits(accuracy: float, classes: int) -> float:
-    """Fano's inequality: the least mutual information with which equally likely classes are told so well."""
+    """The least mutual information, in bits, with which equally likely classes can be told apart so accurately.
+
+    For k classes and the accuracy a, Fano's inequality gives log₂ k + a log₂ a + (1 − a) log₂((1 − a) / (k − 1)).
+
+    Examples
+    --------
+    >>> fano_bits(1.0, 4)
+    2.0
+    >>> fano_bits(0.25, 4)
+    0.0
+
+    References
+    ----------
+    Cover and Thomas (2006). Elements of Information Theory, 2nd edition, section 2.10.
+    """
     if classes < 2 or accuracy <= 1 / classes:
         return 0.0
     error = 1 - accuracy

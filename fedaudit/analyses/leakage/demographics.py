@@ -1,6 +1,6 @@
 """What age, sex and diagnosis alone tell of the site: the part of its identifiability that no harmonizer removes."""
 
-from asyncio import gather
+from collections.abc import Sequence
 
 import numpy as np
 from pydantic import Field
@@ -17,12 +17,15 @@ from fedaudit.protocol.views import Numbers
 from fedaudit.protocol.wire import Array, Malformed, Matrix
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.predictions import balanced, scored_sites, site_matrices
+from fedaudit.stats.gathering import gather_by_key
 from fedaudit.stats.moments import Values
 
 _PURPOSE = "demographics"
 
 
 class Demographics(TableRow):
+    """How well naive Bayes tells the site from the study's variables, without any features."""
+
     table = "leakage_demographics"
     variables: str
     balanced_accuracy: float
@@ -41,22 +44,38 @@ class NaiveBayes(Numbers):
     """For a continuous one, each site's n, Σz and Σz²."""
 
     def scores(self, rows: Rows) -> Array:
+        """People by sites."""
         if not {*self.counts, *self.moments} <= rows.study.variables.keys():
             raise Malformed("the study has no such variable")
-        own, scores = np.equal(self.sites, rows.site), np.zeros((rows.n, len(self.sites)))
-        for name, counts in self.counts.items():
-            require_shape(counts, len(self.sites), len(rows.study.levels(name)))
-            alike = np.equal.outer(rows.values(name), rows.study.levels(name)) @ counts.T
-            scores += np.log((alike - own + 1) / (counts.sum(axis=1) - own + counts.shape[1]))
-        for name, moments in self.moments.items():
-            require_shape(moments, len(self.sites), 3)
-            z = rows.values(name)[:, None]
-            n, total, squares = (moments[:, power] - own * z**power for power in range(3))
-            variance = np.maximum(
-                squares / n - (total / n) ** 2, 1e-9 * moments[:, 2].sum() / moments[:, 0].sum() + 1e-30
-            )
-            scores -= (np.log(variance) + (z - total / n) ** 2 / variance) / 2
+        scores = np.zeros((rows.n, len(self.sites)))
+        for name in self.counts:
+            scores += self._categorical(rows, name)
+        for name in self.moments:
+            scores += self._continuous(rows, name)
         return scores
+
+    def _categorical(self, rows: Rows, name: str) -> Array:
+        """The log of each site's share of people at the person's level, with one more person at every level."""
+        levels = rows.study.levels(name)
+        counts = self.counts[name]
+        require_shape(counts, len(self.sites), len(levels))
+        is_home_site = np.equal(self.sites, rows.site)
+        at_same_level = np.equal.outer(rows.values(name), levels) @ counts.T - is_home_site
+        at_any_level = counts.sum(axis=1) - is_home_site
+        return np.log((at_same_level + 1) / (at_any_level + len(levels)))
+
+    def _continuous(self, rows: Rows, name: str) -> Array:
+        """The log of each site's Gaussian density at the person's value, up to a constant."""
+        require_shape(self.moments[name], len(self.sites), 3)
+        n, total, squares = self.moments[name].T
+        least_variance = 1e-9 * squares.sum() / n.sum() + 1e-30
+        is_home_site = np.equal(self.sites, rows.site)
+        z = rows.values(name)[:, None]
+        others = n - is_home_site
+        mean = (total - is_home_site * z) / others
+        mean_square = (squares - is_home_site * z**2) / others
+        variance = np.maximum(mean_square - mean**2, least_variance)
+        return -(np.log(variance) + (z - mean) ** 2 / variance) / 2
 
 
 class FromVariables(Scoring):
@@ -81,39 +100,54 @@ def plan_demographics(scope: Scope) -> Entries:
 
 
 async def demographics(federation: Federation) -> list[Demographics]:
-    """It needs nothing that the cohort table does not hold. A variable that some site withholds is not used."""
-    study, sites = federation.study, tuple(federation.sizes(disjoint_split(federation.study).train))
-    tables = {
-        name: [federation.head_counts(name)[site] for site in sites] for name in filter(study.levels, study.variables)
-    }
-    counts = {name: np.array(table, float) for name, table in tables.items() if None not in table}
-    continuous = [name for name in study.variables if name not in tables]
-    answers = await gather(
-        *(
-            federation.each(variable_moments, Query(rows=ALL_ROWS, covariates=(name,)), sites=sites)
-            for name in continuous
-        )
-    )
-    moments = {
-        name: np.array([[own.n, own.total, own.squares] for own in answer.values()])
-        for name, answer in zip(continuous, answers, strict=True)
-        if len(answer) == len(sites)
-    }
-    if not (used := [name for name in study.variables if name in counts | moments]):
-        if study.variables:
-            raise Withheld("some site withholds each variable", Rule.MIN_COUNT)
+    """Tell the site from the study's variables by naive Bayes, and score that on the test rows.
+
+    It needs nothing that the cohort table does not hold. A variable that some site withholds is not used.
+    """
+    study = federation.study
+    if not study.variables:
         return []
-    model = NaiveBayes(sites=sites, counts=counts, moments=moments)
+    sites = tuple(federation.sizes(disjoint_split(study).train))
+    model = NaiveBayes(sites=sites, counts=_counts(federation, sites), moments=await _moments(federation, sites))
+    used = [name for name in study.variables if name in model.counts or name in model.moments]
+    if not used:
+        raise Withheld("some site withholds each variable", Rule.MIN_COUNT)
+
     query = FromVariables(rows=TEST_ROWS, covariates=tuple(study.variables), purpose=_PURPOSE, model=model)
-    found = await federation.each(demographic_predictions, query, sites=scored_sites(federation, TEST_ROWS, sites))
-    metrics = balanced(site_matrices(study, sites, found), SITE)
+    answers = await federation.each(demographic_predictions, query, sites=scored_sites(federation, TEST_ROWS, sites))
+    metrics = balanced(site_matrices(study, sites, answers), SITE)
     low, high = metrics.balanced_interval
-    return [
-        Demographics(
-            variables="+".join(used),
-            balanced_accuracy=metrics.balanced_accuracy,
-            chance=1 / len(sites),
-            balanced_accuracy_low=low,
-            balanced_accuracy_high=high,
-        )
-    ]
+    row = Demographics(
+        variables="+".join(used),
+        balanced_accuracy=metrics.balanced_accuracy,
+        chance=1 / len(sites),
+        balanced_accuracy_low=low,
+        balanced_accuracy_high=high,
+    )
+    return [row]
+
+
+def _counts(federation: Federation, sites: Sequence[str]) -> dict[str, Array]:
+    """The head counts of each categorical variable that all these sites announce."""
+    counts = {}
+    for name in federation.study.variables:
+        if federation.study.levels(name):
+            by_site = federation.head_counts(name)
+            table = [by_site[site] for site in sites]
+            if None not in table:
+                counts[name] = np.array(table, float)
+    return counts
+
+
+async def _moments(federation: Federation, sites: Sequence[str]) -> dict[str, Array]:
+    """The moments of each continuous variable that all these sites release."""
+    asked = {}
+    for name in federation.study.variables:
+        if not federation.study.levels(name):
+            asked[name] = federation.each(variable_moments, Query(rows=ALL_ROWS, covariates=(name,)), sites=sites)
+    answers = await gather_by_key(asked)
+    moments = {}
+    for name, by_site in answers.items():
+        if len(by_site) == len(sites):
+            moments[name] = np.array([[site.n, site.total, site.squares] for site in by_site.values()])
+    return moments

@@ -1,13 +1,14 @@
 """How well the site can be told from one feature set, by the strongest classifier that a run tried."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
 from fedaudit.analyses.classifiers.compute import Classification
 from fedaudit.analyses.leakage.compute import Identifiability
 from fedaudit.config.study import SITE
 from fedaudit.results.schema import Results
 from fedaudit.results.words import between, percent
+from fedaudit.stats.classifiers.scoring import Z, simultaneous_z
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,33 @@ class Identification:
 
 def identification(results: Results, features: str, harmonization: str) -> Identification | None:
     """By the leakage analysis, which alone judges harmonizers fairly, or else by the classifiers."""
-    space = {"features": features, "harmonization": harmonization}
-    if probes := results.rows(Identifiability, **space):
+    probes = results.rows(Identifiability, features=features, harmonization=harmonization)
+    if probes:
         row = max(probes, key=lambda row: row.balanced_accuracy_low)
-        interval = row.balanced_accuracy_low, row.balanced_accuracy_high
-        return Identification(row.probe, row.protocol, row.balanced_accuracy, *interval, row.chance)
-    if not (rows := results.rows(Classification, **space, target=SITE)):
-        return None
-    best = max(rows, key=lambda row: row.balanced_accuracy)
-    bonferroni = NormalDist().inv_cdf(0.025 / len(rows)) / NormalDist().inv_cdf(0.025)
-    low, high = (
-        min(max(best.balanced_accuracy + bonferroni * (end - best.balanced_accuracy), 0), 1)
-        for end in (best.balanced_accuracy_low, best.balanced_accuracy_high)
+        return Identification(
+            probe=row.probe,
+            protocol=row.protocol,
+            accuracy=row.balanced_accuracy,
+            low=row.balanced_accuracy_low,
+            high=row.balanced_accuracy_high,
+            chance=row.chance,
+        )
+    classifiers = results.rows(Classification, features=features, harmonization=harmonization, target=SITE)
+    if classifiers:
+        return _by_best_classifier(classifiers)
+    return None
+
+
+def _by_best_classifier(classifiers: Sequence[Classification]) -> Identification:
+    """An approximation to ``strongest`` from stored rows: the best one's interval, stretched to Bonferroni's width."""
+    best = max(classifiers, key=lambda row: row.balanced_accuracy)
+    accuracy = best.balanced_accuracy
+    stretch = simultaneous_z(len(classifiers)) / Z
+    return Identification(
+        probe=best.classifier,
+        protocol=best.protocol,
+        accuracy=accuracy,
+        low=max(accuracy - stretch * (accuracy - best.balanced_accuracy_low), 0),
+        high=min(accuracy + stretch * (best.balanced_accuracy_high - accuracy), 1),
+        chance=best.chance,
     )
-    return Identification(best.classifier, best.protocol, best.balanced_accuracy, low, high, best.chance)

@@ -6,8 +6,10 @@ sizes, whose levels differ as much as they do in the principal components. Each 
 plain attack.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from fedaudit.federation.federation import Answered, Federation
 from fedaudit.federation.jobs import Degenerate, if_possible
 from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS, Selection
 from fedaudit.results.rows import TableRow
-from fedaudit.stats.classifiers.classes import Classes, Problem, class_moments, regular
+from fedaudit.stats.classifiers.classes import Problem, class_moments
 from fedaudit.stats.classifiers.scoring import Z
 from fedaudit.stats.krylov import scatter_product
 from fedaudit.stats.moments import class_scatter, scatter, sums
@@ -56,108 +58,145 @@ class _Release:
 
 
 async def membership(federation: Federation, features: str) -> list[Membership]:
+    """A row for each kind of moment of these features that left the sites. It waits until the run has asked all."""
     study = federation.study
     view = await probed(federation, features, NONE)
-    by_level = Problem(view, TRAINING_ROWS, study.target) if study.target else None
-    levels = await if_possible(class_moments(federation, by_level) if by_level else None)
+    levels = None
+    if study.target:
+        levels = await if_possible(class_moments(federation, Problem(view, TRAINING_ROWS, study.target)))
     await federation.end_of_rounds()
-    population = Population(_separation(levels) if levels else 0, study.seed)
-    answered = [own for own in federation.answered if own.view.features == features]
-    if not (releases := list(_releases(federation, answered, population))):
+
+    # The attacker is given the two levels that are furthest apart.
+    separation = float(levels.distances().max()) if levels else 0
+    population = Population(separation, study.seed)
+    answers = [answer for answer in federation.answered if answer.view.features == features]
+    releases = [*_pooled_releases(federation, answers, population), *_site_releases(federation, answers, population)]
+    if not releases:
         raise Degenerate("nothing of these features was released")
-    rows = [_finding(features, release, sum(federation.sizes(TEST_ROWS).values())) for release in releases]
-    worst = max(rows, key=lambda row: row.auc), max(rows, key=lambda row: row.target_auc or 0)
-    return [row.model_copy(update={"is_worst": row in worst}) for row in rows]
+
+    rows = [_row(features, release, others=_size(federation, TEST_ROWS)) for release in releases]
+    worst_for_membership = max(rows, key=lambda row: row.auc)
+    worst_for_target = max(rows, key=lambda row: row.target_auc or 0)
+    return [row.model_copy(update={"is_worst": row in (worst_for_membership, worst_for_target)}) for row in rows]
 
 
-def _separation(levels: Classes) -> float:
-    """The Mahalanobis distance between the two levels that are furthest apart, less what sampling adds to it."""
-    gaps = levels.means[:, None] - levels.means
-    squared = (gaps @ np.linalg.inv(regular(levels.within)) * gaps).sum(axis=2)
-    return float(np.sqrt(max((squared - gaps.shape[2] * np.add.outer(1 / levels.n, 1 / levels.n)).max(), 0)))
+def _pooled_releases(federation: Federation, answers: Sequence[Answered], population: Population) -> Iterator[_Release]:
+    """The risks from sums over the consortium. Each kind is judged at its most columns and its fewest people."""
+    pooled = [answer for answer in answers if not answer.separately]
 
+    if means := _widest(pooled, sums):
+        width = means[0].view.width
+        n = _size(federation, _smallest_rows(federation, means))
+        level_sizes: tuple[int, ...] = ()
+        if _widest(_by_level(pooled), sums):
+            level_sizes = _level_sizes(federation, _smallest_rows(federation, _without_halves(means)))
+        yield _Release("means", width, [from_means(population, width, n, level_sizes)])
 
-def _releases(federation: Federation, answered: Sequence[Answered], population: Population) -> Iterator[_Release]:
-    def widest(*kinds: object, separately: bool, by_level: bool | None = None) -> list[Answered]:
-        alike = [own for own in answered if own.statistic in kinds and own.separately == separately]
-        alike = [own for own in alike if by_level in (None, bool(own.rows.level))]
-        return [own for own in alike if own.view.width == max(other.view.width for other in alike)]
-
-    if means := widest(sums, separately=False):
-        width, rows = means[0].view.width, _smallest_rows(federation, means)
-        levels = _smallest_levels(federation, means) if widest(sums, separately=False, by_level=True) else ()
-        yield _Release("means", width, [from_means(population, width, _size(federation, rows), levels)])
-    if covariances := widest(scatter, scatter_product, separately=False):
-        width, rows = covariances[0].view.width, _smallest_rows(federation, covariances)
+    if covariances := _widest(pooled, scatter, scatter_product):
+        width = covariances[0].view.width
+        n = _size(federation, _smallest_rows(federation, covariances))
+        risk = from_covariance(population, width, n, ())
+        whole_rows = _smallest_rows(federation, _without_halves(covariances))
+        if level_sizes := _level_sizes(federation, whole_rows):
+            by_level = from_covariance(population, width, _size(federation, whole_rows), level_sizes)
+            risk = replace(risk, target=by_level.target)
         name = "scatter" if covariances[0].statistic is scatter else "directions"
-        risk = from_covariance(population, width, _size(federation, rows), ())
-        if levels := _smallest_levels(federation, covariances):
-            whole = _size(federation, _smallest_rows(federation, _without_halves(covariances)))
-            risk = replace(risk, target=from_covariance(population, width, whole, levels).target)
         yield _Release(name, width, [risk])
-    if both_levels := widest(class_scatter, separately=False):
-        width, rows = both_levels[0].view.width, both_levels[0].rows.where(None)
-        yield _Release(
-            "covariances by level", width, [from_class_covariances(population, width, _levels(federation, rows))]
-        )
-    if site_means := widest(sums, separately=True):
-        width = site_means[0].view.width
-        risks = [from_means(population, width, n, ()) for n in _smallest_at_each_site(federation, site_means)]
+
+    if level_covariances := _widest(pooled, class_scatter):
+        width = level_covariances[0].view.width
+        level_sizes = _level_sizes(federation, level_covariances[0].rows.where(None))
+        yield _Release("covariances by level", width, [from_class_covariances(population, width, level_sizes)])
+
+
+def _site_releases(federation: Federation, answers: Sequence[Answered], population: Population) -> Iterator[_Release]:
+    """The risks from what each site released for itself."""
+    by_site = [answer for answer in answers if answer.separately]
+
+    if means := _widest(by_site, sums):
+        width = means[0].view.width
+        risks = [from_means(population, width, n, ()) for n in _smallest_at_each_site(federation, means)]
         yield _Release("site means", width, risks)
-    if cells := widest(sums, separately=True, by_level=True):
-        width, sizes = cells[0].view.width, federation.sizes(TRAINING_ROWS)
-        sites = sorted({site for own in cells for site in own.sites})
-        risks = [from_means(population, width, sizes[site], _levels(federation, TRAINING_ROWS, site)) for site in sites]
+
+    if level_means := _widest(_by_level(by_site), sums):
+        width = level_means[0].view.width
+        sizes = federation.sizes(TRAINING_ROWS)
+        sites = set[str]().union(*(answer.sites for answer in level_means))
+        risks = []
+        for site in sorted(sites):
+            risks.append(from_means(population, width, sizes[site], _level_sizes(federation, TRAINING_ROWS, site)))
         yield _Release("site means by level", width, risks)
-    if site_covariances := widest(class_scatter, separately=True):
-        width = site_covariances[0].view.width
-        sizes_here = _smallest_at_each_site(federation, site_covariances)
-        yield _Release("site covariances", width, [from_covariance(population, width, n, ()) for n in sizes_here])
+
+    if covariances := _widest(by_site, class_scatter):
+        width = covariances[0].view.width
+        risks = [from_covariance(population, width, n, ()) for n in _smallest_at_each_site(federation, covariances)]
+        yield _Release("site covariances", width, risks)
 
 
-def _smallest_rows(federation: Federation, answered: Sequence[Answered]) -> Selection:
+def _widest(answers: Sequence[Answered], *statistics: object) -> list[Answered]:
+    """Of the answers to these statistics, those with the most columns."""
+    of_kind = [answer for answer in answers if answer.statistic in statistics]
+    width = max((answer.view.width for answer in of_kind), default=0)
+    return [answer for answer in of_kind if answer.view.width == width]
+
+
+def _by_level(answers: Sequence[Answered]) -> list[Answered]:
+    return [answer for answer in answers if answer.rows.level]
+
+
+def _smallest_rows(federation: Federation, answers: Sequence[Answered]) -> Selection:
     """The fewest people whose sums were released, or follow as the difference of two that were."""
-    released = {own.rows.where(None) for own in answered}
-    parts = {frozenset(rows.within(federation.study)) for rows in released if not rows.half}
-    differences = {Selection(parts=tuple(sorted(one - other))) for one in parts for other in parts if one - other}
+    released = {answer.rows.where(None) for answer in answers}
+    sets_of_parts = {frozenset(rows.within(federation.study)) for rows in released if not rows.half}
+    differences = set()
+    for one, other in permutations(sets_of_parts, 2):
+        if one - other:
+            differences.add(Selection(parts=tuple(sorted(one - other))))
     candidates = [rows for rows in released | differences if _size(federation, rows)]
     return min(candidates, key=lambda rows: (_size(federation, rows), rows.name))
 
 
-def _without_halves(answered: Sequence[Answered]) -> list[Answered]:
-    """No sum over a half of the training rows leaves by level."""
-    return [own for own in answered if not own.rows.half]
+def _without_halves(answers: Sequence[Answered]) -> list[Answered]:
+    """No sum over a half of the training rows leaves by level, so the halves do not count for the target."""
+    return [answer for answer in answers if not answer.rows.half]
 
 
-def _smallest_levels(federation: Federation, answered: Sequence[Answered]) -> tuple[int, ...]:
-    return _levels(federation, _smallest_rows(federation, _without_halves(answered)))
-
-
-def _smallest_at_each_site(federation: Federation, answered: Sequence[Answered]) -> list[int]:
-    sizes: dict[str, int] = {}
-    for own in answered:
-        released = federation.sizes(own.rows.where(None))
-        for site in own.sites:
-            sizes[site] = min(released[site], sizes.get(site, released[site]))
-    return sorted(sizes.values())
+def _smallest_at_each_site(federation: Federation, answers: Sequence[Answered]) -> list[int]:
+    """For each site, the fewest people that it gave any of these answers about."""
+    sizes = defaultdict(list)
+    for answer in answers:
+        people = federation.sizes(answer.rows.where(None))
+        for site in answer.sites:
+            sizes[site].append(people[site])
+    return sorted(min(of_site) for of_site in sizes.values())
 
 
 def _size(federation: Federation, rows: Selection) -> int:
     return sum(federation.sizes(rows).values())
 
 
-def _levels(federation: Federation, rows: Selection, site: str | None = None) -> tuple[int, ...]:
-    """The sizes of the two largest levels of the target, or nothing if there are not two."""
-    by_site = [federation.sizes(rows.where(level)) for level in federation.levels(rows)]
-    sizes = sorted(filter(None, (own.get(site, 0) if site else sum(own.values()) for own in by_site)))
-    return tuple(sizes[-2:]) if len(sizes) > 1 else ()
+def _level_sizes(federation: Federation, rows: Selection, site: str | None = None) -> tuple[int, ...]:
+    """The sizes of the two largest levels of the target, at a site or in all. It is empty if there are not two."""
+    sizes = []
+    for level in federation.levels(rows):
+        by_site = federation.sizes(rows.where(level))
+        size = by_site.get(site, 0) if site else sum(by_site.values())
+        if size:
+            sizes.append(size)
+    if len(sizes) < 2:
+        return ()
+    return tuple(sorted(sizes)[-2:])
 
 
-def _finding(features: str, release: _Release, others: int) -> Membership:
-    """Over all the participants in the release's groups."""
+def _row(features: str, release: _Release, others: int) -> Membership:
+    """The risks, averaged over all the participants in the release's groups."""
     members = sum(risk.people for risk in release.risks)
     auc = sum(risk.membership * risk.people for risk in release.risks) / members
     by_level = [(risk.target, risk.people) for risk in release.risks if risk.target is not None]
+    target_auc = None
+    if by_level:
+        target_auc = sum(target * n for target, n in by_level) / sum(n for _, n in by_level)
+    # The standard error is that of the Mann–Whitney statistic when both groups are alike.
     margin = Z * np.sqrt((members + others + 1) / (12 * members * others))
     return Membership(
         features=features,
@@ -167,7 +206,7 @@ def _finding(features: str, release: _Release, others: int) -> Membership:
         auc_high=min(auc + margin, 1),
         members=members,
         others=others,
-        target_auc=sum(own * n for own, n in by_level) / sum(n for _, n in by_level) if by_level else None,
+        target_auc=target_auc,
         columns=release.columns,
         method="estimated on stand-ins",
     )

@@ -1,11 +1,9 @@
 """The private form of the leakage analysis: how well the private classifiers tell the site."""
 
-from statistics import NormalDist
-
 import numpy as np
 
 from fedaudit.analyses.classifiers.private_rows import model_scores
-from fedaudit.analyses.leakage.compute import Leakage, identifiability
+from fedaudit.analyses.leakage.compute import Leakage, strongest
 from fedaudit.analyses.private_form import PrivateSetting
 from fedaudit.config.harmonizers import LOCATION, NONE
 from fedaudit.config.study import SITE
@@ -24,14 +22,18 @@ async def leakages(federation: Federation, setting: PrivateSetting) -> list[Tabl
         for (harmonized_by, target, probe), score in all_scores.items():
             if harmonized_by == harmonization and target == SITE:
                 probes[probe] = score
-        of_each_probe = [_row(federation, features, harmonization, probe, score) for probe, score in probes.items()]
-        strongest = max(of_each_probe, key=lambda row: row.balanced_accuracy)
-
-        # The interval of the best of several needs Bonferroni's correction.
-        z = NormalDist().inv_cdf(1 - 0.025 / len(probes))
-        _, low, high = np.max([score.mean(balanced=True, z=z) for score in probes.values()], axis=0)
-        rows += [*of_each_probe, identifiability(strongest, low, high, len(probes))]
+        rows += _rows_with_strongest(federation, features, harmonization, probes)
     return rows
+
+
+def _rows_with_strongest(
+    federation: Federation, features: str, harmonization: str, probes: dict[str, Score]
+) -> list[Leakage]:
+    def interval_at(row: Leakage, z: float) -> tuple[float, float]:
+        return probes[row.probe].mean(balanced=True, z=z).interval
+
+    rows = [_row(federation, features, harmonization, probe, score) for probe, score in probes.items()]
+    return [*rows, strongest(rows, interval_at)]
 
 
 def _row(federation: Federation, features: str, harmonization: str, probe: str, score: Score) -> Leakage:

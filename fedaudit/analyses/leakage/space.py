@@ -8,12 +8,14 @@ from fedaudit.protocol.views import View
 from fedaudit.stats.pca import pca, plan_pca
 
 
-async def probed(federation: Federation, features: str, name: str) -> View:
+async def probed(federation: Federation, features: str, harmonization: str) -> View:
     """The components after a harmonizer that has seen neither the probe's rows nor the test rows."""
-    view = await harmonized(federation, features, name, disjoint_split(federation.study).harmonize)
-    return (await pca(federation, view, TRAINING_ROWS)).scores
+    view = await harmonized(federation, features, harmonization, disjoint_split(federation.study).harmonize)
+    components = await pca(federation, view, TRAINING_ROWS)
+    return components.scores
 
 
-def plan_probed(scope: Scope, features: str, name: str) -> Planning[View]:
-    view = yield from plan_harmonized(scope, features, name, disjoint_split(scope.study).harmonize)
+def plan_probed(scope: Scope, features: str, harmonization: str) -> Planning[View]:
+    """What ``probed`` asks for."""
+    view = yield from plan_harmonized(scope, features, harmonization, disjoint_split(scope.study).harmonize)
     return (yield from plan_pca(scope, view, TRAINING_ROWS))

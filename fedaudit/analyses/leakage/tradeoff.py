@@ -35,9 +35,10 @@ from fedaudit.stats.classifiers.predictions import (
 from fedaudit.stats.classifiers.scoring import Metrics
 
 _PURPOSE = "trade-off"
-_FEWER = (10, 5, 2)
-_NOISE = (0.5, 1, 2, 4)
+_FEWER_COMPONENTS = (10, 5, 2)
+_NOISE_MULTIPLES = (0.5, 1, 2, 4)
 _USEFUL_R2 = 0.05
+"""Age counts towards utility only if the raw features predict it better than this."""
 
 
 class TradeOff(TableRow):
@@ -64,9 +65,12 @@ class TradeOff(TableRow):
     """It has the largest ``utility_kept`` less ``identifiability_left``, on the very rows that chose it."""
 
 
-def _settings(width: int) -> list[tuple[int, float]]:
-    """The components that are kept, and the noise as a multiple of their root mean square."""
-    return [(width, 0.0), *((kept, 0.0) for kept in _FEWER if kept < width), *((width, noise) for noise in _NOISE)]
+def _settings(width: int) -> list[Blur]:
+    """The points of a curve: all as it is, fewer components, and more noise. Noise is a multiple of their size."""
+    settings = [Blur(width, 0.0)]
+    settings += [Blur(kept, 0.0) for kept in _FEWER_COMPONENTS if kept < width]
+    settings += [Blur(width, noise) for noise in _NOISE_MULTIPLES]
+    return settings
 
 
 def _has_age(study: Study) -> bool:
@@ -74,7 +78,8 @@ def _has_age(study: Study) -> bool:
 
 
 def plan_tradeoff(scope: Scope, view: View) -> Entries:
-    study, points = scope.study, len(_settings(view.width))
+    study = scope.study
+    points = len(_settings(view.width))
     yield from plan_classes(scope, Problem(view, disjoint_split(study).train, SITE), spreads=True)
     yield allow(site_hits, {"values": (2 * points,)}, separately=True, view=view, rows=TEST_ROWS, purpose=_PURPOSE)
     if study.target:
@@ -85,45 +90,58 @@ def plan_tradeoff(scope: Scope, view: View) -> Entries:
 
 
 async def tradeoffs(federation: Federation, features: str) -> list[TradeOff]:
-    jobs = {
-        f"the trade-off of {features} (harmonization {name})": _curve(federation, features, name)
-        for name in harmonizations(federation.study)
-    }
-    return _ranked([point for point in await side_by_side(federation, jobs) if isinstance(point, TradeOff)])
+    """A curve for each harmonization of a feature set, with each point set beside the raw features."""
+    jobs = {}
+    for harmonization in harmonizations(federation.study):
+        name = f"the trade-off of {features} (harmonization {harmonization})"
+        jobs[name] = _curve(federation, features, harmonization)
+    points = [row for row in await side_by_side(federation, jobs) if isinstance(row, TradeOff)]
+    if not points or points[0].harmonization != NONE:
+        return points  # there are no raw features to compare with
+    raw = points[0]
+    return _with_best_marked([_compared(point, raw) for point in points])
 
 
-async def _curve(federation: Federation, features: str, name: str) -> list[TradeOff]:
-    study, view = federation.study, await probed(federation, features, name)
-    problem = Problem(view, disjoint_split(study).train, SITE)
+async def _curve(federation: Federation, features: str, harmonization: str) -> list[TradeOff]:
+    study = federation.study
+    view = await probed(federation, features, harmonization)
+    of_sites = Problem(view, disjoint_split(study).train, SITE)
+    of_levels = Problem(view, TRAINING_ROWS, study.target) if study.target else None
+    # The moments of age are not used until ``held_out_r2``, and asking for them now saves a round.
     sites, covariances, levels, _ = await gather(
-        class_moments(federation, problem),
-        class_covariances(federation, problem),
-        if_possible(class_moments(federation, Problem(view, TRAINING_ROWS, study.target)) if study.target else None),
+        class_moments(federation, of_sites),
+        class_covariances(federation, of_sites),
+        if_possible(class_moments(federation, of_levels) if of_levels else None),
         if_possible(training_moments(federation, view, "age") if _has_age(study) else None),
     )
-    size = np.sqrt(np.trace(sites.scatter) / sites.n.sum() / view.width)
+
+    root_mean_square = np.sqrt(np.trace(sites.scatter) / sites.n.sum() / view.width)
     settings = _settings(view.width)
-    blurs = [(kept, noise * size) for kept, noise in settings]
-    site_accuracies, targets, ages = await gather(
+    blurs = [Blur(setting.components, setting.noise * root_mean_square) for setting in settings]
+    site_accuracies, target_scores, age_r2s = await gather(
         _site_accuracies(federation, view, sites, covariances, blurs),
         if_possible(_target_scores(federation, view, levels, blurs) if levels else None),
         if_possible(held_out_r2(federation, view, "age", _PURPOSE, blurs) if _has_age(study) else None),
     )
-    return [
-        TradeOff(
-            features=features,
-            harmonization=name,
-            components=kept,
-            noise=noise,
-            site_accuracy=site_accuracies[point],
-            site_chance=1 / len(sites.names),
-            target_accuracy=targets[point].balanced_accuracy if targets else None,
-            target_accuracy_low=targets[point].balanced_interval[0] if targets else None,
-            target_chance=1 / len(levels.names) if levels else None,
-            age_r2=ages[point] if ages else None,
+
+    points = []
+    for place, setting in enumerate(settings):
+        target = target_scores[place] if target_scores else None
+        points.append(
+            TradeOff(
+                features=features,
+                harmonization=harmonization,
+                components=setting.components,
+                noise=setting.noise,
+                site_accuracy=site_accuracies[place],
+                site_chance=1 / len(sites.names),
+                target_accuracy=target.balanced_accuracy if target else None,
+                target_accuracy_low=target.balanced_interval[0] if target else None,
+                target_chance=1 / len(levels.names) if levels else None,
+                age_r2=age_r2s[place] if age_r2s else None,
+            )
         )
-        for point, (kept, noise) in enumerate(settings)
-    ]
+    return points
 
 
 async def _site_accuracies(
@@ -131,54 +149,61 @@ async def _site_accuracies(
 ) -> Array:
     """For each blur, the better balanced accuracy of LDA and QDA."""
     models: list[Classifier] = []
-    for kept, noise in blurs:
-        classes = _blurred(sites, kept, noise)
-        spreads = covariances[:, :kept, :kept] + noise**2 * np.eye(kept)
-        pair = (
-            linear_discriminant(classes, equal_priors=True),
-            quadratic_discriminant(classes, spreads, equal_priors=True),
-        )
-        models += [model.model_copy(update={"noise": noise}) for model in pair]
+    for blur in blurs:
+        kept = blur.components
+        classes = _blurred(sites, blur)
+        blurred_covariances = covariances[:, :kept, :kept] + blur.noise**2 * np.eye(kept)
+        lda = linear_discriminant(classes, equal_priors=True)
+        qda = quadratic_discriminant(classes, blurred_covariances, equal_priors=True)
+        models += [lda.with_noise(blur.noise), qda.with_noise(blur.noise)]
+
     query = Predicting(view=view, rows=TEST_ROWS, purpose=_PURPOSE, models=models)
     hits = await federation.each(site_hits, query, sites=scored_sites(federation, TEST_ROWS, sites.names))
     sizes = federation.sizes(TEST_ROWS)
-    recalls = np.sort([own.values / sizes[site] for site, own in hits.items()], axis=0)
-    return recalls.mean(axis=0).reshape(-1, 2).max(axis=1)
+    recalls = [of_site.values / sizes[site] for site, of_site in hits.items()]
+    # Sorted, so that not even the rounding depends on the order of the sites.
+    accuracies = np.sort(recalls, axis=0).mean(axis=0)
+    return accuracies.reshape(len(blurs), 2).max(axis=1)
 
 
 async def _target_scores(federation: Federation, view: View, levels: Classes, blurs: Sequence[Blur]) -> list[Metrics]:
+    """For each blur, how LDA does on the target."""
     target = str(federation.study.target)
-    models = [
-        linear_discriminant(_blurred(levels, kept, noise), equal_priors=True).model_copy(update={"noise": noise})
-        for kept, noise in blurs
-    ]
-    return [balanced(own, target) for own in await confusions(federation, view, TEST_ROWS, target, _PURPOSE, models)]
+    models = [linear_discriminant(_blurred(levels, blur), equal_priors=True).with_noise(blur.noise) for blur in blurs]
+    counts = await confusions(federation, view, TEST_ROWS, target, _PURPOSE, models)
+    return [balanced(confusion, target) for confusion in counts]
 
 
-def _blurred(classes: Classes, kept: int, noise: float) -> Classes:
-    leading = classes.leading(kept)
-    return replace(leading, scatter=leading.scatter + classes.n.sum() * noise**2 * np.eye(kept))
+def _blurred(classes: Classes, blur: Blur) -> Classes:
+    """The moments that blurred training rows would have, in expectation."""
+    leading = classes.leading(blur.components)
+    from_noise = classes.n.sum() * blur.noise**2 * np.eye(blur.components)
+    return replace(leading, scatter=leading.scatter + from_noise)
 
 
-def _ranked(points: Sequence[TradeOff]) -> list[TradeOff]:
-    if not points or (raw := points[0]).harmonization != NONE:
-        return list(points)
+def _compared(point: TradeOff, raw: TradeOff) -> TradeOff:
+    """The point, with the shares that it has left of the raw features' identifiability and utility."""
+    identifiability = None
+    if raw.site_accuracy > raw.site_chance:
+        identifiability = _share_left(point.site_accuracy, raw.site_accuracy, raw.site_chance)
+    utilities = []
+    if raw.target_accuracy and raw.target_chance and (raw.target_accuracy_low or 0) > raw.target_chance:
+        utilities.append(_share_left(point.target_accuracy, raw.target_accuracy, raw.target_chance))
+    if raw.age_r2 and raw.age_r2 > _USEFUL_R2:
+        utilities.append(_share_left(point.age_r2, raw.age_r2, chance=0))
+    utility = float(np.mean(utilities)) if utilities else None
+    return point.model_copy(update={"identifiability_left": identifiability, "utility_kept": utility})
 
-    def share(value: float | None, whole: float, floor: float) -> float:
-        return float(np.clip(((value or 0) - floor) / (whole - floor), 0, 1))
 
-    ranked = []
-    for point in points:
-        kept = []
-        if raw.target_accuracy and raw.target_chance and (raw.target_accuracy_low or 0) > raw.target_chance:
-            kept.append(share(point.target_accuracy, raw.target_accuracy, raw.target_chance))
-        if raw.age_r2 and raw.age_r2 > _USEFUL_R2:
-            kept.append(share(point.age_r2, raw.age_r2, 0))
-        is_leaky = raw.site_accuracy > raw.site_chance
-        left = share(point.site_accuracy, raw.site_accuracy, raw.site_chance) if is_leaky else None
-        shares = {"identifiability_left": left, "utility_kept": float(np.mean(kept)) if kept else None}
-        ranked.append(point.model_copy(update=shares))
-    if ranked[0].utility_kept is None or ranked[0].identifiability_left is None:
-        return ranked
-    best = max(ranked, key=lambda point: (point.utility_kept or 0) - (point.identifiability_left or 0))
-    return [point.model_copy(update={"best": point is best}) for point in ranked]
+def _share_left(score: float | None, raw_score: float, chance: float) -> float:
+    """How much of the raw score's lead over chance is left. From 0.9 to 0.6 with chance at 0.5, it is a quarter."""
+    if score is None:
+        return 0.0
+    return float(np.clip((score - chance) / (raw_score - chance), 0, 1))
+
+
+def _with_best_marked(points: list[TradeOff]) -> list[TradeOff]:
+    if points[0].utility_kept is None or points[0].identifiability_left is None:
+        return points
+    best = max(points, key=lambda point: (point.utility_kept or 0) - (point.identifiability_left or 0))
+    return [point.model_copy(update={"best": point is best}) for point in points]

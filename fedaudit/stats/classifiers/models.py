@@ -1,7 +1,7 @@
 """Classifiers as plain numbers, which the coordinator fits and the sites apply. Nodes need no scikit-learn."""
 
 from itertools import combinations
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,9 @@ class _Classifier(Numbers):
     def scores(self, x: Array) -> Array:
         """A column for each class. The first of the largest wins."""
         raise NotImplementedError
+
+    def with_noise(self, noise: float) -> Self:
+        return self.model_copy(update={"noise": noise})
 
     def predict(self, x: Array, draws: Array) -> NDArray[np.str_]:
         """The class of each row of ``x``. ``draws`` are standard normal, of the same shape, and make the noise."""

@@ -1,0 +1,106 @@
+"""Cells of sites and levels, the ways to set them against each other, and the LDA for each way."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fedaudit.protocol.wire import Array
+from fedaudit.stats.classifiers.classes import Classes
+from fedaudit.stats.classifiers.discriminants import linear_discriminant
+from fedaudit.stats.classifiers.models import LinearScores
+from fedaudit.stats.moments import Sums
+
+_ELSEWHERE = ""
+"""Stands for all the sites whose cells are not released."""
+
+
+class Cell(NamedTuple):
+    """The people of one site at one level of the target."""
+
+    site: str
+    level: str
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Two classes to tell apart, each made of cells at one level."""
+
+    name: str
+    first: tuple[Cell, ...]
+    second: tuple[Cell, ...]
+
+    @property
+    def cells(self) -> tuple[Cell, ...]:
+        return self.first + self.second
+
+
+def settings_of_pair(a: str, b: str, levels: Sequence[str]) -> Iterator[Setting]:
+    """The seven settings of two sites and two levels. With more levels, the first is set against each other one.
+
+    within-site
+        Controls against cases, at one site. Only the target differs.
+    multi-site
+        Controls against cases, with both sites on each side.
+    confounded
+        One site's controls against the other's cases. Both the site and the target differ.
+    site-only
+        One site against the other, at the same level. Only the site differs.
+    """
+    control, *cases = levels
+    for case in cases:
+        yield Setting("within-site", (Cell(a, control),), (Cell(a, case),))
+        yield Setting("within-site", (Cell(b, control),), (Cell(b, case),))
+        yield Setting("multi-site", (Cell(a, control), Cell(b, control)), (Cell(a, case), Cell(b, case)))
+        yield Setting("confounded", (Cell(a, control),), (Cell(b, case),))
+        yield Setting("confounded", (Cell(b, control),), (Cell(a, case),))
+    for level in levels:
+        yield Setting("site-only", (Cell(a, level),), (Cell(b, level),))
+
+
+class CellMoments:
+    """The training rows' cell means in one space, and the consortium's covariance within cells.
+
+    Parameters
+    ----------
+    levels
+        The consortium's moments by level.
+    released
+        The sums of the cells that may release them. What they leave of a level's sum becomes one more cell.
+    """
+
+    def __init__(self, levels: Classes, released: Mapping[Cell, Sums]) -> None:
+        self.released = list(released)
+        self._sums = dict(released)
+        for level, n, mean in zip(levels.names, levels.n, levels.means, strict=True):
+            at_level = [sums for cell, sums in released.items() if cell.level == level]
+            n_elsewhere = n - sum(sums.n for sums in at_level)
+            if n_elsewhere:
+                total_elsewhere = n * mean - sum(sums.total for sums in at_level)
+                self._sums[Cell(_ELSEWHERE, level)] = Sums(n=n_elsewhere, total=total_elsewhere)
+        self._within = (levels.scatter - self._scatter_of_means(list(self._sums))) / levels.n.sum()
+
+    def at_other_sites(self, site: str, level: str) -> list[Cell]:
+        """All cells at this level but that of ``site``."""
+        return [cell for cell in self._sums if cell.level == level and cell.site != site]
+
+    def lda(self, classes: Sequence[Sequence[Cell]]) -> LinearScores:
+        """LDA of classes that are each made of cells. A class is named by the level of its first cell."""
+        sizes = []
+        totals = []
+        all_cells: list[Cell] = []
+        for cells in classes:
+            sizes.append(sum(self._sums[cell].n for cell in cells))
+            totals.append(sum(self._sums[cell].total for cell in cells))
+            all_cells += cells
+        n = np.array(sizes)
+        names = tuple(cells[0].level for cells in classes)
+        scatter = n.sum() * self._within + self._scatter_of_means(all_cells)
+        return linear_discriminant(Classes(names, n, np.array(totals) / n[:, None], scatter))
+
+    def _scatter_of_means(self, cells: Sequence[Cell]) -> Array:
+        """Σ n·mmᵀ over the cells' means m."""
+        totals = np.array([self._sums[cell].total for cell in cells])
+        means = np.array([self._sums[cell].mean for cell in cells])
+        return totals.T @ means
