@@ -119,7 +119,6 @@ def test_sites_of_one_sex_or_one_diagnosis_are_pointed_out(tmp_path, rng):
     frame = people(rng)
     frame.loc[frame.site == "S0", "diagnosis"] = "control"
     frame.loc[frame.site == "S1", "sex"] = "M"
-    assert [note.split(", so")[0] for note in cohort_of(tmp_path, frame).notes if "confounded" in note] == [
-        "At S0, everyone's diagnosis is control",
-        "At S1, everyone's sex is M",
-    ]
+    notes = [note for note in cohort_of(tmp_path, frame).coded_notes if note.code == "one_level_at_site"]
+    assert [note.sites for note in notes] == [("S0",), ("S1",)]
+    assert "diagnosis" in notes[0].text and "sex" in notes[1].text

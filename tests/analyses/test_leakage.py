@@ -9,7 +9,7 @@ from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from sklearn.preprocessing import StandardScaler
 
 from fedaudit.analyses.leakage.compute import fano_bits, scored, strongest
-from fedaudit.disclosure.refusals import Withheld
+from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules import judge, judge_listed
 from fedaudit.protocol.registry import Request
 from fedaudit.protocol.selection import HALVES
@@ -182,18 +182,20 @@ def test_halving_costs_the_other_analyses_nothing_and_a_small_site_is_not_halved
     without, both = (group.run() for group in groups)
     assert without.tables["classifiers"] == both.tables["classifiers"]
     assert one(both, "identifiability", harmonization="combat").labels == ["S2", "S3", "S4"]
-    assert "S0, S1 is too small to be a class of the leakage probe." in both.notes
+    assert [note.sites for note in both.coded_notes if note.code == "site_not_probed"] == [("S0", "S1")]
 
 
 def test_a_half_is_never_cut_by_diagnosis_nor_had_without_the_leakage_analysis(tmp_path, rng):
     frame = people(rng)
-    for analyses, rows, why in (
-        (["leakage"], HALVES[1].where("patient"), "not divided"),
-        (["cohort"], HALVES[1], "no such"),
+    for analyses, rows, rule in (
+        (["leakage"], HALVES[1].where("patient"), Rule.HALF_BY_LEVEL),
+        (["cohort"], HALVES[1], Rule.NO_SUCH_HALF),
     ):
-        plan = consortium(tmp_path / why, frame, embeddings(rng, frame), analyses=analyses).connect().plan
+        plan = consortium(tmp_path / rule, frame, embeddings(rng, frame), analyses=analyses).connect().plan
         request = Request(sums, OfView(view=Recipe.of("x", 30), rows=rows), plan.members)
-        with pytest.raises(Withheld, match="not on the study's list"):
+        with pytest.raises(Withheld) as refused:
             judge(plan, request)
-        with pytest.raises(Withheld, match=why):
+        assert refused.value.code == Rule.NOT_LISTED
+        with pytest.raises(Withheld) as refused:
             judge_listed(plan, request)
+        assert refused.value.code == rule

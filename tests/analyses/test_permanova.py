@@ -135,4 +135,4 @@ def test_two_nodes_with_small_test_cells_fall_back_to_training_rows(tmp_path, rn
     assert table(results, "permanova", rows="all").empty
     row = one(results, "permanova", rows="train", term="diagnosis", adjusted_for="none")
     assert row.pseudo_f == pytest.approx(pooled_permanova(x[train], frame.diagnosis[train])[0], rel=1e-9)
-    assert any("training rows instead" in note for note in results.notes)
+    assert "permanova_on_training_rows" in [note.code for note in results.coded_notes]

@@ -5,6 +5,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import confusion_matrix
 
 from fedaudit.report.outputs import write_outputs
+from fedaudit.results.notes import NOT_COMPUTED
 from fedaudit.verdicts.verdict import Outcome, verdicts
 from tests.consortium import consortium, embeddings, one, people, table
 from tests.oracles import pooled_combat, pooled_scores
@@ -47,7 +48,8 @@ def test_transductive_accuracy_below_chance_is_called_an_artefact(tmp_path, rng)
     results = consortium(tmp_path, frame, embeddings(rng, frame), analyses=["classifiers"], **settings).run()
     row = one(results, "classifiers", harmonization="combat", target="site", classifier="lda")
     assert row.balanced_accuracy < row.chance and row.artefact
-    assert "artefact" in " ".join(verdicts(results)[0].alarms) and any("transductive" in note for note in results.notes)
+    assert "artefact" in " ".join(verdicts(results)[0].alarms)
+    assert "transductive" in [note.code for note in results.coded_notes]
 
 
 def test_a_site_whose_folds_are_too_small_sits_out(tmp_path, rng):
@@ -78,7 +80,7 @@ def test_the_whole_audit_without_diagnosis_or_with_a_target_of_three_levels(tmp_
     group = consortium(tmp_path, frame, x, policy={"allow_full_width": True}, **settings)
     results = group.run()
     write_outputs(results, tmp_path)
-    assert not [note for note in results.notes if "Not computed" in note]
+    assert NOT_COMPUTED not in [note.code for note in results.coded_notes]
     assert set(table(results, "classifiers").target) == {"site", target or "site"}
     assert (verdicts(results)[0].outcome == Outcome.SITE_EFFECT) == (target is None)
     if target:
