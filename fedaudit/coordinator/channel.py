@@ -32,7 +32,7 @@ class Channel:
 
     def broadcast(self, message: messages.AnyMessage, kind: type[Expected]) -> Iterator[tuple[str, Expected]]:
         """Send a message to all nodes, in pieces if it is large, and return their replies as ``exchange`` does."""
-        if isinstance(message, messages.Invite):
+        if isinstance(message, messages.Greeting):
             self.transcript = b""
             self.sent = 0
         data = encode(message)

@@ -158,7 +158,7 @@ class Rounds:
         """The handshake. The first one is rounds 1 and 2; a later one counts as part of the round that broke off."""
         self.count = max(self.count, 1)
         self._report("handshake")
-        greeting = messages.Invite(run=self.run, absent=self._absent)
+        greeting = messages.Greeting(run=self.run, absent=self._absent)
         signed_hellos = dict(self.channel.broadcast(greeting, Signed))
         hellos = agreed_hellos(signed_hellos, self.study, self.run, self._absent)
         if self.count > _HANDSHAKE_ROUNDS:

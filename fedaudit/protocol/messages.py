@@ -1,7 +1,7 @@
 """Every kind of message that a coordinator can send. They hold names and numbers, never code.
 
-A run goes ``Invite``, ``Introduce``, any number of ``Ask`` and ``Scale``, ``Finish`` and ``Dismiss``. ``Piece`` and
-``More`` carry what is too large for one message, and ``Abort`` ends a run early.
+A run goes ``Greeting``, ``Introduce``, any number of ``Ask`` and ``Scale``, ``Finish`` and ``Dismiss``. ``Piece``
+and ``More`` carry what is too large for one message, and ``Abort`` ends a run early.
 """
 
 import hashlib
@@ -17,8 +17,8 @@ MOST_BYTES = 16_000_000
 """Of one message, in either direction. Anything larger travels in pieces or slices."""
 
 
-class Invite(Model):
-    """The greeting, which starts a handshake, at any time. A run that is resumed keeps its name."""
+class Greeting(Model):
+    """Starts a handshake, at any time. A run that is resumed keeps its name."""
 
     kind: Literal["invite"] = "invite"
     run: str = Field(pattern=r"^[0-9a-f]{32}$")
@@ -113,7 +113,7 @@ class More(Model):
     kind: Literal["more"] = "more"
 
 
-AnyMessage = Invite | Introduce | Ask | Scale | Finish | Dismiss | Abort | Piece | More
+AnyMessage = Greeting | Introduce | Ask | Scale | Finish | Dismiss | Abort | Piece | More
 
 
 class Message(RootModel[Annotated[AnyMessage, Field(discriminator="kind")]]):

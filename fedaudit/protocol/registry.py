@@ -119,7 +119,11 @@ class Query(Model):
 
 
 class Scoring(Query):
-    """Asks how the coordinator's classifiers do on the rows. All such queries of a run must come in one round."""
+    """Asks how the coordinator's classifiers do on the rows. All such queries of a run must come in one round.
+
+    The rules on cells and on a site's width do not apply to such a query. So it is only for the statistics in
+    ``EXCEPTIONS``, whose answers are small and of a fixed size, and never for sums of features.
+    """
 
     is_last: ClassVar[bool] = True
     purpose: str

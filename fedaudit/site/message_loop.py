@@ -22,8 +22,8 @@ log = logging.getLogger(__name__)
 ABORTED = "The coordinator ended the run:"
 _LEAST_ROOM = 256_000_000
 _MAY_FOLLOW: dict[type | None, tuple[type, ...]] = {
-    None: (messages.Invite,),
-    messages.Invite: (messages.Introduce,),
+    None: (messages.Greeting,),
+    messages.Greeting: (messages.Introduce,),
     messages.Introduce: (messages.Ask, messages.Scale, messages.Finish),
     messages.Ask: (messages.Ask, messages.Scale, messages.Finish),
     messages.Scale: (messages.Ask, messages.Finish),
@@ -107,7 +107,7 @@ class Node:
                 if not self.has_results:
                     self.error = self.error or FederationError("The run ended while this node was away.")
                 return b""
-            case messages.Invite():
+            case messages.Greeting():
                 self._host.begin()
                 self._pieces = bytearray()
                 self._previous, self._transcript, self._count = None, b"", 0
@@ -140,7 +140,7 @@ class Node:
 
     def _answer(self, message: messages.AnyMessage) -> bytes:
         match message:
-            case messages.Invite():
+            case messages.Greeting():
                 return self._gate.hello(message.run, message.absent)
             case messages.Introduce():
                 return self._gate.census(message.hellos, self._transcript)

@@ -99,7 +99,7 @@ def test_a_fit_on_all_rows_does_not_show_a_sites_few_test_rows(tmp_path, rng):
     ],
 )
 def test_garbage_and_messages_out_of_turn_are_refused(group, data):
-    group.nodes["S0"].node.handle(encode(messages.Invite(run="0" * 32)))
+    group.nodes["S0"].node.handle(encode(messages.Greeting(run="0" * 32)))
     assert decode(Reply, group.nodes["S0"].node.handle(data)).root == Failure(reason=Reason.MESSAGE)
 
 

@@ -145,20 +145,20 @@ def test_pieces_without_end(group, monkeypatch):
     [("swapped key", "not signed with its key"), ("shrunken roster", "The roster is"), ("old hello", "earlier hello")],
 )
 def test_a_handshake(group, trick, why):
-    invitation = messages.Invite(run="0" * 32)
-    hellos = {node: tell(group, invitation, node) for node in group.nodes}
+    greeting = messages.Greeting(run="0" * 32)
+    hellos = {node: tell(group, greeting, node) for node in group.nodes}
     if trick == "swapped key":
         forged = decode(Hello, hellos["S1"].content).model_copy(update={"masking_key": bytes(range(32))})
         hellos["S1"] = hellos["S1"].model_copy(update={"content": encode(forged)})
     elif trick == "shrunken roster":
         del hellos["S1"]
     else:
-        tell(group, invitation)
+        tell(group, greeting)
     assert_refused(group, tell(group, messages.Introduce(hellos=hellos)), why)
 
 
 def test_a_roster_that_is_shrunk_openly(group):
-    assert_refused(group, tell(group, messages.Invite(run="0" * 32, absent=("S1",))), "min_nodes is not set")
+    assert_refused(group, tell(group, messages.Greeting(run="0" * 32, absent=("S1",))), "min_nodes is not set")
 
 
 @pytest.mark.parametrize("fault", ["not finite", "too long", "too short", "another shape", "oversized"])

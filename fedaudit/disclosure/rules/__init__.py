@@ -150,6 +150,7 @@ def _apply_rules_of_scoring(plan: Plan, request: Request, query: Scoring) -> Non
 
     Neither the cells nor a site's limits on releases of its own apply to it, even if it can be attributed to the site.
     """
+    counted_together: list[tuple[str, ...]]
     if request.separately:
         counted_together = [(site,) for site in request.sites]
     else:

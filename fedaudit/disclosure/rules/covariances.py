@@ -24,8 +24,8 @@ def require_enough_people_at_site(plan: Plan, request: Request, site: str) -> No
     """Forbid a site's covariance if the site has too few people, or is needed to cover sites that have.
 
     For example, 20 columns take 60 people. Of sites with 40, 70, 90 and 200, the first has too few. The second keeps
-    its covariance too, or the total less the other three would be the first's. With folds, each site is
-    counted by its smallest fold.
+    its covariance too, or the total less the other three would be the first's. With folds, each site is counted
+    by its smallest fold.
     """
     if not _is_covariance_of_a_group(request):
         return
