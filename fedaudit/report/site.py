@@ -18,7 +18,7 @@ from fedaudit.results.schema import Results
 
 @dataclass(frozen=True)
 class Parameters:
-    """What ComBat learnt at one site, for each of ``columns``."""
+    """What a harmonizer learnt at one site, for each of ``columns``."""
 
     features: str
     harmonizer: str

@@ -15,6 +15,8 @@ from fedaudit.errors import InputError
 from fedaudit.harmonizers import interface
 from fedaudit.harmonizers.registry import HARMONIZERS, check_harmonizers
 from fedaudit.harmonizers.wording import describe_harmonizers
+from fedaudit.simulation.deployment import write_deployment
+from fedaudit.simulation.pooled import Pooled
 from tests.consortium import consortium, embeddings, people, write_pooled
 from tests.harmonizers.test_registry import study_with
 from tests.oracles import pooled_permanova, training
@@ -68,7 +70,6 @@ def run(tmp_path_factory):
     inputs = write_pooled(folder, frame[audited], x[audited])
     with pytest.MonkeyPatch.context() as patch:
         install_shrink(folder, patch)
-        HARMONIZERS.load("shrink")
         options = ["--study", folder / "study.toml", "--only", "permanova,classifiers", "--in-process"]
         fedaudit("simulate", *inputs, *options, "--out", folder / "out")
     expected = pooled_shrink(x, frame, audited & training(frame), training(frame) | ~audited)
@@ -82,8 +83,9 @@ def test_the_harmonized_features_and_the_audit_equal_a_pooled_computation(run):
     np.testing.assert_allclose(ours, expected[audited], rtol=0, atol=1e-9)
 
     rows = pd.read_csv(out / "tables/permanova.tsv", sep="\t").query("harmonization == 'shrunk'").set_index("term")
+    tested = audited & ~training(frame)
     for term in ("site", "diagnosis"):
-        pseudo_f, _ = pooled_permanova(expected[audited], frame[term][audited])
+        pseudo_f, _ = pooled_permanova(expected[tested], frame[term][tested])
         assert rows.pseudo_f[term] == pytest.approx(pseudo_f, rel=1e-6)
 
 
@@ -103,6 +105,29 @@ def test_a_report_is_rebuilt_without_the_package(run, tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "the plug-in shrink (not described here, because it was not installed" in page
     assert (tmp_path / "tables/permanova.tsv").read_text() == (run[-1] / "tables/permanova.tsv").read_text()
+
+
+def test_a_rebuilt_report_describes_it_only_if_it_is_named(run, tmp_path, monkeypatch):
+    install_shrink(tmp_path, monkeypatch)
+    fedaudit("report", run[-1] / "results.json", "--out", tmp_path / "a")
+    assert MODULE not in sys.modules
+    assert "because it was not loaded" in (tmp_path / "a/report.html").read_text(encoding="utf-8")
+    fedaudit("report", run[-1] / "results.json", "--out", tmp_path / "b", "--plugin", "shrink")
+    assert "with the weight of 10 participants" in (tmp_path / "b/report.html").read_text(encoding="utf-8")
+
+
+def test_rows_are_exported_without_the_package(tmp_path, rng):
+    frame = people(rng)
+    write_pooled(tmp_path, frame, embeddings(rng, frame, 5))
+    pooled = Pooled(tmp_path / "participants.tsv", None, {"x": tmp_path / "x.tsv"}, None, ["cohort"])
+    pooled.overrides["harmonizers"] = {"shrunk": {"method": "shrink"}}
+    with pytest.MonkeyPatch.context() as patch:
+        install_shrink(tmp_path, patch)
+        deployment = write_deployment(pooled, tmp_path, tmp_path / "out", lambda note: None)
+        deployment.open().run()
+    fedaudit("export", deployment.site_files["S0"], "x", "--harmonizer", "shrunk", "--out", tmp_path / "rows.tsv")
+    (kept,) = (tmp_path / "out").glob("**/S0/harmonized/x_shrunk.tsv")
+    np.testing.assert_allclose(np.sort(read(tmp_path / "rows.tsv").f00000), np.sort(read(kept).f00000))
 
 
 def harmonize(folder, fit, frame, x, *options):

@@ -47,7 +47,7 @@ EXTENSION_MEMBERS = {
     "LocationScaleHarmonizer": [name for name in vars(harmonizers.LocationScaleHarmonizer) if name[0] != "_"],
 }
 """The methods and class attributes that the reference documents. The classes' others are internal."""
-MADE_BY_PLUGINS = {"Chart", "Observation", "OfView", "Values"}
+MADE_BY_PLUGINS = {"Chart", "Observation", "OfView", "SiteMoments", "Values"}
 
 
 def extension_names():
