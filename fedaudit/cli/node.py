@@ -10,6 +10,7 @@ def node(site: SiteFile, device: Device = None, no_report: NoReport = False) -> 
     Example: fedaudit node kki/site.toml
     """
     from fedaudit.config.policy import warnings
+    from fedaudit.disclosure.summary import last_run, summarize
     from fedaudit.site.loading import load_site
     from fedaudit.site.node import SiteNode
     from fedaudit.site.unfinished import alone_in
@@ -25,5 +26,7 @@ def node(site: SiteFile, device: Device = None, no_report: NoReport = False) -> 
         if not no_report:
             terminal.status("Drawing the report")
             local.write_report()
+    summary = summarize(last_run(local.ledger.entries()))
+    typer.echo(f"{summary.traffic()} {summary.comparison()}")
     written = "results" if no_report else "report"
     typer.echo(f"The run is complete. This site's {written} and ledger are in {settings.out}.")

@@ -1,10 +1,42 @@
-"""The one exit from a node. Every public method here returns bytes that the ledger already lists."""
+"""The one exit from a node. Every reply is made by a method of ``Gate``, and is in the ledger before it is returned.
+
+These replies leave, and no others. ``protocol/replies.py`` describes each of their fields.
+
+Hello
+    The node's copy of the study, the site's policy, and how each feature set was made. The coordinator passes it on
+    to the other nodes.
+Census
+    In exact mode, each site's head counts: by part of the split, and by the levels of the categorical variables. It is
+    passed on too. In ``dp`` mode it has no counts. One node adds the column names of the feature sets to decode.
+Slice
+    Answers to requests for statistics, or one of a few fixed sentences on why a site declines a request.
+Received
+    An empty receipt.
+Failure
+    One of a few fixed sentences on why the node has stopped.
+
+No reply has a field for a participant's id or row, or for the text of an exception.
+
+A request names a statistic of the registry (``protocol/registry.py``), some sites and some of their rows, and it never
+carries code. ``Gate.answer`` takes each round of requests through these steps:
+
+1. Cap. The run has not used up the policy's ``max_rounds``.
+2. Judge. The rules (``rules/``) allow every request. In exact mode it must be on the study's list of releases, and
+   describe groups that are large enough. The rules use only what the handshake has shown, never the data themselves.
+3. Compute. Each site computes the statistic. In exact mode the answer must have the shape that is on the study's list
+   of releases, and a site may decline because of its own data. In ``dp`` mode the answer gets noise.
+4. Spend. The round is counted against the list of releases, or charged to the privacy budget, and that is saved.
+5. Seal. A share of a sum is masked, so that only the total over the nodes in that sum can be read. An answer that was
+   asked of each site separately is **not** masked: the coordinator reads it as that site's own.
+6. Send. The reply is held to the policy's ``max_bytes`` and written to the ledger. Only then does it leave.
+
+If steps 1 to 4 refuse one request, no answer of that round leaves. The node then sends a ``Failure`` and stops.
+"""
 
 import hashlib
 import secrets
-from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +44,14 @@ import numpy as np
 from fedaudit import __version__
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
-from fedaudit.disclosure.census import count_heads
-from fedaudit.disclosure.dp.budget import Account
+from fedaudit.disclosure.answers import Answer, Chunk, cut_into_chunks, take_chunks
 from fedaudit.disclosure.handshake import agreed_hellos, agreed_plan
-from fedaudit.disclosure.history import History
-from fedaudit.disclosure.ledger import Allowance, Amount, BaseLedger, Disclosure
-from fedaudit.disclosure.objections import objection
-from fedaudit.disclosure.quota import Quota
-from fedaudit.disclosure.releases import key_of
+from fedaudit.disclosure.ledger import Allowance, BaseLedger, Disclosure
+from fedaudit.disclosure.mode import Mode, Sites
+from fedaudit.disclosure.plan import Plan
+from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules import judge
-from fedaudit.errors import FederationError, PolicyError, listing
+from fedaudit.errors import FederationError, listing
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.protocol.keys import PrivateKey, sign
 from fedaudit.protocol.masking import Masks
@@ -33,7 +63,6 @@ from fedaudit.protocol.replies import (
     Failure,
     FeatureDescription,
     Hello,
-    Objection,
     Reason,
     Received,
     Segment,
@@ -41,271 +70,352 @@ from fedaudit.protocol.replies import (
     Slice,
 )
 from fedaudit.protocol.rings import Floats, embed_blurred, ring_for
-from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.wire import Layout, encode, flatten
 
 SLICE_BYTES = 8_000_000
-
-
-@dataclass(frozen=True)
-class _Chunk:
-    """Part of an answer, waiting for room in a slice."""
-
-    question: int
-    request: Request
-    release: Release
-    layout: Layout
-    people: dict[str, int]
-    start: int
-    values: list[Floats]
-    """One array for each site in ``people``."""
-    objections: dict[str, Objection]
-    """Of the sites that decline. With any, random bytes take the place of the values."""
-
-    @property
-    def size(self) -> int:
-        return len(self.values[0]) * _bytes_each(self.request)
-
-
-def _bytes_each(request: Request) -> int:
-    return 8 if request.separately else ring_for(request).bytes_each
+"""The most values, in bytes, that go into one message. A larger round of answers leaves in several slices."""
 
 
 class Gate:
+    """Decides what leaves a node, and records it.
+
+    Parameters
+    ----------
+    node
+        The node's name on the study's roster.
+    study
+        The study that the site has approved. It is the node's own copy, and never the coordinator's.
+    policy
+        The site's own limits.
+    sites
+        The data of each site that the node hosts.
+    mode
+        Exact or ``dp``: all that differs between them.
+    ledger
+        Where each reply is recorded before it leaves.
+    key
+        The node's private key, which signs its hello and its census.
+    token
+        Random, and the same for as long as an unfinished run can be resumed.
+    approved_releases
+        The version of the list of releases that the site has approved.
+    """
+
+    # The handshake sets these.
+    plan: Plan
+    """Which sites take part and which groups are large enough. Every node derives the same one."""
+    _absent: Sequence[str]
+    _masks: Masks
+    _hellos: dict[str, Hello]
+    _census_transcript: bytes
+
     def __init__(
         self,
         node: str,
         study: Study,
         policy: Policy,
-        sites: Mapping[str, SiteData],
-        key: PrivateKey,
+        sites: Sites,
+        *,
+        mode: Mode,
         ledger: BaseLedger,
-        past: Account | History,
+        key: PrivateKey,
         token: str,
-        quota: Quota,
         approved_releases: int,
     ) -> None:
-        """``past`` weighs this run against earlier ones: by a budget in ``dp`` mode, or by who is in them."""
-        self._quota, self._approved_releases = quota, approved_releases
-        self._allowance: Allowance | None = None
-        self._node, self._study, self._policy, self._sites = node, study, policy, sites
-        self._key, self._ledger, self._past, self._token = key, ledger, past, token
-        assert isinstance(past, Account) == bool(study.dp)
-        self._asked = self._bytes = 0
-        self._run, self._round = "", 0
-        self._waiting: deque[_Chunk] = deque()
+        self._node = node
+        self._study = study
+        self._policy = policy
+        self._sites = sites
+        self._mode = mode
+        self._ledger = ledger
+        self._key = key
+        self._token = token
+        self._approved_releases = approved_releases
+
+        # Where the run stands, for the ledger.
+        self._run = ""
+        self._round = 0
+        self._allowance_to_record: Allowance | None = None
+        # What counts against the policy's max_rounds and max_bytes.
+        self._rounds_of_statistics = 0
+        self._bytes_sent = 0
+        # Answers that have passed steps 1 to 4, and wait for room in a slice.
+        self._waiting: deque[Chunk] = deque()
+
+    # The handshake: hello, census, plan. No statistic leaves before it is complete.
 
     def hello(self, run: str, absent: Sequence[str]) -> bytes:
-        """Begins a handshake, with a new masking key. What is left of an unfinished round never leaves."""
+        """Begin a handshake for the run of this name, which goes without the ``absent`` nodes of the roster."""
         if run != self._run:
-            # A new name for the run lifts no cap, and neither does a restart.
-            earlier = [entry for entry in self._ledger.entries() if entry.run == run]
-            self._asked = max(self._asked, len({entry.round for entry in earlier if entry.disclosures}))
-            self._bytes = max(self._bytes, sum(entry.bytes for entry in earlier))
-            self._run, self._round = run, max((entry.round for entry in earlier), default=0)
+            self._enter_run(run)
         self._round += 1
-        self._masks, self._absent = Masks(self._node), absent
-        self._waiting.clear()
-        if not set(absent) <= set(self._study.nodes) - {self._node}:
-            raise FederationError("The coordinator calls this node absent, or one that is not on the roster.")
-        if absent and not self._policy.min_nodes:
-            raise PolicyError(f"the run would go without {listing(absent)}, and min_nodes is not set")
-        self._check_nodes(set(self._study.nodes) - set(absent))
-        features = next(iter(self._sites.values())).cohort.features
+        self._waiting.clear()  # What is left of an unfinished round never leaves.
+        self._masks = Masks(self._node)
+        self._absent = absent
+        self._check_absent(absent)
         hello = Hello(
             run=run,
             version=__version__,
             terms=self._study.terms(),
-            features={name: _describe(feature_set) for name, feature_set in features.items()},
+            features={name: _describe(features) for name, features in self._feature_sets().items()},
             policy=self._policy,
             releases=self._approved_releases,
             token=self._token,
             masking_key=self._masks.public,
         )
-        return self._send_signed(hello, hello.model_dump(mode="json", exclude={"masking_key"}))
+        return self._send_signed(hello, "hello", hello.model_dump(mode="json", exclude={"masking_key"}))
 
     def census(self, hellos: Mapping[str, Signed], transcript: bytes) -> bytes:
-        """Head counts, once every node on the roster is known to run the same study."""
+        """Send the head counts, once the nodes' signed ``hellos`` show that all of them run the same study.
+
+        ``transcript`` is a hash of the coordinator's messages so far. It ties the counts to this handshake.
+        """
         self._round += 1
         self._hellos = agreed_hellos(hellos, self._study, self._run, self._absent)
         if self._hellos[self._node].masking_key != self._masks.public:
             raise FederationError("The coordinator returned an earlier hello of this node.")
         self._masks.agree({node: hello.masking_key for node, hello in self._hellos.items()})
-        self._counted_at = transcript
-        ceiling = max(self._study.min_cell, *(hello.policy.min_cell for hello in self._hellos.values()))
-        counts = {
-            site: count_heads(data.cohort, self._study, self._policy.min_count, ceiling)
-            for site, data in self._sites.items()
-            if not self._study.dp
-        }
-        named = self._study.decoded if self._node == min(self._hellos) else ()
-        features = next(iter(self._sites.values())).cohort.features
-        columns = {name: tuple(sorted(features[name].columns)) for name in named if name in features}
-        census = Census(transcript=transcript.hex(), sites=counts, columns=columns)
-        if isinstance(self._past, History):
-            self._past.record()
-        return self._send_signed(census, census.model_dump(mode="json"))
+        self._census_transcript = transcript
+        min_cells = [hello.policy.min_cell for hello in self._hellos.values()]
+        census = Census(
+            transcript=transcript.hex(),
+            sites=self._mode.release_head_counts(self._sites, max(self._study.min_cell, *min_cells)),
+            columns=self._column_names(),
+        )
+        return self._send_signed(census, "census", census.model_dump(mode="json"))
 
     def adopt_plan(self, censuses: Mapping[str, Signed]) -> None:
-        self.plan = agreed_plan(censuses, self._study, self._hellos, self._counted_at)
-        self._check_nodes({self.plan.node_of[site] for site in self.plan.members})
-        if isinstance(self._past, History):
-            self._past.check(self.plan)
-            for data in self._sites.values():
-                data.hold_constant(self.plan.held_constant)
-            self._allowance = self._add_up_the_list()
+        """Work out the plan from every node's signed head counts. The coordinator's own plan is never used."""
+        self.plan = agreed_plan(censuses, self._study, self._hellos, self._census_transcript)
+        self._check_enough_nodes({self.plan.node_of[site] for site in self.plan.members})
+        self._allowance_to_record = self._mode.adopt_plan(self.plan, self._sites)
+
+    def _enter_run(self, run: str) -> None:
+        """Go on from where the ledger has this run. Neither a restart nor a new name for the run lifts a cap."""
+        earlier = [entry for entry in self._ledger.entries() if entry.run == run]
+        rounds_with_statistics = {entry.round for entry in earlier if entry.disclosures}
+        self._rounds_of_statistics = max(self._rounds_of_statistics, len(rounds_with_statistics))
+        self._bytes_sent = max(self._bytes_sent, sum(entry.bytes for entry in earlier))
+        self._run = run
+        self._round = max((entry.round for entry in earlier), default=0)
+
+    def _check_absent(self, absent: Sequence[str]) -> None:
+        """Fewer nodes hide a share less well, so a run goes without some only if the policy sets ``min_nodes``."""
+        other_nodes = set(self._study.nodes) - {self._node}
+        if not set(absent) <= other_nodes:
+            raise FederationError("The coordinator calls this node absent, or one that is not on the roster.")
+        if absent and not self._policy.min_nodes:
+            raise Withheld(
+                f"the run would go without {listing(absent)}, and min_nodes is not set", Rule.ROSTER_INCOMPLETE
+            )
+        self._check_enough_nodes(set(self._study.nodes) - set(absent))
+
+    def _check_enough_nodes(self, nodes: Collection[str]) -> None:
+        min_nodes = self._policy.min_nodes
+        if min_nodes and len(nodes) < min_nodes:
+            raise Withheld(f"{len(nodes)} nodes would take part, and min_nodes is {min_nodes}", Rule.MIN_NODES)
+
+    def _column_names(self) -> dict[str, tuple[str, ...]]:
+        """The column names of the feature sets that the study decodes. Only the first node by name sends them.
+
+        By now the hellos have shown that every node has these same names, so they hold nothing of one site's own.
+        """
+        if self._node != min(self._hellos):
+            return {}
+        features = self._feature_sets()
+        return {name: tuple(sorted(features[name].columns)) for name in self._study.decoded if name in features}
+
+    def _feature_sets(self) -> Mapping[str, FeatureSet]:
+        """Those of any one site. All sites of a node have the same columns, made in the same way."""
+        return next(iter(self._sites.values())).cohort.features
+
+    # A round of statistics
 
     def answer(self, requests: Sequence[Request], transcript: bytes) -> bytes:
-        """The first slice of a round's answers. If any one of them is forbidden, none leaves."""
+        """Take a round of requests through the six steps, and return the first slice of the answers."""
         self._round += 1
-        self._asked += 1
-        if self._asked > self._policy.max_rounds:
-            raise PolicyError(f"max_rounds is {self._policy.max_rounds}")
+
+        # Step 1: cap.
+        self._rounds_of_statistics += 1
+        if self._rounds_of_statistics > self._policy.max_rounds:
+            raise Withheld(f"max_rounds is {self._policy.max_rounds}", Rule.MAX_ROUNDS)
+
+        # Step 2: judge. This raises Withheld for a request that is not allowed.
         releases = [judge(self.plan, request) for request in requests]
-        chunks = deque(
-            chunk
-            for question, (request, release) in enumerate(zip(requests, releases, strict=True))
-            for chunk in self._compute(question, request, release)
-        )
-        if isinstance(self._past, Account):
-            self._past.save()
-        else:
-            self._quota.spend(self.plan, self._identity(), requests, self._sites)
-            self._past.record(self.plan)
+
+        # Step 3: compute.
+        answers = []
+        for question, request in enumerate(requests):
+            for sites in self._who_answers(request):
+                answers.append(self._compute(question, request, releases[question], sites))
+
+        # Step 4: spend. This raises if the list of releases, or the budget, does not cover the round.
+        self._mode.spend(self.plan, self._run_identity(), requests)
+
         self._masks.begin_round(transcript)
-        self._waiting = chunks
+        self._waiting.clear()
+        for answer in answers:
+            self._waiting.extend(cut_into_chunks(answer, SLICE_BYTES))
         return self.next_slice()
 
     def next_slice(self) -> bytes:
-        segments: list[Segment] = []
-        disclosures, declined = [], []
-        room = SLICE_BYTES
-        while self._waiting and (self._waiting[0].size <= room or not segments):
-            chunk = self._waiting.popleft()
-            room -= chunk.size
-            segments.append(self._seal(chunk))
-            if chunk.start == 0:
-                disclosures.append(self._disclosure(chunk))
-                for site, why in chunk.objections.items():
-                    declined.append(Declined(question=chunk.question, site=site, objection=why))
-        reply = Slice(segments=tuple(segments), declined=tuple(declined), more=bool(self._waiting))
-        allowance, self._allowance = self._allowance, None
-        return self._send(reply, "statistics", disclosures=disclosures, allowance=allowance)
+        """Return as many of the round's waiting answers as fit into one message."""
+        chunks = take_chunks(self._waiting, SLICE_BYTES)
+        # An answer that takes several slices is recorded in full with the first of them.
+        beginning = [chunk.answer for chunk in chunks if chunk.start == 0]
+
+        # Step 5: seal.
+        segments = tuple(self._seal(chunk) for chunk in chunks)
+        reply = Slice(segments=segments, declined=_declined(beginning), more=bool(self._waiting))
+
+        # Step 6: send.
+        disclosures = [self._describe_for_ledger(answer) for answer in beginning]
+        data = self._send(reply, "statistics", disclosures=disclosures, allowance=self._allowance_to_record)
+        self._allowance_to_record = None
+        return data
+
+    # Step 3: compute
+
+    def _who_answers(self, request: Request) -> list[list[str]]:
+        """For each answer that this node gives to the request, the sites behind it."""
+        hosted = [site for site in request.sites if site in self._sites]
+        if not hosted:
+            return []
+        if request.separately:
+            return [[site] for site in hosted]
+        return [hosted]
+
+    def _compute(self, question: int, request: Request, release: Release, sites: Sequence[str]) -> Answer:
+        """Compute the statistic at each of these sites, as the mode lets it leave."""
+        layouts: list[Layout] = []
+        values: dict[str, Floats] = {}
+        objections = {}
+        for site in sites:
+            data = self._sites[site]
+            with np.errstate(all="ignore"):
+                layout, exact = flatten(request.statistic.at(data, request.query))
+            layouts.append(layout)
+            values[site] = self._mode.protect(self.plan, data, request, release, layout, exact)
+            objection = self._mode.objection(self.plan, data, request, release)
+            if objection is not None:
+                objections[site] = objection
+        if any(layout != layouts[0] for layout in layouts):
+            raise TypeError(f"The shape of {request.statistic.name} depends on the site.")
+        return Answer(question, request, release, layouts[0], values, objections)
+
+    # Step 4: spend
+
+    def _run_identity(self) -> str:
+        """A hash of the hellos without their masking keys. It is the same for as long as a run can be resumed."""
+        hellos = [hello.model_dump_json(exclude={"masking_key"}) for hello in self._hellos.values()]
+        return hashlib.sha256(repr(hellos).encode()).hexdigest()
+
+    # Step 5: seal
+
+    def _seal(self, chunk: Chunk) -> Segment:
+        """Turn values into the bytes that leave: readable if they are a site's own, and masked if they are a share."""
+        answer = chunk.answer
+        site: str | None
+        if answer.request.separately:
+            (site,) = answer.values
+            data = chunk.values[site].astype("<f8").tobytes()
+        else:
+            site = None
+            data = self._masked_share(chunk)
+        if answer.objections:
+            # Random bytes leave instead. The masks were drawn all the same, to keep in step with the other nodes.
+            # Those nodes' masks now never cancel, so their shares of this sum cannot be read either.
+            data = secrets.token_bytes(len(data))
+        return Segment(question=answer.question, site=site, layout=answer.layout, start=chunk.start, data=data)
+
+    def _masked_share(self, chunk: Chunk) -> bytes:
+        """Add up this node's sites, and add a mask for each other node in the sum. The masks cancel in the total.
+
+        If the sum has no other node, there is no mask. Step 2 allows for that: it never takes a sum over too few nodes
+        as hiding a site.
+        """
+        request = chunk.answer.request
+        ring = ring_for(request)
+        shares = []
+        for site, values in chunk.values.items():
+            # Each site's values are rounded on their own, so the total is the same however sites are spread over nodes.
+            rng = self._sites[site].secret_generator(f"last digits {request.digest} {chunk.start}")
+            shares.append(embed_blurred(ring, values, rng))
+        node_share = sum(shares[1:], start=shares[0])
+        return self._masks.hide(node_share, ring, self._masking_nodes(request))
+
+    def _masking_nodes(self, request: Request) -> set[str]:
+        """The other nodes whose masks cover this node's answer."""
+        if request.separately:
+            return set()
+        return {self.plan.node_of[site] for site in request.sites} - {self._node}
+
+    # Replies that hold no data
 
     def received(self) -> bytes:
+        """A receipt for a piece of a long message."""
         return self._send(Received(), "received")
 
     def acknowledge(self) -> bytes:
-        """Count a round in which the node has nothing to say."""
+        """A receipt for a round in which the node has nothing to say."""
         self._round += 1
         return self.received()
 
+    @property
+    def may_report_disk_errors(self) -> bool:
+        """Whether a ``failure`` may follow when the disk fails in the last round. Otherwise a receipt does."""
+        return self._mode.may_report_disk_errors
+
     def failure(self, reason: Reason, note: str | None = None) -> bytes:
-        """``note`` goes into the ledger, and no further."""
+        """Say that the node cannot go on. Only the fixed ``reason`` leaves; the ``note`` stays in the ledger."""
         self._waiting.clear()
         return self._send(Failure(reason=reason), "failure", content={"reason": reason.value}, note=note)
 
-    def _check_nodes(self, nodes: Collection[str]) -> None:
-        if len(nodes) < (self._policy.min_nodes or 0):
-            raise PolicyError(f"{len(nodes)} nodes would take part, and min_nodes is {self._policy.min_nodes}")
+    # Step 6: send. Every reply above ends here.
 
-    def _identity(self) -> str:
-        """The same for as long as a run can be resumed."""
-        standing = [hello.model_dump_json(exclude={"masking_key"}) for hello in self._hellos.values()]
-        return hashlib.sha256(repr(standing).encode()).hexdigest()
-
-    def _add_up_the_list(self) -> Allowance:
-        amounts: dict[str, Amount] = defaultdict(Amount)
-        for entry in self.plan.releases.values():
-            answers = len(self._sites) if entry.separately else 1
-            amounts[entry.statistic.name].times += answers * entry.times
-            amounts[entry.statistic.name].numbers += answers * entry.numbers
-        return Allowance(version=self.plan.version, statistics=amounts)
-
-    def _compute(self, question: int, request: Request, release: Release) -> Iterator[_Chunk]:
-        hosted = [site for site in request.sites if site in self._sites]
-        if not hosted:
-            return
-        step = SLICE_BYTES // _bytes_each(request)
-        for sites in [[site] for site in hosted] if request.separately else [hosted]:
-            layouts, values = zip(*(self._values(site, request, release) for site in sites), strict=True)
-            if any(layout != layouts[0] for layout in layouts):
-                raise TypeError(f"The shape of {request.statistic.name} depends on the site.")
-            people = {site: int(self._sites[site].mask(request.query.rows).sum()) for site in sites}
-            found = {site: objection(self.plan, self._sites[site], request, release) for site in sites}
-            objections = {site: why for site, why in found.items() if why}
-            for start in range(0, max(len(values[0]), 1), step):
-                pieces = [flat[start : start + step] for flat in values]
-                yield _Chunk(question, request, release, layouts[0], people, start, pieces, objections)
-
-    def _values(self, site: str, request: Request, release: Release) -> tuple[Layout, Floats]:
-        statistic, data = request.statistic, self._sites[site]
-        with np.errstate(all="ignore"):
-            layout, values = flatten(statistic.at(data, request.query))
-        if isinstance(self._past, Account):
-            return layout, self._past.release(request, site, values)
-        if not self.plan.releases[key_of(statistic, request.query, request.separately)].holds(layout):
-            raise PolicyError(
-                f"the answer to {statistic.name} would not have the shape that is on the list of releases"
-            )
-        if release is Release.COUNTS and not np.isin(values, np.arange(len(data.cohort.ids) + 1)).all():
-            raise TypeError(f"{statistic.name} is declared as counts of people, and is not.")
-        # An error here would depend on the data. A view that overflows is declined, and these values never leave.
-        return layout, np.nan_to_num(values, copy=False, nan=0, posinf=0, neginf=0)
-
-    def _peers(self, request: Request) -> set[str]:
-        return set() if request.separately else {self.plan.node_of[site] for site in request.sites} - {self._node}
-
-    def _seal(self, chunk: _Chunk) -> Segment:
-        site = next(iter(chunk.people)) if chunk.request.separately else None
-        if site is None:
-            ring = ring_for(chunk.request)
-            # Rounding site by site makes the total independent of how sites are spread over nodes.
-            purpose = f"last digits {chunk.request.digest} {chunk.start}"
-            first, *others = (
-                embed_blurred(ring, values, self._sites[name].secret_generator(purpose))
-                for name, values in zip(chunk.people, chunk.values, strict=True)
-            )
-            data = self._masks.hide(sum(others, first), ring, self._peers(chunk.request))
-        else:
-            data = chunk.values[0].astype("<f8").tobytes()
-        if chunk.objections:
-            # The masks were drawn all the same, to keep in step with the other nodes. Now they never cancel.
-            data = secrets.token_bytes(len(data))
-        return Segment(question=chunk.question, site=site, layout=chunk.layout, start=chunk.start, data=data)
-
-    def _disclosure(self, chunk: _Chunk) -> Disclosure:
-        query = chunk.request.query
-        return Disclosure(
-            statistic=chunk.request.statistic.name,
-            release=chunk.release,
-            views=[view.describe() for view in query.views()],
-            covariates=query.covariates,
-            rows=query.rows.name,
-            people={site: None if self._study.dp else n for site, n in chunk.people.items()},
-            shapes=chunk.layout,
-            masked_with=len(self._peers(chunk.request)),
-            query=None if self._study.dp else chunk.request.digest,
-            declined=next(iter(chunk.objections.values()), None),
-        )
-
-    def _send_signed(self, message: Hello | Census, content: dict[str, object]) -> bytes:
+    def _send_signed(self, message: Hello | Census, kind: str, content: dict[str, object]) -> bytes:
+        """Sign a message, so that the coordinator cannot alter it on its way to the other nodes, and send it."""
         data = encode(message)
-        signed = Signed(content=data, signature=sign(self._key, data))
-        return self._send(signed, type(message).__name__.lower(), content=content)
+        return self._send(Signed(content=data, signature=sign(self._key, data)), kind, content=content)
 
-    def _send(self, reply: AnyReply, name: str, **about: Any) -> bytes:
-        """``about`` has further fields of the ledger's entry."""
+    def _send(self, reply: AnyReply, kind: str, **details: Any) -> bytes:
+        """Record a reply in the ledger, with these ``details``, and return its bytes. If that fails, nothing leaves."""
         data = encode(reply)
-        if not isinstance(reply, Failure) and self._bytes + len(data) > self._policy.max_bytes:
-            raise PolicyError(f"max_bytes is {self._policy.max_bytes:,}")
-        self._ledger.record(self._run, self._round, name, data, **about)
-        self._bytes += len(data)
+        is_over_the_cap = self._bytes_sent + len(data) > self._policy.max_bytes
+        if is_over_the_cap and not isinstance(reply, Failure):
+            raise Withheld(f"max_bytes is {self._policy.max_bytes:,}", Rule.MAX_BYTES)
+        self._ledger.record(self._run, self._round, kind, data, **details)
+        self._bytes_sent += len(data)
         return data
+
+    def _describe_for_ledger(self, answer: Answer) -> Disclosure:
+        """What the ledger says of an answer: all but its values."""
+        request = answer.request
+        return Disclosure(
+            statistic=request.statistic.name,
+            release=answer.release,
+            views=[view.describe() for view in request.query.views()],
+            covariates=request.query.covariates,
+            rows=request.query.rows.name,
+            people={site: self._mode.people_for_ledger(self._sites[site], request) for site in answer.values},
+            shapes=answer.layout,
+            masked_with=len(self._masking_nodes(request)),
+            query=self._mode.query_for_ledger(request),
+            declined=next(iter(answer.objections.values()), None),
+        )
 
 
 def _describe(features: FeatureSet) -> FeatureDescription:
-    # Only a hash of the names leaves: a table that lost its header would have a person's row in their place.
+    # A hello has only a hash of the names: a table that lost its header would have a person's row in their place.
     return FeatureDescription(
         width=len(features.columns), columns=features.columns_hash, fingerprint=features.fingerprint
     )
+
+
+def _declined(answers: Sequence[Answer]) -> tuple[Declined, ...]:
+    """Which site declines which question, and with which of the fixed sentences."""
+    declined = []
+    for answer in answers:
+        for site, objection in answer.objections.items():
+            declined.append(Declined(question=answer.question, site=site, objection=objection))
+    return tuple(declined)

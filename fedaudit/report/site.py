@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedaudit.disclosure.ledger import NOTE, Entry
-from fedaudit.disclosure.summary import summarize
+from fedaudit.disclosure.ledger import Entry
+from fedaudit.disclosure.summary import last_run, summarize
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
@@ -62,8 +62,7 @@ class SiteDetails:
 def site_page(results: Results, details: SiteDetails, figures: Sequence[Figure]) -> str:
     """The HTML of a node's own report. It names participants, so it must stay at the site."""
     cohorts = [data.cohort for data in details.members]
-    latest_run = next(entry.run for entry in reversed(details.ledger) if entry.run)
-    sent = [entry for entry in details.ledger if entry.run == latest_run and entry.message != NOTE]
+    sent = last_run(details.ledger)
     return render(
         "site.html",
         results,

@@ -1,61 +1,84 @@
-"""A ledger in plain words."""
+"""A ledger in plain words, for ``fedaudit ledger``. The counting is done in ``disclosure/summary.py``."""
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from fedaudit.disclosure.ledger import NOTE, Entry, head_file, read_ledger
-from fedaudit.disclosure.summary import Summary, subjects, summarize
+from fedaudit.disclosure.ledger import NOTE, Disclosure, Entry, head_file, read_ledger
+from fedaudit.disclosure.summary import Summary, by_run, subjects, summarize
 from fedaudit.errors import listing
 from fedaudit.protocol.wire import size_of
 from fedaudit.report.catalogue import MEANINGS
 
+_WIDTH = 110
+
 
 def describe_ledger(path: Path, each: bool) -> Iterator[str]:
+    """Verify a ledger, and give the lines that describe it: a summary of each run, or ``each`` message."""
     entries = read_ledger(path)
-    for _, stretch in groupby(entries, lambda entry: entry.run):
-        own = list(stretch)
-        for line in (_each_message if each or not own[0].run else _summary)(own):
-            printable = "".join(char if char.isprintable() else " " for char in line)
-            indent = " " * (len(line) - len(line.lstrip()) + 2)
-            yield textwrap.fill(printable, 110, subsequent_indent=indent, break_long_words=False)
+    paragraphs = _every_message(entries) if each else _every_run(entries)
+    for paragraph in paragraphs:
+        for line in paragraph:
+            yield _wrapped(line)
         yield ""
-    yield from _all_runs(entries)
+    yield from _sum_of_runs(entries)
     if head_file(path).exists():
         yield f"Verified: the {len(entries)} entries form one chain, and none was cut from its end."
     else:
         yield f"The {len(entries)} entries form one chain. Without {head_file(path).name}, its end cannot be verified."
 
 
-def _when(entry: Entry) -> str:
-    return f"{entry.time:%Y-%m-%d %H:%M:%S} UTC"
+def _every_message(entries: Sequence[Entry]) -> Iterator[Iterable[str]]:
+    """A paragraph for each stretch of entries that belong to the same run."""
+    for _, stretch in groupby(entries, lambda entry: entry.run):
+        yield _describe_messages(list(stretch))
 
 
-def _summary(entries: Sequence[Entry]) -> Iterator[str]:
-    contents: dict[str, Any] = {entry.message: entry.content for entry in entries}
-    study = f", study {contents['hello']['terms']['name']!r}" if "hello" in contents else ""
-    yield f"Run {entries[0].run[:8]}{study}, from {_when(entries[0])} to {_when(entries[-1])}"
-    yield f"  {len(entries)} messages left, with {sum(entry.bytes for entry in entries):,} bytes."
-    if (handshakes := sum(entry.message == "hello" for entry in entries)) > 1:
-        yield f"  It was resumed: there were {handshakes} handshakes."
-    for site, count in contents.get("census", {"sites": {}})["sites"].items():
-        sizes = listing((f"{n} {part}" for part, n in count["sizes"].items()), 10)
-        yield f"  Head counts of {site}: {sizes}, {count['left_out']} left out; and by {listing(count['totals'])}."
+def _every_run(entries: Sequence[Entry]) -> Iterator[Iterable[str]]:
+    """A paragraph for each run, at the place where it began, and one for each stretch of notes."""
+    not_yet_described = by_run(entries)
+    for run, stretch in groupby(entries, lambda entry: entry.run):
+        if not run:
+            yield _describe_messages(list(stretch))
+        elif run in not_yet_described:
+            yield _describe_run(not_yet_described.pop(run))
+
+
+def _describe_run(entries: Sequence[Entry]) -> Iterator[str]:
     summary = summarize(entries)
-    yield from (f"  {line}" for line in describe_released(summary))
+    last_content: dict[str, Any] = {entry.message: entry.content for entry in entries}
+    study = ""
+    if "hello" in last_content:
+        study = f", study {last_content['hello']['terms']['name']!r}"
+    yield f"Run {entries[0].run[:8]}{study}, from {_when(entries[0])} to {_when(entries[-1])}"
+    yield f"  {summary.traffic()}"
+    handshakes = sum(entry.message == "hello" for entry in entries)
+    if handshakes > 1:
+        yield f"  It was resumed: there were {handshakes} handshakes."
+    if "census" in last_content:
+        for site, count in last_content["census"]["sites"].items():
+            yield f"  {_describe_head_count(site, count)}"
+    for line in _describe_released(summary):
+        yield f"  {line}"
     if summary.repeats:
         yield f"  {summary.repeats} answers were sent again, which released nothing new."
     for objection, times in Counter(summary.declined).items():
         yield f"  The node declined {times} questions, because {objection}."
-    if summary.released and not contents.get("hello", {"terms": {}})["terms"].get("dp"):
-        yield f"  {summary.comparison()}"
-    yield from (f"  {_event(entry)}" for entry in entries if entry.message == "failure")
+    yield f"  {summary.comparison()}"
+    for entry in entries:
+        if entry.message == "failure":
+            yield f"  {_describe_entry(entry)}"
 
 
-def describe_released(summary: Summary) -> Iterator[str]:
+def _describe_head_count(site: str, count: dict[str, Any]) -> str:
+    sizes = listing((f"{n} {part}" for part, n in count["sizes"].items()), 10)
+    return f"Head counts of {site}: {sizes}, {count['left_out']} left out; and by {listing(count['totals'])}."
+
+
+def _describe_released(summary: Summary) -> Iterator[str]:
     for release, rows in groupby(summary.released, lambda row: row.release):
         yield MEANINGS[release]
         for row in rows:
@@ -64,22 +87,24 @@ def describe_released(summary: Summary) -> Iterator[str]:
             yield f"    {row.description}"
 
 
-def _all_runs(entries: Sequence[Entry]) -> Iterator[str]:
-    """Each run may release its whole list again, so they add up."""
-    runs: dict[str, list[Entry]] = {}
-    for entry in entries:
-        runs.setdefault(entry.run, []).append(entry)
-    totals = [summary.total for summary in map(summarize, runs.values()) if summary.released]
+def _sum_of_runs(entries: Sequence[Entry]) -> Iterator[str]:
+    """Each run may release its whole list again, so runs add up."""
+    summaries = [summarize(run) for run in by_run(entries).values()]
+    totals = [summary.total for summary in summaries if summary.released]
     if len(totals) > 1:
-        answers, numbers = sum(total.times for total in totals), sum(total.numbers for total in totals)
+        answers = sum(total.times for total in totals)
+        numbers = sum(total.numbers for total in totals)
         yield f"In all, {len(totals)} runs released {answers:,} answers, with {numbers:,} numbers."
 
 
-def _about(names: Sequence[str]) -> str:
-    return f", about {listing(names)}" if names else ""
+def _describe_messages(entries: Sequence[Entry]) -> Iterator[str]:
+    for entry in entries:
+        yield _describe_entry(entry)
+        for disclosure in entry.disclosures:
+            yield f"  {_describe_disclosure(disclosure)}"
 
 
-def _event(entry: Entry) -> str:
+def _describe_entry(entry: Entry) -> str:
     if entry.message == NOTE:
         return f"{_when(entry)}  At the site: {entry.note}"
     if entry.message == "failure" and entry.content:
@@ -87,12 +112,27 @@ def _event(entry: Entry) -> str:
     return f"{_when(entry)}  Run {entry.run[:8]}, round {entry.round}: {entry.message}, {entry.bytes:,} bytes"
 
 
-def _each_message(entries: Sequence[Entry]) -> Iterator[str]:
-    for entry in entries:
-        yield _event(entry)
-        for own in entry.disclosures:
-            people = listing(site if n is None else f"{n} at {site}" for site, n in own.people.items())
-            masks = f"masked with {own.masked_with} nodes" if own.masked_with else "not masked"
-            what = f"{own.statistic} ({own.release}, {masks}): {size_of(own.shapes):,} numbers{_about(subjects([own]))}"
-            what = f"{own.statistic}: declined" if own.declined else what
-            yield f"  {what}, from the rows {own.rows!r}: {people}"
+def _describe_disclosure(disclosure: Disclosure) -> str:
+    if disclosure.declined:
+        what = f"{disclosure.statistic}: declined"
+    else:
+        masks = f"masked with {disclosure.masked_with} nodes" if disclosure.masked_with else "not masked"
+        numbers = f"{size_of(disclosure.shapes):,} numbers{_about(subjects([disclosure]))}"
+        what = f"{disclosure.statistic} ({disclosure.release}, {masks}): {numbers}"
+    people = listing(site if n is None else f"{n} at {site}" for site, n in disclosure.people.items())
+    return f"{what}, from the rows {disclosure.rows!r}: {people}"
+
+
+def _about(names: Sequence[str]) -> str:
+    return f", about {listing(names)}" if names else ""
+
+
+def _when(entry: Entry) -> str:
+    return f"{entry.time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _wrapped(line: str) -> str:
+    """Fit a line to the terminal. Control characters go, since some of the text came from the coordinator."""
+    printable = "".join(char if char.isprintable() else " " for char in line)
+    indent = len(line) - len(line.lstrip())
+    return textwrap.fill(printable, _WIDTH, subsequent_indent=" " * (indent + 2), break_long_words=False)

@@ -1,4 +1,7 @@
-"""A node's side of a run: bytes in, and the gate's bytes out, whatever carries them."""
+"""A node's side of a run: the coordinator's bytes come in, and the gate's bytes go out, whatever carries them.
+
+This module reads messages and checks their order. It makes no reply itself: each one comes from the gate.
+"""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -8,6 +11,7 @@ from typing import Any, Protocol
 from fedaudit.disclosure.gate import Gate
 from fedaudit.disclosure.history import ConsentNeeded
 from fedaudit.disclosure.quota import AnotherRun
+from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.embedding.scaling import Scaling
 from fedaudit.errors import FedauditError, FederationError, InputError, PolicyError
 from fedaudit.protocol import messages
@@ -19,206 +23,316 @@ from fedaudit.protocol.wire import PROTOCOL, Malformed, OtherProtocol, decode
 
 log = logging.getLogger(__name__)
 
-ABORTED = "The coordinator ended the run:"
 _LEAST_ROOM = 256_000_000
-_MAY_FOLLOW: dict[type | None, tuple[type, ...]] = {
-    None: (messages.Greeting,),
+"""The bytes that a message in pieces may have, however narrow the study's feature sets are."""
+
+_MAY_FOLLOW: dict[type, tuple[type, ...]] = {
     messages.Greeting: (messages.Introduce,),
     messages.Introduce: (messages.Ask, messages.Scale, messages.Finish),
     messages.Ask: (messages.Ask, messages.Scale, messages.Finish),
     messages.Scale: (messages.Ask, messages.Finish),
     messages.Finish: (),
 }
+"""The order of a run's messages. A greeting may come at any time, and starts from the top."""
 
 
 class Aborted(FederationError):
     """The coordinator ended the run, and this node was only told so."""
 
 
+class OutOfTurn(Malformed):
+    """A message is valid, but not at this point of the run."""
+
+
+class TooLarge(Malformed):
+    """A message has more bytes than any honest one."""
+
+
+class UnknownName(Malformed):
+    """A message names a statistic, a step or a view that this node does not have."""
+
+
 @dataclass(frozen=True)
 class Outcome:
-    """What a finished run leaves with a node."""
+    """What the coordinator's last message brings."""
 
     results: bytes
     harmonized: Mapping[str, list[View]]
+    """For each harmonizer, its view of each feature set."""
     views: Mapping[str, View]
     """Every view of the run, by its key."""
 
 
 class Host(Protocol):
-    """The site behind a node."""
+    """What the message loop needs of the node around it. ``SiteNode`` is that."""
 
     sites: dict[str, SiteData]
     before_scaling: Statistic[Any, Any] | None
     """While embeddings wait for the consortium's scaling, the only statistic that may leave."""
 
     def begin(self) -> None:
-        """Go back to the data as they were read."""
+        """Go back to the data as they were read, because a handshake begins."""
 
     def embed(self, scaling: Scaling) -> None:
-        """Put the embeddings in the place of the region series."""
+        """Make the embeddings that waited for this scaling, and put them in the place of the region series."""
 
-    def keep(self, outcome: Outcome) -> None: ...
+    def store(self, outcome: Outcome) -> None:
+        """Check the results, and keep them with the node's own fits and harmonized features."""
 
-    def forget(self) -> None:
-        """The run will not be resumed."""
+    def close_run(self) -> None:
+        """Record that the run will not be resumed."""
 
 
 class Node:
-    """Serves one run. Afterwards ``done`` is true, and ``error`` says why if it ended early."""
+    """Serves one run.
+
+    Attributes
+    ----------
+    done
+        The run is over, and the node answers nothing more.
+    has_results
+        The node has stored the run's results.
+    error
+        Why the run ended early, or why its results could not be stored, in words for the operator.
+    cause
+        The exception behind ``error``, if it arose at this node. After a refusal it is a ``Withheld``, with its code.
+    """
 
     def __init__(self, gate: Gate, host: Host) -> None:
-        self._gate, self._host = gate, host
-        self._previous: type | None = None
-        self._pieces = bytearray()
-        site = next(iter(host.sites.values()))
-        self.study, self._most_bytes = site.study, _most_bytes(site)
-        self.has_results = self.done = False
-        self.aborted = False
-        """The coordinator ended the run."""
+        self._gate = gate
+        self._host = host
+        self._most_bytes = _most_bytes_in_pieces(self._any_site())
+        self.study = self._any_site().study
+        self.done = False
+        self.has_results = False
         self.error: FedauditError | None = None
+        self.cause: Exception | None = None
+
+        # Each greeting begins these anew.
+        self._previous_kind: type | None = None
+        self._n_messages = 0
+        self._transcript = b""
+        self._pieces = bytearray()
+        self._views: dict[str, View] = {}
+
+    @property
+    def aborted(self) -> bool:
+        """Whether it was the coordinator that ended the run early."""
+        return isinstance(self.error, Aborted)
 
     def handle(self, data: bytes) -> bytes:
-        """The reply, which is empty when the coordinator waits for none."""
+        """The reply to one message. It is empty when the coordinator waits for none.
+
+        Any failure ends the run. The coordinator is then told one of a few fixed reasons, and never the error's text.
+        """
         if self.done:
             return b""
         try:
             if len(data) > messages.MOST_BYTES:
-                raise Malformed(f"it has over {messages.MOST_BYTES:,} bytes")
+                raise TooLarge(f"it has over {messages.MOST_BYTES:,} bytes")
             return self._dispatch(data)
         except Exception as error:
             log.debug("The run failed at this node.", exc_info=True)
-            reason, self.error = explain(error)
             self.done = True
+            self._note_failure(error)
+            reason = _reason_for_coordinator(error)
             # A local failure's text can name participants, and a ledger is shown to others.
-            return self._gate.failure(reason, None if reason is Reason.LOCAL else str(self.error))
+            note = None if reason is Reason.LOCAL else str(self.error)
+            return self._gate.failure(reason, note)
 
     def _dispatch(self, data: bytes | bytearray) -> bytes:
         message = decode(messages.Message, data).root
         match message:
             case messages.Abort():
-                reason = "".join(char for char in message.reason[:4000] if char.isprintable() or char == "\n")
-                self.done = self.aborted = True
-                self.error = Aborted(f"{ABORTED} {reason}")
+                self._abort(message.reason)
                 return b""
             case messages.Dismiss():
-                self.done = True
-                self._host.forget()
-                if not self.has_results:
-                    self.error = self.error or FederationError("The run ended while this node was away.")
+                self._dismiss()
                 return b""
             case messages.Greeting():
                 self._host.begin()
                 self._pieces = bytearray()
-                self._previous, self._transcript, self._count = None, b"", 0
-            case _ if self._previous is None:
+                self._n_messages = 0
+                self._transcript = b""
+                self._add_to_transcript(message, data)
+                return self._gate.hello(message.run, message.absent)
+            case _ if self._previous_kind is None:
                 return self._gate.failure(Reason.RESTARTED)
             case messages.More():
                 return self._gate.next_slice()
             case messages.Piece():
-                self._pieces += message.data
-                if len(self._pieces) > self._most_bytes:
-                    raise Malformed(f"it has over {self._most_bytes:,} bytes")
-                if not message.last:
-                    return self._gate.received()
-                whole, self._pieces = self._pieces, bytearray()
-                return self._dispatch(whole)
+                return self._add_piece(message)
+            case _:
+                self._check_turn(message)
+                self._add_to_transcript(message, data)
+                return self._serve_round(message)
 
-        self._count += 1
-        if not isinstance(message, _MAY_FOLLOW[self._previous]):
-            raise Malformed(f"{message.kind} is out of turn")
-        ends_handshake = self._previous is messages.Introduce
-        self._previous = type(message)
-        self._transcript = messages.extended(self._transcript, data)
+    def _abort(self, reason: str) -> None:
+        # The coordinator's text reaches the operator's terminal, so it is cut short and loses its control characters.
+        printable = "".join(char for char in reason[:4000] if char.isprintable() or char == "\n")
+        self.done = True
+        self.error = Aborted(f"The coordinator ended the run: {printable}")
+        self.cause = None
+
+    def _dismiss(self) -> None:
+        self.done = True
+        self._host.close_run()
+        if not self.has_results and self.error is None:
+            self.error = FederationError("The run ended while this node was away.")
+
+    def _add_piece(self, piece: messages.Piece) -> bytes:
+        """Collect a message that comes in pieces, and serve it when the last has come."""
+        self._pieces += piece.data
+        if len(self._pieces) > self._most_bytes:
+            raise TooLarge(f"it has over {self._most_bytes:,} bytes")
+        if not piece.last:
+            return self._gate.received()
+        whole = self._pieces
+        self._pieces = bytearray()
+        return self._dispatch(whole)
+
+    def _check_turn(self, message: messages.AnyMessage) -> None:
+        assert self._previous_kind is not None
+        if not isinstance(message, _MAY_FOLLOW[self._previous_kind]):
+            raise OutOfTurn(f"{message.kind} is out of turn")
         if isinstance(message, messages.Planned):
-            if ends_handshake != (message.censuses is not None):
-                raise Malformed("the head counts are missing or out of turn")
-            if message.censuses is not None:
-                self._gate.adopt_plan(message.censuses)
-                self._views = self._roots()
-        return self._answer(message)
+            # The first message after the handshake brings everyone's head counts, and no other does.
+            ends_handshake = self._previous_kind is messages.Introduce
+            has_head_counts = message.censuses is not None
+            if has_head_counts != ends_handshake:
+                raise OutOfTurn("the head counts are missing or out of turn")
 
-    def _answer(self, message: messages.AnyMessage) -> bytes:
+    def _add_to_transcript(self, message: messages.AnyMessage, data: bytes | bytearray) -> None:
+        """The transcript keys the masks, so nodes that were told different things produce a sum of pure noise."""
+        self._previous_kind = type(message)
+        self._n_messages += 1
+        self._transcript = messages.extended(self._transcript, data)
+
+    def _serve_round(self, message: messages.AnyMessage) -> bytes:
+        if isinstance(message, messages.Planned) and message.censuses is not None:
+            self._gate.adopt_plan(message.censuses)
+            self._reset_views()
         match message:
-            case messages.Greeting():
-                return self._gate.hello(message.run, message.absent)
             case messages.Introduce():
                 return self._gate.census(message.hellos, self._transcript)
             case messages.Ask():
-                if message.number != self._count:
-                    raise Malformed(f"round {message.number} is replayed or out of turn, at round {self._count}")
-                self._define(message.views)
-                return self._gate.answer([*map(self._request, message.questions)], self._transcript)
+                return self._ask(message)
             case messages.Scale():
-                if not self._host.before_scaling:
-                    raise Malformed("this node needs no scaling")
-                self._host.embed(message.scaling)
-                self._views = self._roots()
+                self._scale(message)
             case messages.Finish():
-                if self._host.before_scaling:
-                    raise Malformed("the run cannot finish before the scaling")
-                self._define(message.views)
-                self._keep(message)
+                self._finish(message)
         return self._gate.acknowledge()
 
-    def _keep(self, message: messages.Finish) -> None:
+    def _ask(self, message: messages.Ask) -> bytes:
+        if message.number != self._n_messages:
+            raise OutOfTurn(f"round {message.number} is replayed or out of turn, at round {self._n_messages}")
+        self._define_views(message.views)
+        requests = [self._read_request(question) for question in message.questions]
+        return self._gate.answer(requests, self._transcript)
+
+    def _scale(self, message: messages.Scale) -> None:
+        if not self._host.before_scaling:
+            raise OutOfTurn("this node needs no scaling")
+        self._host.embed(message.scaling)
+        self._reset_views()
+
+    def _finish(self, message: messages.Finish) -> None:
+        """Store the results. If that fails, the operator is told, and the coordinator gets its receipt all the same.
+
+        The coordinator's numbers could make it fail for some participants' values and not for others', so a failure
+        would tell about them.
+        """
+        if self._host.before_scaling:
+            raise OutOfTurn("the run cannot finish before the scaling")
+        self._define_views(message.views)
         try:
-            kept = {name: [self._views[key] for key in keys] for name, keys in message.harmonized.items()}
-            self._host.keep(Outcome(bytes(message.results), kept, self._views))
-            self.has_results, self.error = True, None
+            harmonized = {}
+            for harmonizer, keys in message.harmonized.items():
+                harmonized[harmonizer] = [self._views[key] for key in keys]
+            self._host.store(Outcome(bytes(message.results), harmonized, self._views))
         except Exception as error:
-            if isinstance(error, OSError) and not self.study.dp:
-                raise  # a full disk, say: the coordinator waits until it is mended
-            # The coordinator's numbers could make it fail for some participants' values and not for others'.
-            self.error = explain(error)[1]
+            if isinstance(error, OSError) and self._gate.may_report_disk_errors:
+                raise  # With a full disk, say, the coordinator waits until it is mended.
+            self._note_failure(error)
+        else:
+            self.has_results = True
+            self.error = None
+            self.cause = None
 
-    def _roots(self) -> dict[str, View]:
-        features = next(iter(self._host.sites.values())).cohort.features
-        roots = (Recipe.of(name, self._gate.plan.widths[name]) for name in features)
-        return {view.key: view for view in roots}
+    def _note_failure(self, error: Exception) -> None:
+        self.cause = error
+        self.error = error_for_operator(error)
 
-    def _define(self, definitions: Iterable[messages.Definition]) -> None:
+    def _any_site(self) -> SiteData:
+        """All sites of a node have the same study and the same columns."""
+        return next(iter(self._host.sites.values()))
+
+    def _reset_views(self) -> None:
+        """Forget all views but the feature sets themselves."""
+        views = [Recipe.of(name, self._gate.plan.widths[name]) for name in self._any_site().cohort.features]
+        self._views = {view.key: view for view in views}
+
+    def _define_views(self, definitions: Iterable[messages.Definition]) -> None:
+        """Learn new views. Each is a known view and one step from this node's own registry, with numbers for it."""
         for definition in definitions:
             if definition.step not in STEPS or definition.parent not in self._views:
-                raise Malformed("unknown step or view")
-            view = self._views[definition.parent].then(decode(STEPS[definition.step], bytes(definition.arguments)))
+                raise UnknownName("unknown step or view")
+            step = decode(STEPS[definition.step], bytes(definition.arguments))
+            view = self._views[definition.parent].then(step)
             self._views[view.key] = view
 
-    def _request(self, question: messages.Question) -> Request:
+    def _read_request(self, question: messages.Question) -> Request:
+        """Look the statistic up by its name in this node's own registry. No code comes with a question."""
         if question.statistic not in STATISTICS:
-            raise Malformed(f"unknown statistic {question.statistic[:60]!r}")
+            raise UnknownName(f"unknown statistic {question.statistic[:60]!r}")
         statistic = STATISTICS[question.statistic]
-        if (only := self._host.before_scaling) and statistic is not only:
-            raise PolicyError(f"only {only.name} may leave before the scaling")
+        only_allowed = self._host.before_scaling
+        if only_allowed and statistic is not only_allowed:
+            raise Withheld(f"only {only_allowed.name} may leave before the scaling", Rule.BEFORE_SCALING)
         query = decode(statistic.query, question.query, views=self._views)
         return Request(statistic, query, question.sites, question.separately, question.bound, question.excused)
 
 
-def _most_bytes(site: SiteData) -> int:
-    """Of a message in pieces: room for several bases of every feature set, harmonizer and fold of the study."""
-    study, width = site.study, sum(len(own.columns) for own in site.cohort.features.values())
+def _most_bytes_in_pieces(site: SiteData) -> int:
+    """Room for several bases of every feature set, harmonizer and fold of the study, at 8 bytes a number."""
+    study = site.study
+    columns = sum(len(features.columns) for features in site.cohort.features.values())
+    numbers_in_a_basis = columns * (study.components + 12)
     bases = 8 * (study.folds or 1) * (len(study.harmonizers) + 1)
-    return _LEAST_ROOM + 8 * width * (study.components + 12) * bases
+    return _LEAST_ROOM + 8 * numbers_in_a_basis * bases
 
 
-def explain(error: Exception) -> tuple[Reason, FedauditError]:
-    """What the coordinator is told, and what the operator is told."""
+def _reason_for_coordinator(error: Exception) -> Reason:
+    """All that the coordinator learns of a failure."""
+    match error:
+        case Malformed():
+            return Reason.MESSAGE
+        case ConsentNeeded():
+            return Reason.CONSENT
+        case AnotherRun():
+            return Reason.ANOTHER_RUN
+        case PolicyError():
+            return Reason.POLICY
+        case FederationError():
+            return Reason.HANDSHAKE
+    return Reason.LOCAL
+
+
+def error_for_operator(error: Exception) -> FedauditError:
+    """What the site's own operator is told of a failure. It may name participants."""
     match error:
         case OtherProtocol():
-            text = f"The coordinator speaks {error}, and this node speaks {PROTOCOL}. Install the same fedaudit."
-            return Reason.MESSAGE, FederationError(text)
+            return FederationError(
+                f"The coordinator speaks {error}, and this node speaks {PROTOCOL}. Install the same fedaudit."
+            )
         case Malformed():
-            return Reason.MESSAGE, FederationError(f"A message from the coordinator was refused: {error}.")
-        case ConsentNeeded():
-            return Reason.CONSENT, error
-        case AnotherRun():
-            return Reason.ANOTHER_RUN, error
+            return FederationError(f"A message from the coordinator was refused: {error}.")
+        case ConsentNeeded() | AnotherRun():
+            return error
         case PolicyError():
-            return Reason.POLICY, PolicyError(f"A request from the coordinator was refused: {error}.")
-        case FederationError():
-            return Reason.HANDSHAKE, error
+            return PolicyError(f"A request from the coordinator was refused: {error}.")
         case FedauditError():
-            return Reason.LOCAL, error
+            return error
         case OSError():
-            return Reason.LOCAL, InputError(f"Cannot use {error.filename or 'a file'}: {error.strerror}.")
-    return Reason.LOCAL, FedauditError(f"The run failed at this node. {type(error).__name__}: {error}")
+            return InputError(f"Cannot use {error.filename or 'a file'}: {error.strerror}.")
+    return FedauditError(f"The run failed at this node. {type(error).__name__}: {error}")

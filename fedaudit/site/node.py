@@ -1,7 +1,7 @@
-"""A node, assembled: its data, its gate, and the files that it keeps."""
+"""A node, assembled: its data, its mode of privacy, its gate, and the files that it keeps."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,25 +13,21 @@ from fedaudit.config.embedding import SERIES
 from fedaudit.config.policy import Policy
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
-from fedaudit.disclosure.dominance import dominance_notes, dominant_participants
-from fedaudit.disclosure.dp.budget import BUDGET_FILE, Account
+from fedaudit.disclosure.dp.mode import PrivateMode
+from fedaudit.disclosure.exact import ExactMode
 from fedaudit.disclosure.gate import Gate
-from fedaudit.disclosure.history import History
 from fedaudit.disclosure.ledger import LEDGER, Ledger, MemoryLedger
-from fedaudit.disclosure.quota import Quota
-from fedaudit.disclosure.rules.private import require_one_pipeline
-from fedaudit.disclosure.state import file_in
+from fedaudit.disclosure.mode import Mode
 from fedaudit.embedding.scaling import SCALING_FILE, Scaling
-from fedaudit.errors import InputError, PolicyError, listing
+from fedaudit.errors import InputError, listing
 from fedaudit.inputs.cohort import Cohort
-from fedaudit.inputs.feature_tables import LARGEST, FeatureSet
-from fedaudit.protocol.design import study_designs
+from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.protocol.keys import PrivateKey, load_key, parse_public
 from fedaudit.protocol.registry import Statistic
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.site.harmonized import LocalFit
 from fedaudit.site.loading import as_served, load_study, read_node_data
-from fedaudit.site.message_loop import Node, Outcome, explain
+from fedaudit.site.message_loop import Node, Outcome, error_for_operator
 from fedaudit.site.outputs import FinishedRun, check_outcome, write_data_files
 from fedaudit.site.unfinished import Unfinished
 from fedaudit.stats.quartiles import region_histograms
@@ -42,6 +38,45 @@ if TYPE_CHECKING:
 
 
 class SiteNode:
+    """One node, ready to serve one run. A transport hands the coordinator's messages to its ``node.handle``.
+
+    A real node comes from ``SiteNode.open``. It is on disk: its ledger and its state are saved before each reply
+    leaves, and the last round stores its data files. ``write_report`` draws its pages afterwards.
+
+    A node with ``out=None`` is for simulations. It has the same gate, but keeps its ledger and its state in memory, so
+    it knows nothing of earlier runs, and it writes nothing until ``write_outputs`` is called.
+
+    Parameters
+    ----------
+    name
+        The node's name on the study's roster.
+    study, policy
+        What it serves, and on which terms.
+    key
+        Its private key.
+    out
+        The folder for its ledger and its results, or None for a node in memory.
+    cohorts
+        The participants and features of each site that it hosts.
+    notes
+        What the operator should know from the reading of the data.
+    waiting
+        The site's scans, if some of their embeddings wait for the consortium's scaling.
+    state
+        The folder for what it must remember between runs. By default it is ``out``.
+    approved_releases
+        The version of the list of releases that the site has approved.
+
+    Attributes
+    ----------
+    node
+        The message loop.
+    ledger
+        The record of what has left.
+    finished
+        The run's results, once the last round has brought them, and None before.
+    """
+
     def __init__(
         self,
         name: str,
@@ -55,49 +90,55 @@ class SiteNode:
         state: Path | None = None,
         approved_releases: int = 1,
     ) -> None:
-        """``waiting`` holds the runs, if some of their embeddings wait for the consortium's scaling."""
         if out is None and state is not None:
             raise ValueError("A node with a state folder keeps its ledger on disk too, so it needs an output folder.")
-        if policy.dp and not study.dp:
-            raise PolicyError("This site's policy has [policy.dp], so it serves only studies with [dp].")
-        if study.dp:
-            require_one_pipeline(cohorts[0].features)
-        if unknown := [name for name in policy.analyses or () if name not in ANALYSES.choices()]:
-            raise InputError(f"The policy's analysis {listing(unknown)} is none of {listing(ANALYSES.choices(), 20)}.")
-        state, min_cell = state or out, max(study.min_cell, policy.min_cell)
+        _require_known_analyses(policy)
+        state = state or out
         cohorts = as_served(cohorts, study, policy)
-        self.key, self.notes = key, [*notes, *(note for cohort in cohorts for note in _constant_features(cohort))]
-        self._name, self._study, self._out, self._runs = name, study, out, waiting
-        self._as_read = {cohort.site: SiteData(cohort, study) for cohort in cohorts}
-        self.sites = dict(self._as_read)
-        self._policy = policy
-        if not study.dp:
-            _require_summable(self.sites.values())
-            self._check_dominance()
-        self.before_scaling: Statistic[Any, Any] | None = None
-        self.ledger = self._ledger = MemoryLedger() if out is None else Ledger(out / LEDGER)
-        self.finished: FinishedRun | None = None
-        self._fits: list[LocalFit] = []
+        data_hash = hashlib.sha256(b"".join(cohort.digest() for cohort in cohorts)).hexdigest()
+
+        self.key = key
+        self._name = name
+        self._study = study
+        self._out = out
+        self._notes_on_data = [*notes, *_notes_on_constant_features(cohorts)]
+
+        # The gate shares the dictionary `sites`, in which embeddings may later take the place of region series.
+        self._sites_as_read = {cohort.site: SiteData(cohort, study) for cohort in cohorts}
+        self.sites = dict(self._sites_as_read)
+        self._waiting_scans = waiting
         self._scaling: Scaling | None = None
-        data = hashlib.sha256(b"".join(cohort.digest() for cohort in cohorts)).hexdigest()
-        self._past: Account | History
+        self.before_scaling: Statistic[Any, Any] | None = None
+
+        self.finished: FinishedRun | None = None
+        self._stored_fits: list[LocalFit] = []
+
+        # This is the one place where a node chooses its mode.
+        self._mode: Mode
         if study.dp:
-            self._past = Account(file_in(state, BUDGET_FILE), study, policy.dp, data)
+            self._mode = PrivateMode(study, policy, self.sites, state, data_hash)
         else:
-            self._past = History(state, study, cohorts, min_cell)
-            self._past.check()
-        self._unfinished = Unfinished(state, data)
-        self._quota = Quota(state, study, policy.max_runs)
-        token = self._unfinished.token
+            self._mode = ExactMode(study, policy, self.sites, state)
+        self.ledger = MemoryLedger() if out is None else Ledger(out / LEDGER)
+        self._unfinished = Unfinished(state, data_hash)
         self._gate = Gate(
-            name, study, policy, self.sites, key, self._ledger, self._past, token, self._quota, approved_releases
+            name,
+            study,
+            policy,
+            self.sites,
+            mode=self._mode,
+            ledger=self.ledger,
+            key=key,
+            token=self._unfinished.token,
+            approved_releases=approved_releases,
         )
         self.node = Node(self._gate, self)
 
     @classmethod
     def open(cls, site: Site, terminal: Terminal | None = None) -> "SiteNode":
-        """Read, check and embed everything that the site file names, before any connection is made."""
-        study, key = load_study(site), load_key(site.key)
+        """A node on disk. All that the site file names is read, checked and embedded before any connection is made."""
+        study = load_study(site)
+        key = load_key(site.key)
         roster = {node: parse_public(member.key, node) for node, member in study.nodes.items()}
         if roster[site.name] != key.public_key():
             raise InputError(f"{site.key} is not the key that the roster of {site.study} lists for {site.name}.")
@@ -115,46 +156,46 @@ class SiteNode:
             approved_releases=site.approved_releases,
         )
 
-    def _check_dominance(self) -> None:
-        found = dominant_participants(self.sites.values(), self._policy.min_cell)
-        self.notes += [note for note in dominance_notes(found, self._policy) if note not in self.notes]
+    @property
+    def notes(self) -> list[str]:
+        """What the operator should know of the data. They may name participants, and never leave the node."""
+        return [*self._notes_on_data, *self._mode.notes]
+
+    # During the run: the message loop calls these, and `message_loop.Host` describes them.
 
     def begin(self) -> None:
-        self.sites.update(self._as_read)
-        self.before_scaling = region_histograms if self._runs else None
+        self.sites.update(self._sites_as_read)
+        self.before_scaling = region_histograms if self._waiting_scans else None
         self._unfinished.save()
 
     def embed(self, scaling: Scaling) -> None:
-        runs, self.before_scaling = self._runs, None
-        assert runs
-        runs.extraction.adopt(scaling)
+        scans = self._waiting_scans
+        assert scans
+        self.before_scaling = None
+        scans.extraction.adopt(scaling)
         self._scaling = scaling
         if self._out is not None:
             scaling.write(self._out / SCALING_FILE)
-        runs.compute()
-        made = runs.extraction.features()
-        for site, data in self._as_read.items():
-            ids = data.cohort.ids
-            features = {name: data.cohort.features[name] for name in self._study.features}
-            features |= {name: made[name].of(ids) for name, own in features.items() if own.ids != ids}
-            # The cells were planned for these people, and the histograms hold them.
-            if lost := {person for own in features.values() for person in set(ids) - set(own.ids)}:
-                raise InputError(
-                    f"Participants {listing(sorted(lost))} were counted, and then could not be embedded. "
-                    f"{runs.quality_file} says why. Repair or remove their runs, and start again."
-                )
-            self.sites[site] = SiteData(replace(data.cohort, features=features), self._study)
+        scans.compute()
+        embedded = scans.extraction.features()
+        for site, data in self._sites_as_read.items():
+            cohort = _with_embeddings(data.cohort, self._study, embedded, scans)
+            self.sites[site] = SiteData(cohort, self._study)
             self.sites[site].hold_constant(self._gate.plan.held_constant)
-        self._check_dominance()
-        if isinstance(self._past, History):
-            self._past.record_embedded(self._gate.plan, [data.cohort for data in self.sites.values()])
+        self._mode.adopt_embeddings(self._gate.plan, self.sites)
 
-    def keep(self, outcome: Outcome) -> None:
+    def store(self, outcome: Outcome) -> None:
         members = [data for site, data in self.sites.items() if site in self._gate.plan.members]
         finished = check_outcome(outcome, self._study, members)
         if self._out is not None:
-            self._fits = write_data_files(finished, self._out)
+            self._stored_fits = write_data_files(finished, self._out)
         self.finished = finished
+
+    def close_run(self) -> None:
+        self._mode.close_run()
+        self._unfinished.remove()
+
+    # After the run: the node's owner calls these.
 
     def harmonized(self) -> dict[tuple[str, str], FeatureSet]:
         """This node's rows after the finished run, by the names of the feature set and of the harmonizer."""
@@ -166,7 +207,7 @@ class SiteNode:
         """Draw the pages and figures of a node on disk, beside the data files that the last round stored."""
         if self._out is None:
             raise ValueError("A node in memory has no folder of its own. Use write_outputs.")
-        self._write_pages(self._out, self._fits)
+        self._write_pages(self._out, self._stored_fits)
 
     def write_outputs(self, folder: Path, report: bool = True) -> None:
         """Write into ``folder`` what a node in memory would have written if it had been on disk.
@@ -186,40 +227,58 @@ class SiteNode:
             self._write_pages(folder, fits)
 
     def _write_pages(self, folder: Path, fits: Sequence[LocalFit]) -> None:
-        from fedaudit.site.pages import write_pages  # It imports matplotlib, which no round should wait for.
+        from fedaudit.site.pages import write_pages  # Neither a node's start nor a round should wait for this import.
 
         if self.finished is None:
             raise ValueError("There is no report before a run has finished.")
-        budget = self._past.statement() if isinstance(self._past, Account) else None
-        entries = self.ledger.entries()
         try:
             write_pages(
-                self.finished, folder, node=self._name, fits=fits, notes=self.notes, ledger=entries, budget=budget
+                self.finished,
+                folder,
+                node=self._name,
+                fits=fits,
+                notes=self.notes,
+                ledger=self.ledger.entries(),
+                budget=self._mode.budget_statement(),
             )
         except Exception as error:
             # The results are the coordinator's, so whatever they hold must end in a message and not in a traceback.
-            cause = explain(error)[1]
+            cause = error_for_operator(error)
             raise type(cause)(f"The results are in {folder}, but the report could not be drawn. {cause}") from error
 
-    def forget(self) -> None:
-        if isinstance(self._past, Account):
-            self._past.close()
-        self._quota.close()
-        self._unfinished.remove()
+
+def _require_known_analyses(policy: Policy) -> None:
+    unknown = [name for name in policy.analyses or () if name not in ANALYSES.choices()]
+    if unknown:
+        raise InputError(f"The policy's analysis {listing(unknown)} is none of {listing(ANALYSES.choices(), 20)}.")
 
 
-def _require_summable(sites: Iterable[SiteData]) -> None:
-    """A sum that is too large wraps around in silence, since an error would tell the coordinator about a value."""
-    for data in sites:
-        for design in study_designs(data.study):
-            if np.abs(data.design(design)).max(initial=0) > LARGEST:
-                names = listing(design.covariates)
-                raise InputError(f"At {data.cohort.site}, {names} has values too large to be summed. Change its unit.")
+def _notes_on_constant_features(cohorts: Sequence[Cohort]) -> list[str]:
+    notes = []
+    for cohort in cohorts:
+        for name, features in cohort.features.items():
+            if name == SERIES or len(features.ids) < 2:
+                continue
+            is_constant = np.ptp(features.values, axis=0) == 0
+            if is_constant.any():
+                columns = listing(np.array(features.columns)[is_constant], 200)
+                notes.append(f"At {cohort.site}, these features of {name} are constant: {columns}.")
+    return notes
 
 
-def _constant_features(cohort: Cohort) -> list[str]:
-    return [
-        f"At {cohort.site}, these features of {name} are constant: {listing(np.array(features.columns)[flat], 200)}."
-        for name, features in cohort.features.items()
-        if name != SERIES and len(features.ids) > 1 and (flat := np.ptp(features.values, axis=0) == 0).any()
-    ]
+def _with_embeddings(cohort: Cohort, study: Study, embedded: dict[str, FeatureSet], scans: "SiteRuns") -> Cohort:
+    """The cohort with the study's feature sets alone, among them those that had no rows before the scaling."""
+    features = {}
+    lost: set[str] = set()
+    for name in study.features:
+        features[name] = cohort.features[name]
+        if features[name].ids != cohort.ids:
+            features[name] = embedded[name].of(cohort.ids)
+        lost |= set(cohort.ids) - set(features[name].ids)
+    # The cells were planned for these people, and the histograms hold them, so the run cannot go on without any.
+    if lost:
+        raise InputError(
+            f"Participants {listing(sorted(lost))} were counted, and then could not be embedded. "
+            f"{scans.quality_file} says why. Repair or remove their runs, and start again."
+        )
+    return replace(cohort, features=features)

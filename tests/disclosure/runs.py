@@ -86,3 +86,9 @@ def refusal(group, rounds, *requests, node="S0", error=PolicyError):
     last = ledger(group, node)[-1]
     assert last.message == "failure"
     return last.note
+
+
+def refused_by(group, rounds, *requests, node="S0"):
+    """The code of the rule by which the node refuses a round. Fails as ``refusal`` does."""
+    refusal(group, rounds, *requests, node=node)
+    return group.nodes[node].node.cause.code

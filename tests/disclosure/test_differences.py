@@ -10,7 +10,7 @@ SIZES = (40, 47, 53, 61, 70)
 
 def released(group, node="S0", **wanted):
     group.results = group.run()
-    found = [d for entry in group.nodes[node]._ledger.entries() for d in entry.disclosures]
+    found = [d for entry in group.nodes[node].ledger.entries() for d in entry.disclosures]
     return [d for d in found if all(getattr(d, name) == value for name, value in wanted.items())]
 
 

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 
+from fedaudit.disclosure.refusals import Rule
 from fedaudit.errors import FederationError, PolicyError
 from fedaudit.protocol import messages
 from fedaudit.protocol.registry import Request
@@ -16,7 +17,7 @@ from fedaudit.protocol.wire import decode, encode
 from fedaudit.stats.moments import OfView, class_scatter, scatter, sums
 from tests.consortium import consortium, embeddings, people, table
 from tests.disclosure.queries import after_combat, leading, of_site, pooled, reduced
-from tests.disclosure.runs import computed, refusal
+from tests.disclosure.runs import computed, refused_by
 
 FULL = Recipe.of("x", 30)
 REDUCED = reduced(FULL, 10)
@@ -35,18 +36,18 @@ def messages_in_ledger(group, node=0):
 
 
 @pytest.mark.parametrize(
-    ("request_", "why"),
+    ("request_", "rule"),
     [
-        (Request(sums, OfView(view=FULL, rows=ALL_ROWS), EVERYONE[2:]), "only as a sum over all"),
-        (Request(scatter, OfView(view=REDUCED, rows=TRAINING_ROWS), EVERYONE[1:]), "only as a sum over all"),
-        (of_site(sums, leading(REDUCED), PATIENTS, "S0"), "S0 has too few train"),
-        (of_site(sums, leading(REDUCED), PATIENTS, "S1"), "covers another"),
-        (of_site(class_scatter, REDUCED, TRAINING_ROWS, "S0"), "fewer than 30"),
-        (of_site(class_scatter, REDUCED, TRAINING_ROWS, "S1"), "fewer than 30"),
+        (Request(sums, OfView(view=FULL, rows=ALL_ROWS), EVERYONE[2:]), Rule.ONLY_AS_TOTAL),
+        (Request(scatter, OfView(view=REDUCED, rows=TRAINING_ROWS), EVERYONE[1:]), Rule.ONLY_AS_TOTAL),
+        (of_site(sums, leading(REDUCED), PATIENTS, "S0"), Rule.SMALL_SITE_CELL),
+        (of_site(sums, leading(REDUCED), PATIENTS, "S1"), Rule.SMALL_SITE_CELL),
+        (of_site(class_scatter, REDUCED, TRAINING_ROWS, "S0"), Rule.SMALL_COVARIANCE),
+        (of_site(class_scatter, REDUCED, TRAINING_ROWS, "S1"), Rule.SMALL_COVARIANCE),
     ],
 )
-def test_a_listed_query_is_refused_by_the_rules(group, request_, why):
-    assert why in refusal(group, group.connect(), request_)
+def test_a_listed_query_is_refused_by_the_rules(group, request_, rule):
+    assert refused_by(group, group.connect(), request_) is rule
     assert messages_in_ledger(group) == ["hello", "census", "failure"]
 
 
@@ -62,7 +63,7 @@ def test_a_listed_query_is_refused_by_the_rules(group, request_, why):
     ids=["full width", "unmasked", "test rows", "all rows", "no such level"],
 )
 def test_a_query_that_differs_from_a_listed_one_is_refused(group, request_):
-    assert "not on the study's list" in refusal(group, group.connect(), request_)
+    assert refused_by(group, group.connect(), request_) is Rule.NOT_LISTED
 
 
 def test_allowed(group):
@@ -76,7 +77,7 @@ def test_a_study_with_more_components_does_not_widen_a_sites_own_sums(tmp_path, 
     frame = people(rng)
     group = consortium(tmp_path, frame, embeddings(rng, frame), components=25)
     rounds = group.connect()
-    assert "allow_full_width" in refusal(group, rounds, of_site(sums, reduced(FULL, 21, 25), TRAINING_ROWS, "S2"))
+    assert refused_by(group, rounds, of_site(sums, reduced(FULL, 21, 25), TRAINING_ROWS, "S2")) is Rule.FULL_WIDTH
     group.restart()
     assert group.connect().ask([of_site(sums, reduced(FULL, 20, 25), TRAINING_ROWS, "S2")])[0]["S2"].n == 36
 
@@ -86,7 +87,7 @@ def test_a_fit_on_all_rows_does_not_show_a_sites_few_test_rows(tmp_path, rng):
     group = consortium(tmp_path, frame, embeddings(rng, frame), protocol="transductive")
     rounds, view = group.connect(), reduced(after_combat(FULL, ALL_ROWS), 10)
     assert rounds.ask([of_site(sums, view, TRAINING_ROWS, "S4")])[0]["S4"].n == 54
-    assert "S0 has too few test" in refusal(group, rounds, of_site(sums, view, TRAINING_ROWS, "S0"))
+    assert refused_by(group, rounds, of_site(sums, view, TRAINING_ROWS, "S0")) is Rule.SMALL_SITE_CELL
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,7 @@ def test_a_set_wider_than_the_test_rows_needs_allow_wide_everywhere(tmp_path, rn
     results = computed(consortium(tmp_path, frame, features, policies={"S0": {"allow_wide": False}}))
     assert set(table(results, "permanova").features) == {"x"}
     assert '"wide' not in (tmp_path / "node-1/ledger.jsonl").read_text().split("\n", 1)[1]
-    assert any("allow_wide is not set at S0" in note for note in results.notes)
+    assert (Rule.WIDE_FEATURES, ("S0",)) in {(note.reason, tuple(note.sites)) for note in results.coded_notes}
 
 
 def test_a_study_tightens_min_cell_and_cannot_loosen_it(tmp_path, rng):
@@ -180,7 +181,8 @@ def test_covariates_single_out_neither_a_person_nor_a_site(tmp_path, rng, is_wom
     entries = map(json.loads, (tmp_path / "node-0/ledger.jsonl").read_text().splitlines())
     is_released = any("sex" in disclosure["covariates"] for entry in entries for disclosure in entry["disclosures"])
     assert is_released == (full_width and is_sizeable)
-    assert is_released or any(("allow_full_width" if is_sizeable else "sex = F") in note for note in results.notes)
+    rule = Rule.FULL_WIDTH if is_sizeable else Rule.SMALL_CONTRAST
+    assert is_released or rule in {note.reason for note in results.coded_notes}
 
 
 def test_a_level_and_a_site_that_nearly_coincide_release_one_covariance(tmp_path, rng):
@@ -188,4 +190,4 @@ def test_a_level_and_a_site_that_nearly_coincide_release_one_covariance(tmp_path
     frame["diagnosis"] = np.where((frame.site == "S0") | (frame.index % 120 < 4), "patient", "control")
     group = consortium(tmp_path, frame, embeddings(rng, frame))
     rounds = group.connect()
-    assert "fewer than 30" in refusal(group, rounds, pooled(rounds.plan, class_scatter, REDUCED, PATIENTS))
+    assert refused_by(group, rounds, pooled(rounds.plan, class_scatter, REDUCED, PATIENTS)) is Rule.SMALL_COVARIANCE

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from fedaudit.disclosure import history
-from fedaudit.disclosure.history import ConsentNeeded
+from fedaudit.disclosure.history import Change, ConsentNeeded
 from fedaudit.disclosure.ledger import Ledger, read_ledger
+from fedaudit.disclosure.refusals import Rule
 from fedaudit.errors import FederationError, InputError, PolicyError
 from tests.consortium import consortium, embeddings, one, people
 
@@ -36,39 +37,57 @@ def consent(folder, code):
     return history.consent(folder, code, Ledger(folder / "ledger.jsonl"))
 
 
+def changes_in(error):
+    return {change for difference in error.differences for change in difference.changes}
+
+
 def code_in(error):
     return re.search(r"consent SITE (\w+)", str(error))[1]
 
 
 @pytest.mark.parametrize(
-    ("second", "why"),
+    ("second", "change"),
     [
-        ({"frame": FRAME.drop(index=3)}, "1 participants were added or removed"),
-        ({"frame": FRAME.drop(index=[0, 1, 2, 3, 4, 5])}, "6 participants were added or removed, and a group has"),
-        ({"frame": FRAME.drop(index=range(30))}, "30 participants were added or removed, so .* this node's own"),
-        ({"x": X + (np.arange(len(X)) < 30)[:, None]}, "30 participants' x has changed, so .* this node's own"),
-        ({"frame": changed(3, "age", 50.0)}, "1 participants' age has changed"),
-        ({"frame": changed(3, "diagnosis", "control")}, "diagnosis has changed"),
-        ({"frame": changed(3, "split", "test")}, "1 participants have moved"),
-        ({"x": X + (np.arange(len(X)) == 3)[:, None]}, "1 participants' x has changed"),
-        ({"protocol": "disjoint"}, "moved within the split"),
-        ({"target": "sex"}, "the target is sex"),
+        ({"frame": FRAME.drop(index=3)}, Change.PEOPLE),
+        ({"frame": changed(3, "age", 50.0)}, Change.VALUES),
+        ({"frame": changed(3, "diagnosis", "control")}, Change.VALUES),
+        ({"frame": changed(3, "split", "test")}, Change.SPLIT),
+        ({"x": X + (np.arange(len(X)) == 3)[:, None]}, Change.VALUES),
+        ({"protocol": "disjoint"}, Change.SPLIT),
+        ({"target": "sex"}, Change.TARGET),
     ],
 )
-def test_a_change_stops_the_node_before_it_dials(tmp_path, second, why):
+def test_a_change_stops_the_node_before_it_dials(tmp_path, second, change):
     first_statistic(group(tmp_path))
     before = (tmp_path / "node-0/ledger.jsonl").read_bytes()
-    with pytest.raises(ConsentNeeded, match=why):
+    with pytest.raises(ConsentNeeded) as caught:
         group(tmp_path, **second)
+    assert change in changes_in(caught.value)
     assert (tmp_path / "node-0/ledger.jsonl").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("second", "told"),
+    [
+        ({"frame": FRAME.drop(index=range(6))}, "6 participants .* fewer than 5"),
+        ({"frame": FRAME.drop(index=range(30))}, "30 participants .* this node's own"),
+        ({"x": X + (np.arange(len(X)) < 30)[:, None]}, "30 participants' x .* this node's own"),
+        ({"frame": changed(3, "age", 50.0)}, "1 participants' age"),
+    ],
+)
+def test_the_operator_is_told_how_many_have_changed_and_what_that_would_show(tmp_path, second, told):
+    first_statistic(group(tmp_path))
+    with pytest.raises(ConsentNeeded, match=told):
+        group(tmp_path, **second)
 
 
 def test_another_seed(tmp_path):
     frame = FRAME.drop(columns="split")
     first_statistic(group(tmp_path, frame))
     first_statistic(group(tmp_path, frame))
-    with pytest.raises(ConsentNeeded, match="another seed"):
+    with pytest.raises(ConsentNeeded) as caught:
         group(tmp_path, frame, seed=1)
+    assert changes_in(caught.value) == {Change.SPLIT}
 
 
 def test_head_counts_alone_are_a_run_too(tmp_path):
@@ -105,7 +124,8 @@ def test_the_same_sums_without_a_node_that_dropped_out(tmp_path):
     first_statistic(made)
     with pytest.raises(FederationError, match="S0, S1, S2, S3 stopped: its operator must first consent"):
         made.run(absent=["S4"])
-    assert "S4 has joined or left" in read_ledger(tmp_path / "node-0/ledger.jsonl")[-1].note
+    assert changes_in(made.nodes["S0"].node.error) == {Change.SITES}
+    assert "S4" in read_ledger(tmp_path / "node-0/ledger.jsonl")[-1].note
     for number in range(4):
         consent(tmp_path / f"node-{number}", code_in(made.nodes[f"S{number}"].node.error))
     made.restart()
@@ -114,10 +134,10 @@ def test_the_same_sums_without_a_node_that_dropped_out(tmp_path):
     assert one(ours, "permanova", term="site", rows="all", adjusted_for="none").df == 3
 
 
-@pytest.mark.parametrize(("policy", "why"), [({}, "min_nodes is not set"), ({"min_nodes": 5}, "min_nodes is 5")])
-def test_going_without_a_node_needs_every_policy(tmp_path, policy, why):
+@pytest.mark.parametrize(("policy", "rule"), [({}, Rule.ROSTER_INCOMPLETE), ({"min_nodes": 5}, Rule.MIN_NODES)])
+def test_going_without_a_node_needs_every_policy(tmp_path, policy, rule):
     made = group(tmp_path, policy={"min_nodes": 3}, policies={"S0": {"min_nodes": None, **policy}})
     with pytest.raises(PolicyError, match="S0 stopped"):
         made.run(absent=["S4"])
     (entry,) = read_ledger(tmp_path / "node-0/ledger.jsonl")
-    assert why in entry.note
+    assert entry.message == "failure" and made.nodes["S0"].node.cause.code is rule

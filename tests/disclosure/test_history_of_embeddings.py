@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from fedaudit.disclosure.history import ConsentNeeded
+from fedaudit.disclosure.history import Change, ConsentNeeded
 from tests.embedding.conftest import deployment  # noqa: F401
 
 
@@ -16,5 +16,6 @@ def test_one_new_scan_after_the_scaling_has_been_fixed(deployment):  # noqa: F81
     deployment.study(scaling_file="scaling.json")
     deployment.connect()
     deployment.scan("A0_1", deployment.series["A0_1"][::-1])
-    with pytest.raises(ConsentNeeded, match="1 participants' m_untrained has changed"):
+    with pytest.raises(ConsentNeeded, match="m_untrained") as caught:
         deployment.connect()
+    assert {difference.changes for difference in caught.value.differences} == {(Change.VALUES,)}

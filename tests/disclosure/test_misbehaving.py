@@ -9,17 +9,19 @@ import pytest
 from fedaudit.analyses.cohort.compute import variable_moments
 from fedaudit.coordinator.rounds import _question
 from fedaudit.disclosure.ledger import read_ledger
+from fedaudit.disclosure.refusals import Rule
 from fedaudit.errors import FederationError
 from fedaudit.protocol import messages, wire
 from fedaudit.protocol.registry import Query, Request
-from fedaudit.protocol.replies import Failure, Hello, Reply, Slice
+from fedaudit.protocol.replies import Failure, Hello, Reason, Reply, Slice
 from fedaudit.protocol.selection import ALL_ROWS, TRAINING_ROWS
 from fedaudit.protocol.views import Recipe
-from fedaudit.protocol.wire import decode, encode
+from fedaudit.protocol.wire import Malformed, decode, encode
+from fedaudit.site.message_loop import OutOfTurn, TooLarge, UnknownName
 from fedaudit.stats.moments import Around, Linear, OfView, scatter, squares, sums
 from tests.consortium import consortium, embeddings, people
 from tests.disclosure.queries import Filler, leading, listed, of_site, reduced, scaled
-from tests.disclosure.runs import refusal
+from tests.disclosure.runs import refused_by
 
 X = Recipe.of("x", 10)
 SITES = ("S0", "S1", "S2", "S3")
@@ -60,8 +62,11 @@ def query_with(**rows):
 
 
 def assert_refused(group, reply, why, released=0):
+    """``why`` is the code of a rule, or the type of the node's error where the message is at fault."""
     entries = read_ledger(group.out / "node-0/ledger.jsonl")
-    assert isinstance(reply, Failure) and entries[-1].message == "failure" and why in entries[-1].note
+    cause = group.nodes["S0"].node.cause
+    assert (cause.code if isinstance(why, Rule) else type(cause)) is why
+    assert isinstance(reply, Failure) and entries[-1].message == "failure" and str(cause) in entries[-1].note
     assert sum(len(entry.disclosures) for entry in entries) == released
     assert group.nodes["S0"].node.handle(encode(ask(number=5))) == b"", "and nothing more leaves"
 
@@ -69,15 +74,15 @@ def assert_refused(group, reply, why, released=0):
 @pytest.mark.parametrize(
     ("message", "why"),
     [
-        (ask(statistic="rows"), "unknown statistic"),
-        (ask(query=query_with(ids=["sub-P00000X"])), "not a valid"),
-        (ask(query=query_with(parts=["sub-P00000X"])), "not on the study's list"),
-        (ask(of_site(sums, leading(REDUCED), PATIENTS, "S0")), "S0 has too few"),
-        (ask(Request(sums, OfView(view=REDUCED, rows=PATIENTS), ("S0",))), "only as a sum over all"),
-        (ask(SCATTER, separately=True), "not on the study's list"),
-        (ask(SCATTER, sites=("S0",)), "only as a sum over all"),
-        (ask(number=5), "out of turn"),
-        (encode(ask()) + bytes(messages.MOST_BYTES), "it has over 16,000,000 bytes"),
+        (ask(statistic="rows"), UnknownName),
+        (ask(query=query_with(ids=["sub-P00000X"])), Malformed),
+        (ask(query=query_with(parts=["sub-P00000X"])), Rule.NOT_LISTED),
+        (ask(of_site(sums, leading(REDUCED), PATIENTS, "S0")), Rule.SMALL_SITE_CELL),
+        (ask(Request(sums, OfView(view=REDUCED, rows=PATIENTS), ("S0",))), Rule.ONLY_AS_TOTAL),
+        (ask(SCATTER, separately=True), Rule.NOT_LISTED),
+        (ask(SCATTER, sites=("S0",)), Rule.ONLY_AS_TOTAL),
+        (ask(number=5), OutOfTurn),
+        (encode(ask()) + bytes(messages.MOST_BYTES), TooLarge),
     ],
     ids=[
         "unknown statistic",
@@ -98,7 +103,7 @@ def test_a_request(group, message, why):
 def test_two_subsets_that_differ_by_one(group):
     assert isinstance(tell(connected(group), ask(of_site(sums, REDUCED, TRAINING_ROWS, "S0"))), Slice)
     without_the_patient = of_site(sums, leading(REDUCED), TRAINING_ROWS.where("control"), "S0")
-    assert_refused(group, tell(group, ask(without_the_patient, 5)), "S0 has too few", released=1)
+    assert_refused(group, tell(group, ask(without_the_patient, 5)), Rule.SMALL_SITE_CELL, released=1)
 
 
 def test_the_age_of_the_only_test_participant(tmp_path, rng):
@@ -113,7 +118,7 @@ def test_the_age_of_the_only_test_participant(tmp_path, rng):
         listed(rounds.plan, "sums", "x > Scale > Linear > Residual", rows=TRAINING_ROWS)
     )
     assert rounds.ask([replace(training, sites=("S3",))])
-    assert "S0 has too few test" in refusal(group, rounds, replace(training, sites=("S0",)))
+    assert refused_by(group, rounds, replace(training, sites=("S0",))) is Rule.SMALL_SITE_CELL
 
 
 @pytest.mark.parametrize("where", ["step", "query"])
@@ -125,19 +130,19 @@ def test_arrays_with_more_axes_do_not_turn_a_sum_into_rows(group, where):
     else:
         query = Around.model_construct(view=REDUCED, rows=TRAINING_ROWS, centre=np.zeros((1, 1, 10)))
         message = ask(Request(squares, query, ("S0",), separately=True))
-    assert_refused(group, tell(connected(group), message), "not a valid")
+    assert_refused(group, tell(connected(group), message), Malformed)
 
 
 def test_a_replayed_round(group):
     assert isinstance(tell(connected(group), ask()), Slice)
-    assert_refused(group, tell(group, ask()), "replayed", released=1)
+    assert_refused(group, tell(group, ask()), OutOfTurn, released=1)
 
 
 def test_pieces_without_end(group, monkeypatch):
     group.connect()
     monkeypatch.setattr(group.nodes["S0"].node, "_most_bytes", 2500)
     *_, last = [tell(group, messages.Piece(data=bytes(1000), last=False)) for _ in range(3)]
-    assert_refused(group, last, "over 2,500 bytes")
+    assert_refused(group, last, TooLarge)
 
 
 @pytest.mark.parametrize(
@@ -154,11 +159,13 @@ def test_a_handshake(group, trick, why):
         del hellos["S1"]
     else:
         tell(group, greeting)
-    assert_refused(group, tell(group, messages.Introduce(hellos=hellos)), why)
+    reply = tell(group, messages.Introduce(hellos=hellos))
+    assert reply.reason is Reason.HANDSHAKE and why in str(group.nodes["S0"].node.error)
+    assert_refused(group, reply, FederationError)
 
 
 def test_a_roster_that_is_shrunk_openly(group):
-    assert_refused(group, tell(group, messages.Greeting(run="0" * 32, absent=("S1",))), "min_nodes is not set")
+    assert_refused(group, tell(group, messages.Greeting(run="0" * 32, absent=("S1",))), Rule.ROSTER_INCOMPLETE)
 
 
 @pytest.mark.parametrize("fault", ["not finite", "too long", "too short", "another shape", "oversized"])

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from fedaudit.config.embedding import SERIES
+from fedaudit.disclosure.quota import AnotherRun
+from fedaudit.disclosure.refusals import Rule
 from fedaudit.embedding.scaling import POOLED_FRAMES
 from fedaudit.errors import FederationError
 from fedaudit.protocol.registry import EXCEPTIONS, Request, Scoring
@@ -14,7 +16,7 @@ from fedaudit.protocol.views import Recipe
 from fedaudit.stats.moments import Linear, OfView, sums
 from tests.consortium import consortium, embeddings, people
 from tests.disclosure.queries import Filler, listed, scaled
-from tests.disclosure.runs import disclosures, refusal, resume
+from tests.disclosure.runs import disclosures, refusal, refused_by, resume
 from tests.disclosure.twins import difference
 
 FRAME = people(np.random.default_rng(0), (60, 66, 72))
@@ -50,20 +52,20 @@ def one_too_many(plan, entry):
 @pytest.mark.parametrize("name", EXCEPTIONS)
 def test_an_exception_is_refused_beyond_its_count(tmp_path, name):
     group, rounds, entry = with_entry(tmp_path, name)
-    assert "they are spent" in refusal(group, rounds, *one_too_many(rounds.plan, entry))
+    assert refused_by(group, rounds, *one_too_many(rounds.plan, entry)) is Rule.ENTRY_SPENT
 
 
 @pytest.mark.parametrize("name", EXCEPTIONS)
 def test_a_spent_exception_answers_the_same_query_and_no_other_also_after_a_restart(tmp_path, name):
     group, rounds, entry = with_entry(tmp_path, name)
     *allowed, another = one_too_many(rounds.plan, entry)
-    why = "that round is over" if isinstance(entry.query, Scoring) else "they are spent"
+    rule = Rule.SCORING_OVER if isinstance(entry.query, Scoring) else Rule.ENTRY_SPENT
     answer = rounds.ask(allowed)[0]
     assert difference(answer, rounds.ask(allowed)[0]) == 0
-    assert why in refusal(group, rounds, another)
+    assert refused_by(group, rounds, another) is rule
     resume(group, rounds)
     assert difference(answer, rounds.ask(allowed)[0]) == 0
-    assert why in refusal(group, rounds, another)
+    assert refused_by(group, rounds, another) is rule
 
 
 @pytest.mark.parametrize("name", WITHOUT_NUMBERS)
@@ -74,7 +76,7 @@ def test_an_exception_without_numbers_has_no_second_query(tmp_path, name):
     first, second = (Filler(rounds.plan, seed).request(entry) for seed in (0, 1))
     rounds.ask([first])
     if entry.query.views():
-        assert "used with other numbers" in refusal(group, rounds, second)
+        assert refused_by(group, rounds, second) is Rule.VIEW_CHANGED
     else:
         assert first.digest == second.digest
 
@@ -96,14 +98,14 @@ def test_new_projections_do_not_add_up_to_a_sites_full_mean(tmp_path, restarts):
     assert answer["S0"].mean == pytest.approx(X[(FRAME.site == "S0") & (FRAME.split == "train"), :3].mean(axis=0))
     if restarts:
         resume(group, rounds)
-    assert "alff > Scale > Linear was used with other numbers" in refusal(group, rounds, SECOND_HALF)
+    assert refused_by(group, rounds, SECOND_HALF) is Rule.VIEW_CHANGED
 
 
 def test_a_view_is_pinned_for_every_statistic_and_within_a_round(tmp_path):
     group = small(tmp_path)
     rounds = group.connect()
     other = Filler(rounds.plan).request(listed(rounds.plan, "tail_weight", rows=TRAINING_ROWS))
-    assert "used with other numbers" in refusal(group, rounds, FIRST_HALF, other)
+    assert refused_by(group, rounds, FIRST_HALF, other) is Rule.VIEW_CHANGED
 
 
 def test_counts_of_predictions_cannot_be_chosen_in_the_light_of_earlier_ones(tmp_path):
@@ -115,7 +117,7 @@ def test_counts_of_predictions_cannot_be_chosen_in_the_light_of_earlier_ones(tmp
     scoring, moments, more_scoring = (filler.request(listed(rounds.plan, name)) for name in names)
     rounds.ask([scoring])
     rounds.ask([moments])
-    assert "that round is over" in refusal(group, rounds, more_scoring)
+    assert refused_by(group, rounds, more_scoring) is Rule.SCORING_OVER
 
 
 def test_a_refused_round_spends_nothing(tmp_path):
@@ -129,8 +131,9 @@ def test_a_refused_round_spends_nothing(tmp_path):
 def test_another_name_for_the_run_lifts_nothing_until_the_operator_starts_the_node_again(tmp_path):
     group = small(tmp_path)
     group.connect().ask([FIRST_HALF])
-    why = refusal(group, group.connect(), SECOND_HALF, error=FederationError)
-    assert "has begun another run" in why and "used with other numbers" in why
+    refusal(group, group.connect(), SECOND_HALF, error=FederationError)
+    cause = group.nodes["S0"].node.cause
+    assert isinstance(cause, AnotherRun) and cause.__cause__.code is Rule.VIEW_CHANGED
     group.restart()
     group.connect().ask([SECOND_HALF])
     assert len(disclosures(group)) == 2
@@ -144,4 +147,4 @@ def test_max_runs_counts_new_runs_and_not_resumed_ones(tmp_path):
         resume(group, rounds)
         rounds.ask([request])
         group.restart()
-    assert "run 2 times, and max_runs is 2" in refusal(group, group.connect(), FIRST_HALF)
+    assert refused_by(group, group.connect(), FIRST_HALF) is Rule.MAX_RUNS

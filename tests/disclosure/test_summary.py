@@ -1,12 +1,15 @@
 """What a ledger adds up to, beside the list of releases."""
 
+import html
+import re
+
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from fedaudit.cli import app
-from fedaudit.disclosure.ledger import Amount
-from fedaudit.disclosure.summary import summarize
+from fedaudit.disclosure.ledger import Amount, Ledger
+from fedaudit.disclosure.summary import last_run, summarize
 from fedaudit.protocol.registry import Request
 from fedaudit.protocol.selection import TRAINING_ROWS
 from fedaudit.protocol.views import Recipe
@@ -74,3 +77,33 @@ def test_runs_add_up(group):
     group.restart()
     group.connect()
     assert "In all, 3 runs released 3 answers, with 21 numbers." in said(group)
+
+
+def test_a_note_in_the_middle_of_a_run_does_not_make_two_runs_of_it(group):
+    rounds = group.connect()
+    rounds.ask([MEAN])
+    Ledger(ledger_file(group, "A")).note("An export.")
+    resume(group, rounds)
+    rounds.ask([MEAN])
+    text = said(group)
+    assert text.count("messages left") == 1 and f"{len(group.sent['A'])} messages left" in text
+    assert "1 answers were sent again" in text and "An export." in text
+
+
+def test_the_command_and_the_report_agree_for_a_node_with_two_sites(group):
+    group.run()
+    group.nodes["A"].write_report()
+    command = said(group)
+    page = html.unescape((group.out / "node-0/report.html").read_text())
+    summary = summarize(last_run(ledger(group, "A")))
+    assert (summary.messages, summary.bytes) == (len(group.sent["A"]), sum(map(len, group.sent["A"])))
+    for sentence in (summary.traffic(), summary.comparison()):
+        assert sentence in command and sentence in page
+
+    in_command = re.findall(r"(\w+): (\d+) times, ([\d,]+) numbers[^.]*, from (\d+) people or more", command)
+    in_page = re.findall(r'class="long"><code>(\w+)</code>.*\s*<td>(\d+)<td>([\d,]+)<td>(\d+)', page)
+    assert in_command == in_page and len(in_page) == len(summary.released)
+    # A share of a sum is over both sites, and what is shown is the smaller site, not the two together.
+    training = FRAME[FRAME.split == "train"].site.value_counts()
+    fewest = {statistic: int(people) for statistic, _, _, people in in_page}
+    assert fewest["scatter"] == min(training["S0"], training["S1"])

@@ -100,7 +100,7 @@ def test_a_history_knows_the_same_people_and_notices_one_fewer():
     study = load_study(site := joined())
 
     def objections():
-        return History(site.state, study, load_cohorts(study, site.data, ["S0"])[0], 5).objections()
+        return History(site.state, study, load_cohorts(study, site.data, ["S0"])[0], 5).differences()
 
     assert not objections()
     Path("S0.csv").write_text("".join(Path("S0.csv").read_text().splitlines(keepends=True)[:-1]))

@@ -1,9 +1,12 @@
-"""What a node has spent of its privacy budget. A charge is on disk before its reply leaves."""
+"""What a node has spent of its privacy budget. A charge is on disk before its reply leaves.
+
+Costs are counted in μ², the square of the Gaussian mechanism's strength (see ``noise.py``), because these add up
+exactly. The total is turned into ε only to compare it with the site's limit, and to tell the operator.
+"""
 
 import hashlib
 import math
 import warnings
-from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -15,6 +18,7 @@ from fedaudit.config.policy import Budget
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.calibration import noise_sd, run_strength
 from fedaudit.disclosure.dp.noise import noised
+from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.state import State
 from fedaudit.errors import InputError, PolicyError
 from fedaudit.protocol.registry import PrivateQuery, Request
@@ -22,31 +26,137 @@ from fedaudit.protocol.wire import Array, encode
 
 BUDGET_FILE = "budget.json"
 
+_ROUNDING = 1e-9
+"""Shares that add up to 1 may come out this much above it in floating point."""
 
-class _Run(BaseModel):
+
+class BudgetTooSmall(PolicyError):
+    """What is left of the site's privacy budget does not cover the whole study."""
+
+
+class _ChargedRun(BaseModel):
     study: str
+    """The study's digest."""
     data: str
+    """A hash of the node's data."""
     started: datetime
     spent: dict[str, dict[str, NonNegativeFloat]] = Field(default_factory=dict)
-    """μ² by site and part. A person is in one of each, so the run costs the largest entry."""
+    """μ², for each site and each part of the split."""
     answers: dict[str, list[float]] | None = Field(default_factory=dict)
-    """Until the run has finished, what has left. Asked again after a restart, it leaves again at no cost."""
+    """The noised values that have left, until the run has finished. After a restart they leave again at no cost."""
 
     @property
     def cost(self) -> float:
-        return max((cost for parts in self.spent.values() for cost in parts.values()), default=0)
+        """The most that any one person has paid.
+
+        A person is in one part at one site. If a site's training rows have paid 0.6 and its test rows 0.4, the run
+        costs 0.6, and not 1.
+        """
+        return max((max(parts.values(), default=0) for parts in self.spent.values()), default=0)
 
 
 class Spending(BaseModel):
+    """The content of the budget file."""
+
     format_version: Literal[1] = 1
-    runs: list[_Run] = Field(default_factory=list)
+    runs: list[_ChargedRun] = Field(default_factory=list)
 
     def epsilon(self, limit: Budget) -> float:
+        """What all runs together have spent, at the limit's δ."""
         return _epsilon(sum(run.cost for run in self.runs), limit)
 
 
+class Account:
+    """A site's privacy budget, opened for one run. Nothing is written until ``save``.
+
+    Parameters
+    ----------
+    path
+        The budget file, or None for a simulated node.
+    study
+        A study with ``[dp]``.
+    limit
+        What the site allows for all its runs together. A site without a limit can afford the study once.
+    data
+        A hash of the node's data. An unfinished run of the same study goes on only if this is the same too.
+
+    Raises
+    ------
+    BudgetTooSmall
+        Unless the whole run fits into what is left.
+    """
+
+    def __init__(self, path: Path | None, study: Study, limit: Budget | None, data: str) -> None:
+        assert study.dp
+        self._study = study
+        self._study_budget = study.dp
+        self._limit = limit or study.dp
+        self._most_cost = run_strength(study.dp) ** 2
+        self._state = State(Spending, path)
+        self._run = self._resume_or_begin(data)
+        earlier_runs = self._state.content.runs[:-1]
+        after_this_run = _epsilon(sum(run.cost for run in earlier_runs) + self._most_cost, self._limit)
+        if after_this_run > self._limit.epsilon:
+            raise BudgetTooSmall(
+                f"The privacy budget does not cover this study. {self.statement()} The study would bring that to "
+                f"{after_this_run:.3g}. The budget is set under [policy.dp] in the site file, and kept in {path}."
+            )
+
+    def statement(self) -> str:
+        """How much is spent, as a sentence."""
+        spent = self._state.content.epsilon(self._limit)
+        return f"ε = {spent:.3g} of {self._limit.epsilon:g} is spent, at δ = {self._limit.delta:g}."
+
+    def release(self, request: Request, site: str, exact: Array) -> Array:
+        """Charge for one site's answer, and return it with noise. It may leave only after ``save``.
+
+        A question that this run has answered before gets the same values, and costs nothing more.
+        """
+        answers = self._run.answers
+        assert isinstance(request.query, PrivateQuery) and answers is not None
+        question = hashlib.sha256(repr((site, request.statistic.name)).encode() + encode(request.query)).hexdigest()
+        if question not in answers:
+            self._charge(site, request.query)
+            answers[question] = noised(exact, noise_sd(self._study_budget, request)).tolist()
+        return np.array(answers[question])
+
+    def save(self) -> None:
+        self._state.save()
+
+    def close(self) -> None:
+        """Record that the run will not be resumed. Its cost stays on record, and its answers are forgotten."""
+        self._run.answers = None
+        self.save()
+
+    def _resume_or_begin(self, data: str) -> _ChargedRun:
+        """The last run if it is this one, interrupted. Otherwise a new run, after which no earlier one can go on."""
+        runs = self._state.content.runs
+        if runs:
+            last = runs[-1]
+            is_unfinished = last.answers is not None
+            if is_unfinished and last.study == self._study.digest and last.data == data:
+                return last
+        for run in runs:
+            run.answers = None
+        runs.append(_ChargedRun(study=self._study.digest, data=data, started=datetime.now(UTC)))
+        return runs[-1]
+
+    def _charge(self, site: str, query: PrivateQuery) -> None:
+        """Charge the query's share of the run's budget to each part of the split that it selects, once."""
+        spent = dict(self._run.spent.get(site, {}))
+        for part in dict.fromkeys(query.rows.within(self._study)):
+            spent[part] = spent.get(part, 0) + query.share * self._most_cost
+        if max(spent.values(), default=0) > self._most_cost * (1 + _ROUNDING):
+            raise Withheld(
+                "it would spend more than the study's ε. If an interrupted run cannot go on because another "
+                "site's answers have changed, give the study a new name, which starts a new run at full cost",
+                Rule.EPSILON_SPENT,
+            )
+        self._run.spent[site] = spent
+
+
 def _epsilon(mu_squared: float, limit: Budget) -> float:
-    """At the limit's δ, by Opacus's accountant, which gives an upper bound."""
+    """The ε of a total cost, at the limit's δ. Opacus's accountant works it out, and gives an upper bound."""
     try:
         from opacus.accountants import PRVAccountant
     except ModuleNotFoundError:
@@ -55,60 +165,12 @@ def _epsilon(mu_squared: float, limit: Budget) -> float:
         ) from None
     if not mu_squared:
         return 0.0
-    # Its grid is as fine as this error. One in proportion to a tiny charge would take gigabytes.
-    accountant, error = PRVAccountant(), max(limit.epsilon / 500, mu_squared / 1000)
-    accountant.step(noise_multiplier=1 / max(math.sqrt(mu_squared), error), sample_rate=1)
-    with warnings.catch_warnings(action="ignore"):  # it takes the logarithm of the share that is not sampled
-        return max(float(accountant.get_epsilon(limit.delta, eps_error=error, delta_error=limit.delta / 1e4)), 0.0)
-
-
-class Account:
-    def __init__(self, path: Path | None, study: Study, limit: Budget | None, data: str) -> None:
-        """Refuses unless the whole run fits into what is left. A site without a ``limit`` affords the study once.
-
-        ``data`` tells these participants' data from others. An unfinished run goes on only if it is the same.
-        """
-        assert study.dp
-        self._study, self._budget, self._limit = study, study.dp, limit or study.dp
-        self._state = State(Spending, path)
-        self._spending = self._state.content
-        runs = self._spending.runs
-        if not (runs and (runs[-1].study, runs[-1].data) == (study.digest, data) and runs[-1].answers is not None):
-            for run in runs:
-                run.answers = None
-            runs.append(_Run(study=study.digest, data=data, started=datetime.now(UTC)))
-        self._run, self._allowance = runs[-1], run_strength(study.dp) ** 2
-        after = _epsilon(sum(run.cost for run in runs[:-1]) + self._allowance, self._limit)
-        if after > self._limit.epsilon:
-            raise PolicyError(
-                f"The privacy budget does not cover this study. {self.statement()} The study would bring that to "
-                f"{after:.3g}. The budget is set under [policy.dp] in the site file, and kept in {path}."
-            )
-
-    def statement(self) -> str:
-        limit = self._limit
-        return f"ε = {self._spending.epsilon(limit):.3g} of {limit.epsilon:g} is spent, at δ = {limit.delta:g}."
-
-    def release(self, request: Request, site: str, exact: Array) -> Array:
-        """The noised values, charged. They may leave after ``save``."""
-        query, answers = request.query, self._run.answers
-        assert isinstance(query, PrivateQuery) and answers is not None
-        question = hashlib.sha256(repr((site, request.statistic.name)).encode() + encode(query)).hexdigest()
-        if question not in answers:
-            spent = Counter(self._run.spent.get(site, {}))
-            spent.update(dict.fromkeys(query.rows.within(self._study), query.share * self._allowance))
-            if max(spent.values(), default=0) > self._allowance * (1 + 1e-9):
-                raise PolicyError(
-                    "it would spend more than the study's ε. If an interrupted run cannot go on because another "
-                    "site's answers have changed, give the study a new name, which starts a new run at full cost"
-                )
-            self._run.spent[site] = dict(spent)
-            answers[question] = noised(exact, noise_sd(self._budget, request)).tolist()
-        return np.array(answers[question])
-
-    def save(self) -> None:
-        self._state.save()
-
-    def close(self) -> None:
-        self._run.answers = None
-        self.save()
+    # The accountant's grid is as fine as this error. One in proportion to a tiny charge would take gigabytes.
+    error = max(limit.epsilon / 500, mu_squared / 1000)
+    mu = max(math.sqrt(mu_squared), error)
+    accountant = PRVAccountant()
+    accountant.step(noise_multiplier=1 / mu, sample_rate=1)
+    # It takes the logarithm of the share of people who are not sampled, which is 0 here, and warns of that.
+    with warnings.catch_warnings(action="ignore"):
+        epsilon = accountant.get_epsilon(limit.delta, eps_error=error, delta_error=limit.delta / 1e4)
+    return max(float(epsilon), 0.0)

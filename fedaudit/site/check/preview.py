@@ -68,7 +68,8 @@ def describe_budget(site: Site, study: Study) -> Iterator[str]:
 def describe_objections(site: Site, study: Study, cohorts: Sequence[Cohort]) -> Iterator[str]:
     """How this run would differ from earlier ones in ways that need the operator's consent."""
     history = History(site.state, study, cohorts, max(study.min_cell, site.policy.min_cell))
-    yield from map(bullet, history.objections().values())
+    for difference in history.differences():
+        yield bullet(difference.text)
 
 
 def describe_absences(rehearsal: Rehearsal, study: Study, policy: Policy, cohorts: Sequence[Cohort]) -> Iterator[str]:

@@ -5,9 +5,11 @@ import pytest
 
 from fedaudit.config.policy import Budget
 from fedaudit.config.study import Study
-from fedaudit.disclosure.dp.budget import Account, Spending
+from fedaudit.disclosure.dp.budget import Account, BudgetTooSmall, Spending
 from fedaudit.disclosure.dp.noise import strength
-from fedaudit.errors import FederationError, InputError, PolicyError
+from fedaudit.disclosure.exact import PrivateStudiesOnly
+from fedaudit.disclosure.refusals import Rule, Withheld
+from fedaudit.errors import FederationError, InputError
 from fedaudit.files import read_state
 from fedaudit.protocol.registry import Request
 from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS, TRAINING_ROWS, Selection
@@ -62,7 +64,7 @@ def test_runs_compose_at_the_sites_own_delta_until_the_budget_refuses(path):
         spend(path, study(1, seed=seed), limit)
     spent = read_state(Spending, path).epsilon(limit)
     assert afforded > 4 and 0 <= spent - oracles.epsilon(mu * afforded**0.5, 1e-7) < 0.01
-    with pytest.raises(PolicyError, match=f"does not cover this study. ε = {spent:.3g} of 4"):
+    with pytest.raises(BudgetTooSmall, match=f"ε = {spent:.3g} of 4"):
         Account(path, study(1, seed=afforded), limit, "data")
 
 
@@ -85,7 +87,7 @@ def test_no_order_of_shares_sites_and_parts_costs_anyone_more_than_the_study(tmp
         try:
             account.release(counting(rng.random() ** 5 * 0.9 + 1e-6, rows), "AB"[site], ZERO)
             costs[site, np.isin(parts, choices[rows])] += sds[-1] ** -2
-        except PolicyError:
+        except Withheld:
             refused += 1
     assert refused and oracles.epsilon(costs.min() ** 0.5, 1e-5) > 3.9 and oracles.epsilon(costs.max() ** 0.5, 1e-5) < 4
 
@@ -94,8 +96,9 @@ def test_after_a_crash_old_questions_get_their_old_answers_and_new_ones_what_is_
     _, first = spend(path, study(), share=0.6)
     account, again = spend(path, study(), share=0.6)
     assert first.any() and (first == again).all()
-    with pytest.raises(PolicyError, match="more than the study's ε"):
+    with pytest.raises(Withheld) as caught:
         account.release(counting(0.5, TEST_ROWS), "A", ZERO)
+    assert caught.value.code is Rule.EPSILON_SPENT
     assert account.release(counting(0.4), "A", ZERO).any()
 
 
@@ -106,7 +109,7 @@ def test_a_spent_budget_refuses_any_other_run(path, limit, change):
     if change == "finished":
         account.close()
     before, settings = path.read_bytes(), {"seed": {"seed": 1}, "name": {"name": "other"}}.get(change, {})
-    with pytest.raises(PolicyError, match="does not cover this study"):
+    with pytest.raises(BudgetTooSmall):
         Account(path, study(**settings), limit, "other" if change == "data" else "data")
     assert path.read_bytes() == before
 
@@ -134,7 +137,7 @@ def test_a_node_that_crashed_right_after_a_reply_has_been_charged(tmp_path):
     group = small(tmp_path)
     group.connect().ask([request(group.study, private_counts, rows=ALL_ROWS, share=1)])
     del group
-    with pytest.raises(PolicyError, match=r"ε = 3\.97 of 4 is spent"):
+    with pytest.raises(BudgetTooSmall, match=r"ε = 3\.97 of 4 is spent"):
         small(tmp_path)
 
 
@@ -159,7 +162,7 @@ def test_nothing_leaves_if_the_charge_cannot_be_written(tmp_path):
 
 def test_a_site_with_a_budget_serves_no_exact_study_and_no_larger_one(tmp_path, rng):
     frame = people(rng, (9, 9))
-    with pytest.raises(PolicyError, match=r"serves only studies with \[dp\]"):
+    with pytest.raises(PrivateStudiesOnly):
         consortium(tmp_path, frame, embeddings(rng, frame), policies={"S1": {"dp": {"epsilon": 4}}})
-    with pytest.raises(PolicyError, match="does not cover this study"):
+    with pytest.raises(BudgetTooSmall):
         small(tmp_path, policies={"S1": {"dp": {"epsilon": 3.9}}})

@@ -10,7 +10,7 @@ import pytest
 from fedaudit.analyses.registry import ANALYSES, chosen_analyses, private_forms
 from fedaudit.config.scans import Preprocessing
 from fedaudit.disclosure.dp import budget
-from fedaudit.disclosure.refusals import Withheld
+from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules import judge, judge_private
 from fedaudit.embedding.scans import fingerprint_facts
 from fedaudit.errors import InputError, PolicyError
@@ -34,6 +34,12 @@ HOSTS = {"N": ["S0", "S1"], "M": ["S2"]}
 def small(folder, rng, **settings):
     frame = people(rng, (9, 9, 9))
     return consortium(folder, frame, embeddings(rng, frame, 3), **{"hosts": HOSTS, "dp": DP, **settings})
+
+
+def rule_against(judging, plan, asked):
+    with pytest.raises(Withheld) as caught:
+        judging(plan, asked)
+    return caught.value.code
 
 
 def test_with_the_noised_values_blanked_nothing_tells_two_cohorts_apart(tmp_path, rng, monkeypatch):
@@ -97,20 +103,19 @@ def test_the_gate_refuses_every_exact_statistic_and_every_other_step(tmp_path, r
     plan, root = group.connect().plan, Recipe.of("x", 3)
     for name, statistic in STATISTICS.items():
         if statistic.release is not Release.PRIVATE:
-            with pytest.raises(Withheld, match=f"{name} has no private form"):
-                judge(plan, Request(statistic, Query(rows=ALL_ROWS), group.study.sites, separately=True))
+            asked = Request(statistic, Query(rows=ALL_ROWS), group.study.sites, separately=True)
+            assert rule_against(judge, plan, asked) is Rule.NO_PRIVATE_FORM, name
     for name, step in STEPS.items():
         if not step.is_public:
             view = Recipe("key", "x", 3, root, step.model_construct()).then(Sketch())
             asked = request(group.study, private_sums, rows=ALL_ROWS, share=1, view=view, centre=[0], by_level=False)
-            with pytest.raises(Withheld, match=f"through the step {name}"):
-                judge_private(plan, asked)
+            assert rule_against(judge_private, plan, asked) is Rule.STEP_NOT_PUBLIC, name
 
 
 def test_a_private_study_of_one_analysis_refuses_what_serves_the_others(tmp_path, rng):
     plan = small(tmp_path, rng, analyses=["permanova"]).connect().plan
-    with pytest.raises(Withheld, match="private_hits serves no analysis of the study"):
-        judge(plan, Request(STATISTICS["private_hits"], Query(rows=ALL_ROWS), plan.members, separately=True))
+    asked = Request(STATISTICS["private_hits"], Query(rows=ALL_ROWS), plan.members, separately=True)
+    assert rule_against(judge, plan, asked) is Rule.SERVES_NO_ANALYSIS
 
 
 @pytest.mark.parametrize(
@@ -132,15 +137,17 @@ def test_a_node_refuses_a_crafted_request_and_the_rest_of_its_round(tmp_path, rn
     group = small(tmp_path, rng)
     usual = {"rows": ALL_ROWS, "share": 0.1, "view": sketched(3), "centre": np.zeros(5), "by_level": False}
     crafted = replace(request(group.study, private_sums, **usual | query), **asking)
-    with pytest.raises(PolicyError, match="its policy forbids"):
+    with pytest.raises(PolicyError):
         group.connect().ask([request(group.study, private_sums, **usual), crafted])
+    assert group.nodes["N"].node.cause.code is (Rule.NOT_ONE_STEP if "view" in query else Rule.NOT_WHOLE_PARTS)
     assert not list(tmp_path.rglob("budget.json"))
 
 
 def test_an_exact_study_has_no_private_statistics(tmp_path, rng):
     group = small(tmp_path, rng, dp=None)
-    with pytest.raises(PolicyError, match="its policy forbids"):
+    with pytest.raises(PolicyError):
         group.connect().ask([request(group.study, private_counts, rows=ALL_ROWS, share=1)])
+    assert group.nodes["N"].node.cause.code is Rule.NOT_LISTED
 
 
 def test_what_has_no_private_form_is_refused_by_name(tmp_path, rng):
