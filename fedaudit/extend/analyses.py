@@ -38,6 +38,7 @@ The mean of each feature over the training rows of all sites:
 """
 
 from collections.abc import Callable
+from typing import get_type_hints
 
 from fedaudit.analyses.base import Analysis
 from fedaudit.disclosure.releases import Planning, Scope, allow
@@ -102,7 +103,15 @@ def statistic(
         Set it if the answer holds a covariance matrix, or rows or entries of one. Stricter limits on width then apply.
     """
     release = Release.SITE if per_site else Release.POOLED
-    return registry.statistic(release, multiplies=True, is_covariance=is_covariance)
+    register = registry.statistic(release, multiplies=True, is_covariance=is_covariance)
+
+    def check_and_register(compute: Callable[[Group, OfView], Values]) -> Statistic[OfView, Values]:
+        # Other kinds of query carry the coordinator's numbers, or are judged by other rules.
+        if get_type_hints(compute).get("query") is not OfView:
+            raise TypeError(f"The statistic {compute.__name__} must have the parameter `query: OfView`.")
+        return register(compute)
+
+    return check_and_register
 
 
 async def standardized(federation: Federation, view: View, rows: Selection) -> View:

@@ -134,6 +134,7 @@ def test_a_query_that_the_plugin_did_not_list_is_withheld(tmp_path, installed, d
         ('table = "redundancy"', 'table = "verdicts"', "the table verdicts"),
         ('table = "redundancy"', 'table = "permanova"', "the table permanova"),
         ("redundant", "shortcut", "the rule shortcut"),
+        ("query: OfView", "query: Values", "must have the parameter"),
         ("summed_covariances", "sums", "a name of its own"),
         ("    tables = (Redundancy,)\n", "", "at least one class of rows"),
         ("class RedundancyAnalysis(Analysis)", "class RedundancyAnalysis", "a subclass of Analysis"),
