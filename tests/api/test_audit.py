@@ -23,6 +23,7 @@ from fedaudit.coordinator.rounds import Rounds
 from fedaudit.disclosure.ledger import Ledger
 from fedaudit.inputs.frames import features_table, participants_table
 from fedaudit.inputs.in_memory import features_from
+from tests.analyses.test_plugins import installed  # noqa: F401
 from tests.cli.running import fedaudit as command
 from tests.consortium import column_names, embeddings, people, write_pooled
 
@@ -94,6 +95,17 @@ def test_a_saved_audit_has_the_tables_and_files_of_the_command(tmp_path):
     for name in files:
         if name.endswith(".tsv"):
             assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes(), name
+
+
+def test_loading_imports_only_the_plug_ins_that_are_named(tmp_path, installed):  # noqa: F811
+    installed()
+    fedaudit.audit(FRAME, {"x": X}, analyses=["redundancy"]).save(tmp_path / "out", report=False)
+    code = "import fedaudit, sys; fedaudit.load('out', plugins={}); print('fedaudit_redundancy' in sys.modules)"
+    for plugins, is_imported in (([], "False"), (["redundancy"], "True")):
+        ended = subprocess.run(
+            [sys.executable, "-c", code.format(plugins)], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert ended.stdout.strip() == is_imported, ended.stderr
 
 
 def test_a_copy_has_the_results_and_no_rows(result):

@@ -15,7 +15,7 @@ from tests.consortium import column_names, embeddings, one, people, table, write
 
 def pseudo_f(folder, participants, features):
     pooled = Pooled(folder / participants, features={"x": folder / features}, only=["permanova"])
-    results = simulate(pooled, folder / "out", Terminal(quiet=True), in_process=True, force=True)
+    results = simulate(pooled, folder / "out", Terminal(quiet=True), in_process=True, force=True, report=False)
     rows = table(results, "permanova").set_index(["harmonization", "rows", "term", "adjusted_for"])
     return rows.pseudo_f.sort_index()
 

@@ -20,7 +20,10 @@ def assert_nothing_left(folder):
 
 def test_the_demo_gives_the_same_files_over_flower_and_in_process(tmp_path):
     over_flower = fedaudit(tmp_path, "demo", "--out", "a")
-    assert over_flower.returncode == fedaudit(tmp_path, "demo", "--out", "b", "--in-process").returncode == 0
+    in_process = fedaudit(tmp_path, "demo", "--out", "b", "--in-process", "--no-report")
+    assert over_flower.returncode == in_process.returncode == 0
+    assert sorted(path.name for path in (tmp_path / "b").iterdir()) == ["fits", "results.json", "sites", "tables"]
+    assert not list((tmp_path / "b").rglob("*.html")) and (tmp_path / "a/sites/East/report.html").exists()
     assert "SYNTHETIC" in over_flower.stdout and "Round 5" in over_flower.stderr
     assert "scanner_heavy: Site outweighs diagnosis" in over_flower.stdout
     assert "scanner_free: No difference" in over_flower.stdout
@@ -82,6 +85,13 @@ def test_bad_input_found_at_a_node(tmp_path, arguments, transport):
     assert_nothing_left(tmp_path)
 
 
+def test_the_coordinators_failure_is_shown_and_not_that_of_the_nodes_it_told(tmp_path, arguments):
+    (tmp_path / "study.toml").write_text("min_cell = 1000")
+    ended = fedaudit(tmp_path, *arguments, "--study", "study.toml")
+    assert ended.returncode == 4 and "Error: At S" not in ended.stderr and "S0 sits out" in ended.stderr
+    assert_nothing_left(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
@@ -105,7 +115,9 @@ def test_results_are_replaced_only_by_force_and_other_files_stay(tmp_path, argum
     assert (
         refused.returncode == 2 and "--force" in refused.stderr and (tmp_path / "out/results.json").read_text() == "old"
     )
-    assert fedaudit(tmp_path, *arguments, "--in-process", "--force", "--only", "permanova").returncode == 0
+    assert (
+        fedaudit(tmp_path, *arguments, "--in-process", "--force", "--only", "permanova", "--no-report").returncode == 0
+    )
     assert (tmp_path / "out/results.json").read_text() != "old" == (tmp_path / "out/mine.txt").read_text()
 
 
