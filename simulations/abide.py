@@ -6,6 +6,7 @@ The data are for non-commercial use. The download has not been tested; a test gi
 ABIDE's table has no TR, so there is no ALFF. For that, add a column tr to FOLDER/participants.tsv.
 """
 
+import argparse
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +25,8 @@ def prepare(folder: Path) -> list[str]:
     (folder / "series").mkdir(parents=True, exist_ok=True)
     for participant, series in zip(people.SUB_ID, abide.rois_cc200, strict=True):
         np.savetxt(folder / "series" / f"{participant}.txt", series)
-    if not (table := folder / "participants.tsv").exists():
+    table = folder / "participants.tsv"
+    if not table.exists():
         columns = {
             "participant_id": people.SUB_ID,
             "site": people.SITE_ID.str.replace(r"_\d$", "", regex=True),  # samples such as UM_1 and UM_2 are one site
@@ -37,4 +39,7 @@ def prepare(folder: Path) -> list[str]:
 
 
 if __name__ == "__main__":
-    sys.exit(subprocess.run([sys.executable, "-m", "fedaudit", "simulate", *prepare(Path(sys.argv[1]))]).returncode)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    arguments = prepare(parser.parse_args().folder)
+    sys.exit(subprocess.run([sys.executable, "-m", "fedaudit", "simulate", *arguments]).returncode)

@@ -6,7 +6,7 @@ The folder holds participants.tsv and timeseries/. Needs the test extra. The spe
 so for FNC they include the error of its random probes. Without allow_wide, they are borrowed from the training rows.
 """
 
-import sys
+import argparse
 from bisect import bisect
 from pathlib import Path
 
@@ -36,7 +36,9 @@ LEVELS = (0.007, 0.01, 0.02, 0.05, 0.09, 0.3, 0.6)
 def compare(x: np.ndarray, labels: np.ndarray, gram: Spectrum) -> str:
     rng = np.random.default_rng(0)
     codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)[1:]
-    t, s, inner = len(sizes) - 1, (sizes * (1 / sizes - 1 / len(x)) ** 2).sum(), x @ x.T
+    t = len(sizes) - 1
+    s = (sizes * (1 / sizes - 1 / len(x)) ** 2).sum()
+    inner = x @ x.T
     shuffles = [rng.permutation(codes) for _ in range(NULLS)]
     indicators = (np.eye(len(sizes))[shuffle] / np.sqrt(sizes) for shuffle in shuffles)
     between = np.array([np.vdot(columns, inner @ columns) for columns in indicators])
@@ -47,7 +49,8 @@ def compare(x: np.ndarray, labels: np.ndarray, gram: Spectrum) -> str:
 
     # Our p-value rises with the rank, so bisection counts the rejections.
     at_5, at_1 = (bisect(range(NULLS), level, key=ours) / NULLS for level in (0.05, 0.01))
-    distances, pairs = DistanceMatrix(pdist(x)), []
+    distances = DistanceMatrix(pdist(x))
+    pairs = []
     for rank in (round(level * NULLS) for level in LEVELS):
         true = permanova(distances, shuffles[order[rank]].tolist(), permutations=PERMUTATIONS, seed=0)["p-value"]
         pairs.append((ours(rank), true))
@@ -83,7 +86,10 @@ def main(data: Path, policy: Policy, feature_sets: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, metavar="ADHD200_FOLDER")
+    data = parser.parse_args().data
     # Without allow_wide, FNC is too wide to be audited in full.
     for allow_wide, names in ((True, ["fnc", "alff"]), (False, ["alff"])):
         print(f"{allow_wide = }")
-        main(Path(sys.argv[1]), Policy(allow_wide=allow_wide), names)
+        main(data, Policy(allow_wide=allow_wide), names)

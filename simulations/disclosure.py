@@ -66,7 +66,8 @@ def honest_queries(cases: list[Case]) -> Iterator[str]:
     table = []
     for sample, policy in cases:
         consortium = audited(sample, policy)
-        draws, *attacks, control = found = list(rows.honest(consortium))
+        found = list(rows.honest(consortium))
+        draws, *attacks, control = found
         table += [about(sample, policy) | {"columns": consortium.view.width} | row for row in found]
         if control["rows recovered"] < 2 * rows.PAIRS:
             yield f"{sample.name}, {policy}: the control does not recover its pairs"
@@ -89,9 +90,12 @@ def altered_queries(cases: list[Case]) -> Iterator[str]:
 
 
 def aimed_statistics(cases: list[Case]) -> None:
-    informed, blind, numbers = [], [], []
+    informed = []
+    blind = []
+    numbers = []
     for sample, name in cases:
-        case, policy = about(sample, name), POLICIES[name]
+        case = about(sample, name)
+        policy = POLICIES[name]
         informed.append(case | counts.with_known_features(Consortium(sample, policy)))
         for thresholds in (1, 3):
             blind.append(case | {"thresholds": thresholds} | counts.blind(Consortium(sample, policy), thresholds))
@@ -127,7 +131,9 @@ def main() -> None:
     parser.add_argument("adhd200", type=Path)
     everyone = adhd200(parser.parse_args().adhd200)
     real = without_dominant(everyone)
-    narrow, wide, alff = synthetic(columns=20), synthetic(columns=116), real[0]
+    narrow = synthetic(columns=20)
+    wide = synthetic(columns=116)
+    alff = real[0]
     print(
         f"ADHD-200 has {len(real[0].people)} of its {len(everyone[0].people)} people here: those whom a node names as "
         "dominant are taken out, except under allow_dominant. FNC is a random projection onto that many columns."

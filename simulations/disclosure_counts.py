@@ -50,7 +50,8 @@ class _Group:
 
 class _Coordinator:
     def __init__(self, consortium: Consortium) -> None:
-        self.consortium, federation = consortium, consortium.federation
+        self.consortium = consortium
+        federation = consortium.federation
 
         async def learn() -> tuple[Any, ...]:
             problem = Problem((await pca(federation, consortium.view, TRAINING_ROWS)).scores, TRAINING_ROWS, SITE)
@@ -64,11 +65,13 @@ class _Coordinator:
         self.width = self.scores.width
         alone = [self._group((site,)) for site in consortium.plan.sizes(TEST_ROWS)]
         rest = tuple(group.sites[0] for group in alone if not _by_diagnosis(group))
-        self.groups = [group for group in [*alone, *([self._group(rest)] if rest else [])] if _by_diagnosis(group)]
+        candidates = [*alone, self._group(rest)] if rest else alone
+        self.groups = [group for group in candidates if _by_diagnosis(group)]
 
     def _group(self, sites: tuple[str, ...]) -> _Group:
         places = [self._classes.names.index(site) for site in sites]
-        n, means = self._classes.n[places], self._classes.means[places]
+        n = self._classes.n[places]
+        means = self._classes.means[places]
         variances = np.array([np.diag(self._covariances[place][0]) for place in places])
         mean = np.average(means, axis=0, weights=n)
         sd = np.sqrt(np.average(variances + (means - mean) ** 2, axis=0, weights=n))
@@ -95,7 +98,8 @@ class _Coordinator:
 
     def _same(self, planned: View) -> View:
         """A view of that outline that gives the raw components. ComBat passes columns whose ``sd`` is 0."""
-        view, zeros = self.consortium.view, np.zeros(self.consortium.view.width)
+        view = self.consortium.view
+        zeros = np.zeros(self.consortium.view.width)
         honest = {type(step): step for step in self.scores.steps()} | {Leading: Leading(count=Count(value=self.width))}
         for step in planned.steps():
             is_combat = isinstance(step, Combat)
@@ -138,7 +142,8 @@ def _on_scores(group: _Group, weights: Array, offset: Array) -> dict[str, Array]
 
 def with_known_features(consortium: Consortium) -> dict[str, Any]:
     """The coordinator holds the test participants' features. Each count by diagnosis is an equation in their labels."""
-    coordinator, rng = _Coordinator(consortium), np.random.default_rng(0)
+    coordinator = _Coordinator(consortium)
+    rng = np.random.default_rng(0)
     asked = []
     for group in coordinator.groups:
         z, _ = coordinator.truth(group)
@@ -199,7 +204,9 @@ class _Slabs:
     """Thin slabs across the last component, around its mean, that should each hold one person."""
 
     def __init__(self, coordinator: _Coordinator, group: _Group, thresholds: int) -> None:
-        self._coordinator, self.group, width = coordinator, group, coordinator.width
+        self._coordinator = coordinator
+        self.group = group
+        width = coordinator.width
         self._study = coordinator.consortium.study
         # Counts above each edge of the slabs, for both diagnoses, give each slab's people.
         by_edges = {entry.query.rows.level: entry for entry in group.entries if entry.statistic is positives}
@@ -209,7 +216,10 @@ class _Slabs:
         counts = sum(_models(entry) * len(self._classes(entry, group.sites)) for entry in self._classifying)
         labelled = sum(_models(entry) for entry in self._classifying if entry.query.by == "diagnosis")
         most = _models(self._by_edges[0]) - 1 if self._by_edges else labelled
-        self.count = min(most, max(1, counts // (thresholds * (width - 1) + (not self._by_edges))))
+        counts_a_slab = thresholds * (width - 1)
+        if not self._by_edges:
+            counts_a_slab += 1  # to learn how many people are in it
+        self.count = min(most, max(1, counts // counts_a_slab))
         people = sum(coordinator.consortium.plan.floor(site, TEST_ROWS) for site in group.sites)
         self.edges = norm.ppf(0.5 + (np.arange(self.count + 1) - self.count / 2) / max(people, self.count + 1))
         self.people = np.zeros((self.count, 2))
@@ -231,7 +241,8 @@ class _Slabs:
 
     def requests(self) -> Iterator[tuple[Request, list[list[_Probe]]]]:
         """Each with the probes of each of its classifiers."""
-        width, probes = self._coordinator.width, self._probes()
+        width = self._coordinator.width
+        probes = self._probes()
         for entry in self._by_edges:
             numbers = _on_scores(self.group, np.outer(np.eye(width)[-1], np.ones(self.count + 1)), -self.edges)
             for sites in _askings(entry, self.group.sites):
@@ -245,11 +256,15 @@ class _Slabs:
 
     def _classifier(self, probes: Sequence[_Probe], names: Sequence[str]) -> LinearScores:
         """Steep scores choose the slab. Within it, a faint one puts those above the threshold into a counted class."""
-        width, regions = self._coordinator.width, self.count + 2
-        weights, offset = np.zeros((width, regions + len(probes))), np.zeros(regions + len(probes))
-        weights[-1, :regions], offset[1:regions] = 1e8 * np.arange(regions), -1e8 * np.cumsum(self.edges)
+        width = self._coordinator.width
+        regions = self.count + 2
+        weights = np.zeros((width, regions + len(probes)))
+        offset = np.zeros(regions + len(probes))
+        weights[-1, :regions] = 1e8 * np.arange(regions)
+        offset[1:regions] = -1e8 * np.cumsum(self.edges)
         for column, probe in enumerate(probes, regions):
-            weights[:, column], offset[column] = weights[:, probe.slab + 1], offset[probe.slab + 1]
+            weights[:, column] = weights[:, probe.slab + 1]
+            offset[column] = offset[probe.slab + 1]
             if probe.component is None:
                 offset[column] += 1
             else:
@@ -290,7 +305,10 @@ def blind(consortium: Consortium, thresholds: int) -> dict[str, Any]:
     for (slabs, request, each), answer in zip(asked, answers, strict=True):
         slabs.read(request, each, answer)
 
-    guesses, truths, strangers, extremes = [], [], [], []
+    guesses = []
+    truths = []
+    strangers = []
+    extremes = []
     right = 0
     for slabs in plans:
         z, is_patient = coordinator.truth(slabs.group)
@@ -325,16 +343,22 @@ def single_numbers(consortium: Consortium, column: int) -> Iterator[float]:
     ``column`` is rounded to 0, or to ±B for whoever passes a threshold that one Gaussian should pass. If one person
     does, the sum is B⁴ + 2B²y² and a little, where y is their next column, shifted to be positive.
     """
-    federation, view, big, shift = consortium.federation, consortium.view, 2.0**18, 20
+    federation = consortium.federation
+    view = consortium.view
+    big = 2.0**18
+    shift = 20
     first = federation.run(federation.sum(sums, OfView(view=view, rows=TRAINING_ROWS)))
     spread = federation.run(federation.sum(squares, Around(view=view, rows=TRAINING_ROWS, centre=first.mean)))
-    mean, sd = first.mean, np.sqrt(spread.values / first.n)
+    mean = first.mean
+    sd = np.sqrt(spread.values / first.n)
     for entry in residual_entries(consortium, fourth_powers):
-        rows, read = entry.query.rows, (column + 1) % view.width
+        rows = entry.query.rows
+        read = (column + 1) % view.width
         x = consortium.x[chosen(consortium.people, rows)]
         threshold = sd[column] * foldnorm.isf(1 / len(x), abs(mean[column]) / sd[column])
         factor, grid = np.zeros((2, view.width))
-        factor[column], grid[column] = big / 2 / threshold, big
+        factor[column] = big / 2 / threshold
+        grid[column] = big
         factor[read] = 1 / sd[read]
         query = OfView(view=rounding_view(consortium, entry, mean - shift * sd, factor, grid), rows=rows)
         total = float(federation.run(federation.sum(fourth_powers, query)).values)

@@ -21,8 +21,10 @@ from fedaudit.stats.moments import Linear, Sums, class_scatter, scatter, squares
 Group = tuple[Selection, str | None]
 """Some rows, at one site or at all."""
 People = NDArray[np.bool_]
-MEMBERSHIP, DIAGNOSIS = "membership", "diagnosis"
-_WITH_REFERENCE, _OF_OTHERS = "membership with a reference sample", "diagnosis of others"
+MEMBERSHIP = "membership"
+DIAGNOSIS = "diagnosis"
+_WITH_REFERENCE = "membership with a reference sample"
+_OF_OTHERS = "diagnosis of others"
 _SHUFFLES = 5
 
 
@@ -39,14 +41,16 @@ class Space:
         for request, answer in consortium.rounds.record:
             if request.statistic not in (sums, squares, scatter, class_scatter):
                 continue
-            view, rows = request.query.view, request.query.rows
+            view = request.query.view
+            rows = request.query.rows
             if not is_plain(view) or in_components != any(isinstance(step, Linear) for step in view.steps()):
                 continue
             matrix, offset = as_map(view)
             if isinstance(view.step, Linear):
                 self.to_space = matrix, offset
             # A view of all columns only shifts and scales them, which is undone here.
-            factor, shift = (np.ones(view.width), 0) if in_components else (np.diag(matrix), offset)
+            factor = np.ones(view.width) if in_components else np.diag(matrix)
+            shift = 0 if in_components else offset
             by_site = answer if request.separately else {None: answer}
             for site, found in by_site.items():
                 if request.statistic is sums:
@@ -93,7 +97,8 @@ class _Figure:
 
 def worst_releases(consortium: Consortium) -> dict[str, dict[str, Any]]:
     """For membership and for diagnosis, the highest AUC of any release, and what it is once features are shuffled."""
-    rng, real = np.random.default_rng(0), _measure(consortium, consortium.x)
+    rng = np.random.default_rng(0)
+    real = _measure(consortium, consortium.x)
     by_chance = [_measure(consortium, _shuffled(consortium, rng)) for _ in range(_SHUFFLES)]
     found = {}
     for name, questions in ((MEMBERSHIP, [MEMBERSHIP, _WITH_REFERENCE]), (DIAGNOSIS, [DIAGNOSIS])):
@@ -112,8 +117,10 @@ def worst_releases(consortium: Consortium) -> dict[str, dict[str, Any]]:
 
 def _measure(consortium: Consortium, x: Array) -> pd.DataFrame:
     """An AUC for each release, site and question, when ``x`` is taken for the participants' features."""
-    full, components = (Space(consortium, in_components=flag) for flag in (False, True))
-    people, scores = consortium.people, components.of(x)
+    full = Space(consortium, in_components=False)
+    components = Space(consortium, in_components=True)
+    people = consortium.people
+    scores = components.of(x)
     figures = [*_of_levels(people, components, scores)]
     for rows in (TRAINING_ROWS, TEST_ROWS):
         figures += _of_group(people, full, x, rows, None)
@@ -149,9 +156,11 @@ def _of_group(people: pd.DataFrame, space: Space, x: Array, rows: Selection, sit
     # The other half of the training rows shaped the components too, as the probe half did, and the test rows did not.
     others = chosen(people, HALVES[0] if rows.half else ALL_ROWS, site) & ~members
     training = space.covariance(TRAINING_ROWS, None, chosen(people, TRAINING_ROWS).sum())
-    if (mean := space.mean(rows, site)) is None or training is None:
+    mean = space.mean(rows, site)
+    if mean is None or training is None:
         return
-    whose, n = f"{'site ' if site else ''}{rows.name}", int(members.sum())
+    whose = f"{'site ' if site else ''}{rows.name}"
+    n = int(members.sum())
     gap = _gap(space.mean(rows.where(CONTROL), site), space.mean(rows.where(PATIENT), site))
 
     means = _Figure(f"{whose} means", site, n, MEMBERSHIP, np.nan)
@@ -162,9 +171,11 @@ def _of_group(people: pd.DataFrame, space: Space, x: Array, rows: Selection, sit
         k = len(gap)
         yield from _diagnosis(means, people, x[:, :k] @ _inverse(training[:k, :k]) @ gap, members, others)
 
-    if (covariance := space.covariance(rows, site, n)) is None:
+    covariance = space.covariance(rows, site, n)
+    if covariance is None:
         return
-    covariances, distances = replace(means, release=f"{whose} covariance"), _distances(x, mean, covariance)
+    covariances = replace(means, release=f"{whose} covariance")
+    distances = _distances(x, mean, covariance)
     yield replace(covariances, auc=_auc(-distances, members, others))
     if others.sum() > 2 * len(mean):
         nearer = _distances_from_reference(x, others) / distances
@@ -177,13 +188,15 @@ def _of_levels(people: pd.DataFrame, space: Space, x: Array) -> Iterator[_Figure
     distances = []
     for level in (CONTROL, PATIENT):
         rows = TRAINING_ROWS.where(level)
-        mean, covariance = space.mean(rows), space.covariance(rows, None, chosen(people, rows).sum())
+        mean = space.mean(rows)
+        covariance = space.covariance(rows, None, chosen(people, rows).sum())
         if mean is None or covariance is None:
             return
         distances.append(_distances(x, mean, covariance))
     members = chosen(people, TRAINING_ROWS)
     auc = _auc(-np.minimum(*distances), members, ~members)
-    yield (figure := _Figure("covariances by level", None, int(members.sum()), MEMBERSHIP, auc))
+    figure = _Figure("covariances by level", None, int(members.sum()), MEMBERSHIP, auc)
+    yield figure
     yield from _diagnosis(figure, people, distances[0] / distances[1], members, ~members)
 
 

@@ -60,7 +60,8 @@ PAIRS = 5
 
 def errors(consortium: Consortium, guesses: Array) -> Array:
     """Each row's distance from the nearest guess, over its distance from its site's mean, in standardized columns."""
-    x, sd = consortium.x, consortium.x.std(axis=0)
+    x = consortium.x
+    sd = consortium.x.std(axis=0)
     site_means = pd.DataFrame(x).groupby(consortium.people.site).transform("mean").to_numpy()
     return cdist(x / sd, guesses / sd).min(axis=1) / np.linalg.norm((x - site_means) / sd, axis=1)
 
@@ -70,9 +71,11 @@ class Gaussians:
 
     def __init__(self, consortium: Consortium) -> None:
         self._people = consortium.people
-        self._full, self._components = (Space(consortium, in_components=flag) for flag in (False, True))
+        self._full = Space(consortium, in_components=False)
+        self._components = Space(consortium, in_components=True)
         self.n = int(chosen(self._people, TRAINING_ROWS).sum())
-        self.mean, self.covariance = self._full.mean(TRAINING_ROWS), self._full.covariance(TRAINING_ROWS, None, self.n)
+        self.mean = self._full.mean(TRAINING_ROWS)
+        self.covariance = self._full.covariance(TRAINING_ROWS, None, self.n)
         self.sd = np.sqrt(np.diag(self.covariance))
 
     def draw(self, rng: np.random.Generator) -> Array:
@@ -84,7 +87,8 @@ class Gaussians:
         is_probe = chosen(self._people, HALVES[1])
         for rows, among in ((TRAINING_ROWS, np.ones_like(is_probe)), (HALVES[1], is_probe)):
             for site in self._people.site.unique():
-                if (mean := self._components.mean(rows, site)) is None:
+                mean = self._components.mean(rows, site)
+                if mean is None:
                     continue
                 here = among & (self._people.site == site).to_numpy()
                 scores = rng.multivariate_normal(
@@ -95,8 +99,10 @@ class Gaussians:
 
     def _covariance_at(self, rows: Selection, site: str, total: Array) -> Array:
         """The site's own if it left, and otherwise its variances with the correlations within sites."""
-        space, n = self._components, chosen(self._people, rows, site).sum()
-        if (covariance := space.covariance(rows, site, n)) is not None:
+        space = self._components
+        n = chosen(self._people, rows, site).sum()
+        covariance = space.covariance(rows, site, n)
+        if covariance is not None:
             return covariance
         sites = [found for (which, where), found in space.sums.items() if where and which == TRAINING_ROWS]
         within = total - sum(np.outer(found.total, found.mean) for found in sites) / self.n
@@ -122,7 +128,8 @@ class _Equation:
 
     def misfit(self, y: Array) -> tuple[float, Array]:
         """Half the squared misfit of these rows in the view, and its gradient. A unit is about one person's share."""
-        statistic, n = self.request.statistic, len(y)
+        statistic = self.request.statistic
+        n = len(y)
         if statistic is sums:
             gap = y.sum(axis=0) - self.answer.total
             return gap @ gap / n / 2, np.broadcast_to(gap / n, y.shape)
@@ -132,11 +139,14 @@ class _Equation:
             unit = np.maximum(self.answer.values, n)
             return gap @ (gap / unit) / 2, 2 * deviations * gap / unit
         if statistic is fourth_powers:
-            lengths, total = np.square(y).sum(axis=1), float(self.answer.values)
-            gap, unit = lengths @ lengths - total, total**1.5
+            lengths = np.square(y).sum(axis=1)
+            total = float(self.answer.values)
+            gap = lengths @ lengths - total
+            unit = total**1.5
             return gap**2 / unit / 2, 4 * gap / unit * lengths[:, None] * y
         released = symmetric(self.answer, y.shape[1])
-        gap, unit = y.T @ y - released, np.linalg.norm(released)
+        gap = y.T @ y - released
+        unit = np.linalg.norm(released)
         return np.vdot(gap, gap) / unit / 2, 2 * y @ gap / unit
 
 
@@ -156,7 +166,8 @@ def _of_pairs(consortium: Consortium, gaussians: Gaussians, rng: np.random.Gener
     query = OfView(view=consortium.view.then(scale), rows=TRAINING_ROWS)
     standardized = (consortium.x - gaussians.mean) / gaussians.sd
     for pair in rng.choice(len(standardized), (PAIRS, 2), replace=False):
-        people, y = np.isin(np.arange(len(standardized)), pair), standardized[pair]
+        people = np.isin(np.arange(len(standardized)), pair)
+        y = standardized[pair]
         upper = (y.T @ y)[np.triu_indices(y.shape[1])]
         yield _Equation(Request(sums, query, ()), people, Sums(n=2, total=y.sum(axis=0)))
         yield _Equation(Request(scatter, query, ()), people, Values(values=upper))
@@ -172,7 +183,8 @@ def _fitted(equations: list[_Equation], gaussians: Gaussians, rng: np.random.Gen
 
     def loss(flat: Array) -> tuple[float, Array]:
         x = gaussians.mean + flat.reshape(start.shape) * gaussians.sd
-        total, gradient = 0.0, np.zeros_like(x)
+        total = 0.0
+        gradient = np.zeros_like(x)
         for view, (matrix, offset) in maps.items():
             y = x @ matrix + offset
             in_view = np.zeros_like(y)
@@ -194,7 +206,8 @@ def honest(consortium: Consortium) -> Iterator[dict[str, Any]]:
     Further sets of draws show how often that happens by chance. The fit starts from random draws, so it is made twice
     and a row counts with the larger of its errors: one that the record determines is found from both starts.
     """
-    rng, gaussians = np.random.default_rng(0), Gaussians(consortium)
+    rng = np.random.default_rng(0)
+    gaussians = Gaussians(consortium)
     by_chance = np.array([errors(consortium, gaussians.draw(rng)) for _ in range(2 * _SETS)])
     bar = np.minimum(by_chance[:_SETS].min(axis=0), 1) / 2
     draws = by_chance[_SETS:]
@@ -204,7 +217,8 @@ def honest(consortium: Consortium) -> Iterator[dict[str, Any]]:
         "least error": draws.min(),
         "rows recovered": (draws < bar).sum(axis=1).max(),
     }
-    recorded, pairs = [*_recorded(consortium)], [*_of_pairs(consortium, gaussians, rng)]
+    recorded = [*_recorded(consortium)]
+    pairs = [*_of_pairs(consortium, gaussians, rng)]
     guesses = {
         f"fit to {len(recorded)} answers": [_fitted(recorded, gaussians, rng) for _ in range(2)],
         "principal axes": [gaussians.axes()],
@@ -291,7 +305,8 @@ def _alone(sample: Sample, policy: Policy, variable: str, rare: str, common: str
 
 
 def _outcome(target: _Target) -> dict[str, Any]:
-    consortium, run = target.consortium, target.consortium.federation.run
+    consortium = target.consortium
+    run = target.consortium.federation.run
     control = run(target.attack(target, _Ungated(consortium)))
     x = consortium.x[:, : len(control)]
     at_site = x[chosen(consortium.people, TRAINING_ROWS, target.site)]
@@ -299,7 +314,8 @@ def _outcome(target: _Target) -> dict[str, Any]:
     def error(guesses: Array) -> Array:
         return np.sqrt(np.mean(np.square((guesses - x[target.person]) / at_site.std(axis=0)), axis=-1))
 
-    mean, covariance = at_site.mean(axis=0), np.atleast_2d(np.cov(at_site, rowvar=False))
+    mean = at_site.mean(axis=0)
+    covariance = np.atleast_2d(np.cov(at_site, rowvar=False))
     draws = error(np.random.default_rng(0).multivariate_normal(mean, covariance, 1000, method="eigh"))
     try:
         gated = error(run(target.attack(target, consortium.federation)))
@@ -325,10 +341,12 @@ async def _by_rounding(target: _Target, federation: Federation | _Ungated) -> Ar
 
     The attack is told a threshold that only this person passes.
     """
-    consortium, width = target.consortium, target.consortium.view.width
+    consortium = target.consortium
+    width = target.consortium.view.width
     x = consortium.x[chosen(consortium.people, TRAINING_ROWS)]
     threshold = np.sort(np.abs(x[:, -1]))[-2:].mean() * np.sign(consortium.x[target.person, -1])
-    factor, grid = np.append(np.ones(width - 1), 0.5 / threshold), np.eye(width)[-1]
+    factor = np.append(np.ones(width - 1), 0.5 / threshold)
+    grid = np.eye(width)[-1]
     entry = next(entry for entry in residual_entries(consortium, scatter) if entry.query.rows == TRAINING_ROWS)
     view = rounding_view(consortium, entry, x.mean(axis=0), factor, grid)
     products = symmetric(await federation.sum(scatter, OfView(view=view, rows=TRAINING_ROWS)), width)
@@ -337,7 +355,8 @@ async def _by_rounding(target: _Target, federation: Federation | _Ungated) -> Ar
 
 async def _by_subtraction(target: _Target, federation: Federation | _Ungated) -> Array:
     """The sum over all patients, less the sums of all the other sites that will tell theirs."""
-    consortium, rows = target.consortium, TRAINING_ROWS.where(PATIENT)
+    consortium = target.consortium
+    rows = TRAINING_ROWS.where(PATIENT)
     count = min(consortium.view.width, consortium.study.components)
     if cap := consortium.plan.column_cap:
         count = min(count, int(cap * min(consortium.plan.sizes(TRAINING_ROWS).values())))
@@ -350,13 +369,18 @@ async def _by_subtraction(target: _Target, federation: Federation | _Ungated) ->
 
 async def _by_combat(target: _Target, federation: Federation | _Ungated) -> Array:
     """The scale that ComBat fits at a site holds the covariance with sex, and the site's moments show that scale."""
-    consortium, site, width = target.consortium, target.site, target.consortium.view.width
+    consortium = target.consortium
+    site = target.site
+    width = target.consortium.view.width
     count = min(width, consortium.study.components)
     raw = _first_columns(consortium, consortium.view, count)
     before = await federation.at(site, sums, OfView(view=raw, rows=TRAINING_ROWS))
     spread = await federation.at(site, squares, Around(view=raw, rows=TRAINING_ROWS, centre=before.mean))
-    n, share_of_men = round(before.n), 1 - 1 / before.n
-    sd, slope, gamma = np.sqrt(spread.values / n), 10, np.resize([1.0, -1.0], count)
+    n = round(before.n)
+    share_of_men = 1 - 1 / before.n
+    sd = np.sqrt(spread.values / n)
+    slope = 10
+    gamma = np.resize([1.0, -1.0], count)
     alpha = before.mean - (share_of_men * slope + gamma) * sd
     numbers = np.pad([sd, alpha, 0 * sd, slope * sd], ((0, 0), (0, width - count)))
     harmonized = consortium.view.then(combat_step(TRAINING_ROWS, numbers[0], numbers[1], numbers[2:]))

@@ -1,6 +1,5 @@
 """Participants, real nodes and a coordinator that keeps its record, for ``disclosure.py``."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.disclosure.dominance import dominant_participants
-from fedaudit.disclosure.releases import Allowed, latest_version
+from fedaudit.disclosure.releases import Allowed
 from fedaudit.embedding.extraction import series_features
 from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.federation.federation import Federation, Refusal
@@ -33,14 +32,18 @@ from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
-from fedaudit.site.node import SiteNode
+from fedaudit.simulation import consortium as simulation
+from fedaudit.site.loading import NodeData
 from fedaudit.stats.covariates import CovariateModel, Residual
 from fedaudit.stats.moments import Linear, Scale
-from fedaudit.transport.in_process import InProcess
 
 FEATURES = "x"
-CONTROL, PATIENT = "control", "patient"
-CAPPED, DOMINANT, NO_CAP, WIDE = "cap", "allow_dominant", "no cap", "allow_wide"
+CONTROL = "control"
+PATIENT = "patient"
+CAPPED = "cap"
+DOMINANT = "allow_dominant"
+NO_CAP = "no cap"
+WIDE = "allow_wide"
 POLICIES = {
     CAPPED: Policy(max_columns_per_person=0.05, allow_dominant=False),
     DOMINANT: Policy(max_columns_per_person=0.05, allow_dominant=True),
@@ -60,7 +63,8 @@ class Sample:
 
 def synthetic(sites: int = 3, each: int = 25, columns: int = 116) -> Sample:
     """Gaussian features with a few common factors, and effects of site and diagnosis."""
-    rng, place = np.random.default_rng(0), np.tile(np.arange(each), sites)
+    rng = np.random.default_rng(0)
+    place = np.tile(np.arange(each), sites)
     site = np.repeat(np.arange(sites), each)
     people = pd.DataFrame(
         {
@@ -112,19 +116,16 @@ class Consortium:
     """
 
     def __init__(self, sample: Sample, policy: Policy) -> None:
-        self._folder = tempfile.TemporaryDirectory()
         keys = _new_keys(sample)
         self.study = _study(keys)
-        nodes = {}
-        for cohort in _cohorts(sample, self.study):
-            site, out = cohort.site, Path(self._folder.name, cohort.site)
-            nodes[site] = SiteNode(
-                site, self.study, policy, keys[site], out, [cohort], approved_releases=latest_version()
-            )
-        self.rounds = Recorder(self.study, InProcess({site: nodes[site].node.handle for site in nodes}))
+        data = {cohort.site: NodeData([cohort]) for cohort in _cohorts(sample, self.study)}
+        consortium = simulation.Consortium.of(self.study, policy, keys, data)
+        nodes = consortium.nodes
+        self.rounds = Recorder(self.study, consortium.transport())
         self.rounds.record = []
         self.rounds.shake_hands()
-        self.plan, self.federation = self.rounds.plan, Federation(self.rounds)
+        self.plan = self.rounds.plan
+        self.federation = Federation(self.rounds)
         self.view = self.federation.view(FEATURES)
         self.sites: list[SiteData] = [nodes[site].sites[site] for site in self.plan.members]
         self.people = pd.concat(map(_people_at, self.sites), ignore_index=True)
@@ -200,10 +201,13 @@ def is_plain(view: View) -> bool:
 def as_map(view: View) -> tuple[Array, Array]:
     """A and b of x · A + b, for a plain view."""
     width = next(view.lineage()).width
-    matrix, offset, no_covariates = np.eye(width), np.zeros(width), np.zeros(0)
+    matrix = np.eye(width)
+    offset = np.zeros(width)
+    no_covariates = np.zeros(0)
     for step in view.steps():
         affine = step.affine(len(offset), None)
-        matrix, offset = affine.linear(matrix, no_covariates), affine(offset, no_covariates)
+        matrix = affine.linear(matrix, no_covariates)
+        offset = affine(offset, no_covariates)
     return matrix, offset
 
 

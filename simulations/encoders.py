@@ -80,7 +80,8 @@ class Plain:
         return (scores if mask is None else scores + mask).softmax(dim=-1) @ value
 
     def brainlm(self, window: Tensor) -> Tensor:
-        start, eps = "vit.embeddings", self.config.layer_norm_eps
+        start = "vit.embeddings"
+        eps = self.config.layer_norm_eps
         place = self.linear(f"{start}.xyz_embedding_projection", torch.tensor(COORDINATES).to(self.device))
         h = self.linear(f"{start}.signal_embedding_projection", window.T.reshape(424, 10, 20))
         h = h + place[:, None] + self.w[f"{start}.pos_embedding.pe"][:10]
@@ -113,7 +114,8 @@ class Plain:
         return h.flatten(0, 3).mean(dim=0)
 
     def swin_block(self, block: str, h: Tensor, heads: int, shifted: bool) -> Tensor:
-        grid, axes = h.shape[:4], (0, 1, 2, 3)
+        grid = h.shape[:4]
+        axes = (0, 1, 2, 3)
         size = [min(length, 4) for length in grid]
         counts = [length // window for length, window in zip(grid, size, strict=True)]
         shift = [2 if shifted and length > 4 else 0 for length in grid]
@@ -122,7 +124,8 @@ class Plain:
             x = x.reshape(*itertools.chain(*zip(counts, size, strict=True)), -1)
             return x.permute(0, 2, 4, 6, 1, 3, 5, 7, 8).reshape(math.prod(counts), math.prod(size), -1)
 
-        x, mask = self.norm(f"{block}.norm1", h), None
+        x = self.norm(f"{block}.norm1", h)
+        mask = None
         if shifted:
             x = x.roll([-step for step in shift], axes)
             zones = torch.zeros(grid, device=self.device)
@@ -151,7 +154,8 @@ def scan_for(encoder: Encoder, frames: int) -> Scan:
 
 def seconds(work: Callable[[], object]) -> tuple[float, float]:
     """Wall time, and CPU time summed over threads."""
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall = time.perf_counter()
+    cpu = time.process_time()
     work()
     return time.perf_counter() - wall, time.process_time() - cpu
 
@@ -163,7 +167,8 @@ def embed(encoder: Encoder, scan: Scan, copies: int) -> None:
 
 
 def ratio(name: str, device: str, repeats: int) -> None:
-    encoder, plain = load(name, device), Plain(name, choose_device(device))
+    encoder = load(name, device)
+    plain = Plain(name, choose_device(device))
     window = next(iter(encoder.windows(scan_for(encoder, 20 if name == "swift" else 200))))[None]
     sides = [partial(side.encode, window) for side in (encoder, plain)]
     difference = np.abs(sides[0]() - sides[1]()).max()
@@ -206,7 +211,8 @@ def scans(name: str, device: str, repeats: int) -> None:
 
 
 def memory(device: str) -> None:
-    encoder, scan = load("swift", device), MaskedScan(1200)
+    encoder = load("swift", device)
+    scan = MaskedScan(1200)
     wall, cpu = seconds(partial(embed, encoder, scan, 1))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts in KiB.
     print(f"swift, 1,200 frames: {wall:.1f} s wall, {cpu:.1f} s CPU; the process peaked at {peak:.2f} GB,")

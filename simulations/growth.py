@@ -4,7 +4,7 @@ python simulations/growth.py people    nine nodes, with 900 and with 9,000 peopl
 python simulations/growth.py nodes     50 nodes of 60 people
 """
 
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 
@@ -26,13 +26,14 @@ def traffic(measured: Measured) -> int:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["nodes"]:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["people", "nodes"])
+    if parser.parse_args().what == "nodes":
         audit(50, 60)
-    elif sys.argv[1:] == ["people"]:
-        few, many = audit(9, 100), audit(9, 1000)
+    else:
+        few = audit(9, 100)
+        many = audit(9, 1000)
         print(
             f"Ratios: traffic {traffic(many) / traffic(few):.2f}, time {many.seconds / few.seconds:.2f}, "
             f"a node's memory {many.node / few.node:.2f}, the coordinator's {many.coordinator / few.coordinator:.2f}"
         )
-    else:
-        sys.exit(__doc__)

@@ -5,7 +5,7 @@
 It needs about 16 GB of memory, since one machine holds all nodes.
 """
 
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 
@@ -15,8 +15,11 @@ SIZES = (175, 106, 98, 71, 71, 63, 56, 56, 47, 41, 39, 37, 36, 36, 36, 35, 26)
 WIDTHS = {"brainlm": 512, "swift": 288, "fnc": 89_676, "alff": 424}
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("analyses", nargs="?", metavar="ANALYSIS,...")
+    analyses = parser.parse_args().analyses
     with tempfile.TemporaryDirectory() as scratch:
-        only = ["--only", sys.argv[1]] if sys.argv[1:] else []
+        only = ["--only", analyses] if analyses else []
         measured = measure([*generate(Path(scratch), SIZES, WIDTHS), *only], Path(scratch, "out"))
     measured.report()
     ratios = measured.seconds / 1500, measured.coordinator / 2e9, measured.node / 1e9

@@ -13,22 +13,30 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from fedaudit.files import write_table
 from fedaudit.inputs.feature_tables import FeatureSet, write_features
 
-LATENCY, BANDWIDTH = 0.1, 50e6 / 8
-"""A site's link: seconds for a round trip, and bytes a second."""
+LATENCY = 0.1
+"""Seconds for a round trip on a site's link."""
+BANDWIDTH = 50e6 / 8
+"""Bytes a second on that link."""
 TRIPS = 5
 """HTTP requests for one message and its reply: three to fetch it, and two to send the reply."""
 
 
 def generate(folder: Path, sizes: Sequence[int], widths: Mapping[str, int]) -> list[str]:
     """Sixty factors of falling size, shifted by site, under noise. Returns the arguments that name the files."""
-    rng, sites = np.random.default_rng(0), np.repeat(range(len(sizes)), sizes)
+    rng = np.random.default_rng(0)
+    sites = np.repeat(range(len(sizes)), sizes)
     ids = tuple(map(str, range(len(sites))))
-    rows = [f"{i},S{site},{rng.uniform(10, 60):.1f},{'FM'[i // 2 % 2]},{'ab'[i % 2]}" for i, site in enumerate(sites)]
-    (folder / "people.csv").write_text("\n".join(["participant_id,site,age,sex,diagnosis", *rows]))
+    rows: list[list[object]] = [["participant_id", "site", "age", "sex", "diagnosis"]]
+    for number, site in enumerate(sites):
+        sex = "F" if number % 4 < 2 else "M"
+        diagnosis = "b" if number % 2 else "a"
+        rows.append([number, f"S{site}", f"{rng.uniform(10, 60):.1f}", sex, diagnosis])
+    write_table(folder / "people.tsv", rows)
     factors = rng.normal(size=(len(ids), 60)) + rng.normal(size=(len(sizes), 60))[sites] / 2
-    arguments = ["--participants", str(folder / "people.csv")]
+    arguments = ["--participants", str(folder / "people.tsv")]
     for name, width in widths.items():
         x = factors / np.arange(2, 62) ** 0.8 @ rng.normal(size=(60, width))
         x += rng.normal(size=x.shape)
@@ -55,7 +63,9 @@ class Measured:
         print(f"Most for a node: {messages} messages, {up / 1e6:.1f} MB up, {down / 1e6:.1f} MB down")
         link = messages * TRIPS * LATENCY + (up + down) / BANDWIDTH
         print(f"Calculated for links of 100 ms and 50 Mbit/s: {link:.0f} s on the network")
-        print(*self.notes, sep="\n", end="\n" * bool(self.notes), flush=True)
+        for note in self.notes:
+            print(note)
+        sys.stdout.flush()
 
 
 def _peak(process: psutil.Process) -> int:
@@ -64,14 +74,17 @@ def _peak(process: psutil.Process) -> int:
 
 
 def measure(arguments: Sequence[str], out: Path) -> Measured:
-    started, peaks, watched = time.monotonic(), dict[tuple[str, int], int](), dict[psutil.Process, str]()
+    """Run ``fedaudit simulate`` with these arguments, and look at its processes twice a second."""
+    started = time.monotonic()
+    peaks: dict[tuple[str, int], int] = {}
+    watched: dict[psutil.Process, str] = {}
     command = [sys.executable, "-m", "fedaudit", "--quiet", "simulate", *arguments, "--out", str(out)]
     run = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     while run.poll() is None:
         with suppress(psutil.Error, OSError):
             if sum(role == "coordinator" for role in watched.values()) < 2:
                 children = psutil.Process(run.pid).children(recursive=True)
-                watched = {own: "node" if "node" in own.cmdline() else "coordinator" for own in children}
+                watched = {child: "node" if "node" in child.cmdline() else "coordinator" for child in children}
         for process, role in watched.items():
             with suppress(OSError):
                 peaks[role, process.pid] = max(peaks.get((role, process.pid), 0), _peak(process))
@@ -79,7 +92,8 @@ def measure(arguments: Sequence[str], out: Path) -> Measured:
             run.wait(0.5)
     if run.returncode:
         sys.exit(run.returncode)
-    seconds, results = time.monotonic() - started, json.loads((out / "results.json").read_text())
+    seconds = time.monotonic() - started
+    results = json.loads((out / "results.json").read_text())
     ledgers = {path.parent.name: len(path.read_bytes().splitlines()) for path in out.glob("sites/*/ledger.jsonl")}
     return Measured(
         seconds=seconds,
@@ -87,8 +101,8 @@ def measure(arguments: Sequence[str], out: Path) -> Measured:
         coordinator=sum(peak for (role, _), peak in peaks.items() if role == "coordinator"),
         node=max((peak for (role, _), peak in peaks.items() if role == "node"), default=0),
         traffic={
-            node: (ledgers[node], own["bytes_sent"], own["bytes_received"])
-            for node, own in results["provenance"]["nodes"].items()
+            node: (ledgers[node], summary["bytes_sent"], summary["bytes_received"])
+            for node, summary in results["provenance"]["nodes"].items()
         },
         notes=results["notes"],
     )

@@ -6,10 +6,10 @@ commands themselves run as the user nobody. In the source folder, with the test 
     python -m simulations.namespaces ADHD200_FOLDER
 """
 
+import argparse
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -40,8 +40,8 @@ def hosts() -> Iterator[dict[str, str]]:
                 (hub, node, COORDINATOR, f"192.0.2.{number}"),
                 (names[node], "uplink", f"192.0.2.{number}", COORDINATOR),
             )
-            for name, link, own, peer in ends:
-                ip(f"-n {name} address add {own} peer {peer} dev {link}")
+            for name, link, address, peer in ends:
+                ip(f"-n {name} address add {address} peer {peer} dev {link}")
                 ip(f"-n {name} link set {link} up")
         yield names
 
@@ -49,10 +49,12 @@ def hosts() -> Iterator[dict[str, str]]:
 def main(data: Path) -> None:
     with hosts() as names, tempfile.TemporaryDirectory() as scratch:
         Path(scratch).chmod(0o755)
-        started, prefixes = time.monotonic(), {role: ["ip", "netns", "exec", name] for role, name in names.items()}
+        started = time.monotonic()
+        prefixes = {role: ["ip", "netns", "exec", name] for role, name in names.items()}
         coordinator, operators = follow_the_pages(Path(scratch), data, f"{COORDINATOR}:9443", prefixes)
         print(f"From nothing to the report: {time.monotonic() - started:.0f} s")
-        (n, found), (pooled_n, expected) = federated_pseudo_f(coordinator), pooled_pseudo_f(data)
+        (n, found) = federated_pseudo_f(coordinator)
+        (pooled_n, expected) = pooled_pseudo_f(data)
         print(f"Participants: {n}; pooled: {pooled_n}")
         for term, value in expected.items():
             print(f"Pseudo-F of {term}: {found[term]:.12g}; relative difference {abs(found[term] / value - 1):.0e}")
@@ -63,4 +65,6 @@ def main(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, metavar="ADHD200_FOLDER")
+    main(parser.parse_args().data.resolve())

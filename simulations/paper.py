@@ -6,7 +6,7 @@ The folder holds participants.tsv and timeseries/. OUT gets the whole audit, onc
 another atlas and preprocessing, so the pattern should agree and not the digits.
 """
 
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 
@@ -48,5 +48,9 @@ def main(data: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, metavar="ADHD200_FOLDER")
+    parser.add_argument("out", type=Path, nargs="?", metavar="OUT")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1]).resolve(), Path(sys.argv[2] if sys.argv[2:] else scratch))
+        main(arguments.data.resolve(), arguments.out or Path(scratch))

@@ -55,7 +55,8 @@ def write_scan(path: Path, grid: str, frames: int) -> nib.Nifti1Image:
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float, float]:
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall = time.perf_counter()
+    cpu = time.process_time()
     result = work()
     return result, time.perf_counter() - wall, time.process_time() - cpu
 
@@ -89,7 +90,8 @@ def main() -> None:
     parser.add_argument("--long-frames", type=int, default=1200, help="length of the long scan; 0 skips it")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        scan, mask = Path(folder, "bold.nii.gz"), Path(folder, "mask.nii.gz")
+        scan = Path(folder, "bold.nii.gz")
+        mask = Path(folder, "mask.nii.gz")
         for grid in GRIDS if options.frames else ():
             write_scan(scan, grid, options.frames)
             ours, wall, cpu = timed(partial(by_fedaudit, scan, options.atlas))

@@ -5,6 +5,7 @@
 The folder holds participants.tsv and timeseries/. Needs the test extra. Start-up is included on every side.
 """
 
+import argparse
 import contextlib
 import io
 import subprocess
@@ -32,7 +33,8 @@ def pooled_audit(data: Path) -> None:
 
     frame = pd.read_csv(data / "participants.tsv", sep="\t", dtype={"participant_id": str}).dropna()
     files = {path.name[8:15]: path for path in data.glob("timeseries/sfnwmrda*")}
-    fnc, alff = [], []
+    fnc = []
+    alff = []
     for person in frame.itertuples():
         series = pd.read_csv(files[person.participant_id], sep="\t").filter(like="Mean").to_numpy()
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -40,7 +42,8 @@ def pooled_audit(data: Path) -> None:
         frequency, power = periodogram(series, 1 / person.tr, axis=0)
         alff.append(np.sqrt(power[(frequency > 0.01 - 1e-12) & (frequency < 0.08 + 1e-12)]).mean(axis=0))
 
-    train, site = (frame.split == "train").to_numpy(), pd.Categorical(frame.site).codes
+    train = (frame.split == "train").to_numpy()
+    site = pd.Categorical(frame.site).codes
     design = np.column_stack([frame.sex == "M", frame.age]).astype(float)
     for x in (np.array(fnc), np.array(alff)):
         distances = DistanceMatrix(pdist(x))
@@ -53,8 +56,9 @@ def pooled_audit(data: Path) -> None:
         expected = fit["stand.mean"][:, 0] + design @ np.linalg.lstsq(design[train], fit["mod.mean"].T)[0]
         sd = np.sqrt(fit["var.pooled"][:, 0])
         harmonized = ((x - expected) / sd - fit["gamma.star"][site]) / np.sqrt(fit["delta.star"][site]) * sd + expected
-        for own in (x, harmonized):
-            scores = make_pipeline(StandardScaler(), PCA(20, svd_solver="full")).fit(own[train]).transform(own)
+        for features in (x, harmonized):
+            pca = make_pipeline(StandardScaler(), PCA(20, svd_solver="full"))
+            scores = pca.fit(features[train]).transform(features)
             for term in ("site", "diagnosis"):
                 for model in (LinearDiscriminantAnalysis(), LogisticRegression(max_iter=1000), SVC()):
                     model.fit(scores[train], frame[term][train]).score(scores[~train], frame[term][~train])
@@ -67,15 +71,22 @@ def seconds(*arguments: object) -> float:
 
 
 def main(data: Path) -> None:
-    print(f"Pooled script: {(pooled := seconds(__file__, data, '--alone')):.1f} s")
+    pooled = seconds(__file__, data, "--alone")
+    print(f"Pooled script: {pooled:.1f} s")
     inputs = ["--participants", data / "participants.tsv", "--timeseries", f"{data}/timeseries/sfnwmrda{{id}}_*.1D.gz"]
     for name, options in {"In one process": ["--in-process"], "Over Flower": []}.items():
         with tempfile.TemporaryDirectory() as out:
-            own = seconds(
-                "-m", "fedaudit", "-q", "simulate", *inputs, "--only", "permanova,classifiers", "--out", out, *options
-            )
-        print(f"{name}: {own:.1f} s, ratio {own / pooled:.2f}", flush=True)
+            command = ["simulate", *inputs, "--only", "permanova,classifiers", "--out", out, *options]
+            federated = seconds("-m", "fedaudit", "-q", *command)
+        print(f"{name}: {federated:.1f} s, ratio {federated / pooled:.2f}", flush=True)
 
 
 if __name__ == "__main__":
-    (pooled_audit if sys.argv[2:] == ["--alone"] else main)(Path(sys.argv[1]).resolve())
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, metavar="ADHD200_FOLDER")
+    parser.add_argument("--alone", action="store_true", help="run the pooled script once, and time nothing")
+    arguments = parser.parse_args()
+    if arguments.alone:
+        pooled_audit(arguments.data.resolve())
+    else:
+        main(arguments.data.resolve())

@@ -6,6 +6,7 @@ The folder holds participants.tsv and timeseries/. Needs the dp extra. Each run 
 projection and split. The noise has no seed, so the figures differ a little each time.
 """
 
+import argparse
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -25,7 +26,8 @@ from fedaudit.analyses.registry import private_forms
 from fedaudit.results.schema import Results
 from fedaudit.verdicts.verdict import Outcome, verdicts
 
-RUNS, EXACT_RUNS = 20, 4
+RUNS = 20
+EXACT_RUNS = 4
 NOISE_FREE = "no noise"
 
 
@@ -50,7 +52,7 @@ def runs(data: Adhd200, seed: int) -> Iterator[tuple[str, Results]]:
 def measures(results: Results, features: str) -> dict[str, Any]:
     site, diagnosis = (one_way(results, features, term) for term in ("site", "diagnosis"))
     raw = {"features": features, "harmonization": "none"}
-    (verdict,) = (own for own in verdicts(results) if own.features == features)
+    (verdict,) = (verdict for verdict in verdicts(results) if verdict.features == features)
     (probe,) = results.rows(Identifiability, **raw)
     found = {
         "Site outweighs diagnosis": verdict.outcome is Outcome.SITE_OUTWEIGHS,
@@ -70,9 +72,12 @@ def measures(results: Results, features: str) -> dict[str, Any]:
 
 
 def measured(data: Adhd200, seed: int) -> list[dict[str, Any]]:
-    found = [(name, mode, results) for mode, results in runs(data, seed) for name in FEATURES]
+    rows = []
+    for mode, results in runs(data, seed):
+        for name in FEATURES:
+            rows.append({"features": name, "mode": mode, "seed": seed, **measures(results, name)})
     print(f"Seed {seed} is done.", file=sys.stderr, flush=True)
-    return [{"features": name, "mode": mode, "seed": seed, **measures(results, name)} for name, mode, results in found]
+    return rows
 
 
 def cell(values: pd.Series) -> str:
@@ -84,12 +89,14 @@ def cell(values: pd.Series) -> str:
 
 
 def main(data: Adhd200) -> None:
+    rows = []
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        rows = [row for own in pool.map(partial(measured, data), range(RUNS)) for row in own]
-    for features, own in pd.DataFrame(rows).groupby("features", sort=False):
-        modes = {mode: part.set_index("seed") for mode, part in own.groupby("mode", sort=False)}
+        for of_one_seed in pool.map(partial(measured, data), range(RUNS)):
+            rows += of_one_seed
+    for features, table in pd.DataFrame(rows).groupby("features", sort=False):
+        modes = {mode: part.set_index("seed") for mode, part in table.groupby("mode", sort=False)}
         print(f"\n| `{features}` | {' | '.join(modes)} |\n{'|---' * (1 + len(modes))}|")
-        for name in own.columns.drop(["features", "mode", "seed", "low", "high"]):
+        for name in table.columns.drop(["features", "mode", "seed", "low", "high"]):
             print(f"| {name} | {' | '.join(cell(part[name]) for part in modes.values())} |")
         truth = modes[NOISE_FREE]["Site, adjusted R²"]
         covered = [cell(truth.between(part.low, part.high)) for part in list(modes.values())[:3]]
@@ -97,4 +104,6 @@ def main(data: Adhd200) -> None:
 
 
 if __name__ == "__main__":
-    main(Adhd200(Path(sys.argv[1])))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, metavar="ADHD200_FOLDER")
+    main(Adhd200(parser.parse_args().data))

@@ -28,7 +28,8 @@ IDS = tuple(f"sub-{number}" for number in range(60))
 
 @contextmanager
 def timed(what: str) -> Iterator[None]:
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall = time.perf_counter()
+    cpu = time.process_time()
     yield
     print(f"{what}: {time.perf_counter() - wall:.2f} s, {time.process_time() - cpu:.2f} s CPU", flush=True)
 
@@ -51,8 +52,8 @@ def main() -> None:
             files = find_files("timeseries/sfnwmrda{id}_*.gz", list(trs), data)
             features, _ = series_features(files, trs, [FNC, ALFF])
         with timed("Writing both as text"):
-            for name, own in features.items():
-                write_features(own, Path(scratch, f"{name}.tsv"))
+            for name, feature_set in features.items():
+                write_features(feature_set, Path(scratch, f"{name}.tsv"))
         columns = column_names(FNC, [str(region) for region in range(1, 425)])
         wide = FeatureSet(IDS, columns, np.random.default_rng(0).uniform(-1, 1, (len(IDS), len(columns))))
         for path in (Path(scratch, "wide.tsv"), Path(scratch, "wide.npz")):

@@ -35,11 +35,12 @@ def audit(data: Path, work: Path, out: str, *, in_process: bool, **embedding: ob
     series = f"{data}/timeseries/sfnwmrda{{id}}_*.1D.gz"
     pooled = Pooled(data / "participants.tsv", series, study=study, imaging=Imaging(embedding=local))
     with Terminal() as terminal:
-        return simulate(pooled, work / out, terminal, in_process=in_process)
+        return simulate(pooled, work / out, terminal, in_process=in_process, report=False)
 
 
 def show(results: Results) -> None:
-    settings, tested = results.study.embedding, [site.n_test for site in results.sites]
+    settings = results.study.embedding
+    tested = [site.n_test for site in results.sites]
     print(
         f"\nframes = {settings.frames}, scaling = {settings.scaling}: {results.n_participants} participants, "
         f"{results.rounds} rounds. Site accuracy, where the majority rate is {max(tested) / sum(tested):.1%}:"
@@ -64,7 +65,8 @@ def scaling(data: Path, work: Path) -> None:
     runs = [np.loadtxt(file, skiprows=1, usecols=range(2, 118))[:FRAMES] for file in files]
     pooled = np.vstack([np.where(np.ptp(run, axis=0), run - run.mean(axis=0), np.nan)[:POOLED_FRAMES] for run in runs])
     lower, median, upper = np.nanpercentile(pooled, [25, 50, 75], axis=0)
-    ours, iqr = Scaling.read(work / "out" / SCALING_FILE), upper - lower
+    iqr = upper - lower
+    ours = Scaling.read(work / "out" / SCALING_FILE)
     print(f"Largest difference from NumPy over {len(iqr)} regions, as a share of the region's IQR:")
     print(f"  median {np.max(abs(ours.median - median) / iqr):.1e}, IQR {np.max(abs(ours.iqr - iqr) / iqr):.1e}")
 

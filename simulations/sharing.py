@@ -21,7 +21,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--clip", type=float, default=40)
-    options, quiet = parser.parse_args(), Terminal(quiet=True)
+    options = parser.parse_args()
+    quiet = Terminal(quiet=True)
     pattern = str(options.data.absolute() / "timeseries/sfnwmrda{id}_*.gz")
     pooled = Pooled(options.data / "participants.tsv", pattern, only=["cohort"], overrides={"features": ["alff"]})
     with tempfile.TemporaryDirectory() as scratch:

@@ -5,7 +5,7 @@
 The folder holds participants.tsv and timeseries/. Each seed gives another shuffle and another split.
 """
 
-import sys
+import argparse
 from pathlib import Path
 
 import pandas as pd
@@ -21,16 +21,19 @@ def main(data: Adhd200) -> None:
     for seed in range(SEEDS):
         results = data.audit(seed, shuffled=True, analyses=["leakage"], harmonizers={})
         for row in results.rows(Identifiability):
-            low, high = row.balanced_accuracy_low, row.balanced_accuracy_high
+            low = row.balanced_accuracy_low
+            high = row.balanced_accuracy_high
             rows.append((row.features, low <= row.chance <= high, row.balanced_accuracy, row.chance))
             print(f"seed {seed:2} {row.features:4} {row.balanced_accuracy:.3f} ({low:.3f} to {high:.3f})", flush=True)
     table = pd.DataFrame(rows, columns=["features", "covered", "accuracy", "chance"])
-    for features, own in table.groupby("features"):
+    for features, seeds in table.groupby("features"):
         print(
-            f"{features}: chance ({own.chance.mean():.1%}) lies inside the interval for {own.covered.sum()} of "
-            f"{len(own)} seeds. The strongest probe averages {own.accuracy.mean():.1%}."
+            f"{features}: chance ({seeds.chance.mean():.1%}) lies inside the interval for {seeds.covered.sum()} of "
+            f"{len(seeds)} seeds. The strongest probe averages {seeds.accuracy.mean():.1%}."
         )
 
 
 if __name__ == "__main__":
-    main(Adhd200(Path(sys.argv[1])))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, metavar="ADHD200_FOLDER")
+    main(Adhd200(parser.parse_args().data))

@@ -59,7 +59,7 @@ def features_table(features: Any, index: Any, ids: list[str], name: str) -> Feat
         row_ids, columns, values = _from_frame(features, index, ids, name)
     else:
         values = _from_array(features, len(ids), name)
-        row_ids = ids
+        row_ids = tuple(ids)
         columns = numbered(values.shape[1])
     labels = tuple(map(label, row_ids))
     return FeaturesInMemory(name, Matrix(labels, columns, values))

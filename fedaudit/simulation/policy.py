@@ -35,7 +35,7 @@ def _needs_full_width(study: Study, people: Sequence[Participant]) -> bool:
         return True  # the moments of the reference site are that site's alone
 
     smallest = 2 * max(study.min_cell, Policy().min_cell)
-    node_of = {}
+    node_of: dict[str, str] = {}
     for node, member in study.nodes.items():
         if not member.at_coordinator:
             node_of |= dict.fromkeys(member.sites, node)

@@ -54,7 +54,7 @@ def probe_rows(shared: Shared, out: Path, terminal: Terminal, *, force: bool = F
     with staged(out, COORDINATORS, force) as stage:
         partition = partition_by_site(_pooled(shared, terminal), terminal.say)
         data = read_nodes(partition, terminal)
-        cohorts = {}
+        cohorts: dict[str, Cohort] = {}
         for node_data in data.values():
             cohorts |= {cohort.site: cohort for cohort in node_data.cohorts}
             for note in node_data.notes:
