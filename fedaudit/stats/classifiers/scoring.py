@@ -48,10 +48,10 @@ def _least_mean(right: Array, n: Array, z: float) -> float:
     The likeliest proportions with a given mean follow from a Lagrange multiplier. As it grows they fall, and their
     score rises. The end is their mean where the score reaches ``z``.
     """
-    from scipy.optimize import brentq  # here, so that nodes start without SciPy
+    from scipy.optimize import bisect  # here, so that nodes start without SciPy
 
     if not np.any(right):
-        return 0.0
+        return 0.0  # without a success the score stays 0, so there is no root
 
     def likeliest(multiplier: float) -> Array:
         return 2 * right / (n + multiplier + np.sqrt((n - multiplier) ** 2 + 4 * multiplier * (n - right)))
@@ -61,7 +61,7 @@ def _least_mean(right: Array, n: Array, z: float) -> float:
         p = likeliest(multiplier)
         return multiplier**2 * np.sum(p * (1 - p) / n) - z**2
 
-    log_multiplier = brentq(excess_score, np.log(1e-3), np.log(1e12), xtol=1e-14)
+    log_multiplier = bisect(excess_score, np.log(1e-3), np.log(1e12), xtol=1e-12)
     return round(float(likeliest(np.exp(log_multiplier)).mean()), 10)
 
 
