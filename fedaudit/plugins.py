@@ -12,7 +12,7 @@ T = TypeVar("T")
 class Registry(Mapping[str, T]):
     """The built-in things of one kind, and the plug-ins of that kind that have been loaded.
 
-    Looking a name up never imports anything. Only :meth:`load` does, so a name that arrives in a study, a query or a
+    Looking a name up never imports anything. Only `load` does, so a name that arrives in a study, a query or a
     results file cannot make a node run code.
 
     Parameters
@@ -54,7 +54,7 @@ class Registry(Mapping[str, T]):
         return sorted(entry_points(group=self.group).names - set(self._built_in))
 
     def choices(self) -> list[str]:
-        """All names that :meth:`load` accepts."""
+        """All names that `load` accepts."""
         return sorted([*self._built_in, *self.installed()])
 
     def package_of(self, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Add a harmonizer from another package: subclass :class:`LocationScaleHarmonizer`, and offer it as an entry point."""
+"""Add a harmonizer from another package: subclass `LocationScaleHarmonizer`, and offer it as an entry point."""
 
 from fedaudit.harmonizers.interface import LocationScaleHarmonizer, SiteMoments
 

@@ -181,7 +181,7 @@ def nonparametric_bayes(mean: Array, variance: Array, n: int, mean_only: bool) -
 
     A feature gets the average of the other features' estimates, each weighted by how likely it makes this feature's
     values. The time grows with the square of the number of features. The parameters and results are those of
-    :func:`parametric_bayes`, except that δ² is 1 with ``mean_only``.
+    `parametric_bayes`, except that δ² is 1 with ``mean_only``.
     """
     from scipy.special import softmax  # here, so that nodes start without SciPy
 

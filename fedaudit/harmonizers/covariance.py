@@ -27,7 +27,7 @@ from fedaudit.stats.pca import Components, pca, plan_pca
 
 
 class CovarianceMethod(CombatMethod):
-    """ComBat, followed by a :class:`Rescore` stage."""
+    """ComBat, followed by a `Rescore` stage."""
 
     options: ClassVar[tuple[str, ...]] = (*COMMON_OPTIONS, "empirical_bayes", "components")
     refits_harmonized: ClassVar[bool] = True

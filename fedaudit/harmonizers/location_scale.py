@@ -114,7 +114,7 @@ async def fit_pooled_part(federation: Federation, view: View, rows: Selection, n
 
 
 def plan_pooled_part(scope: Scope, view: View, rows: Selection, name: str) -> Planning[CovariateModel]:
-    """Yield what :func:`fit_pooled_part` asks for, and return its model without the numbers."""
+    """Yield what `fit_pooled_part` asks for, and return its model without the numbers."""
     design = harmonizer_design(scope.study, name)
     yield covariates.allow_within_site_products(scope.study, view, rows, design)
     reference = scope.study.harmonizers[name].reference

@@ -17,7 +17,7 @@ COMMON_OPTIONS = ("mean_only", "fit_on", "knots")
 class Method(ABC):
     """A way to harmonize, which a study chooses with ``method = "NAME"``.
 
-    A method appends one or more stages (see :class:`~fedaudit.harmonizers.adjustment.Adjustment`) to a view of the
+    A method appends one or more stages (see `Adjustment`) to a view of the
     features. ``fit`` does so at the coordinator. ``plan`` says beforehand what ``fit`` will ask of the sites, and they
     refuse anything else.
 

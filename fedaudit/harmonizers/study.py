@@ -59,7 +59,7 @@ async def _fit(federation: Federation, view: View, name: str, rows: Selection) -
 
 
 def plan_harmonized(scope: Scope, features: str, name: str, rows: Selection | None = None) -> Planning[View]:
-    """Yield what :func:`harmonized` asks for, and return its view without the numbers."""
+    """Yield what `harmonized` asks for, and return its view without the numbers."""
     view = scope.view(features)
     if name == NONE:
         return view
@@ -85,7 +85,7 @@ async def reduced(federation: Federation, features: str, name: str) -> Component
 
 
 def plan_reduced(scope: Scope, features: str, name: str) -> Planning[View]:
-    """Yield what :func:`reduced` asks for, and return the view of its scores without the numbers."""
+    """Yield what `reduced` asks for, and return the view of its scores without the numbers."""
     view = yield from plan_harmonized(scope, features, name)
     return (yield from plan_pca(scope, view, TRAINING_ROWS))
 
