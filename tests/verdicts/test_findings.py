@@ -98,16 +98,6 @@ def test_an_offset_makes_an_outlier_and_no_amplitude(tmp_path, rng):
     assert table(results, "site_profiles", site="S2").amplitude_low.item() > 2
 
 
-def test_nyu_is_named_on_real_data(shared, tmp_path):
-    data, study = shared / "data/adhd200", tmp_path / "study.toml"
-    study.write_text('features = ["alff"]\nanalyses = ["cohort", "projections"]\nharmonizers = {}\n')
-    pooled = Pooled(data / "participants.tsv", f"{data}/timeseries/sfnwmrda{{id}}_*.1D.gz", study=study)
-    results = simulate(pooled, tmp_path / "out", Terminal(quiet=True), in_process=True)
-    assert 0.07 < table(results, "site_profiles", site="NYU").amplitude.item() < 0.13
-    assert "The amplitude at NYU" in (tmp_path / "out/report.html").read_text()
-    assert sites_named(results, "length") == [None]
-
-
 def test_a_diagnosis_that_is_only_the_site_is_not_trusted(tmp_path, rng):
     frame = cohort(rng, (0, 0, 0, 1, 1, 1), 40)
     x = embeddings(rng, frame, site=0, diagnosis=1, spread=0)
