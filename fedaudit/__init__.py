@@ -1,6 +1,7 @@
 """A federated audit of site effects in fMRI foundation-model embeddings.
 
-The public interface is the commands, the files they write, and the names in ``__all__``. Every submodule is internal.
+The public interface is the commands, the files they write, the names in ``__all__``, and ``fedaudit.extend`` for
+plug-ins. Every other submodule is internal. ``help(fedaudit.audit)`` has an example to start from.
 """
 
 from importlib import import_module

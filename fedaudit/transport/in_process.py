@@ -6,7 +6,13 @@ from fedaudit.transport.base import Lost
 
 
 class InProcess:
-    """Hands the same bytes to nodes in this process."""
+    """Hands nodes in this process the same bytes that the network would carry.
+
+    Parameters
+    ----------
+    handlers
+        For each node, the function that takes a message and returns the reply.
+    """
 
     def __init__(self, handlers: Mapping[str, Callable[[bytes], bytes]]) -> None:
         self._handlers = handlers
@@ -16,6 +22,7 @@ class InProcess:
             yield node, self._handlers[node](message)
 
     def recover(self, nodes: Collection[str], lost: Lost) -> None:
+        """A node in this process cannot be restarted, so waiting for it would not help."""
         raise lost
 
     def farewell(self, message: bytes) -> None:
