@@ -204,7 +204,7 @@ class Audit:
         force : bool, default False
             Replace results that the folder already holds. Other files in it stay.
         report : bool, default True
-            Draw the pages, figures and maps. ``fedaudit report`` can draw the consortium's later.
+            Draw the pages, figures and maps. ``fedaudit report FOLDER --force`` can draw the consortium's later.
 
         Returns
         -------

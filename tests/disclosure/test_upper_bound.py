@@ -7,6 +7,7 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
+from fedaudit.config.policy import Policy
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.releases import FIRST_ANALYSES
 from fedaudit.disclosure.rules import judge
@@ -80,6 +81,10 @@ def generated(folder, seed):
     return consortium(folder, frame, features, hosts, policies=policies, **generated_study(rng, seed)), widths
 
 
+def policy_of(group, node):
+    return next(argument for argument in group.openers[node].args if isinstance(argument, Policy))
+
+
 def fits(entry, disclosure, is_own):
     views = [view.describe() for view in entry.query.views()]
     asked = entry.statistic.name, views, entry.query.rows.name, entry.separately
@@ -131,7 +136,7 @@ def test_an_honest_run_stays_within_the_list_and_is_never_stopped_by_it(tmp_path
     assert not withheld & {Rule.NOT_LISTED, Rule.WIDTH_NOT_LISTED}
     for node, member in group.study.nodes.items():
         assert "failure" not in [entry.message for entry in ledger(group, node)]
-        entries = upper_bound(group.study, group.nodes[node]._policy, widths, member.sites)
+        entries = upper_bound(group.study, policy_of(group, node), widths, member.sites)
         for site in member.sites:
             assert not beyond(entries, answers_of(group, node, site))
 
@@ -139,7 +144,7 @@ def test_an_honest_run_stays_within_the_list_and_is_never_stopped_by_it(tmp_path
 def test_the_printed_list_announces_all_that_leaves_among_sites_with_default_policies(tmp_path, rng):
     frame = people(rng)
     group = consortium(tmp_path, frame, embeddings(rng, frame), components=3, policy={"allow_wide": False})
-    policy = group.nodes["S0"]._policy
+    policy = policy_of(group, "S0")
     printed = "\n".join(describe_list(group.study, policy, group.cohorts[:1], each=False))
     computed(group)
     assert {sent.statistic for sent in disclosures(group)} <= set(re.findall(r"^    (\w+)$", printed, re.MULTILINE))
