@@ -75,6 +75,6 @@ def _row(parameter):
     meaning = parameter.help or ""
     if parameter.required:
         meaning += " Required."
-    elif parameter.default not in (None, False, (), []):
+    elif parameter.default:
         meaning += f" Default: `{parameter.default}`."
     return f"| `{usage}` | {meaning} |"
