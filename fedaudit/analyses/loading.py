@@ -50,7 +50,8 @@ def load_site_plugins(study: Study, listed: Collection[str]) -> None:
     """
     unlisted = [plugin for plugin in plugins_of(study) if plugin.name not in listed]
     if unlisted:
-        names = ", ".join(f'"{name}"' for name in dict.fromkeys([*listed, *(plugin.name for plugin in unlisted)]))
+        wanted = [*listed, *(plugin.name for plugin in unlisted)]
+        names = ", ".join(f'"{name}"' for name in dict.fromkeys(wanted))
         raise PolicyError(
             f"The study needs {listing(map(str, unlisted))}, which this site's file does not list. A plug-in is code "
             f"that runs here with access to the data. If you trust it, put plugins = [{names}] at the top of the file."

@@ -69,9 +69,16 @@ def write_report(results: Results, folder: Path) -> None:
 
 
 def rebuild(path: Path, out: Path, *, force: bool = False) -> Results:
-    """Make all that follows from a results file again. Without their atlas, maps that exist are left alone."""
+    """Make all that follows from a results file again.
+
+    Without their atlas, maps that exist are left alone. So are the tables beside a results file that has no report yet,
+    as after ``--no-report``, unless ``force`` is given.
+    """
     results = read_results(path)
-    names = ("tables", "figures", "maps", PAGE) if has_atlas(results) else ("tables", "figures", PAGE)
+    names = ("figures", "maps", PAGE) if has_atlas(results) else ("figures", PAGE)
+    has_its_tables = out.resolve() == path.parent.resolve() and (out / "tables").exists()
+    if force or not has_its_tables:
+        names = ("tables", *names)
     with staged(out, names, force) as stage:
         try:
             write_tables(concluded(results), stage / "tables")

@@ -1,9 +1,11 @@
 import shutil
+import tomllib
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import tomli_w
 from typer.testing import CliRunner
 
 from fedaudit.cli import app
@@ -190,3 +192,11 @@ def test_the_demo_from_scans_finds_its_planted_gain_and_nothing_in_noise(tmp_pat
         for name in ("brainlm_untrained", "brainlm_untrained_noise")
     }
     assert p["brainlm_untrained"] < 0.01 < p["brainlm_untrained_noise"]
+
+
+def test_a_node_with_scans_reads_a_sites_own_participants_file(deployment):
+    before = deployment.audit().tables
+    settings = tomllib.loads((deployment.folder / "A.toml").read_text())
+    settings["data"] = {"sites": {"A": {"participants": "A.tsv"}}}
+    (deployment.folder / "A.toml").write_text(tomli_w.dumps(settings))
+    assert deployment.audit().tables == before

@@ -14,6 +14,7 @@ from fedaudit.config.harmonizers import Harmonizer
 from fedaudit.errors import InputError
 from fedaudit.report.figures import figures
 from fedaudit.report.manuscript import methods
+from fedaudit.report.outputs import write_outputs
 from fedaudit.report.pages import consortium_page
 from fedaudit.report.summary import summary
 from fedaudit.results.notes import Note
@@ -40,6 +41,15 @@ def test_everything_is_rebuilt_from_the_results_alone(audit, tmp_path):
     shutil.copy(audit.out / "results.json", tmp_path)
     assert "Site outweighs diagnosis" in report(tmp_path).output
     assert contents(tmp_path) == contents(audit.out)
+
+
+def test_a_run_without_a_report_gets_one_later_and_keeps_its_tables(audit, tmp_path):
+    write_outputs(audit.results, tmp_path, report=False)
+    assert {path.name for path in tmp_path.iterdir()} == {"results.json", "tables"}
+    (tmp_path / "tables" / "mine.tsv").write_text("kept")
+    report(tmp_path)
+    assert (tmp_path / "report.html").read_bytes() == (audit.out / "report.html").read_bytes()
+    assert (tmp_path / "tables" / "mine.tsv").read_text() == "kept"
 
 
 def test_nothing_is_replaced_without_force_and_maps_outlive_their_atlas(audit, tmp_path):

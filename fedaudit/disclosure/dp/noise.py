@@ -8,8 +8,6 @@ import math
 from secrets import token_bytes
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import ndtr
 
 from fedaudit.protocol.wire import Array
 
@@ -22,6 +20,9 @@ def strength(epsilon: float, delta: float) -> float:
 
     It solves δ = Φ(μ/2 - ε/μ) - exp(ε) Φ(-μ/2 - ε/μ), whose right side grows with μ.
     """
+    # Imported here, so that a node in exact mode starts without SciPy.
+    from scipy.optimize import brentq
+    from scipy.special import ndtr
 
     def excess_delta(mu: float) -> float:
         return float(ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon) * ndtr(-mu / 2 - epsilon / mu)) - delta
