@@ -17,7 +17,21 @@ class Budget(Settings):
 
 
 class Policy(Settings):
-    """The site's own limits. A study can tighten them and never loosen them."""
+    """The site's own limits. A study can tighten them and never loosen them.
+
+    The defaults here are what a site file gets for a key that it leaves out. A new site file is stricter: it sets
+    ``max_columns_per_person = 0.05``, ``allow_dominant = false`` and ``max_runs = 5``. Deleting those lines loosens it.
+
+    In a study with ``[dp]``, noise takes the place of most limits. The description of ``dp`` says which still hold.
+
+    ==================  ========================  =====================================================
+    ``allow_dominant``  An outlier at the start   A small group under a harmonizer
+    ==================  ========================  =====================================================
+    false               the node stops            guarded, also against a coordinator who steers it
+    unset               the operator is told      guarded only against comparing raw with harmonized
+    true                the operator is told      not guarded
+    ==================  ========================  =====================================================
+    """
 
     analyses: tuple[str, ...] | None = Field(
         None,
@@ -103,7 +117,9 @@ class Policy(Settings):
     dp: Budget | None = Field(
         None,
         description="If set, this site serves only differentially private studies, and spends no more than this "
-        "budget on all of them together.",
+        "budget on all of them together. Unset, the limit is the budget that the study itself names. In any "
+        "private study, only analyses, features, min_nodes, allow_site_releases, max_rounds and max_bytes hold beside "
+        "the budget: noise takes the place of the other limits.",
     )
 
     @property
@@ -132,7 +148,8 @@ def warnings(policy: Policy) -> list[str]:
     if policy.allow_dominant is None and not policy.dp:
         risk = (
             "The coordinator could read an outlier's values from a sum, and a dishonest one could get the mean of a "
-            "small group. New site files set it to false, which prevents both."
+            "small group. New site files set it to false, which guards against both. The check for outliers is a "
+            "rule of thumb, and can miss one."
         )
         found.append(_warning("allow_dominant", "is not set", risk))
     if policy.allow_full_width:

@@ -112,7 +112,8 @@ USUAL_VARIABLES = {name: Variable(**table) for name, table in tomllib.loads(STUD
 """What a site can prepare for before it has seen the study."""
 
 SITE = f"""\
-# One node. This file never leaves the site. Paths start from its folder.
+# One node. This file stays at the site, but the other nodes and the coordinator are told its [policy].
+# Paths start from its folder.
 format_version = 1
 name = "north"                # this node's name on the study's roster
 key = "node.key"              # private: never send it

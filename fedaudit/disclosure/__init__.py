@@ -1,7 +1,8 @@
 """What may leave a site, and how it leaves.
 
-Every byte that a node sends is returned by a method of ``Gate``, and is in the site's ledger before it goes. To learn
-what can leave, read in this order:
+Every reply that a node sends is returned by a method of ``Gate``, and is in the site's ledger before it goes. Around
+the replies, the transport tells the coordinator the node's public key, that it is connected, and when it answers. That
+is not in the ledger. To learn what can leave, read in this order:
 
 1. ``gate.py``: the kinds of reply, and the steps that each request passes. Start here.
 2. ``exact.py``, or ``dp/mode.py`` for a study with ``[dp]``: what the study's mode does at those steps. ``mode.py``
@@ -16,7 +17,7 @@ what can leave, read in this order:
 The other modules serve these:
 
 - ``handshake.py`` and ``census.py``: what the nodes tell each other before any statistic, head counts included.
-- ``plan.py``, ``cells.py``, ``contrasts.py`` and ``limits.py``: which groups are large enough, given those counts.
+- ``plan.py``, ``cells.py`` and ``limits.py``: which groups are large enough, given those counts.
 - ``history.py``: differences from earlier runs, which need the operator's consent.
 - ``dp/budget.py``, ``dp/calibration.py`` and ``dp/noise.py``: the privacy budget, and the noise that it pays for.
 - ``answers.py``: an answer on its way out, and how a large one is cut to fit into messages.

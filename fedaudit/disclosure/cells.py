@@ -169,7 +169,15 @@ def _smallest_cover(
 
 
 def _is_exposed(table: Mapping[str, People], grains: Mapping[str, Grain], summed: Levels, harmonized: int) -> bool:
-    """Whether the pooled sum, less all that can be taken out of it, rests on fewer than some site's ``min_cell``."""
+    """Whether the pooled sum, less all that can be taken out of it, rests on fewer than some site's ``min_cell``.
+
+    The sums that sites release themselves can be subtracted. So can one further site for each harmonizer: it weighs
+    the sites differently, so its pooled sum is one more equation in the same unknown sums.
+
+    For example, A has 2 patients, B has 3 and C has 4, none of them releases its patients' sum or its total, and
+    ``min_cell`` is 5. The raw pooled sum rests on 9 people. With one harmonizer, a combination of the two pooled sums
+    drops C, the largest, and still rests on 5. With two harmonizers it drops B as well, and A's 2 are exposed.
+    """
     left = {site: people.left_in(summed, grains[site]) for site, people in table.items()}
     for site, people in table.items():
         if not 0 < left[site] < people.min_cell:

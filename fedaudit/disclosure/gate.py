@@ -6,8 +6,9 @@ Hello
     The node's copy of the study, the site's policy, and how each feature set was made. The coordinator passes it on
     to the other nodes.
 Census
-    In exact mode, each site's head counts: by part of the split, and by the levels of the categorical variables. It is
-    passed on too. In ``dp`` mode it has no counts. One node adds the column names of the feature sets to decode.
+    In exact mode, each site's head counts: by part of the split, and by the levels of the categorical variables. They
+    are exact and unmasked, and even a count of 1 leaves unless the policy raises ``min_count``. The census is passed on
+    too. In ``dp`` mode it has no counts. One node adds the column names of the feature sets to decode.
 Slice
     Answers to requests for statistics, or one of a few fixed sentences on why a site declines a request.
 Received

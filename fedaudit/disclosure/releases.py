@@ -2,6 +2,8 @@
 
 It follows from the approved study and the widths of the feature sets, so every party derives the same one. Each
 analysis declares its entries beside its code. The rules of release can withhold an entry, and nothing can add one.
+
+This module only puts the list together. To read it for one study and one site, run ``fedaudit check SITE --each``.
 """
 
 import math

@@ -29,12 +29,12 @@ EXCEPTIONS = {
     "confusion": "For each classifier, a count for each pair of levels.",
     "site_predictions": "For each classifier, a count for each site.",
     "site_hits": "For each classifier, one count.",
-    "positives": "For each pair of cells that is compared, one count.",
+    "positives": "The number of people, and one count for each classifier.",
     "within_site_separation": "Two numbers, and one for each level of the target.",
     "site_majority": "A count for each pair of levels. It involves no features.",
     "demographic_predictions": "A count for each site. It involves no features.",
     "cross_counts": "A count for each pair of levels. It involves no features.",
-    "region_histograms": "83 counts for each region, and then 768, in bins that are the same in every study.",
+    "region_histograms": "For each region, 83 counts in fixed bins, then 768 in three that the coordinator picks.",
     "fourth_powers": "One number.",
     "distances_to_own_mean": "Three numbers.",
     "tail_weight": "One number, with two digits.",
@@ -49,7 +49,10 @@ class Release(StrEnum):
 
     A statistic declares the most revealing one that it is meant for. The rules of release decide which one a request
     gets, and the ledger records that. For example, ``sums`` is declared ``SITE``, and is ``POOLED`` when it is added up
-    over enough nodes. A masked sum over too few nodes is ``SITE``, whatever its statistic declares.
+    over enough nodes. A masked sum of features over too few nodes is ``SITE``, whatever its statistic declares.
+
+    Counts and the scores of classifiers keep their declared class, however few nodes share in them. So
+    ``within_site_separation`` is ``POOLED`` even with two nodes. The ledger's ``masked_with`` says how many others did.
     """
 
     POOLED = "pooled"

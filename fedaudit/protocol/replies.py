@@ -27,7 +27,11 @@ class FeatureDescription(_Described):
 
 
 class Hello(_Described):
-    """A node's side of the handshake. It holds nothing that depends on participants."""
+    """A node's side of the handshake. It holds no count and no feature value.
+
+    A fingerprint lists every template and denoising that any of the site's runs has, so it can tell that an odd run
+    exists. In ``dp`` mode a node with such a run does not start.
+    """
 
     run: str
     """The name that the coordinator gave the run."""

@@ -1,7 +1,7 @@
 """The consortium's median and interquartile range of each region's signal, from pooled histograms.
 
-Quantiles cannot be averaged over sites, but counts can be added. The bins are the same for every study: the first
-round counts in bins that grow fourfold, and the second divides the three that hold a region's quartiles.
+Quantiles cannot be averaged over sites, but counts can be added. The first round counts in fixed bins that grow
+fourfold. The second divides three bins of each region, for which the coordinator chooses those that hold the quartiles.
 """
 
 from typing import Annotated, Self
@@ -59,7 +59,7 @@ def region_histograms(rows: Rows, query: Bins) -> Histogram:
 
     A person adds up to 200 frames. The sum shows the consortium's distribution of amplitudes, without the order of
     frames or the link between regions. Its outermost bins may hold one person's values, whose size they give to
-    within a factor of four.
+    within a factor of four. A coordinator who has those bins divided, in place of the quartiles', gets it to about 1 %.
     """
     values = rows.features(query.view).reshape(-1, query.view.width // POOLED_FRAMES)
     counts = []
