@@ -102,6 +102,13 @@ def test_names_stay_text_in_figures_tables_and_file_names(audit):
     assert "\x1b" not in summary(audit.results) and "tiny" in summary(audit.results)
 
 
+def test_every_built_in_table_belongs_to_a_section(audit):
+    assert "Other tables" not in (audit.out / "report.html").read_text()
+    unknown = audit.results.model_copy(update={"tables": audit.results.tables | {"new": [{"<b>": "<i>"}]}})
+    page = consortium_page(unknown, [])
+    assert "Other tables" in page and "<th>&lt;b&gt;" in page and "<td>&lt;i&gt;" in page
+
+
 def test_any_table_may_be_missing(audit):
     tables = audit.results.tables
     for kept in [*({name} for name in tables), *(set(tables) - {name} for name in tables)]:

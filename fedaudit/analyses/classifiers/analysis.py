@@ -14,6 +14,7 @@ from fedaudit.plots.charts import Chart
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
 from fedaudit.results.words import joined, terms_of
+from fedaudit.stats.pca import Component
 
 _FULL_NAMES = {
     "lda": "linear discriminant analysis (LDA)",
@@ -25,7 +26,7 @@ _FULL_NAMES = {
 
 class ClassifiersAnalysis(PrivateAnalysis):
     title = "Classifiers"
-    tables = (Classification, Shortcut)
+    tables = (Classification, Shortcut, Component)
     rules = findings.RULES
     budget = MODELS_BUDGET
 
