@@ -75,7 +75,7 @@ def rebuild(path: Path, out: Path, *, force: bool = False) -> Results:
     as after ``--no-report``, unless ``force`` is given.
     """
     results = read_results(path)
-    names = ("figures", "maps", PAGE) if has_atlas(results) else ("figures", PAGE)
+    names: tuple[str, ...] = ("figures", "maps", PAGE) if has_atlas(results) else ("figures", PAGE)
     has_its_tables = out.resolve() == path.parent.resolve() and (out / "tables").exists()
     if force or not has_its_tables:
         names = ("tables", *names)
