@@ -93,17 +93,20 @@ def statistic(
     at every site. Its name is the statistic's, and must be that of no other. Its docstring says what the answer
     discloses: stewards read it in ``fedaudit check`` and in their ledger.
 
-    The rules of release treat it as holding squares and products of features, which is the stricter case.
+    The rules of release treat it as holding squares of features and their products with the query's covariates, which
+    is the stricter case.
 
     Parameters
     ----------
     per_site
         Whether one site's own value may be seen, with `Federation.each`. Otherwise it leaves only in a masked sum.
     is_covariance
-        Set it if the answer holds a covariance matrix, or rows or entries of one. Stricter limits on width then apply.
+        Set it if the answer holds a covariance matrix, or rows or entries of one. Stricter limits on its width, and on
+        the size of its group, then apply.
     """
-    release = Release.SITE if per_site else Release.POOLED
-    register = registry.statistic(release, multiplies=True, is_covariance=is_covariance)
+    # The rules on the covariance of a small group hold for statistics of the class SITE.
+    release = Release.SITE if per_site or is_covariance else Release.POOLED
+    register = registry.statistic(release, multiplies=True, is_covariance=is_covariance, weighs_sites=True)
 
     def check_and_register(compute: Callable[[Group, OfView], Values]) -> Statistic[OfView, Values]:
         # Other kinds of query carry the coordinator's numbers, or are judged by other rules.

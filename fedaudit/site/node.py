@@ -1,8 +1,9 @@
 """A node, assembled: its data, its mode of privacy, its gate, and the files that it keeps."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,13 @@ from fedaudit.protocol.site_data import SiteData
 from fedaudit.site.harmonized import LocalFit
 from fedaudit.site.loading import as_served, load_study, read_node_data
 from fedaudit.site.message_loop import Node, Outcome, error_for_operator
-from fedaudit.site.outputs import FinishedRun, check_outcome, write_data_files
+from fedaudit.site.outputs import (
+    FinishedRun,
+    check_outcome,
+    require_room_for_harmonized,
+    write_harmonized_files,
+    write_results,
+)
 from fedaudit.site.unfinished import Unfinished
 from fedaudit.stats.quartiles import region_histograms
 from fedaudit.terminal import Terminal
@@ -184,11 +191,17 @@ class SiteNode:
             self.sites[site].hold_constant(self._gate.plan.held_constant)
         self._mode.adopt_embeddings(self._gate.plan, self.sites)
 
-    def store(self, outcome: Outcome) -> None:
+    def store_results(self, outcome: Outcome) -> Callable[[], None]:
         members = [data for site, data in self.sites.items() if site in self._gate.plan.members]
         finished = check_outcome(outcome, self._study, members)
         if self._out is not None:
-            self._stored_fits = write_data_files(finished, self._out)
+            write_results(finished, self._out)
+            require_room_for_harmonized(finished, self._out)
+        return partial(self._store_harmonized, finished)
+
+    def _store_harmonized(self, finished: FinishedRun) -> None:
+        if self._out is not None:
+            self._stored_fits = write_harmonized_files(finished, self._out)
         self.finished = finished
 
     def close_run(self) -> None:
@@ -222,7 +235,8 @@ class SiteNode:
             self._scaling.write(folder / SCALING_FILE)
         if self.finished is None:
             return
-        fits = write_data_files(self.finished, folder)
+        write_results(self.finished, folder)
+        fits = write_harmonized_files(self.finished, folder)
         if report:
             self._write_pages(folder, fits)
 

@@ -3,6 +3,9 @@
 This happens within the last round, so nothing here draws. The pages are in ``site/pages.py``.
 """
 
+import errno
+import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +26,8 @@ from fedaudit.site.message_loop import Outcome
 CONSORTIUM = "consortium"
 """The folder for what every node gets alike. It names no participant."""
 PAGE = "report.html"
+_MOST_BYTES_PER_VALUE = 25
+"""In a table, as "-1.2345678901234567e-100" and a tab."""
 
 
 @dataclass(frozen=True)
@@ -74,19 +79,33 @@ def _check_planes(results: Results, views: Mapping[str, View]) -> None:
                 raise Malformed("a plane of a view that the run does not have")
 
 
-def write_data_files(run: FinishedRun, folder: Path) -> list[LocalFit]:
-    """Write the fits, the harmonized features, the results and their tables. Returns the fits, for the report."""
+def write_results(run: FinishedRun, folder: Path) -> None:
+    """Write the consortium's results and tables. Nothing here looks at a participant's values."""
     # The pages of an earlier run would pass for this run's, if no new ones were drawn.
     (folder / PAGE).unlink(missing_ok=True)
     (folder / CONSORTIUM / PAGE).unlink(missing_ok=True)
-    fits = []
-    for local_fit, harmonized in run.harmonized():
-        write_harmonized(local_fit, harmonized, folder)
-        fits.append(local_fit)
     with replacing(folder / CONSORTIUM / "results.json") as scratch:
         scratch.write_text(run.results.model_dump_json(indent=1), encoding="utf-8")
     tables = folder / CONSORTIUM / "tables"
     for earlier_table in tables.glob("*.tsv"):
         earlier_table.unlink()
     write_tables(run.results, tables)
+
+
+def require_room_for_harmonized(run: FinishedRun, folder: Path) -> None:
+    """Raise ``OSError`` if the harmonized features may not fit on the disk. It goes by head counts and widths alone."""
+    n_people = sum(len(site.cohort.ids) for site in run.members)
+    n_columns = 0
+    for views in run.harmonized_views.values():
+        n_columns += sum(view.width for view in views)
+    if shutil.disk_usage(folder).free < n_people * n_columns * _MOST_BYTES_PER_VALUE:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+
+
+def write_harmonized_files(run: FinishedRun, folder: Path) -> list[LocalFit]:
+    """Write the fits and the harmonized features. Returns the fits, for the report."""
+    fits = []
+    for local_fit, harmonized in run.harmonized():
+        write_harmonized(local_fit, harmonized, folder)
+        fits.append(local_fit)
     return fits

@@ -13,9 +13,13 @@ from fedaudit.analyses.registry import ANALYSES, chosen_analyses
 from fedaudit.config.site import Site
 from fedaudit.disclosure import releases
 from fedaudit.disclosure.ledger import read_ledger
+from fedaudit.disclosure.refusals import Withheld
+from fedaudit.disclosure.rules import judge_listed
 from fedaudit.errors import InputError, PolicyError
 from fedaudit.extend import analyses as extend
-from fedaudit.protocol.registry import STATISTICS
+from fedaudit.protocol.registry import STATISTICS, Request
+from fedaudit.protocol.selection import TRAINING_ROWS
+from fedaudit.protocol.views import Recipe
 from fedaudit.report.outputs import write_outputs
 from tests.consortium import consortium, embeddings, people, write_pooled
 from tests.plugins import code_of, install
@@ -164,3 +168,29 @@ def test_the_example_in_the_reference_computes_the_pooled_mean(tmp_path, install
     frame, x = data
     (row,) = consortium(tmp_path, frame, x, analyses=["means"]).run().tables["means"]
     assert row["largest"] == pytest.approx(x[frame.split == "train"].mean(axis=0).max())
+
+
+def test_a_plugins_statistic_is_held_to_the_rules_of_its_built_in_twin(tmp_path, installed, rng):
+    @extend.statistic()
+    def with_covariates(group: extend.Group, query: extend.OfView) -> extend.Values:
+        """Products with the covariates, as plain_products has them."""
+
+    @extend.statistic(is_covariance=True)
+    def of_one_level(group: extend.Group, query: extend.OfView) -> extend.Values:
+        """A covariance, as class_scatter has it."""
+
+    def refusal(statistic, sizes, width, rows, **more):
+        frame = people(rng, sizes)
+        group = consortium(
+            tmp_path / statistic.name, frame, embeddings(rng, frame, width), policy={"allow_wide": False}
+        )
+        plan = group.connect().plan
+        query = extend.OfView(view=Recipe.of("x", width), rows=rows, **more)
+        with pytest.raises(Withheld) as refused:
+            judge_listed(plan, Request(statistic, query, plan.sites_with(rows)))
+        return refused.value.code
+
+    for statistic in (with_covariates, STATISTICS["plain_products"]):
+        assert refusal(statistic, (100, 110, 121), 30, TRAINING_ROWS, covariates=("age", "sex")) == "full_width"
+    for statistic in (of_one_level, STATISTICS["class_scatter"]):
+        assert refusal(statistic, (30, 32, 34), 20, TRAINING_ROWS.where("patient")) == "small_covariance"

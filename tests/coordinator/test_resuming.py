@@ -170,7 +170,7 @@ def test_a_node_that_keeps_failing_is_given_up(tmp_path):
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS], ids=errno.errorcode.get)
-@pytest.mark.parametrize("where", ["ledger.jsonl", "history.json", "harmonized", "checkpoint"])
+@pytest.mark.parametrize("where", ["ledger.jsonl", "history.json", "consortium", "checkpoint"])
 def test_a_disk_that_fills_or_turns_read_only(tmp_path, undisturbed, monkeypatch, code, where):
     group, folder, opened = make(tmp_path), tmp_path / "checkpoint", Path.open
 
