@@ -94,4 +94,4 @@ class Terminal:
             self.say(f"{text} {done}/{total}")
 
     def round(self, number: int, total: int | None, purpose: str) -> None:
-        self.status(f"Round {number} of {total}: {purpose}" if total else f"Round {number}: {purpose}")
+        self.status(f"Round {number} of up to {total}: {purpose}" if total else f"Round {number}: {purpose}")

@@ -1,4 +1,4 @@
-"""How many rounds a run should take, so that progress can say "round 4 of 9"."""
+"""How many rounds a run should take, so that progress can say "round 4 of up to 9"."""
 
 from collections.abc import Mapping
 
