@@ -16,7 +16,7 @@ from fedaudit.results.rows import TableRow
 from fedaudit.stats.moments import Around, allow_squares, squares
 from tests.consortium import consortium, embeddings, one, people
 from tests.disclosure.queries import Filler, listed
-from tests.disclosure.runs import computed, disclosures, refusal
+from tests.disclosure.runs import computed, disclosures, refused_by
 
 FRAME = people(np.random.default_rng(0), (60, 66, 72))
 X = embeddings(np.random.default_rng(1), FRAME, 4)
@@ -33,7 +33,7 @@ def test_a_study_of_the_cohort_alone_answers_nothing_about_features(tmp_path, na
     request = Filler(whole.plan).request(listed(whole.plan, name))
     assert whole.ask([request])
     group = small(tmp_path / "cohort", analyses=["cohort"])
-    assert "not on the study's list of releases" in refusal(group, group.connect(), request)
+    assert refused_by(group, group.connect(), request) == "not_listed"
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_a_harmonizers_options_come_from_the_study_and_not_from_a_query(tmp_path
     request = replace(request, sites=("S0",))
     assert other.ask([request])
     group = small(tmp_path / "plain", harmonizers={"combat": {}}, policy=policy)
-    assert "not on the study's list of releases" in refusal(group, group.connect(), request)
+    assert refused_by(group, group.connect(), request) == "not_listed"
 
 
 class Power(TableRow):
@@ -97,7 +97,7 @@ def test_a_study_of_all_analyses_does_not_approve_one_that_is_added_later(tmp_pa
 def test_a_node_refuses_what_a_later_version_adds(tmp_path):
     group = with_an_old_approval(small(tmp_path))
     request = Request(squares, ADDED, group.study.sites)
-    assert "not on the study's list of releases" in refusal(group, group.connect(), request)
+    assert refused_by(group, group.connect(), request) == "not_listed"
 
 
 @pytest.mark.usefixtures("later_analysis")

@@ -41,7 +41,7 @@ def test_constant_features_are_restored_and_move_nothing(tmp_path, rng):
         assert [row[column] for row in results.tables[name]] == pytest.approx(
             [row[column] for row in plain.tables[name]]
         )
-    assert any("60 of the 90 features" in note for note in results.notes)
+    assert any(note.code == "combat_constant_features" and "60" in note.text for note in results.coded_notes)
     assert "f00030, f00031" in (tmp_path / "b" / "node-0" / "report.html").read_text()
 
 
@@ -51,7 +51,7 @@ def test_a_feature_constant_at_one_site_is_left_alone_there(tmp_path, rng):
     x[there, 3] = 0.7
     results, harmonized = harmonize(tmp_path, frame, x)
     assert (harmonized[there, 3] == 0.7).all() and (harmonized[~there, 3] != x[~there, 3]).all()
-    assert any("at sites where they are constant" in note for note in results.notes)
+    assert "combat_constant_at_sites" in [note.code for note in results.coded_notes]
 
 
 def test_one_feature_gets_plain_location_and_scale(tmp_path, rng):
@@ -62,8 +62,8 @@ def test_one_feature_gets_plain_location_and_scale(tmp_path, rng):
     with pytest.warns(RuntimeWarning):
         expected = pooled_combat(x, frame, training(frame), eb=False)
     np.testing.assert_allclose(group.harmonized(frame), expected, atol=1e-6)
-    assert any("without empirical Bayes" in note for note in results.notes)
-    assert any("only 1 components" in note for note in results.notes)
+    assert "combat_one_feature" in [note.code for note in results.coded_notes]
+    assert "few_components" in [note.code for note in results.coded_notes]
 
 
 @pytest.mark.parametrize(

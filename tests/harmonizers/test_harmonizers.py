@@ -69,7 +69,8 @@ def test_a_reference_site_must_allow_full_width(tmp_path, rng):
     frame = people(rng)
     x, harmonizers = embeddings(rng, frame), {"combat": {"reference": "S1"}}
     results = consortium(tmp_path / "a", frame, x, analyses=["cohort"], harmonizers=harmonizers).run()
-    assert any("attributed to S1" in note for note in results.notes) and not list(tmp_path.glob("*/*/harmonized"))
+    assert ("full_width", ("S1",)) in [(note.reason, note.sites) for note in results.coded_notes]
+    assert not list(tmp_path.glob("*/*/harmonized"))
     ours = harmonize(tmp_path / "b", frame, x, harmonizers["combat"], policies={"S1": {"allow_full_width": True}})
     assert (ours[frame.site == "S1"] == x[frame.site == "S1"]).all() and (ours[0] != x[0]).all()
 
@@ -95,7 +96,7 @@ def test_a_site_without_controls_is_named_when_fitting_on_them(tmp_path, rng):
     group = consortium(
         tmp_path, frame, embeddings(rng, frame), analyses=["cohort"], harmonizers={"c": {"fit_on": "control"}}
     )
-    assert any("S2 would be fitted on too few" in note for note in group.run().notes)
+    assert ("too_few_to_fit", ("S2",)) in [(note.reason, note.sites) for note in group.run().coded_notes]
 
 
 def test_age_as_a_spline_equals_neurocombat_on_patsys_basis(tmp_path, rng):
