@@ -11,6 +11,7 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.coordinator.run import coordinate
+from fedaudit.disclosure.ledger import MemoryLedger
 from fedaudit.federation.federation import Federation
 from fedaudit.inputs.cohort import assemble
 from fedaudit.inputs.feature_tables import FeatureSet
@@ -85,7 +86,15 @@ class Consortium(simulation.Consortium):
 
     def run(self, **options):
         """The results, or the error as the coordinator sees it."""
-        return coordinate(self.study, self.transport(), lambda results: None, **options)
+        results = coordinate(self.study, self.transport(), lambda results: None, **options)
+        self.write_harmonized()
+        return results
+
+    def write_harmonized(self):
+        """What each node on disk does once it has left a run that it stored."""
+        for node in self.nodes.values():
+            if node.finished and not isinstance(node.ledger, MemoryLedger):
+                node.write_harmonized()
 
     def run_and_report(self, **options):
         """A run after which each node draws its pages, as ``fedaudit node`` does."""

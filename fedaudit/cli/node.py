@@ -23,6 +23,8 @@ def node(site: SiteFile, device: Device = None, no_report: NoReport = False) -> 
         for note in (*local.notes, *warnings(settings.policy)):
             terminal.say(note)
         serve_node(local.node, settings.coordinator, local.key, terminal.status)
+        terminal.status("Writing the harmonized features")
+        local.write_harmonized()
         if not no_report:
             terminal.status("Drawing the report")
             local.write_report()

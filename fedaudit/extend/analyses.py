@@ -104,9 +104,10 @@ def statistic(
         Set it if the answer holds a covariance matrix, or rows or entries of one. Stricter limits on its width, and on
         the size of its group, then apply.
     """
-    # The rules on the covariance of a small group hold for statistics of the class SITE.
-    release = Release.SITE if per_site or is_covariance else Release.POOLED
-    register = registry.statistic(release, multiplies=True, is_covariance=is_covariance, weighs_sites=True)
+    release = Release.SITE if per_site else Release.POOLED
+    register = registry.statistic(
+        release, multiplies=True, is_covariance=is_covariance, of_one_group=True, weighs_sites=True
+    )
 
     def check_and_register(compute: Callable[[Group, OfView], Values]) -> Statistic[OfView, Values]:
         # Other kinds of query carry the coordinator's numbers, or are judged by other rules.

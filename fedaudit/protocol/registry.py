@@ -247,7 +247,7 @@ class Statistic(Generic[Q, R]):
         The types of its query and of its result.
     description : str
         Its docstring: the formula, and what it discloses. Operators read it before they approve a study.
-    release, multiplies, is_covariance, weighs_sites, sensitivity, serves
+    release, multiplies, is_covariance, of_one_group, weighs_sites, sensitivity, serves
         As given to the decorator.
     """
 
@@ -260,6 +260,7 @@ class Statistic(Generic[Q, R]):
     description: str
     multiplies: bool
     is_covariance: bool
+    of_one_group: bool
     weighs_sites: bool
     sensitivity: float
     serves: tuple[str, ...]
@@ -278,6 +279,7 @@ def statistic(
     *,
     multiplies: bool = False,
     is_covariance: bool = False,
+    of_one_group: bool = False,
     weighs_sites: bool = False,
     sensitivity: float = 0,
     serves: tuple[str, ...] = (),
@@ -300,6 +302,9 @@ def statistic(
         It holds squares or products of features, and so of any covariates that a step has mixed into them.
     is_covariance
         It holds the products of different features with each other. This implies ``multiplies``.
+    of_one_group
+        It may be asked of one level of the target, or be seen as one site's. A covariance then needs a large group.
+        This holds anyway for a ``SITE`` statistic.
     weighs_sites
         It multiplies features by covariates that are not centred within sites. Each covariate then gives one more
         equation for the sites' means, so hiding those takes one more site.
@@ -353,6 +358,7 @@ def statistic(
             description=description,
             multiplies=multiplies or is_covariance,
             is_covariance=is_covariance,
+            of_one_group=of_one_group or release is Release.SITE,
             weighs_sites=weighs_sites,
             sensitivity=sensitivity,
             serves=serves,

@@ -4,7 +4,7 @@ This module reads messages and checks their order. It makes no reply itself: eac
 """
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -76,11 +76,8 @@ class Host(Protocol):
     def embed(self, scaling: Scaling) -> None:
         """Make the embeddings that waited for this scaling, and put them in the place of the region series."""
 
-    def store_results(self, outcome: Outcome) -> Callable[[], None]:
-        """Check and keep the results, without a look at any participant's values.
-
-        Returns the function that does the rest: it harmonizes the node's own features, and keeps them with the fits.
-        """
+    def store(self, outcome: Outcome) -> None:
+        """Check and keep the results, without a look at any participant's values."""
 
     def close_run(self) -> None:
         """Record that the run will not be resumed."""
@@ -110,8 +107,6 @@ class Node:
         self.has_results = False
         self.error: FedauditError | None = None
         self.cause: Exception | None = None
-        # It never turns true again: what is on the disk after one try can depend on the participants' values.
-        self._may_report_disk_errors = gate.may_report_disk_errors
 
         # Each greeting begins these anew.
         self._previous_kind: type | None = None
@@ -242,11 +237,10 @@ class Node:
         self._reset_views()
 
     def _finish(self, message: messages.Finish) -> None:
-        """Store the results. If that fails, the operator is told, and the coordinator gets its receipt all the same.
+        """Store the results. No participant's values are touched, so neither the reply nor its time tells of them.
 
-        The coordinator's numbers could make it fail for some participants' values and not for others', so a failure
-        would tell about them. There is one exception: a disk that fails before the node has put any rows through those
-        numbers is reported, so that the coordinator waits until it is mended.
+        If the disk fails, the coordinator is told where the mode allows it, and waits until that is mended. After any
+        other failure only the operator is told.
         """
         if self._host.before_scaling:
             raise OutOfTurn("the run cannot finish before the scaling")
@@ -255,11 +249,9 @@ class Node:
             harmonized = {}
             for harmonizer, keys in message.harmonized.items():
                 harmonized[harmonizer] = [self._views[key] for key in keys]
-            store_harmonized = self._host.store_results(Outcome(bytes(message.results), harmonized, self._views))
-            self._may_report_disk_errors = False
-            store_harmonized()
+            self._host.store(Outcome(bytes(message.results), harmonized, self._views))
         except Exception as error:
-            if isinstance(error, OSError) and self._may_report_disk_errors:
+            if isinstance(error, OSError) and self._gate.may_report_disk_errors:
                 raise
             self._note_failure(error)
         else:

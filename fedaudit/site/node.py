@@ -1,9 +1,9 @@
 """A node, assembled: its data, its mode of privacy, its gate, and the files that it keeps."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -118,7 +118,7 @@ class SiteNode:
         self.before_scaling: Statistic[Any, Any] | None = None
 
         self.finished: FinishedRun | None = None
-        self._stored_fits: list[LocalFit] = []
+        self._stored_fits: list[LocalFit] | None = None
 
         # This is the one place where a node chooses its mode.
         self._mode: Mode
@@ -191,18 +191,14 @@ class SiteNode:
             self.sites[site].hold_constant(self._gate.plan.held_constant)
         self._mode.adopt_embeddings(self._gate.plan, self.sites)
 
-    def store_results(self, outcome: Outcome) -> Callable[[], None]:
+    def store(self, outcome: Outcome) -> None:
         members = [data for site, data in self.sites.items() if site in self._gate.plan.members]
         finished = check_outcome(outcome, self._study, members)
         if self._out is not None:
             write_results(finished, self._out)
             require_room_for_harmonized(finished, self._out)
-        return partial(self._store_harmonized, finished)
-
-    def _store_harmonized(self, finished: FinishedRun) -> None:
-        if self._out is not None:
-            self._stored_fits = write_harmonized_files(finished, self._out)
         self.finished = finished
+        self._stored_fits = None
 
     def close_run(self) -> None:
         self._mode.close_run()
@@ -216,11 +212,25 @@ class SiteNode:
             return {}
         return {(fit.features, fit.harmonizer): rows for fit, rows in self.finished.harmonized()}
 
+    def write_harmonized(self) -> list[LocalFit]:
+        """Write the fits and harmonized features of a node on disk, once. Call it after the node has left the run."""
+        finished, folder = self._finished_on_disk()
+        if self._stored_fits is None:
+            with _after_the_run(f"The results are in {folder}, but the harmonized features could not be written."):
+                self._stored_fits = write_harmonized_files(finished, folder)
+        return self._stored_fits
+
     def write_report(self) -> None:
-        """Draw the pages and figures of a node on disk, beside the data files that the last round stored."""
+        """Draw the pages and figures of a node on disk. They show its fits, so those are written first."""
+        _, folder = self._finished_on_disk()
+        self._write_pages(folder, self.write_harmonized())
+
+    def _finished_on_disk(self) -> tuple[FinishedRun, Path]:
         if self._out is None:
             raise ValueError("A node in memory has no folder of its own. Use write_outputs.")
-        self._write_pages(self._out, self._stored_fits)
+        if self.finished is None:
+            raise ValueError("There is nothing to write before a run has finished.")
+        return self.finished, self._out
 
     def write_outputs(self, folder: Path, report: bool = True) -> None:
         """Write into ``folder`` what a node in memory would have written if it had been on disk.
@@ -245,7 +255,7 @@ class SiteNode:
 
         if self.finished is None:
             raise ValueError("There is no report before a run has finished.")
-        try:
+        with _after_the_run(f"The results are in {folder}, but the report could not be drawn."):
             write_pages(
                 self.finished,
                 folder,
@@ -255,10 +265,16 @@ class SiteNode:
                 ledger=self.ledger.entries(),
                 budget=self._mode.budget_statement(),
             )
-        except Exception as error:
-            # The results are the coordinator's, so whatever they hold must end in a message and not in a traceback.
-            cause = error_for_operator(error)
-            raise type(cause)(f"The results are in {folder}, but the report could not be drawn. {cause}") from error
+
+
+@contextmanager
+def _after_the_run(failure: str) -> Iterator[None]:
+    """Results and fits are the coordinator's, so whatever they hold must end in a message and not in a traceback."""
+    try:
+        yield
+    except Exception as error:
+        cause = error_for_operator(error)
+        raise type(cause)(f"{failure} {cause}") from error
 
 
 def _require_known_analyses(policy: Policy) -> None:

@@ -1,6 +1,8 @@
 """What a node keeps of a finished run: the consortium's results, and its own fits and harmonized features.
 
-This happens within the last round, so nothing here draws. The pages are in ``site/pages.py``.
+The last round only checks and stores the results. The node puts its rows through the coordinator's fits after it has
+left the run: whether that fails, and how long it takes, can depend on one participant's values, so the coordinator must
+see neither. The pages are drawn then too, in ``site/pages.py``.
 """
 
 import errno
@@ -57,10 +59,14 @@ def check_outcome(outcome: Outcome, study: Study, members: Sequence[SiteData]) -
     Raises
     ------
     Malformed
-        If it names a harmonizer that the study does not have, or a view that the run did not have.
+        If it names a harmonizer that the study does not have, two fits for the same file, or a view that the run did
+        not have.
     """
     if not set(outcome.harmonized) <= set(kept_fits(study)):
         raise Malformed("a harmonizer that the study does not name")
+    for views in outcome.harmonized.values():
+        if len({view.features for view in views}) < len(views):
+            raise Malformed("two fits of one harmonizer to one feature set")
     # The node's own copy of the study labels its pages, and no path that the coordinator sent is kept.
     study_without_paths = study.model_copy(update={"coordinator": None, "regions": Regions()})
     sent = Results.model_validate_json(outcome.results)
@@ -94,10 +100,14 @@ def write_results(run: FinishedRun, folder: Path) -> None:
 
 def require_room_for_harmonized(run: FinishedRun, folder: Path) -> None:
     """Raise ``OSError`` if the harmonized features may not fit on the disk. It goes by head counts and widths alone."""
+    if not run.members:
+        return
+    widths = {name: len(features.columns) for name, features in run.members[0].cohort.features.items()}
     n_people = sum(len(site.cohort.ids) for site in run.members)
     n_columns = 0
     for views in run.harmonized_views.values():
-        n_columns += sum(view.width for view in views)
+        for view in views:
+            n_columns += widths[view.features]
     if shutil.disk_usage(folder).free < n_people * n_columns * _MOST_BYTES_PER_VALUE:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 

@@ -17,7 +17,7 @@ from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.rules import judge_listed
 from fedaudit.errors import InputError, PolicyError
 from fedaudit.extend import analyses as extend
-from fedaudit.protocol.registry import STATISTICS, Request
+from fedaudit.protocol.registry import STATISTICS, Release, Request
 from fedaudit.protocol.selection import TRAINING_ROWS
 from fedaudit.protocol.views import Recipe
 from fedaudit.report.outputs import write_outputs
@@ -194,3 +194,4 @@ def test_a_plugins_statistic_is_held_to_the_rules_of_its_built_in_twin(tmp_path,
         assert refusal(statistic, (100, 110, 121), 30, TRAINING_ROWS, covariates=("age", "sex")) == "full_width"
     for statistic in (of_one_level, STATISTICS["class_scatter"]):
         assert refusal(statistic, (30, 32, 34), 20, TRAINING_ROWS.where("patient")) == "small_covariance"
+    assert of_one_level.release is Release.POOLED, "so it cannot be asked of single sites"

@@ -56,7 +56,9 @@ def run(group, fault=lambda number: None, checkpoint=None):
     if checkpoint:
         checkpoint = Checkpoint(checkpoint, group.study)
         checkpoint.begin()
-    return coordinate(group.study, Flaky(group, fault), lambda _: None, checkpoint=checkpoint)
+    results = coordinate(group.study, Flaky(group, fault), lambda _: None, checkpoint=checkpoint)
+    group.write_harmonized()
+    return results
 
 
 def make(folder, change=lambda x: x, **settings):

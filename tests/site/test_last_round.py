@@ -1,15 +1,18 @@
 """What a node answers when it cannot store a run's results. The answer must not depend on its participants."""
 
 import errno
-import os
 import shutil
 from types import SimpleNamespace
 
 import pytest
 
+from fedaudit.coordinator.rounds import Rounds
+from fedaudit.coordinator.run import coordinate
 from fedaudit.errors import FedauditError
-from fedaudit.site import node as node_module
+from fedaudit.protocol.site_data import SiteData
+from fedaudit.protocol.wire import Malformed
 from fedaudit.site import outputs
+from fedaudit.site.message_loop import Node
 from tests.consortium import consortium, embeddings, people
 
 
@@ -26,44 +29,49 @@ def raising(error):
     return fail
 
 
-DISK_FULL = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+def last_reply(group):
+    return group.nodes["S0"].ledger.entries()[-1].message
 
 
-def last_reply(group, name="S0"):
-    return group.nodes[name].ledger.entries()[-1].message
+def run_without_writing(group):
+    return coordinate(group.study, group.transport(), lambda _: None)
 
 
-@pytest.mark.parametrize("error", [DISK_FULL, ValueError("a value of some participant")], ids=["disk", "values"])
-def test_a_failure_on_the_rows_gets_a_receipt_and_only_the_operator_is_told(group, monkeypatch, error):
-    monkeypatch.setattr(outputs, "write_harmonized", raising(error))
-    group.run()
-    assert last_reply(group) == "received" and group.nodes["S0"].node.cause is error
-    assert (group.out / "node-0/consortium/results.json").exists()
+def test_the_last_round_puts_no_row_through_a_view(group, monkeypatch):
+    """So neither a failure nor the time taken can tell the coordinator about a value."""
+    touched = []
+    finish, evaluate = Node._finish, SiteData.evaluate
+
+    def watched_finish(node, message):
+        monkeypatch.setattr(SiteData, "evaluate", lambda *arguments: touched.append(1) or evaluate(*arguments))
+        finish(node, message)
+
+    monkeypatch.setattr(Node, "_finish", watched_finish)
+    run_without_writing(group)
+    assert group.nodes["S0"].node.done and not touched and not (group.out / "node-0/harmonized").exists()
+    group.nodes["S0"].write_harmonized()
+    assert touched and (group.out / "node-0/harmonized/x_combat.tsv").exists()
 
 
-@pytest.mark.parametrize("rows_fail", [False, True])
-def test_a_table_that_cannot_be_written_does_not_tell_whether_the_rows_failed(group, monkeypatch, rows_fail):
-    monkeypatch.setattr(outputs, "write_tables", raising(OSError(errno.ENAMETOOLONG, "File name too long")))
-    if rows_fail:
-        monkeypatch.setattr(outputs, "harmonize_sites", raising(ValueError()))
-    with pytest.raises(FedauditError):
-        group.run()
-    assert last_reply(group) == "failure"
+def test_a_failure_on_the_rows_is_told_to_the_operator_alone(group, monkeypatch):
+    monkeypatch.setattr(outputs, "harmonize_sites", raising(ValueError("a value of some participant")))
+    run_without_writing(group)
+    with pytest.raises(FedauditError, match="harmonized features could not be written"):
+        group.nodes["S0"].write_harmonized()
+    assert last_reply(group) == "received" and (group.out / "node-0/consortium/results.json").exists()
 
 
-def test_a_disk_without_room_is_reported_before_the_rows_are_touched(group, monkeypatch):
+def test_a_disk_without_room_is_reported_in_time(group, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
-    monkeypatch.setattr(outputs, "harmonize_sites", raising(AssertionError("the rows were touched")))
     with pytest.raises(FedauditError):
         group.run()
     assert last_reply(group) == "failure" and group.nodes["S0"].node.cause.errno == errno.ENOSPC
 
 
-def test_no_disk_error_is_reported_once_the_rows_have_been_touched(group, monkeypatch):
-    """What the first try left on the disk depends on the rows, so a second could measure it."""
-    for local in group.nodes.values():
-        monkeypatch.setattr(local.node, "_dismiss", lambda: None)
-    results = group.run()
-    monkeypatch.setattr(node_module, "write_results", raising(DISK_FULL))
-    assert group.run().tables == results.tables
-    assert last_reply(group) == "received" and group.nodes["S0"].node.cause is DISK_FULL
+def test_the_coordinator_cannot_choose_how_much_room_is_asked_for(group, monkeypatch):
+    finish = Rounds.finish
+    monkeypatch.setattr(
+        Rounds, "finish", lambda rounds, results, views: finish(rounds, results, {"combat": 400 * views["combat"]})
+    )
+    group.run()
+    assert isinstance(group.nodes["S0"].node.cause, Malformed) and last_reply(group) == "received"

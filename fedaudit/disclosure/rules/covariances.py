@@ -4,8 +4,8 @@ The covariance of n people in k columns shows the space that their rows span, un
 needs 3k people, and under a cap on columns usually many more. Since the total is known too, the groups that keep their
 covariances must together have that many people as well.
 
-These rules apply to statistics that are declared ``is_covariance`` and ``Release.SITE``. One that is declared
-``Release.POOLED`` is limited by the rules in ``columns`` instead.
+These rules apply to statistics that are declared ``is_covariance`` and ``of_one_group``, as every plug-in's covariance
+is. Other covariances are limited by the rules in ``columns`` alone.
 """
 
 from collections.abc import Collection, Mapping
@@ -14,7 +14,7 @@ from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules.contrasts import sites_that_keep_products
 from fedaudit.disclosure.rules.reach import left_beside_sites, pieces_of
-from fedaudit.protocol.registry import Release, Request
+from fedaudit.protocol.registry import Request
 
 PEOPLE_PER_DIMENSION = 3
 """A site or a level of the target releases its own covariance only if it has this many people for each column."""
@@ -60,7 +60,7 @@ def require_enough_people_at_level(plan: Plan, request: Request) -> None:
 
 
 def _is_covariance_of_a_group(request: Request) -> bool:
-    return request.statistic.is_covariance and request.statistic.release is Release.SITE
+    return request.statistic.is_covariance and request.statistic.of_one_group
 
 
 def _people_needed(plan: Plan, request: Request) -> int:
