@@ -11,7 +11,6 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.coordinator.run import coordinate
-from fedaudit.disclosure.ledger import MemoryLedger
 from fedaudit.federation.federation import Federation
 from fedaudit.inputs.cohort import assemble
 from fedaudit.inputs.feature_tables import FeatureSet
@@ -89,12 +88,6 @@ class Consortium(simulation.Consortium):
         results = coordinate(self.study, self.transport(), lambda results: None, **options)
         self.write_harmonized()
         return results
-
-    def write_harmonized(self):
-        """What each node on disk does once it has left a run that it stored."""
-        for node in self.nodes.values():
-            if node.finished and not isinstance(node.ledger, MemoryLedger):
-                node.write_harmonized()
 
     def run_and_report(self, **options):
         """A run after which each node draws its pages, as ``fedaudit node`` does."""

@@ -76,7 +76,14 @@ class Consortium:
                 coordinate(self.study, self.transport(), outputs.append, progress)
         finally:
             self._raise_what_stopped_a_node()
+        self.write_harmonized()
         return outputs[0]
+
+    def write_harmonized(self) -> None:
+        """Do what each node on disk does once it has left a run whose results it stored."""
+        for local in self.nodes.values():
+            if local.is_on_disk and local.finished:
+                local.write_harmonized()
 
     def write_sites(self, folder: Path, report: bool = True) -> None:
         """After a run, write what each node would have in its own output folder, under ``folder``/sites."""

@@ -206,6 +206,10 @@ class SiteNode:
 
     # After the run: the node's owner calls these.
 
+    @property
+    def is_on_disk(self) -> bool:
+        return self._out is not None
+
     def harmonized(self) -> dict[tuple[str, str], FeatureSet]:
         """This node's rows after the finished run, by the names of the feature set and of the harmonizer."""
         if self.finished is None:
@@ -269,12 +273,15 @@ class SiteNode:
 
 @contextmanager
 def _after_the_run(failure: str) -> Iterator[None]:
-    """Results and fits are the coordinator's, so whatever they hold must end in a message and not in a traceback."""
+    """Turn any failure into an ``InputError``, whose exit status a service manager takes as final.
+
+    The coordinator's numbers can make the work after a run fail for some participants' values and not for others'. A
+    node that was restarted for it would dial again, and so tell the coordinator.
+    """
     try:
         yield
     except Exception as error:
-        cause = error_for_operator(error)
-        raise type(cause)(f"{failure} {cause}") from error
+        raise InputError(f"{failure} {error_for_operator(error)}") from error
 
 
 def _require_known_analyses(policy: Policy) -> None:

@@ -1,6 +1,7 @@
 """The real commands over Flower, killed in the middle of a run."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import tomlkit
@@ -31,6 +32,8 @@ def pooled(tmp_path, rng):
 
 
 def test_a_killed_node_and_then_a_killed_coordinator_change_nothing(tmp_path, pooled):
+    # With the classifiers, three rounds are left when the coordinator is killed, so it cannot finish first.
+    pooled = replace(pooled, only=["permanova", "classifiers"])
     files = write_deployment(pooled, tmp_path, tmp_path / "sites", print)
     nodes = {name: start(tmp_path, "node", path) for name, path in files.site_files.items()}
     coordinator = start(tmp_path, "serve", files.study_file, "--out", "out")

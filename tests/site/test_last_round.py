@@ -8,7 +8,7 @@ import pytest
 
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.coordinator.run import coordinate
-from fedaudit.errors import FedauditError
+from fedaudit.errors import FedauditError, InputError
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.wire import Malformed
 from fedaudit.site import outputs
@@ -56,7 +56,7 @@ def test_the_last_round_puts_no_row_through_a_view(group, monkeypatch):
 def test_a_failure_on_the_rows_is_told_to_the_operator_alone(group, monkeypatch):
     monkeypatch.setattr(outputs, "harmonize_sites", raising(ValueError("a value of some participant")))
     run_without_writing(group)
-    with pytest.raises(FedauditError, match="harmonized features could not be written"):
+    with pytest.raises(InputError, match="harmonized features could not be written"):  # systemd restarts no such node
         group.nodes["S0"].write_harmonized()
     assert last_reply(group) == "received" and (group.out / "node-0/consortium/results.json").exists()
 
