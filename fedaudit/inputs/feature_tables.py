@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -38,6 +38,8 @@ class FeatureSet:
     """How the features were made. It must be the same at every site."""
     frames: NDArray[np.float64] | None = None
     """The mean length of each person's runs, if the features were made here from whole ones."""
+    account: tuple[str, ...] = ()
+    """Sentences for the operator on how it was read. They name no participant, and never leave the site."""
 
     @cached_property
     def order(self) -> NDArray[np.intp]:
@@ -55,7 +57,7 @@ class FeatureSet:
         held = tuple(participant for participant in ids if canonical(participant) in place)
         rows = [place[canonical(participant)] for participant in held]
         frames = None if self.frames is None else self.frames[rows]
-        return FeatureSet(held, self.columns, self.values[rows], self.fingerprint, frames)
+        return replace(self, ids=held, values=self.values[rows], frames=frames)
 
 
 def read_features(path: Path, ids: Sequence[str], not_features: Collection[str] = ()) -> FeatureSet:
