@@ -9,9 +9,9 @@ import pandas as pd
 from fedaudit.embedding.extraction import series_features
 from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.inputs.frames import participants_table
-from fedaudit.inputs.ids import find_files
 from fedaudit.inputs.in_memory import FeaturesInMemory
 from fedaudit.inputs.matrices import Matrix
+from fedaudit.inputs.patterns import find_files
 from fedaudit.results.schema import Results
 from fedaudit.simulation.partition import partition_by_site
 from fedaudit.simulation.pooled import Pooled

@@ -23,8 +23,8 @@ from fedaudit.federation.jobs import side_by_side
 from fedaudit.harmonizers.combat import Combat
 from fedaudit.inputs.cohort import Cohort, assemble
 from fedaudit.inputs.feature_tables import FeatureSet
-from fedaudit.inputs.ids import find_files
 from fedaudit.inputs.participants import Participant
+from fedaudit.inputs.patterns import find_files
 from fedaudit.protocol.design import all_columns
 from fedaudit.protocol.keys import PrivateKey, new_key, public_line
 from fedaudit.protocol.registry import Request, Statistic

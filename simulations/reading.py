@@ -20,7 +20,7 @@ import numpy as np
 from fedaudit.embedding.extraction import series_features
 from fedaudit.embedding.series import ALFF, FNC, column_names
 from fedaudit.inputs.feature_tables import FeatureSet, read_features, write_features
-from fedaudit.inputs.ids import find_files
+from fedaudit.inputs.patterns import find_files
 from fedaudit.inputs.tables import Table
 
 IDS = tuple(f"sub-{number}" for number in range(60))

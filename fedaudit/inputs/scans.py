@@ -8,7 +8,8 @@ from pathlib import Path
 from fedaudit.config.scans import LONGEST_TR, SHORTEST_TR, Scans
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs import bids
-from fedaudit.inputs.ids import canonical, find_files
+from fedaudit.inputs.ids import canonical
+from fedaudit.inputs.patterns import find_files
 
 _DERIVATIVES = ("sub-{id}/func/sub-*_bold.nii*", "sub-{id}/ses-*/func/sub-*_bold.nii*")
 _SELECTORS = {"task": "task", "ses": "session", "space": "space", "res": "resolution", "desc": "desc"}

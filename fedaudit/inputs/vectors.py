@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.ids import canonical, find_files
+from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.limits import check_shape, format_of
 from fedaudit.inputs.matrices import NUMPY, Matrix, numbered, read_arrays
 from fedaudit.inputs.numbers import MISSING_CODES, Numbers, is_value
+from fedaudit.inputs.patterns import find_files
 from fedaudit.inputs.rows import read_rows
 from fedaudit.inputs.tables import folded, id_column, label
 from fedaudit.inputs.timeseries import is_header

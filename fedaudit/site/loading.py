@@ -18,8 +18,8 @@ from fedaudit.enrolment.approval import require_approval
 from fedaudit.errors import InputError, Problems, listing
 from fedaudit.inputs.cohort import Cohort, assemble
 from fedaudit.inputs.feature_tables import FeatureSet, read_features
-from fedaudit.inputs.ids import find_files
 from fedaudit.inputs.participants import Participant
+from fedaudit.inputs.patterns import find_files
 from fedaudit.site.people import gather_people
 from fedaudit.terminal import Terminal
 
