@@ -1,8 +1,6 @@
 """One file with everyone's features: a table, a Parquet file, or NumPy arrays with ids."""
 
-import math
 import re
-import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, groupby, islice
 from pathlib import Path
@@ -12,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.limits import check_archive, check_shape, format_of, opened, seekable
+from fedaudit.inputs.arrays import ARRAYS, read_arrays
+from fedaudit.inputs.limits import format_of
 from fedaudit.inputs.numbers import DIGIT, MISSING_CODES, Numbers, is_missing, is_words
 from fedaudit.inputs.rows import LOOKAHEAD, PARQUET, Row, as_text, read_parquet, read_rows
 from fedaudit.inputs.tables import ID_HEADERS, Table, folded, id_column, label
 
-NUMPY = (".npy", ".npz")
 _CELLS_AT_ONCE = 250_000
 
 
@@ -31,7 +29,7 @@ class Matrix(NamedTuple):
 def read_matrix(path: Path, skipped: Collection[str]) -> Matrix:
     """Read a file's features, without empty rows and without the columns whose folded names are ``skipped``."""
     kind = format_of(path)
-    if kind in NUMPY:
+    if kind in ARRAYS:
         return trimmed(_from_arrays(path), skipped)
     if kind in PARQUET:
         return trimmed(_from_parquet(path, skipped), skipped)
@@ -152,36 +150,6 @@ def _stacked(vectors: Sequence[Any], source: str) -> NDArray[np.float64]:
         return np.array(rows, dtype=np.float64).reshape(len(rows), width)
     except (ValueError, TypeError):
         raise InputError(f"{source} must hold lists of numbers, all of one length.") from None
-
-
-def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    """The arrays of an npz file by name, or that of an npy file under ``values``."""
-    with opened(path) as packed:
-        try:
-            file = seekable(path, packed)
-            if format_of(path) == ".npy":
-                return {"values": _array(file, path)}
-            check_archive(path, file)
-            with zipfile.ZipFile(file) as archive:
-                return {name.removesuffix(".npy"): _array(archive.open(name), path) for name in archive.namelist()}
-        except (ValueError, RuntimeError, MemoryError, zipfile.BadZipFile) as error:
-            raise InputError(f"Cannot read {path} as NumPy arrays: {error}") from None
-
-
-def _array(file: Any, path: Path) -> NDArray[Any]:
-    """The header is checked first, as NumPy would set aside whatever memory it claims."""
-    npy: Any = np.lib.format
-    if npy.read_magic(file) == (1, 0):
-        shape, _, dtype = npy.read_array_header_1_0(file)
-    else:
-        shape, _, dtype = npy.read_array_header_2_0(file)
-    check_shape(path, shape[0] if shape else 1, math.prod(shape[1:]))
-    if dtype.hasobject:
-        raise InputError(
-            f"{path} holds Python objects, and loading those could run code. Save ids as np.array(ids, dtype=str)."
-        )
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
 
 
 def _from_arrays(path: Path) -> Matrix:

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, listing
+from fedaudit.inputs.arrays import ARRAYS, read_arrays
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.limits import check_shape, format_of
-from fedaudit.inputs.matrices import NUMPY, Matrix, numbered, read_arrays
+from fedaudit.inputs.matrices import Matrix, numbered
 from fedaudit.inputs.numbers import MISSING_CODES, Numbers, is_value
 from fedaudit.inputs.patterns import find_files
 from fedaudit.inputs.rows import read_rows
@@ -50,7 +51,7 @@ def read_vectors(pattern: Path, ids: Sequence[str], skipped: Collection[str]) ->
 
 
 def _vector(path: Path, participant: str, skipped: Collection[str]) -> Vector:
-    names, values = _from_array(path) if format_of(path) in NUMPY else _from_rows(path, participant, skipped)
+    names, values = _from_array(path) if format_of(path) in ARRAYS else _from_rows(path, participant, skipped)
     # Averaging runs would hide the code for a missing value.
     return names, np.where(np.isin(values, MISSING_CODES), np.nan, values)
 
