@@ -30,6 +30,15 @@ class PolicyError(FedauditError):
     exit_code = 4
 
 
+def out_of_memory(error: MemoryError) -> InputError:
+    """What a user is told when the data are within the limits of the readers, and too large for this machine."""
+    detail = f" ({error})" if str(error) else ""
+    return InputError(
+        f"This machine ran out of memory{detail}. A feature set takes 8 bytes for each person and column, and the work "
+        "takes several copies. Give the job more memory, or audit fewer feature sets or columns at a time."
+    )
+
+
 class Problems:
     """Gathers what is wrong with several inputs, so that the user learns of all of it at once."""
 

@@ -44,7 +44,7 @@ class Children:
             child.terminate()
         deadline = time.monotonic() + _GRACE_SECONDS
         for child in self._started:
-            with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+            with suppress(subprocess.TimeoutExpired, KeyboardInterrupt, SystemExit):
                 child.wait(max(deadline - time.monotonic(), 0))
             child.kill()
             child.communicate()

@@ -4,8 +4,8 @@ import importlib
 import io
 import logging
 import os
-import signal
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_type_hints
 
 import typer
@@ -13,7 +13,7 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from fedaudit import __version__
 from fedaudit.cli import init
-from fedaudit.errors import FedauditError, InputError
+from fedaudit.errors import FedauditError, InputError, out_of_memory
 from fedaudit.processes import end_with_parent
 from fedaudit.terminal import ERROR, record_event, set_verbosity
 
@@ -29,8 +29,6 @@ _PANELS = {
 """The commands, as the help lists them. Each is the function of that name in the module of that name."""
 _EMBED_EXTRA = ("huggingface_hub", "pooch", "safetensors", "torch")
 _VERBOSITY_FLAGS = ("-q", "--quiet", "-v", "--verbose")
-_SIGNAL_EXIT = 128
-"""As in a shell, a process that signal n stops exits with this plus n."""
 
 # Typer keeps a line break of an epilog only where it has an empty line.
 _EXIT_CODES = """\
@@ -125,11 +123,13 @@ def _options(
 
 
 def _run() -> None:
-    """Run the command, and explain the two failures that come from how the system is set up."""
+    """Run the command, and explain the failures that come from how the system is set up."""
     try:
         app(prog_name="fedaudit")
     except UnicodeEncodeError as error:
         raise InputError(f"This system's locale cannot write {error.object!r}. Set PYTHONUTF8=1.") from None
+    except MemoryError as error:
+        raise out_of_memory(error) from None
     except ModuleNotFoundError as error:
         package = str(error.name).partition(".")[0]
         if package not in _EMBED_EXTRA:
@@ -146,24 +146,22 @@ def _message_for(error: Exception) -> str:
     return f"{type(error).__name__}: {error}\nThis is a bug in fedaudit. `fedaudit --verbose` shows where."
 
 
-def main() -> None:
-    """Run the command line. A failure ends as one message and an exit code, without a traceback."""
-    # Leaving by an exception runs the clean-up that a plain SIGTERM or SIGHUP would skip.
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(stop, lambda number, _: sys.exit(_SIGNAL_EXIT + number))
+def main(was_interrupted: Callable[[], bool] = lambda: False) -> None:
+    """Run the command line. A failure ends as one message and an exit code, without a traceback.
+
+    An error that follows a signal is only the signal's doing, so it is left to the caller.
+    """
     end_with_parent()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run()
     except Exception as error:
+        if was_interrupted():
+            raise
         logging.getLogger(__name__).debug("The command failed.", exc_info=True)
         message = _message_for(error)
         exit_code = error.exit_code if isinstance(error, FedauditError) else 1
         record_event(error=message, kind=type(error).__name__, exit_code=exit_code)
         typer.echo(f"{ERROR}{message}", err=True)
         sys.exit(exit_code)
-    except SystemExit as stopped:
-        if isinstance(stopped.code, int) and stopped.code > _SIGNAL_EXIT:
-            typer.echo("Interrupted.", err=True)
-        raise

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fedaudit.config.study import SITE, Study
 from fedaudit.errors import listing
+from fedaudit.inputs.account import LeftOut
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.participants import Participant
@@ -31,6 +32,8 @@ class Cohort:
     left_out: int
     notes: tuple[str, ...]
     """For the site's operator. They name participants."""
+    absentees: tuple[LeftOut, ...] = ()
+    """Those who are counted in ``left_out``, and why."""
 
     @property
     def frames(self) -> NDArray[np.float64]:
@@ -73,12 +76,14 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
     here.sort(key=lambda person: canonical(person.id))
     has_features = {name: set(map(canonical, feature_set.ids)) for name, feature_set in features.items()}
     kept = []
+    absentees = []
     notes = []
     for person in here:
         lacking = [name for name, value in person.values.items() if value is None and name != "tr"]
         lacking += [name for name in features if canonical(person.id) not in has_features[name]]
         if lacking:
             notes.append(f"Participant {person.id} is left out for lack of {listing(lacking)}.")
+            absentees.append(LeftOut(person.id, site, tuple(lacking)))
         else:
             kept.append(person)
     ids = tuple(person.id for person in kept)
@@ -99,6 +104,7 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
         features=site_features,
         left_out=len(here) - len(kept),
         notes=tuple(notes),
+        absentees=tuple(absentees),
     )
 
 

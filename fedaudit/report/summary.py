@@ -31,6 +31,10 @@ def _attendance(results: Results) -> Iterator[str]:
     if results.study.synthetic:
         line = f"SYNTHETIC DATA. {line}"
     yield line
+    left_out = {site.site: site.left_out for site in results.sites if site.left_out}
+    if left_out:
+        by_site = listing([f"{count} at {site}" for site, count in left_out.items()], 20)
+        yield f"Left out for lack of a study variable or a feature set: {sum(left_out.values())} ({by_site})."
     if absent:
         yield f"Sat out: {listing(absent)}."
     if privacy := privacy_label(results.study):

@@ -13,7 +13,7 @@ from fedaudit.disclosure.history import ConsentNeeded
 from fedaudit.disclosure.quota import AnotherRun
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.embedding.scaling import Scaling
-from fedaudit.errors import FedauditError, FederationError, InputError, PolicyError
+from fedaudit.errors import FedauditError, FederationError, InputError, PolicyError, out_of_memory
 from fedaudit.protocol import messages
 from fedaudit.protocol.registry import STATISTICS, Request, Statistic
 from fedaudit.protocol.replies import Reason
@@ -333,6 +333,8 @@ def error_for_operator(error: Exception) -> FedauditError:
             return PolicyError(f"A request from the coordinator was refused: {error}.")
         case FedauditError():
             return error
+        case MemoryError():
+            return out_of_memory(error)
         case OSError():
             return InputError(f"Cannot use {error.filename or 'a file'}: {error.strerror}.")
     return FedauditError(f"The run failed at this node. {type(error).__name__}: {error}")

@@ -128,3 +128,35 @@ def test_a_parent_process_learns_the_status_and_the_failure_from_a_file(tmp_path
     assert status == {"status": "Waiting\nfor north"}
     assert (failure["kind"], failure["exit_code"]) == ("InputError", 2)
     assert ended.stderr == f"Error: {failure['error']}\n"
+
+
+INTERRUPTED_IMPORT = """
+import importlib.abc, os, signal, sys
+
+class Interrupting(importlib.abc.MetaPathFinder):
+    def find_spec(self, name, *_):
+        if name == "{module}":
+            try:
+                os.kill(os.getpid(), signal.SIGINT)
+            except BaseException:
+                {then}
+
+sys.meta_path.insert(0, Interrupting())
+sys.argv = ["fedaudit", "demo"]
+from fedaudit.__main__ import main
+main()
+"""
+
+
+@pytest.mark.parametrize("module", ["typer", "numpy"], ids=["before the command", "in the command"])
+@pytest.mark.parametrize("then", ["raise", "raise ImportError('initialization failed')"], ids=["plain", "disguised"])
+def test_ctrl_c_during_an_import_prints_one_word(tmp_path, module, then):
+    script = INTERRUPTED_IMPORT.format(module=module, then=then)
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "Interrupted.\n")
+
+
+def test_running_out_of_memory_is_not_called_a_bug(tmp_path):
+    script = "import numpy, fedaudit.cli as cli; cli.app = lambda **_: numpy.empty(10**17); cli.main()"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2 and "out of memory" in done.stderr and "bug" not in done.stderr
