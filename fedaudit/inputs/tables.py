@@ -11,7 +11,24 @@ from fedaudit.files import FORMULA_STARTS
 from fedaudit.inputs.numbers import is_missing
 from fedaudit.inputs.rows import LOOKAHEAD, Row, read_sheets
 
-ID_HEADERS = ("participantid", "subjectid", "subid", "participant", "subject", "id")
+ID_HEADERS = (
+    *("participantid", "subjectid", "subid", "participant", "subject", "id"),
+    "scandirid",  # ADHD-200
+    "fileid",  # ABIDE, beside SUB_ID
+    "bidsname",  # MRIQC
+    "subjid",  # ENIGMA
+    "srcsubjectid",  # the NIMH Data Archive
+    "subjectkey",
+    "participantlabel",
+)
+"""The folded names of columns that always hold ids. Of several in one table, the earliest here is used."""
+_ID_IF_NO_OTHER = re.compile(
+    r"sub|subj|subjects|subjectname|eid|ptid|fsid"  # XCP-D writes sub, which is also short for the subiculum
+    r"|measure(volume|areamm2|mean|std|nvoxels|nvertices|max|snr)"  # FreeSurfer's asegstats2table
+    r"|[lr]h(aparc|baexvivo)(a2009s|a2005s|dktatlas\d*|pial|thresh)?"  # its aparcstats2table
+    r"(thickness|thicknessstd|area|volume|meancurv|gauscurv|foldind|curvind)"
+)
+_ANY_PARCELLATION = re.compile(r"[lr]h\..+\.(thickness|thicknessstd|area|volume|meancurv|gauscurv|foldind|curvind)")
 _PUNCTUATION = re.compile(r"[\W_]+")
 
 
@@ -31,8 +48,18 @@ def label(cell: str) -> str:
 def id_column(header: Sequence[str], id_header: str | None = None) -> int | None:
     """The place of the column ``id_header``, or else of the first of the usual names for ids that the header has."""
     names = [folded(cell) for cell in header]
-    wanted = (folded(id_header),) if id_header else ID_HEADERS
-    return next((names.index(name) for name in wanted if name in names), None)
+    if id_header:
+        return names.index(folded(id_header)) if folded(id_header) in names else None
+    for name in ID_HEADERS:
+        if name in names:
+            return names.index(name)
+    for place, name in enumerate(names):
+        if _ID_IF_NO_OTHER.fullmatch(name):
+            return place
+    # With an atlas of the user's, only the dots and the place tell FreeSurfer's corner cell from a region's name.
+    if header and _ANY_PARCELLATION.fullmatch(header[0].strip()):
+        return 0
+    return None
 
 
 class Table:
