@@ -9,7 +9,8 @@ from fedaudit.config.scans import LONGEST_TR, SHORTEST_TR, Scans
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs import bids
 from fedaudit.inputs.ids import canonical
-from fedaudit.inputs.patterns import find_files
+from fedaudit.inputs.kinds import File, require_one_kind, require_runs
+from fedaudit.inputs.patterns import match_files
 
 _DERIVATIVES = ("sub-{id}/func/sub-*_bold.nii*", "sub-{id}/ses-*/func/sub-*_bold.nii*")
 _SELECTORS = {"task": "task", "ses": "session", "space": "space", "res": "resolution", "desc": "desc"}
@@ -60,27 +61,32 @@ def find_runs(scans: Scans, ids: Sequence[str]) -> dict[str, list[BoldRun]]:
     """
     patterns = (scans.pattern,) if scans.pattern else _DERIVATIVES
     masks = _find_masks(scans, ids)
-    owners = {}
+    files: dict[Path, File] = {}
     for pattern in patterns:
-        for person, found in find_files(pattern, ids, scans.folder).items():
-            for path in found:
-                if bids.is_nifti(path) and path not in masks.get(person, ()):
-                    owners[path] = person
-    if not owners:
+        for file in match_files(pattern, ids, scans.folder):
+            if bids.is_nifti(file.path) and file.path not in masks.get(file.participant, ()):
+                files[file.path] = file
+    if not files:
         raise InputError(
             f"No NIfTI scan in {scans.folder} matches {' or '.join(patterns)} for any participant "
             f"({listing(ids, 3)}). Check folder and pattern; an fMRIPrep or XCP-D folder is the one that "
             "holds the sub-* folders."
         )
-    chosen = _in_template_space(_select(sorted(owners), scans), scans)
+    chosen = _in_template_space(_select(sorted(files), scans), scans)
     _require_one_kind(chosen, _SITE_WIDE, "The scans")
     paths: dict[str, list[Path]] = {person: [] for person in ids}
     for path in chosen:
-        paths[owners[path]].append(path)
-    runs = {}
+        paths[files[path].participant].append(path)
+    taken = []
     for person in paths:
-        repeats = _repeats(paths[person], person)
-        runs[person] = [_with_its_files(path, scans, masks.get(person, [])) for path in repeats]
+        taken += [files[path] for path in _repeats(paths[person], person)]
+    # The site file can choose among the entities of BIDS. Whatever else the names differ in takes a pattern.
+    require_runs(taken)
+    if scans.pattern:
+        require_one_kind(taken)
+    runs: dict[str, list[BoldRun]] = {person: [] for person in ids}
+    for file in taken:
+        runs[file.participant].append(_with_its_files(file.path, scans, masks.get(file.participant, [])))
     return runs
 
 
@@ -176,8 +182,11 @@ def _find_masks(scans: Scans, ids: Sequence[str]) -> dict[str, list[Path]]:
     if scans.mask is None:
         return {}
     if "{id}" in scans.mask:
-        found = find_files(scans.mask, ids, scans.folder)
-        return {person: list(filter(bids.is_nifti, paths)) for person, paths in found.items()}
+        masks: dict[str, list[Path]] = {}
+        for file in match_files(scans.mask, ids, scans.folder):
+            if bids.is_nifti(file.path):
+                masks.setdefault(file.participant, []).append(file.path)
+        return masks
     common = scans.folder / Path(scans.mask).expanduser()
     if not common.is_file():
         raise InputError(f"The mask {common} does not exist. Name one file, or a pattern with {{id}} in it.")
