@@ -6,7 +6,7 @@ quality table. A node with neither has no such table, so `series_features` repor
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +52,7 @@ def _new_records(source: Source, participants: Sequence[str]) -> list[Record]:
 
 
 def series_features(
-    files: Mapping[str, Sequence[Path]], trs: Mapping[str, float | None], wanted: Collection[str]
+    files: Mapping[str, Sequence[Path]], trs: Mapping[str, float | None], wanted: Collection[str], tr_origin: str = ""
 ) -> tuple[dict[str, FeatureSet], list[str]]:
     """Compute FNC and ALFF from ready time series, with no model, cache or quality table.
 
@@ -64,6 +64,8 @@ def series_features(
         Each participant's seconds between frames. Someone without them gets no ALFF.
     wanted
         ``"fnc"``, ``"alff"`` or both.
+    tr_origin
+        Where ``trs`` come from, for the account.
 
     Returns
     -------
@@ -80,7 +82,7 @@ def series_features(
     runs = {}
     for participant, paths in files.items():
         runs[participant] = [BoldRun(path, space="", tr=trs.get(participant) or None) for path in paths]
-    source = SeriesFiles(runs, NoCache())
+    source = SeriesFiles(runs, NoCache(), tr_origin)
     records = _new_records(source, list(files))
     extraction = Extraction(source, records, Embedding(), encoders={}, classical=wanted)
     extraction.compute(progress=lambda done, total: None)
@@ -97,6 +99,12 @@ def series_features(
         if flat:
             notes.append(f"Participant {participant} has no signal in {len(flat)} of {len(source.regions)} regions.")
     return extraction.features(), notes
+
+
+def _span(numbers: Iterable[float]) -> str:
+    """Such as "120 to 260", or "120" if all are the same."""
+    ordered = sorted(set(numbers))
+    return f"{ordered[0]:g} to {ordered[-1]:g}" if len(ordered) > 1 else f"{ordered[0]:g}"
 
 
 class Extraction:
@@ -205,7 +213,20 @@ class Extraction:
             values[row] = np.mean([record.rows[name] for record in records], axis=0, dtype=np.float64)
             frames[row] = np.mean([record.frames for record in records])
         saw_whole_runs = name in self._classical or self._settings.length is None
-        return FeatureSet(tuple(people), columns, values, fingerprint, frames if saw_whole_runs else None)
+        account = self._account(name)
+        return FeatureSet(tuple(people), columns, values, fingerprint, frames if saw_whole_runs else None, account)
+
+    def _account(self, name: str) -> tuple[str, ...]:
+        account = self._source.account()
+        usable = self._usable()
+        if usable:
+            frames = _span(record.frames for record in usable)
+            account.append(f"A run has {frames} frames of {len(self._source.regions)} regions.")
+        trs = [record.quality.tr for record in usable if record.quality and record.quality.tr]
+        if name == ALFF and trs:
+            origin = f", from {self._source.tr_origin}" if self._source.tr_origin else ""
+            account.append(f"The TR is {_span(trs)} s{origin}.")
+        return tuple(account)
 
     def _gets_noise(self, name: str) -> bool:
         return self._settings.models[name].noise

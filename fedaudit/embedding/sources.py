@@ -10,6 +10,7 @@ from fedaudit.config.embedding import REVISION
 from fedaudit.embedding.cache import Cache, key_of
 from fedaudit.embedding.scan_data import Quality, ScanData
 from fedaudit.embedding.series import flat_regions
+from fedaudit.inputs.patterns import files_account
 from fedaudit.inputs.scans import BoldRun
 from fedaudit.inputs.timeseries import RegionOrder, read_series
 
@@ -25,6 +26,8 @@ class Source(ABC):
     classical_fingerprint: dict[str, str]
     """The fingerprint of FNC and ALFF."""
     cache: Cache
+    tr_origin: str
+    """Where the seconds between frames come from, such as "the participants' column tr"."""
 
     def read(self, run: BoldRun, volume_frames: int | None = None) -> ScanData:
         """The whole series and, if asked for, the first frames as a volume. Raises ``InputError``."""
@@ -37,6 +40,11 @@ class Source(ABC):
         data = self._read(run, volume_frames)
         self.cache.put(key, series=data.series, quality=json.dumps(asdict(data.quality)))
         return data
+
+    def account(self) -> list[str]:
+        """Sentences on which files there are, and on how those that were read were laid out."""
+        files = {participant: [run.bold for run in runs] for participant, runs in self.runs.items()}
+        return [files_account(files)]
 
     @abstractmethod
     def key(self, run: BoldRun) -> str:
@@ -60,14 +68,19 @@ class SeriesFiles(Source):
     For a model, that must be the order of the atlas's labels.
     """
 
-    def __init__(self, runs: Mapping[str, Sequence[BoldRun]], cache: Cache) -> None:
+    def __init__(self, runs: Mapping[str, Sequence[BoldRun]], cache: Cache, tr_origin: str = "") -> None:
         self.runs = runs
+        self.tr_origin = tr_origin
         self.cache = cache
         self._order = RegionOrder.of_first_readable(run.bold for run in chain.from_iterable(runs.values()))
         self.regions = self._order.names
+        self._layouts = {self._order.account}
         self.facts = {"input": "ready time series", "order of regions": key_of(self.regions)[:16]}
         # Ready series are taken on trust, like a table of FNC that another site brings in their place.
         self.classical_fingerprint = {}
+
+    def account(self) -> list[str]:
+        return [*super().account(), *sorted(self._layouts)]
 
     def key(self, run: BoldRun) -> str:
         return key_of(self.cache.content(run.bold), run.tr, self.facts, REVISION)
@@ -76,7 +89,9 @@ class SeriesFiles(Source):
         return self.read(run).quality.frames
 
     def _read(self, run: BoldRun, volume_frames: int | None) -> ScanData:
-        series = self._order.align(read_series(run.bold), run.bold)
+        as_read = read_series(run.bold)
+        series = self._order.align(as_read, run.bold)
+        self._layouts.add(as_read.account)
         flat = int(flat_regions(series).sum())
         quality = Quality(frames=len(series), tr=run.tr, coverage=None, flat_regions=flat, mean_fd=None)
         return ScanData(series, None, quality)

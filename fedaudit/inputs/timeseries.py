@@ -3,19 +3,24 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, Problems
+from fedaudit.inputs import orientation
+from fedaudit.inputs.arrays import ARRAYS
+from fedaudit.inputs.limits import format_of
 from fedaudit.inputs.numbers import DIGIT, Numbers, is_missing, is_value, is_words
 from fedaudit.inputs.rows import Row, read_rows
+from fedaudit.inputs.series_arrays import read_series_array
 from fedaudit.inputs.tables import folded, label
 
 _MIN_FRAMES = 3
 _MIN_STEPS_OF_A_CLOCK = 10
-_REGION_HEADERS = ("region", "regions", "regionname", "roi", "roiname", "parcel")
+_REGION_HEADERS = ("region", "regions", "regionname", "roi", "roiname", "parcel", "node", "network")
 _CLOCK_HEADERS = ("time", "times", "timepoint", "frame", "volume", "tr", "index", "unnamed0")
 _NUMBER_WITH_UNIT = re.compile(r"\D*\d[\d\s.,]*[.,]\d+\D*")
 
@@ -26,6 +31,8 @@ class Series:
     """None if the file has no header."""
     values: NDArray[np.float64]
     """Frames by regions. A region that the pipeline marked as missing throughout is all zero."""
+    account: str = ""
+    """How the file was read."""
 
 
 class RegionOrder:
@@ -34,7 +41,9 @@ class RegionOrder:
     def __init__(self, series: Series, path: Path) -> None:
         width = series.values.shape[1]
         self.names = series.regions or tuple(str(number + 1) for number in range(width))
+        self.account = series.account
         self._path = path
+        self._frames = len(series.values)
         self._has_header = bool(series.regions)
         if len(set(self.names)) < width:
             raise InputError(f"{path} gives two regions the same name.")
@@ -52,6 +61,11 @@ class RegionOrder:
         """The values of ``series``, which was read from ``path``, with their columns in this order."""
         width = series.values.shape[1]
         if width != len(self.names):
+            if len(series.values) == self._frames and not orientation.names_regions(series.regions):
+                raise InputError(
+                    f"{path} has {width} regions, but {self._path} has {len(self.names)}. Both have {self._frames} "
+                    "rows. If they have a row for each region, save them with a row for each frame."
+                )
             raise InputError(f"{path} has {width} regions, but {self._path} has {len(self.names)}.")
         if not series.regions or not self._has_header or series.regions == self.names:
             return series.values
@@ -84,18 +98,82 @@ def read_series(path: Path) -> Series:
     Raises
     ------
     InputError
-        The file is too short, has a row for each region, or has a cell that is not a number.
+        The file is too short, holds a connectivity matrix, has a row for each region, or has a cell that is not a
+        number.
     """
+    return _from_arrays(path) if format_of(path) in ARRAYS else _from_table(path)
+
+
+def _from_arrays(path: Path) -> Series:
+    array = read_series_array(path)
+    values = array.values
+    rows, columns = values.shape
+    if orientation.is_matrix(values):
+        raise orientation.as_matrix_error(path)
+    if rows < _MIN_FRAMES:
+        raise InputError(f"{path} has {rows} frames, which is too few for a time series.")
+    values[:, np.isnan(values).all(axis=0)] = 0
+    unusable = np.argwhere(~np.isfinite(values))
+    if len(unusable):
+        row, column = unusable[0]
+        raise InputError(
+            f"{path} has {values[row, column]} in row {row + 1}, column {column + 1}. "
+            "Correct it, or remove the file to leave this run out."
+        )
+    if not array.has_frames_as_rows:
+        doubt = "it is wider than it is long, and its rows are not alike as frames are" if columns > rows else ""
+        orientation.require_frames_as_rows(values, path, doubt)
+    return Series(array.regions, np.ascontiguousarray(values), array.account)
+
+
+def _from_table(path: Path) -> Series:
     layout = _find_layout(path)
     values = _read_values(layout, path)
-    first = layout.first
-    if values.shape[1] > 2 and _is_clock(values[:, 0]):
+    regions = None
+    if layout.header:
+        regions = tuple(label(cell.strip(" #")) for cell in layout.header[layout.first : layout.last])
+    elif _is_clock(values[0]):
+        raise orientation.as_rows_error(path, "its first row holds times")
+    elif _starts_with_labels(values):
+        regions = tuple(f"{number:.0f}" for number in values[0])
+        values = values[1:]
+
+    leading = layout.first
+    row_labels = [row.cell(leading - 1) for row in layout.frames] if leading else []
+    if values.shape[1] > 2 and (_is_clock(values[:, 0]) or _numbers_the_rows(values)):
+        row_labels = [f"{number:g}" for number in values[:, 0]]
         values = values[:, 1:]
-        first += 1
-    if not layout.header:
-        return Series(None, values)
-    regions = tuple(label(cell.strip(" #")) for cell in layout.header[first : layout.last])
-    return Series(regions, values)
+        regions = regions and regions[1:]
+        leading += 1
+    if not orientation.names_regions(regions):
+        doubt = orientation.doubt_from_numbering(row_labels, regions, values.shape[1])
+        orientation.require_frames_as_rows(values, path, doubt)
+
+    header = "a header" if regions else "no header"
+    account = f"The series have {header}, and rows are taken as frames."
+    if passed_over := leading + layout.frames[0].filled - min(layout.last, layout.frames[0].filled):
+        account += f" Columns of labels, times or remarks that are passed over: {passed_over}."
+    return Series(regions, values, account)
+
+
+def _starts_with_labels(values: NDArray[np.float64]) -> bool:
+    """Whether the first row of a file of whole numbers is too unlike the others to be a frame."""
+    top = values[0]
+    if not orientation.is_whole(top) or top.min() < 0 or len(set(top)) < len(top):
+        return False
+    frames = values[1:]
+    means = frames.mean(axis=0)
+    # A scan's first frame may be brighter than the rest by many deviations, but not by half.
+    is_far = np.abs(top - means) > np.maximum(10 * frames.std(axis=0), np.abs(means) / 2)
+    return len(frames) >= _MIN_STEPS_OF_A_CLOCK and bool(is_far.mean() > 0.5)
+
+
+def _numbers_the_rows(values: NDArray[np.float64]) -> bool:
+    """Whether the first column has another whole number in each row, beside measurements that are not whole."""
+    column = values[:, 0]
+    if not orientation.is_whole(column) or column.min() < 0:
+        return False
+    return len(set(column)) == len(column) and not orientation.is_whole(values[:, 1:])
 
 
 def _find_layout(path: Path) -> _Layout:
@@ -105,15 +183,18 @@ def _find_layout(path: Path) -> _Layout:
     if len(rows) < _MIN_FRAMES:
         raise InputError(f"{path} has {len(rows)} rows, which is too few for a time series.")
 
+    if _is_triangle(rows):
+        raise orientation.as_matrix_error(path)
+
     # Whatever the file starts with, the rows in its middle are frames.
     middle = len(rows) // 2
     typical = rows[middle].cells
     first = _count_leading_labels(typical, rows[middle + 1].cells)
     start = next((place for place, row in enumerate(rows) if not _is_title(row, len(typical))), 0)
     top = rows[start]
-    names = _as_whole_numbers(top.cells[first:], path)
-    if is_header(names, typical[first:]):
-        header = top.cells[:first] + names
+    numbers = _region_numbers(top.cells[first:], [rows[middle], rows[-1]], path)
+    if numbers or is_header(top.cells[first:], typical[first:]):
+        header = top.cells[:first] + (numbers or top.cells[first:])
         header_width = top.filled
         frames = rows[start + 1 :]
         if not header[0].strip() or folded(header[0]) in _CLOCK_HEADERS:
@@ -124,8 +205,6 @@ def _find_layout(path: Path) -> _Layout:
         frames = rows[start:]
     if len(frames) < _MIN_FRAMES:
         raise InputError(f"{path} has {len(frames)} frames, which is too few for a time series.")
-    if _is_transposed(header, frames, first):
-        raise InputError(f"{path} seems to have a row for each region. Save it with a row for each frame.")
 
     last = max(header_width, *(row.filled for row in frames))
     while last > first and _is_remark(frames, last - 1):
@@ -144,6 +223,10 @@ def _read_values(layout: _Layout, path: Path) -> NDArray[np.float64]:
     numbers = Numbers(path)
     values = numbers.read_all(layout.frames, [(layout.first, layout.last)])
     numbers.check()
+    if orientation.is_matrix(values) or orientation.is_list_of_pairs(values):
+        raise orientation.as_matrix_error(path)
+    if sign := _sign_of_regions_as_rows(layout):
+        raise orientation.as_rows_error(path, sign)
     for region in np.flatnonzero(np.isnan(values).all(axis=0)):
         if all(is_missing(row.cells[layout.first + region]) for row in layout.frames):
             values[:, region] = 0
@@ -171,13 +254,28 @@ def _count_leading_labels(frame: list[str], following: list[str]) -> int:
     return next((place for place, cell in enumerate(frame) if is_value(cell)), len(frame))
 
 
-def _is_transposed(header: list[str] | None, frames: list[Row], labels: int) -> bool:
-    """Whether the first column lists regions: by its header, or as a different word without digits in each row."""
+def _is_triangle(rows: list[Row]) -> bool:
+    """Whether each row has one cell more than the row above it, or each has one less. The first may be a header."""
+    steps = {below.filled - above.filled for above, below in pairwise(rows[1:])}
+    return len(rows) > _MIN_FRAMES and steps in ({1}, {-1})
+
+
+def _sign_of_regions_as_rows(layout: _Layout) -> str:
+    """Say how the header or the labels of the rows show that rows are regions. Empty if they do not."""
+    header = layout.header or []
     if header and folded(header[0]) in _REGION_HEADERS:
-        return True
-    if not labels or DIGIT.search(frames[0].cells[0]):
-        return False
-    return len({row.cell(0) for row in frames}) == len(frames)
+        return f"its first column is headed {header[0]}"
+    names = header[layout.first : layout.last]
+    if orientation.names_frames(names):
+        return f"its columns are headed {names[0]}, {names[1]} and so on"
+    for place in range(layout.first):
+        has_digits = DIGIT.search(layout.frames[0].cell(place))
+        if has_digits and orientation.names_regions(names):
+            continue
+        labels = [row.cell(place) for row in layout.frames]
+        if not is_value(labels[0]) and orientation.labels_regions(labels):
+            return f"its rows are labelled {labels[0]}, {labels[1]} and so on"
+    return ""
 
 
 def _is_clock(column: NDArray[np.float64]) -> bool:
@@ -204,16 +302,26 @@ def _is_title(row: Row, width: int) -> bool:
     return not lines_up and not is_value(row.cells[0])
 
 
-def _as_whole_numbers(cells: list[str], path: Path) -> list[str]:
-    """Region numbers that were saved in the format of the frames, such as 1.0, 2.0, 3.0, become 1, 2, 3."""
-    if not all(map(is_value, cells)):
-        return cells
-    numbers = Numbers(path).read([cell for cell in cells if cell.strip()])
+def _region_numbers(cells: list[str], frames: list[Row], path: Path) -> list[str] | None:
+    """The cells as a header of region numbers, in whatever format they were saved: 2001.0 and 2.001e+03 become 2001.
+
+    They are one if they count up from 0 or 1, or if they are different whole numbers and the ``frames`` are not whole.
+    """
+    corner = [] if not cells or (cells[0].strip() and is_value(cells[0])) else cells[:1]
+    filled = [cell for cell in cells[len(corner) :] if cell.strip()]
+    if len(filled) < 2 or not all(map(is_value, filled)):
+        return None
+    numbers = Numbers(path).read(filled)
+    if not orientation.is_whole(numbers) or not 0 <= numbers.min() <= numbers.max() < np.inf:
+        return None
+    if len(set(numbers)) < len(numbers):
+        return None
     counts_up = len(numbers) > 2 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()
-    if not counts_up:
-        return cells
+    measured = np.concatenate([Numbers(path).read(row.cells) for row in frames])
+    if not counts_up and orientation.is_whole(np.nan_to_num(measured)):
+        return None
     whole = (f"{number:.0f}" for number in numbers)
-    return [next(whole) if cell.strip() else cell for cell in cells]
+    return corner + [next(whole) if cell.strip() else cell for cell in cells[len(corner) :]]
 
 
 def is_header(cells: list[str], frame: list[str]) -> bool:

@@ -17,7 +17,7 @@ from fedaudit.errors import InputError, listing
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.scans import BoldRun, find_runs
-from fedaudit.site.loading import DataSettings, Extracted, hand_made_features, series_files
+from fedaudit.site.loading import DataSettings, Extracted, hand_made_features, series_files, tr_origin
 from fedaudit.site.people import load_people
 from fedaudit.terminal import Terminal
 
@@ -156,7 +156,7 @@ class SiteRuns:
         series_runs = {}
         for participant, tr in trs.items():
             series_runs[participant] = [BoldRun(path, "", tr=tr or None) for path in files.get(participant, [])]
-        source = SeriesFiles(series_runs, cache)
+        source = SeriesFiles(series_runs, cache, tr_origin(site.data, people))
         if self._settings.models:
             self._check_regions(source.regions)
         return source

@@ -198,7 +198,7 @@ def _gather_features(
     if from_series:
         with problems.noting():
             files, trs = series_files(study, data, people, from_series)
-            hand_made, notes = series_features(files, trs, from_series)
+            hand_made, notes = series_features(files, trs, from_series, tr_origin(data, people))
             features |= hand_made
     ids = [person.id for person in people]
     for name in study.features:
@@ -206,6 +206,16 @@ def _gather_features(
             with problems.noting():
                 features[name] = read_features(data.features[name], ids, not_features(data, list(study.variables)))
     return features, notes
+
+
+def tr_origin(data: Data, people: Sequence[Participant]) -> str:
+    """Where the seconds between the frames of ready time series come from."""
+    listed = [bool(person.values.get("tr")) for person in people]
+    if not any(listed):
+        return "the site file"
+    if all(listed) or not data.tr:
+        return "the participants' column tr"
+    return "the participants' column tr, or else the site file"
 
 
 def series_files(

@@ -23,6 +23,7 @@ class ScanFiles(Source):
     ) -> None:
         self.runs = runs
         self.cache = cache
+        self.tr_origin = "each scan's sidecar, or else the site file, or else the scan's header"
         self._atlas = atlas
         self._preprocessing = preprocessing
         self.regions = tuple(map(str, atlas.labels))
