@@ -15,13 +15,18 @@ from numpy.typing import NDArray
 from fedaudit.errors import InputError, listing
 from fedaudit.files import Exact, replacing, write_rows
 from fedaudit.inputs.ids import canonical, positions
+from fedaudit.inputs.layouts import refuse_people_as_columns
 from fedaudit.inputs.matrices import Matrix, read_matrix, trimmed
 from fedaudit.inputs.numbers import MISSING_CODES
+from fedaudit.inputs.scan_names import by_participant
 from fedaudit.inputs.tables import ID_HEADERS, folded
 from fedaudit.inputs.vectors import read_vectors
 
-_NEVER_FEATURES = ("site", "age", "sex", "diagnosis", "split", "", "Unnamed: 0", "__index_level_0__")
-"""A column without a header is a row number or a trailing separator. The last two are pandas's names for it."""
+_NEVER_FEATURES = (
+    *("site", "age", "sex", "diagnosis", "split"),
+    *("session_id", "session", "ses", "run_id", "run", "task", "acq", "space"),  # these tell a person's scans apart
+    *("", "Unnamed: 0", "__index_level_0__"),  # a row number or a trailing separator, and pandas's names for it
+)
 LARGEST = 1e15
 """Sums of squares of larger values would not fit the ring that they are masked in."""
 
@@ -40,6 +45,8 @@ class FeatureSet:
     """The mean length of each person's runs, if the features were made here from whole ones."""
     account: tuple[str, ...] = ()
     """Sentences for the operator on how it was read. They name no participant, and never leave the site."""
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The cells of the columns that were passed over. Only `all_rows` gives them."""
 
     @cached_property
     def order(self) -> NDArray[np.intp]:
@@ -57,10 +64,12 @@ class FeatureSet:
         held = tuple(participant for participant in ids if canonical(participant) in place)
         rows = [place[canonical(participant)] for participant in held]
         frames = None if self.frames is None else self.frames[rows]
-        return replace(self, ids=held, values=self.values[rows], frames=frames)
+        return replace(self, ids=held, values=self.values[rows], frames=frames, labels={})
 
 
-def read_features(path: Path, ids: Sequence[str], not_features: Collection[str] = ()) -> FeatureSet:
+def read_features(
+    path: Path, ids: Sequence[str], not_features: Collection[str] = (), id_header: str | None = None
+) -> FeatureSet:
     """Read and check one feature set.
 
     Parameters
@@ -71,20 +80,37 @@ def read_features(path: Path, ids: Sequence[str], not_features: Collection[str] 
         The participants whose rows are wanted. Someone with no row, or an empty one, is absent from the result.
     not_features
         Columns to pass over, so that one table can hold covariates too.
+    id_header
+        What the site calls its column of ids. A table that has no such column is read under the usual names.
 
     Raises
     ------
     InputError
         The file cannot be read, has none of the participants, or has a cell that is no usable number.
     """
+    return usable(all_rows(path, ids, not_features, id_header), ids, path)
+
+
+def all_rows(path: Path, ids: Sequence[str], not_features: Collection[str], id_header: str | None = None) -> FeatureSet:
+    """What `read_features` reads, before `usable` checks it: in the file's order, and with ids that repeat."""
     skipped = _skipped_columns(not_features)
-    matrix = read_vectors(path, ids, skipped) if "{id}" in str(path) else read_matrix(path, skipped)
-    return usable(FeatureSet(*matrix), ids, path)
+    if "{id}" in str(path):
+        return _feature_set(read_vectors(path, ids, skipped))
+    return _of_participants(read_matrix(path, skipped, ids, id_header), ids, path)
 
 
 def features_in(matrix: Matrix, ids: Sequence[str], not_features: Collection[str], source: object) -> FeatureSet:
     """Do what `read_features` does, to a matrix in memory. Messages call it ``source``."""
-    return usable(FeatureSet(*trimmed(matrix, _skipped_columns(not_features))), ids, source)
+    return usable(_of_participants(trimmed(matrix, _skipped_columns(not_features)), ids, source), ids, source)
+
+
+def _of_participants(matrix: Matrix, ids: Sequence[str], source: object) -> FeatureSet:
+    refuse_people_as_columns(matrix.columns, matrix.ids, ids, source)
+    return _feature_set(by_participant(matrix, ids, source))
+
+
+def _feature_set(matrix: Matrix) -> FeatureSet:
+    return FeatureSet(matrix.ids, matrix.columns, matrix.values, account=matrix.account, labels=matrix.labels)
 
 
 def _skipped_columns(not_features: Collection[str]) -> set[str]:

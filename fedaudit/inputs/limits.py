@@ -35,11 +35,19 @@ def check_bytes(path: Path, unpacked: int, packed: int, most: int = MOST_BYTES) 
 
 
 def check_shape(path: Path | str, rows: int, columns: int, most: int = MOST_CELLS) -> None:
+    """Hold a table to the limits. A header is none of its ``rows``."""
     if rows > MOST_ROWS or columns > MOST_COLUMNS or rows * columns > most:
-        raise InputError(
-            f"{path} has {rows:,} rows and {columns:,} columns, or more. The limits for such a file are "
-            f"{MOST_ROWS:,} rows, {MOST_COLUMNS:,} columns and {most:,} cells."
-        )
+        raise InputError(f"{path} has {rows:,} rows and {columns:,} columns, or more. {_limits(most)}")
+
+
+def check_lines(path: Path, lines: int, most: int = MOST_CELLS) -> None:
+    """Hold a file whose columns are not yet known to the limit on rows. Its first line may be a header."""
+    if lines - 1 > MOST_ROWS:
+        raise InputError(f"{path} has more than {MOST_ROWS:,} rows, counting empty ones. {_limits(most)}")
+
+
+def _limits(cells: int) -> str:
+    return f"The limits for such a file are {MOST_ROWS:,} rows, {MOST_COLUMNS:,} columns and {cells:,} cells."
 
 
 def check_archive(path: Path, file: IO[bytes], most: int = MOST_BYTES) -> None:
@@ -76,7 +84,7 @@ def count_lines(path: Path) -> int:
         with opened(path) as file:
             while block := file.read(MIB):
                 lines += block.count(b"\n")
-                check_shape(path, lines, 1)
+                check_lines(path, lines)
     return lines
 
 

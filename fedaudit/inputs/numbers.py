@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ _MISSING_CODE = re.compile(r"[-\N{MINUS SIGN}]9999?([.,]0+)?")
 _DECIMAL_POINT = re.compile(r"\.\d")
 _THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 """A number such as 1,234, whose comma may be a decimal mark or a thousands separator."""
-_DECIMAL_COMMA = re.compile(rf"^(?!{_THOUSANDS}$)[-+]?\d*,\d+(?:[eE][-+]?\d+)?$", re.MULTILINE)
+_DECIMAL_COMMA = re.compile(rf"^(?!{_THOUSANDS}$)[-+]?\d*,\d+(?:[eE][-+]?\d+)?$")
 
 
 def is_missing(cell: str) -> bool:
@@ -53,17 +53,25 @@ class Numbers:
     """Reads the numbers of one file, whose decimal mark is a point or a comma throughout.
 
     Whether ``1,234`` is 1.234 depends on the file's other cells. So call `check` after reading the last of them.
+
+    Parameters
+    ----------
+    path
+        The file, for messages.
+    unreadable
+        What a cell gives that is neither a number nor missing. A missing one gives NaN.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, unreadable: float = np.nan) -> None:
+        self.path = path
+        self._unreadable = unreadable
         # An example of each kind of number that has been seen, for messages.
         self._point = ""
         self._comma = ""
         self._doubtful = ""
 
     def read(self, cells: Sequence[str]) -> NDArray[np.float64]:
-        """The cells as numbers, with NaN for any that is missing or not a number."""
+        """A few cells as numbers."""
         try:
             values = np.array(cells, dtype=np.float64)
         except ValueError:
@@ -87,20 +95,29 @@ class Numbers:
         ndarray
             Shape (rows, columns in all spans).
         """
-        width = sum(last - first for first, last in spans)
-        text = "\n".join(row.between(*span).replace(row.separator, "\n") for row, span in product(rows, spans))
-        if not self._point and "." in text:
-            self._point = _first_with_point(text)
-        # Looking for the character alone is far quicker than the pattern.
-        comma = _DECIMAL_COMMA.search(text) if "," in text else None
-        if comma:
-            self._comma = comma[0]
-            self.check()
-            text = text.replace(",", ".")
-        values = _plain_numbers(text)
-        if values is None or len(values) != len(rows) * width:
-            values = np.array([self.read(_cells_in(row, spans)) for row in rows])
-        return values.reshape(len(rows), width)
+        from fedaudit.inputs.cells import Cells  # here, so that commands that read no numbers start without Arrow
+
+        places = np.concatenate([np.arange(first, last) for first, last in spans])
+        if not rows:
+            return np.empty((0, len(places)))
+        return self.read_arrow(Cells(rows).at(places)).reshape(len(rows), len(places))
+
+    def read_arrow(self, cells: Any) -> NDArray[np.float64]:
+        """Do what `read` does, to an Arrow array of text. Only cells that are no plain numbers become strings."""
+        from fedaudit.inputs.cells import characters, plain_numbers, take
+
+        if not len(cells):
+            return np.empty(0)
+        held = characters(cells)
+        if not self._point and b"." in held:
+            self._point = _first(cells, _DECIMAL_POINT)
+        has_commas = b"," in held
+        if not self._comma and has_commas:
+            self._comma = _first(cells, _DECIMAL_COMMA)
+        values, others = plain_numbers(cells, decimal_comma=has_commas and bool(self._comma))
+        if len(others):
+            values[others] = self.read(take(cells, others).to_pylist())
+        return values
 
     def _read(self, cell: str) -> float:
         if "," in cell:
@@ -111,56 +128,23 @@ class Numbers:
         try:
             return _as_float(cell)
         except ValueError:
-            return np.nan
+            return np.nan if is_missing(cell) else self._unreadable
 
     def check(self) -> None:
         """Refuse the file if a comma in it may have separated thousands."""
         comma = self._comma or self._doubtful
         if self._point and comma:
             raise InputError(
-                f"{self._path} has numbers with a comma ({comma}) and with a point ({self._point}). "
+                f"{self.path} has numbers with a comma ({comma}) and with a point ({self._point}). "
                 "Use one decimal mark, and no thousands separator."
             )
         if self._doubtful and not self._comma:
             raise InputError(
-                f"{self._path}: the comma in {self._doubtful} may be a decimal mark or a thousands separator. "
+                f"{self.path}: the comma in {self._doubtful} may be a decimal mark or a thousands separator. "
                 "Save the file with decimal points and no thousands separator."
             )
 
 
-def _cells_in(row: Row, spans: Sequence[tuple[int, int]]) -> list[str]:
-    cells = []
-    for first, last in spans:
-        cells += row.cells[first:last]
-    return cells
-
-
-def _first_with_point(lines: str) -> str:
-    """The first line that has a decimal point, cut short for a message. Empty if none has."""
-    point = _DECIMAL_POINT.search(lines)
-    if not point:
-        return ""
-    start = lines.rfind("\n", 0, point.start()) + 1
-    return lines[start : point.end() + 40].partition("\n")[0].strip()
-
-
-def _plain_numbers(lines: str) -> NDArray[np.float64] | None:
-    """One number from each line, correctly rounded as by ``float``. None unless all are plain, with decimal points."""
-    import pyarrow
-    from pyarrow import csv
-
-    # Arrow's own copy: its reading thread may let go of the buffer late, and must then not need the interpreter.
-    sink = pyarrow.BufferOutputStream()
-    sink.write(lines.encode())
-    sink.write(b"\n")
-    try:
-        table = csv.read_csv(
-            sink.getvalue(),
-            csv.ReadOptions(column_names=["x"], use_threads=False),
-            csv.ParseOptions(quote_char=False, ignore_empty_lines=False),
-            csv.ConvertOptions(column_types={"x": pyarrow.float64()}, null_values=[]),
-        )
-    except pyarrow.ArrowInvalid:
-        return None
-    # Not to_numpy, which imports pandas.
-    return np.concatenate([np.from_dlpack(chunk) for chunk in table.column(0).chunks])
+def _first(cells: Any, pattern: re.Pattern[str]) -> str:
+    """The first cell of an Arrow array in which the pattern is found. Empty if there is none."""
+    return next(filter(pattern.search, (cell.as_py().strip() for cell in cells)), "")

@@ -14,9 +14,9 @@ from fedaudit.errors import InputError, listing
 from fedaudit.inputs.limits import (
     MIB,
     MOST_CELLS,
-    MOST_ROWS,
     check_archive,
     check_bytes,
+    check_lines,
     check_shape,
     count_lines,
     format_of,
@@ -62,13 +62,6 @@ class Row:
     def cells(self) -> list[str]:
         return self.text.split(self.separator)
 
-    def between(self, first: int, last: int) -> str:
-        """The cells from ``first`` up to ``last``, with their separators."""
-        text = self.text
-        if last < self.width:
-            text = text.rsplit(self.separator, self.width - last)[0]
-        return text.split(self.separator, first)[-1]
-
     def cell(self, place: int) -> str:
         """One cell without the spaces around it. The cells after it are not split."""
         return self.text.split(self.separator, place + 1)[place].strip()
@@ -108,6 +101,7 @@ def _text(path: Path) -> Iterator[Row]:
     separator = _separator([text for _, text in head])
     lines = chain(head, rest)
     line_count = count_lines(path) if len(head) == LOOKAHEAD else 0
+    csv.field_size_limit(_LONGEST_LINE)  # one quoted cell may hold a whole embedding
     widest = 0
     for line, text in lines:
         if '"' in text:
@@ -124,7 +118,7 @@ def _text(path: Path) -> Iterator[Row]:
             row = Row.of(line, text.split())
         if row.width > widest or line * widest > MOST_CELLS:
             widest = max(widest, row.width)
-            check_shape(path, max(line, line_count), widest)
+            check_shape(path, max(line, line_count) - 1, widest)
         if row.filled:
             yield row
 
@@ -135,8 +129,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
             for line, text in enumerate(iter(lambda: reader.readline(_LONGEST_LINE), ""), 1):
                 if len(text) == _LONGEST_LINE:
                     raise InputError(f"{path}, line {line} is longer than the limit of {_LONGEST_LINE // MIB} MiB.")
-                if line > MOST_ROWS:
-                    check_shape(path, line, 1)
+                check_lines(path, line)
                 yield line, text
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
@@ -175,10 +168,10 @@ def _sheet(path: Path, sheet: Any) -> list[Row]:
     widest = 0
     for line, values in enumerate(sheet.values, 1):
         widest = max(widest, len(values))
-        check_shape(path, line, 1)
+        check_lines(path, line, _WORKBOOK_CELLS)
         if values:
             lines.append((line, values))
-            check_shape(path, len(lines), widest, _WORKBOOK_CELLS)
+            check_shape(path, len(lines) - 1, widest, _WORKBOOK_CELLS)
     rows = []
     for line, values in lines:
         padding = [""] * (widest - len(values))

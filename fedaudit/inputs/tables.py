@@ -29,7 +29,12 @@ _ID_IF_NO_OTHER = re.compile(
     r"(thickness|thicknessstd|area|volume|meancurv|gauscurv|foldind|curvind)"
 )
 _ANY_PARCELLATION = re.compile(r"[lr]h\..+\.(thickness|thicknessstd|area|volume|meancurv|gauscurv|foldind|curvind)")
+_FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
 _PUNCTUATION = re.compile(r"[\W_]+")
+
+
+class NoIdColumnError(InputError):
+    """A table has rows, and none of the first is a header with a column of ids."""
 
 
 def folded(header: str) -> str:
@@ -87,6 +92,11 @@ class Table:
         sheets = read_sheets(path) if rows is None else {"": rows}
         header, self.id_column, self._rows = _find_header(sheets, id_header, path)
         self.header = [label(cell) for cell in header.cells]
+        head = list(islice(self._rows, LOOKAHEAD))
+        self._rows = chain(iter(head), self._rows)
+        if _has_row_names(head, header, self.id_column):
+            self.header.insert(0, "")
+            self.id_column += 1
         self.folded = [folded(cell) for cell in self.header]
 
     def column(self, name: str) -> int | None:
@@ -114,6 +124,19 @@ class Table:
             yield participant, row
 
 
+def _has_row_names(head: Sequence[Row], header: Row, id_place: int) -> bool:
+    """Whether each row starts with a name that the header has no cell for, as R's ``write.table`` saves it."""
+    if not any(row.filled > header.width for row in head) or any(row.width != header.width + 1 for row in head):
+        return False
+    if head[0].separator == ",":  # R would have quoted the name, and a decimal comma gives an extra cell too
+        return False
+    names = [row.cell(0) for row in head]
+    ids = [row.cell(id_place + 1) for row in head]
+    if len(set(names)) < len(head) or len(set(ids)) <= len(head) / 2:
+        return False
+    return names == ids or (all(map(str.isdecimal, names)) and not any(map(_FRACTION.fullmatch, ids)))
+
+
 def _find_header(
     sheets: Mapping[str, Iterator[Row]], id_header: str | None, path: Path
 ) -> tuple[Row, int, Iterator[Row]]:
@@ -133,7 +156,7 @@ def _find_header(
             raise InputError(f"{path} is a pipe, and tables are read more than once. Save it as a file.")
         raise InputError(f"{path} is empty.")
     if not found:
-        raise InputError(
+        raise NoIdColumnError(
             f"{path} has no header with a column {id_header or 'participant_id'} and others beside it. "
             f"Its first row holds: {listing(first_row.cells)}."
         )
