@@ -39,7 +39,7 @@ def bookkeeping_columns(ids: Sequence[str], columns: Sequence[str], values: NDAr
         found &= [columns[place].casefold() != "x" for place in places]
     if len(ids) >= _FEWEST_ROWS:
         found |= _repeats_ids(whole, ids)
-        found |= _counts_rows(whole, found)
+        found |= _counts_rows(whole, found, ids)
     return places[found].tolist()
 
 
@@ -54,22 +54,30 @@ def _repeats_ids(whole: NDArray[np.float64], ids: Sequence[str]) -> NDArray[np.b
     return np.asarray((whole == numbers[:, None]).all(axis=0))
 
 
-def _counts_rows(whole: NDArray[np.float64], known: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _are_sorted(ids: Sequence[str]) -> bool:
+    """Whether the ids rise, as text or as numbers."""
+    return list(ids) in (sorted(ids), sorted(ids, key=lambda participant: (len(participant), participant)))
+
+
+def _counts_rows(whole: NDArray[np.float64], known: NDArray[np.bool_], ids: Sequence[str]) -> NDArray[np.bool_]:
     """Whether each column counts the rows, also if rows were later deleted or sorted, or tables were stacked."""
     n_rows = len(whole)
     steps = np.diff(whole, axis=0)
-    counts_up = (steps == 1).all(axis=0)
+    in_order = (steps == 1).all(axis=0) | (steps == -1).all(axis=0)
 
     # Deleted rows leave gaps, and stacked tables start again.
     rises = ((steps >= 1) & (steps <= _LARGEST_RISE)).sum(axis=0)
-    mostly_rises = rises >= max(_FEWEST_RISES, 0.8 * len(steps))
+    in_order |= rises >= max(_FEWEST_RISES, 0.8 * len(steps))
+
+    # Wider gaps may also be those of a feature by which the table was sorted, unless it is sorted by its ids.
+    if len(steps) >= _FEWEST_RISES and _are_sorted(ids):
+        in_order |= (steps > 0).all(axis=0)
 
     # Sorted rows leave numbers that lie close together, and yet have no ties. Several such columns are ranks.
     ordered = np.sort(whole, axis=0)
     has_ties = (np.diff(ordered, axis=0) == 0).any(axis=0)
     span = ordered[-1] - ordered[0] + 1
     shuffled = ~has_ties & (n_rows**2 / (2 * span) >= _TIES_EXPECTED)
-    in_order = counts_up | mostly_rises
     if (shuffled & ~in_order & ~known).sum() > 1:
         return in_order
     return in_order | shuffled

@@ -11,8 +11,8 @@ from fedaudit.errors import InputError, listing
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
 from fedaudit.inputs.limits import check_shape
-from fedaudit.inputs.matrices import Matrix, numbered
-from fedaudit.inputs.numbers import Numbers, is_missing, is_words
+from fedaudit.inputs.matrices import Matrix, assembled, numbered
+from fedaudit.inputs.numbers import Numbers, is_missing
 from fedaudit.inputs.rows import as_text
 from fedaudit.inputs.tables import id_column, label
 
@@ -56,13 +56,11 @@ def features_table(features: Any, index: Any, ids: list[str], name: str) -> Feat
         What messages call these features.
     """
     if isinstance(features, pd.DataFrame):
-        row_ids, columns, values = _from_frame(features, index, ids, name)
+        matrix = _from_frame(features, index, ids, name)
     else:
         values = _from_array(features, len(ids), name)
-        row_ids = tuple(ids)
-        columns = numbered(values.shape[1])
-    labels = tuple(map(label, row_ids))
-    return FeaturesInMemory(name, Matrix(labels, columns, values))
+        matrix = Matrix(tuple(ids), numbered(values.shape[1]), values)
+    return FeaturesInMemory(name, matrix._replace(ids=tuple(map(label, matrix.ids))))
 
 
 def _from_array(features: Any, n_participants: int, name: str) -> NDArray[np.float64]:
@@ -89,18 +87,13 @@ def _from_frame(frame: Any, index: Any, ids: list[str], name: str) -> Matrix:
         _require_ids(row_ids, name)
 
     is_numeric = np.array([dtype.kind in "fiu" for dtype in frame.dtypes], bool)
-    values = np.empty(frame.shape)
-    values[:, is_numeric] = frame.iloc[:, is_numeric].to_numpy(np.float64, na_value=np.nan)
-    is_feature = is_numeric.copy()
-    numbers = Numbers(Path(name))
-    for place in np.flatnonzero(~is_numeric):
-        cells = _texts(frame.iloc[:, place])
-        if not is_words(cells):
-            values[:, place] = numbers.read(cells)
-            is_feature[place] = True
-    numbers.check()
-    columns = tuple(label(str(column)) for column in frame.columns[is_feature])
-    return Matrix(tuple(row_ids), columns, values[:, is_feature])
+    numeric = frame.iloc[:, is_numeric].to_numpy(np.float64, na_value=np.nan)
+    others = {}
+    for place in np.flatnonzero(~is_numeric).tolist():
+        column = frame.iloc[:, place]
+        others[place] = column.astype(object).where(column.notna(), None).tolist()
+    header = [label(str(column)) for column in frame.columns]
+    return assembled(row_ids, header, numeric, others, Numbers(Path(name), unreadable=np.inf))
 
 
 def _split_off_ids(frame: Any, name: str) -> tuple[list[str] | None, Any]:

@@ -6,6 +6,7 @@ import zipfile
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from fedaudit.errors import InputError
 from fedaudit.inputs.feature_tables import read_features
 from fedaudit.inputs.limits import MIB, MOST_BYTES
+from fedaudit.inputs.rows import read_rows
 
 
 def refused(path, message):
@@ -70,3 +72,19 @@ def test_an_array_whose_header_claims_terabytes(tmp_path):
 def test_parquet_with_too_many_rows(tmp_path):
     pyarrow.parquet.write_table(pyarrow.table({"id": np.zeros(1_000_001, "i1")}), tmp_path / "x.parquet")
     refused(tmp_path / "x.parquet", "1,000,001 rows")
+
+
+@pytest.mark.parametrize("name", ["x.csv", "x.xlsx"])
+def test_the_header_is_none_of_the_rows(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("fedaudit.inputs.limits.MOST_ROWS", 30)
+    save = pd.DataFrame.to_csv if name == "x.csv" else pd.DataFrame.to_excel
+    table = pd.DataFrame({"id": range(1, 32), "a": 0.5})
+    save(table[:30], tmp_path / name, index=False)
+    assert read_features(tmp_path / name, ["30"]).ids == ("30",)
+    save(table, tmp_path / name, index=False)
+    refused(tmp_path / name, "has more than 30 rows")
+
+
+def test_a_million_rows_and_a_header_pass_the_count_of_lines(tmp_path):
+    (tmp_path / "x.csv").write_text("id,a\n" + "1,25\n" * 1_000_000)
+    assert next(read_rows(tmp_path / "x.csv")).cells == ["id", "a"]
