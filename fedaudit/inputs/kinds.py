@@ -26,16 +26,16 @@ _COUNTER_AFTER_THE_ID = re.compile(r"(?<=\{id\}[-_/])(?:0?[1-9]|[a-d])(?=[./])")
 _SESSION = _whole_word(r"ses-[a-z0-9]+", r"(?:ses|session|visit)[-_]?\d+")
 _KIND = _whole_word(
     # The entities of BIDS derivatives
-    r"(?:task|desc|seg|atlas|stat|meas|space|res|den|hemi|echo|part|feature|reg|model)-[a-z0-9]+",
+    r"(?:task|desc|seg|atlas|stat|meas|space|hemi|echo|part|feature|reg|model)-[a-z0-9]+",
     # Tasks and visits
     r"rest|task|nback|movie|motor|condition\d+|pre|post|baseline|followup",
     # Denoising, also as ABIDE, ADHD-200, the HCP and DPABI abbreviate it
     r"(?:no|un|non)?(?:filt|filtered|bandpass|global|gsr|smooth|smoothed|scrubbed|denoised|clean|cleaned)",
     r"raw|aroma|a?compcor|(?:24|36)p|sf?nwmrda|(?-i:FunImg[A-Za-z]*)",
     # Atlases
-    r"aal\d*|cc[24]00|ho|ez|tt|dosenbach\d*|schaefer[a-z0-9]*|glasser|gordon",
+    r"aal\d*|cc[24]00|(?-i:ho|ez|tt)|dosenbach\d*|schaefer[a-z0-9]*|glasser|gordon",
     # Statistics, and the outputs of models
-    r"fisherz|pearson|partial|covariance|tangent|f?alff|reho|cls|mean|max|layer[-_]?\d+",
+    r"fisherz|pearson|partial|covariance|tangent|f?alff|reho|cls|mean|layer[-_]?\d+",
 )
 _WORD = re.compile(r"[^_/.]+")
 
@@ -85,7 +85,7 @@ def require_runs(files: Sequence[File]) -> None:
                 raise InputError(
                     f"Participant {file.participant} has files that differ in more than the run "
                     f"({listing(sorted(differing)) or 'the order of words'}): {other.path} and {file.path}. "
-                    f"Choose one kind with a narrower pattern, such as '{_narrower([other, file], differing, files)}'. "
+                    f"Choose one kind with a narrower pattern, such as {_narrower([other, file], differing, files)}. "
                     f"To average them as runs, write {ANY} in the pattern where they differ."
                 )
         earlier[file.participant].append(file)
@@ -102,7 +102,7 @@ def require_one_kind(files: Sequence[File]) -> None:
     raise InputError(
         f"Participants have files of different kinds ({listing(sorted(differing))}), which could pass for an effect "
         f"of site: {file.path} and {other.path}. Choose one kind with a narrower pattern, such as "
-        f"'{_narrower([file, other], differing, files)}'. If they are alike, write {ANY} in the pattern where they "
+        f"{_narrower([file, other], differing, files)}. If they are alike, write {ANY} in the pattern where they "
         "differ."
     )
 
@@ -121,7 +121,7 @@ def _words(name: str) -> tuple[str, ...]:
 
 
 def _narrower(rivals: Sequence[File], differing: Iterable[str], files: Sequence[File]) -> str:
-    """A pattern for the more common of two kinds. What else varies between people, such as a site, stays open."""
+    """A pattern for each kind, the commoner first. What else varies between people, such as a site, stays open."""
     words_of: dict[str, set[str]] = defaultdict(set)
     for file in files:
         words_of[file.participant].update(_WORD.findall(_any_run(file.name)))
@@ -138,5 +138,7 @@ def _narrower(rivals: Sequence[File], differing: Iterable[str], files: Sequence[
         is_everyones = people_with[word[0]] == len(words_of)
         return word[0] if is_everyones or decides(word[0]) or "{id}" in word[0] else "*"
 
-    commoner = max((_any_run(file.name) for file in rivals), key=people)
-    return re.sub(r"\*(_\*)+", "*", _WORD.sub(kept, commoner))
+    patterns = []
+    for name in sorted((_any_run(file.name) for file in rivals), key=people, reverse=True):
+        patterns.append(re.sub(r"\*(_\*)+", "*", _WORD.sub(kept, name)))
+    return " or ".join(f"'{pattern}'" for pattern in patterns)

@@ -5,6 +5,7 @@ Both give correlations without any error, and the correlations mean nothing.
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -63,16 +64,17 @@ def is_whole(values: Floats) -> bool:
     return bool((values == np.round(values)).all())
 
 
-def _stems(labels: Sequence[str]) -> set[str]:
+@lru_cache(maxsize=8)  # every series of a site has the same header
+def _stems(labels: tuple[str, ...]) -> frozenset[str]:
     """The letters of each label: ``ROI_1`` and ``ROI_2`` both give ``roi``."""
-    return {re.sub(r"[\W\d_]", "", label).casefold() for label in labels}
+    return frozenset(re.sub(r"[\W\d_]", "", label).casefold() for label in labels)
 
 
 def names_regions(header: Sequence[str] | None) -> bool:
     """Whether a header says more than a program writes above columns that have no names."""
     if not header:
         return False
-    stems = _stems(header)
+    stems = _stems(tuple(header))
     return len(stems) > 1 or stems.isdisjoint(_DEFAULT_STEMS)
 
 
@@ -81,15 +83,15 @@ def names_frames(header: Sequence[str]) -> bool:
     if len(header) >= _FEWEST_FRAMES and all(map(str.isdecimal, header)):
         numbers = np.array(header, dtype=np.float64)
         return bool(numbers[1] > 1 and (numbers == numbers[1] * np.arange(len(numbers))).all())
-    stems = _stems(header)
-    return len(stems) == 1 and bool(_FRAME.fullmatch(stems.pop()))
+    stems = _stems(tuple(header))
+    return len(stems) == 1 and all(map(_FRAME.fullmatch, stems))
 
 
 def labels_regions(labels: Sequence[str]) -> bool:
     """Whether a column holds a different name in each row, and not such labels of frames as ``vol_12`` or ``3[?]``."""
     if len(set(labels)) < len(labels):
         return False
-    stems = _stems(labels)
+    stems = _stems(tuple(labels))
     if len(stems) > 1:
         return True
     return stems != {""} and not _FRAME_LABEL.search(labels[0].casefold())
@@ -97,9 +99,12 @@ def labels_regions(labels: Sequence[str]) -> bool:
 
 def doubt_from_numbering(row_labels: Sequence[str], header: Sequence[str] | None, width: int) -> str:
     """Say why the numbers in front of the rows look like those of regions. Empty if they do not."""
-    if not row_labels or not all(text.removesuffix(".0").isdecimal() for text in row_labels):
+    try:
+        numbers = np.array(row_labels, dtype=np.float64)
+    except ValueError:
         return ""
-    numbers = np.array(row_labels, dtype=np.float64)
+    if not len(numbers) or not is_whole(numbers):
+        return ""
     steps = np.diff(numbers)
     # Frames are numbered in order, with gaps where some were censored, or are timed in even steps.
     if steps.min() <= 0 or (np.ptp(steps) and numbers[-1] > 3 * len(numbers)):

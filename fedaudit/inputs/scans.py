@@ -59,6 +59,15 @@ def find_runs(scans: Scans, ids: Sequence[str]) -> dict[str, list[BoldRun]]:
     InputError
         No scan matches, none is in MNI space, or they are of several kinds and the site file does not choose one.
     """
+    masks = _find_masks(scans, ids)
+    runs: dict[str, list[BoldRun]] = {person: [] for person in ids}
+    for file in choose_scans(scans, ids):
+        runs[file.participant].append(_with_its_files(file.path, scans, masks.get(file.participant, [])))
+    return runs
+
+
+def choose_scans(scans: Scans, ids: Sequence[str]) -> list[File]:
+    """The scans that the site file selects, which must be of one kind."""
     patterns = (scans.pattern,) if scans.pattern else _DERIVATIVES
     masks = _find_masks(scans, ids)
     files: dict[Path, File] = {}
@@ -84,10 +93,7 @@ def find_runs(scans: Scans, ids: Sequence[str]) -> dict[str, list[BoldRun]]:
     require_runs(taken)
     if scans.pattern:
         require_one_kind(taken)
-    runs: dict[str, list[BoldRun]] = {person: [] for person in ids}
-    for file in taken:
-        runs[file.participant].append(_with_its_files(file.path, scans, masks.get(file.participant, [])))
-    return runs
+    return taken
 
 
 def _setting(key: str) -> str:

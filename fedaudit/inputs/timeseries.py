@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -131,7 +132,7 @@ def _from_table(path: Path) -> Series:
     values = _read_values(layout, path)
     regions = None
     if layout.header:
-        regions = tuple(label(cell.strip(" #")) for cell in layout.header[layout.first : layout.last])
+        regions = _region_names(tuple(layout.header[layout.first : layout.last]))
     elif _is_clock(values[0]):
         raise orientation.as_rows_error(path, "its first row holds times")
     elif _starts_with_labels(values):
@@ -139,21 +140,26 @@ def _from_table(path: Path) -> Series:
         values = values[1:]
 
     leading = layout.first
-    row_labels = [row.cell(leading - 1) for row in layout.frames] if leading else []
     if values.shape[1] > 2 and (_is_clock(values[:, 0]) or _numbers_the_rows(values)):
-        row_labels = [f"{number:g}" for number in values[:, 0]]
         values = values[:, 1:]
         regions = regions and regions[1:]
         leading += 1
     if not orientation.names_regions(regions):
+        row_labels = [row.cell(leading - 1) for row in layout.frames[-len(values) :]] if leading else []
         doubt = orientation.doubt_from_numbering(row_labels, regions, values.shape[1])
         orientation.require_frames_as_rows(values, path, doubt)
 
     header = "a header" if regions else "no header"
     account = f"The series have {header}, and rows are taken as frames."
-    if passed_over := leading + layout.frames[0].filled - min(layout.last, layout.frames[0].filled):
+    remarks = max(row.filled for row in layout.frames) - layout.last
+    if passed_over := leading + max(remarks, 0):
         account += f" Columns of labels, times or remarks that are passed over: {passed_over}."
     return Series(regions, values, account)
+
+
+@lru_cache(maxsize=8)  # every series of a site has the same header
+def _region_names(header: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(label(cell.strip(" #")) for cell in header)
 
 
 def _starts_with_labels(values: NDArray[np.float64]) -> bool:
@@ -256,8 +262,10 @@ def _count_leading_labels(frame: list[str], following: list[str]) -> int:
 
 def _is_triangle(rows: list[Row]) -> bool:
     """Whether each row has one cell more than the row above it, or each has one less. The first may be a header."""
+    if len(rows) <= _MIN_FRAMES or rows[1].filled == rows[2].filled:
+        return False
     steps = {below.filled - above.filled for above, below in pairwise(rows[1:])}
-    return len(rows) > _MIN_FRAMES and steps in ({1}, {-1})
+    return steps in ({1}, {-1})
 
 
 def _sign_of_regions_as_rows(layout: _Layout) -> str:
@@ -308,11 +316,10 @@ def _region_numbers(cells: list[str], frames: list[Row], path: Path) -> list[str
     They are one if they count up from 0 or 1, or if they are different whole numbers and the ``frames`` are not whole.
     """
     corner = [] if not cells or (cells[0].strip() and is_value(cells[0])) else cells[:1]
-    filled = [cell for cell in cells[len(corner) :] if cell.strip()]
-    if len(filled) < 2 or not all(map(is_value, filled)):
+    if not all(map(is_value, cells[len(corner) :])):
         return None
-    numbers = Numbers(path).read(filled)
-    if not orientation.is_whole(numbers) or not 0 <= numbers.min() <= numbers.max() < np.inf:
+    numbers = Numbers(path).read([cell for cell in cells[len(corner) :] if cell.strip()])
+    if len(numbers) < 2 or not orientation.is_whole(numbers) or not 0 <= numbers.min() <= numbers.max() < np.inf:
         return None
     if len(set(numbers)) < len(numbers):
         return None

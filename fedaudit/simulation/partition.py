@@ -15,6 +15,7 @@ from fedaudit.inputs.participants import Participant, read_participants
 from fedaudit.protocol.keys import PrivateKey
 from fedaudit.simulation.consortium import with_new_keys
 from fedaudit.simulation.defaults import completed_study
+from fedaudit.simulation.one_kind import require_one_kind_at_all_sites
 from fedaudit.simulation.policy import simulated_policy
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.site.loading import not_features
@@ -87,4 +88,5 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
             raise InputError(
                 f"The study's node {node} hosts {listing(member.sites)}, and no participant is from there."
             )
+    require_one_kind_at_all_sites(pooled, people)
     return Partition(pooled, study, simulated_policy(study, everyone, say), keys, people, tables)
