@@ -252,7 +252,8 @@ def audit(
         ``split``. The ids are the column ``participant_id``, or else the index.
     features : mapping of str to pandas.DataFrame or array
         Each feature set by name. A data frame is joined by its ``participant_id``, or else by its index. An array
-        has a row for each row of ``participants``, in that order.
+        has a row for each row of ``participants``, in that order. One of people by regions by regions holds a
+        symmetric matrix for each, whose upper triangle is used.
     analyses : sequence of str, optional
         Such as ``["permanova", "leakage"]``. By default, all the built-in ones that the inputs allow.
         An installed plug-in that is named here or in ``study`` is imported.

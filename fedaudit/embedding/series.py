@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.errors import InputError
+from fedaudit.inputs.connectivity import pair_names
 
 FNC = "fnc"
 ALFF = "alff"
@@ -99,10 +99,4 @@ def column_names(feature_set: str, regions: Sequence[str]) -> tuple[str, ...]:
     """
     if feature_set != FNC:
         return tuple(regions)
-    return tuple("~".join(sorted(pair, key=_numbers_by_size)) for pair in combinations(regions, 2))
-
-
-def _numbers_by_size(region: str) -> tuple[int, str]:
-    """A sort key that puts names first, and then 2 before 10."""
-    digits = len(region) if region.isdecimal() else 0
-    return digits, region
+    return pair_names(tuple(regions))

@@ -40,7 +40,8 @@ def bookkeeping_columns(ids: Sequence[str], columns: Sequence[str], values: NDAr
     if len(ids) >= _FEWEST_ROWS:
         found |= _repeats_ids(whole, ids)
         found |= _counts_rows(whole, found, ids)
-    return places[found].tolist()
+    # Among thousands of counts of streamlines between two regions, one would look like row numbers by chance.
+    return [place for place in places[found].tolist() if "~" not in columns[place]]
 
 
 def _is_whole(values: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, listing
 from fedaudit.files import Exact, replacing, write_rows
+from fedaudit.inputs.array_features import read_array_features
+from fedaudit.inputs.array_roles import holds_arrays
 from fedaudit.inputs.ids import canonical, positions
 from fedaudit.inputs.layouts import refuse_people_as_columns
 from fedaudit.inputs.matrices import Matrix, read_matrix, trimmed
@@ -95,7 +97,9 @@ def all_rows(path: Path, ids: Sequence[str], not_features: Collection[str], id_h
     """What `read_features` reads, before `usable` checks it: in the file's order, and with ids that repeat."""
     skipped = _skipped_columns(not_features)
     if "{id}" in str(path):
-        return _feature_set(read_vectors(path, ids, skipped))
+        return _feature_set(trimmed(read_vectors(path, ids, skipped), skipped))
+    if holds_arrays(path):
+        return _of_participants(trimmed(read_array_features(path, ids), skipped), ids, path)
     return _of_participants(read_matrix(path, skipped, ids, id_header), ids, path)
 
 

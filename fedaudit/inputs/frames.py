@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, listing
+from fedaudit.inputs.array_features import from_stack
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
 from fedaudit.inputs.limits import check_shape
@@ -59,7 +60,10 @@ def features_table(features: Any, index: Any, ids: list[str], name: str) -> Feat
         matrix = _from_frame(features, index, ids, name)
     else:
         values = _from_array(features, len(ids), name)
-        matrix = Matrix(tuple(ids), numbered(values.shape[1]), values)
+        if values.ndim == 3:
+            matrix = from_stack(values, ids, None, name)
+        else:
+            matrix = Matrix(tuple(ids), numbered(values.shape[1]), values)
     return FeaturesInMemory(name, matrix._replace(ids=tuple(map(label, matrix.ids))))
 
 
@@ -68,6 +72,8 @@ def _from_array(features: Any, n_participants: int, name: str) -> NDArray[np.flo
         values = np.asarray(features).astype(np.float64, casting="same_kind", copy=False)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name} is neither a DataFrame nor an array of real numbers: {error}") from None
+    if values.ndim == 3:  # a connectivity matrix for each participant
+        return values
     if values.ndim != 2 or len(values) != n_participants:
         raise InputError(
             f"{name} has the shape {values.shape}. An array needs two dimensions, "

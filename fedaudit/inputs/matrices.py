@@ -1,4 +1,4 @@
-"""One file with everyone's features: a table, a Parquet file, or NumPy arrays with ids."""
+"""One file with everyone's features: a table in text, a workbook or Parquet."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -12,14 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.arrays import ARRAYS, read_arrays
 from fedaudit.inputs.bookkeeping import bookkeeping_columns
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.layouts import is_lists, refuse_long_format, refuse_people_as_columns, stacked
 from fedaudit.inputs.limits import format_of
 from fedaudit.inputs.numbers import MISSING_CODES, Numbers, is_missing, is_value, is_words
-from fedaudit.inputs.rows import LOOKAHEAD, PARQUET, as_text, read_parquet, read_rows, read_sheets
-from fedaudit.inputs.tables import ID_HEADERS, NoIdColumnError, Table, folded, id_column, label
+from fedaudit.inputs.rows import LOOKAHEAD, PARQUET, as_text, read_parquet, read_sheets
+from fedaudit.inputs.tables import NoIdColumnError, Table, folded, id_column, label
 
 _CELLS_AT_ONCE = 250_000
 _SHOWN = 3
@@ -44,7 +43,7 @@ def read_matrix(path: Path, skipped: Collection[str], ids: Collection[str], id_h
     Parameters
     ----------
     path
-        A table or an array.
+        The table.
     skipped
         The folded names of columns that are no features.
     ids
@@ -52,10 +51,7 @@ def read_matrix(path: Path, skipped: Collection[str], ids: Collection[str], id_h
     id_header
         The name of the column of ids, if the table has it. Otherwise the usual names are tried.
     """
-    kind = format_of(path)
-    if kind in ARRAYS:
-        return trimmed(_from_arrays(path), skipped)
-    if kind in PARQUET:
+    if format_of(path) in PARQUET:
         return trimmed(_from_parquet(path, skipped, ids, id_header), skipped)
     return trimmed(_from_table(_open_table(path, ids, id_header), skipped), skipped)
 
@@ -254,37 +250,6 @@ def _from_parquet(path: Path, skipped: Collection[str], wanted: Collection[str],
 
 def _with_id_header(matrix: Matrix, id_header: str) -> Matrix:
     return matrix._replace(account=(f"The ids are in the column {id_header}.", *matrix.account))
-
-
-def _from_arrays(path: Path) -> Matrix:
-    arrays = read_arrays(path)
-    ids_name = next((name for name in arrays if folded(name).removesuffix("s") in ID_HEADERS), None)
-    ids = _ids(arrays.pop(ids_name).ravel().tolist(), path) if ids_name else _ids_beside(path)
-    names = arrays.pop("columns", None)
-    matrices = {name: array for name, array in arrays.items() if array.ndim == 2 and array.dtype.kind in "fiu"}
-    if "values" not in matrices and len(matrices) != 1:
-        held = listing(f"{name} of shape {array.shape} and type {array.dtype}" for name, array in arrays.items())
-        raise InputError(f"{path} needs one matrix of numbers, with a row for each id. It holds {held or 'none'}.")
-    values = matrices.get("values", next(iter(matrices.values())))
-    if names is None:
-        columns = numbered(values.shape[1])
-    else:
-        columns = tuple(label(as_text(name)) for name in names.ravel().tolist())
-    if values.shape != (len(ids), len(columns)):
-        raise InputError(f"{path} has {len(ids)} ids and {len(columns)} columns, but values of {values.shape}.")
-    return Matrix(ids, columns, values.astype(np.float64, copy=False))
-
-
-def _ids_beside(path: Path) -> tuple[str, ...]:
-    beside = path.with_name(re.sub(r"\.np[yz](\.gz)?$", ".ids.txt", path.name, flags=re.IGNORECASE))
-    if not beside.exists():
-        raise InputError(
-            f"{path} has no ids, and rows are never matched by position. List them in {beside}, one a line, "
-            "or save both with np.savez(file, ids=..., values=...)."
-        )
-    cells = [" ".join(row.cells) for row in read_rows(beside)]
-    has_header = id_column(cells[:1]) is not None
-    return _ids(cells[1:] if has_header else cells, beside)
 
 
 def _ids(values: Sequence[object], path: Path) -> tuple[str, ...]:

@@ -1,93 +1,108 @@
-"""A file of features for each participant."""
+"""A file of features for each participant: a vector, or a connectivity matrix."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.arrays import ARRAYS, read_arrays
+from fedaudit.inputs import array_roles as roles
+from fedaudit.inputs.connectivity import FEWEST_REGIONS
 from fedaudit.inputs.ids import canonical
-from fedaudit.inputs.limits import check_shape, format_of
 from fedaudit.inputs.matrices import Matrix, numbered
-from fedaudit.inputs.numbers import MISSING_CODES, Numbers, is_value
-from fedaudit.inputs.patterns import find_files
+from fedaudit.inputs.numbers import Numbers, is_value
+from fedaudit.inputs.patterns import files_account, find_files
+from fedaudit.inputs.profiles import Profile, Runs, joined
 from fedaudit.inputs.rows import read_rows
+from fedaudit.inputs.square_text import read_square
 from fedaudit.inputs.tables import folded, id_column, label
 from fedaudit.inputs.timeseries import is_header
 
-Vector = tuple[tuple[str, ...], NDArray[np.float64]]
 
+def read_vectors(source: Path, ids: Sequence[str], skipped: Collection[str]) -> Matrix:
+    """A row for each of ``ids`` who has a file. Several files of one person are runs, and are averaged.
 
-def read_vectors(pattern: Path, ids: Sequence[str], skipped: Collection[str]) -> Matrix:
-    """A row for each of ``ids`` who has a file. Several files of one person are runs, and are averaged."""
+    Parameters
+    ----------
+    source
+        A glob with ``{id}`` in it. For binary files, ``:name`` after it chooses one of their arrays.
+    ids
+        The participants.
+    skipped
+        The folded names of columns that are no features.
+    """
+    pattern, choice = roles.split_choice(source)
     # The folders that exist are taken as they are spelt, so that a [ in one of them is no wildcard.
     folder = next(parent for parent in pattern.parents if "{id}" not in str(parent) and parent.is_dir())
     files = find_files(str(pattern.relative_to(folder)), ids, folder)
     if not files:
         raise InputError(f"No file matches {pattern} for any of the participants ({listing(ids, 3)}).")
-    someone = next(iter(files))
-    first = files[someone][0]
-    columns, _ = _vector(first, someone, skipped)
-    check_shape(pattern, len(files), len(columns))
 
-    def aligned(path: Path, participant: str) -> NDArray[np.float64]:
-        names, values = _vector(path, participant, skipped)
-        if names == columns:
-            return values
-        if len(names) != len(columns):
-            raise InputError(f"{path} has {len(names)} features, but {first} has {len(columns)}.")
-        place = {name: number for number, name in enumerate(names)}
-        if absent := [name for name in columns if name not in place]:
-            raise InputError(f"{path} lacks the feature {absent[0]}, which {first} has.")
-        return values[[place[name] for name in columns]]
+    def read(path: Path, participant: str) -> Profile:
+        if roles.holds_arrays(path):
+            return _from_arrays(path, participant, choice)
+        return _from_rows(path, participant, skipped)
 
-    rows = []
-    for participant, paths in files.items():
-        runs = [aligned(path, participant) for path in paths]
-        rows.append(np.mean(runs, axis=0))
-    return Matrix(tuple(files), columns, np.array(rows))
+    def people() -> Iterator[tuple[str, Runs]]:
+        for participant, paths in files.items():
+            yield participant, [(path, read(path, participant)) for path in paths]
+
+    matrix = joined(people(), len(files))
+    return matrix._replace(account=(files_account(files), *matrix.account))
 
 
-def _vector(path: Path, participant: str, skipped: Collection[str]) -> Vector:
-    names, values = _from_array(path) if format_of(path) in ARRAYS else _from_rows(path, participant, skipped)
-    # Averaging runs would hide the code for a missing value.
-    return names, np.where(np.isin(values, MISSING_CODES), np.nan, values)
+def _from_arrays(path: Path, participant: str, choice: str | None) -> Profile:
+    arrays = roles.read_contents(path)
+    named = [roles.texts(array)[0] for name, array in arrays.items() if roles.names_ids(name) and array.size == 1]
+    if named:
+        _require_own(named, participant, path)
+    name = roles.one_persons(arrays, choice, path)
+    profile = roles.profile_of(arrays, name, path)
+    if len(roles.measurements(arrays, None)) == 1:
+        return profile
+    return replace(profile, account=(f"Of the arrays in a file, {name} is read.", *profile.account))
 
 
-def _from_array(path: Path) -> Vector:
-    arrays = [array for array in read_arrays(path).values() if array.dtype.kind in "fiu" and array.ndim]
-    if len(arrays) != 1 or max(arrays[0].shape) != arrays[0].size:
-        raise InputError(
-            f"{path} must hold one vector of numbers. It holds {listing(a.shape for a in arrays) or 'none'}. "
-            "If these are tokens or windows, pool them into one vector first."
-        )
-    return numbered(arrays[0].size), arrays[0].astype(np.float64).ravel()
-
-
-def _from_rows(path: Path, participant: str, skipped: Collection[str]) -> Vector:
+def _from_rows(path: Path, participant: str, skipped: Collection[str]) -> Profile:
     rows = [row.cells[: row.filled] for row in read_rows(path)]
     if rows and all(len(row) == 1 for row in rows):
         column = [row[0] for row in rows]
         has_header = not is_value(column[0])
         rows = [column[1:] if has_header else column]
+    if len(rows) >= FEWEST_REGIONS and (square := read_square(rows, path)):
+        return square
+
+    account = ["A participant has a vector of named features."]
     if len(rows) == 1:
         rows.insert(0, list(numbered(len(rows[0]))))
+        account = ["A participant has a vector."]
     elif len(rows) != 2 or len(rows[0]) != len(rows[1]) or not is_header(*rows):
-        found = f"{len(rows)} rows"
-        if rows:
-            widths = dict.fromkeys(map(len, rows))
-            found += f", of {listing(widths)} cells"
-        raise InputError(
-            f"{path} must hold one row or one column of numbers, with or without a header. It has {found}."
-        )
+        raise _no_features(rows, path)
     header, cells = rows
     id_place = id_column(header)
-    if id_place is not None and canonical(cells[id_place]) != canonical(participant):
-        raise InputError(f"{path} is named for participant {participant}, but holds the id {cells[id_place]}.")
+    if id_place is not None:
+        _require_own([cells[id_place]], participant, path)
     places = [place for place, name in enumerate(header) if place != id_place and folded(name) not in skipped]
-    numbers = Numbers(path)
+    if passed_over := [label(name) for name in header if label(name) and folded(name) in skipped]:
+        account.append(f"Passed over: {listing(passed_over)}.")
+    numbers = Numbers(path, unreadable=np.inf)
     values = numbers.read([cells[place] for place in places])
     numbers.check()
-    return tuple(label(header[place]) for place in places), values
+    return Profile(tuple(label(header[place]) for place in places), values, tuple(account))
+
+
+def _require_own(named: Sequence[str], participant: str, path: Path) -> None:
+    """Refuse a file whose ids, of which it may hold several kinds, are all someone else's."""
+    if canonical(participant) not in map(canonical, named):
+        raise InputError(f"{path} is named for participant {participant}, but holds the id {listing(named)}.")
+
+
+def _no_features(rows: list[list[str]], path: Path) -> InputError:
+    found = f"{len(rows)} rows"
+    if rows:
+        found += f", of {listing(dict.fromkeys(map(len, rows)))} cells"
+    return InputError(
+        f"{path} must hold one row or one column of numbers, with or without a header, or a symmetric matrix. "
+        f"It has {found}. Give a time series as such (--timeseries), and pool tokens or windows into one vector."
+    )

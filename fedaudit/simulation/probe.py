@@ -13,11 +13,10 @@ from fedaudit.config.base import read_toml
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.arrays import ARRAYS
+from fedaudit.inputs.array_roles import holds_arrays
 from fedaudit.inputs.cohort import Cohort
 from fedaudit.inputs.feature_tables import read_features
 from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
-from fedaudit.inputs.limits import format_of
 from fedaudit.inputs.stacking import stack_features, stack_with_variables
 from fedaudit.inputs.tables import Table
 from fedaudit.protocol.wire import Array
@@ -84,7 +83,7 @@ def _pooled(shared: Shared, terminal: Terminal) -> Pooled:
 
 
 def _names_sites(path: Path) -> bool:
-    if format_of(path) in ARRAYS or "{id}" in str(path):
+    if holds_arrays(path) or "{id}" in str(path):
         return False
     return Table(path).column(SITE) is not None
 

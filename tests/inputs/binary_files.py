@@ -63,7 +63,7 @@ def save_safetensors(path, content):
 def save_torch(path, content):
     import torch
 
-    torch.save({name: value if is_text(value) else torch.tensor(value) for name, value in content.items()}, path)
+    torch.save({name: value if is_text(value) else torch.tensor(value.copy()) for name, value in content.items()}, path)
 
 
 WRITERS = {

@@ -77,7 +77,7 @@ def test_embeddings_as_arrays_and_as_a_column_of_lists(tmp_path):
         ({"ids": IDS[:2], "values": X}, r"2 ids and 3 columns, but values of \(3, 3\)"),
         ({"ids": np.array(IDS, dtype=object), "values": X}, "Python objects.*dtype=str"),
         ({"ids": IDS, "cls": X, "mean": X}, "one matrix.*cls of shape.*mean of shape"),
-        ({"ids": IDS, "values": X[:, :, None]}, r"one matrix.*\(3, 3, 1\)"),
+        ({"ids": IDS, "values": X[:, :, None]}, r"\(3, 3, 1\), which is no square matrix for each"),
         ({"ids": IDS, "values": X * 1j}, "one matrix of numbers.*complex"),
     ],
 )

@@ -1,0 +1,133 @@
+"""A matrix of regions by regions in a text file or a sheet, with or without labels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedaudit.errors import InputError
+from fedaudit.inputs.connectivity import is_square, pairs_of
+from fedaudit.inputs.numbers import Numbers, is_value
+from fedaudit.inputs.profiles import Profile
+from fedaudit.inputs.tables import folded, label
+
+
+def read_square(rows: list[list[str]], path: Path) -> Profile | None:
+    """The features of a connectivity matrix, or None if the rows do not form a square.
+
+    Parameters
+    ----------
+    rows
+        The cells of each line, without the empty ones at its end.
+    path
+        What messages call the file.
+    """
+    header = None
+    top = rows[0]
+    if top[0].startswith("#"):  # NumPy's way of marking a header
+        first = top[0].lstrip("# ")
+        top = [first, *top[1:]] if first else top[1:]
+    if _are_labels(top[1:], rows[1:]):
+        header = top
+        rows = rows[1:]
+    size = len(rows)
+    width = max(map(len, rows))
+    row_labels = None
+    if _are_labels([row[0] for row in rows], rows) and (header or width > size):
+        row_labels = [row[0] for row in rows]
+        rows = [row[1:] for row in rows]
+        width -= 1
+    if header:
+        if row_labels and len(header) == size + 1:
+            header = header[1:]  # the corner, such as XCP-D's Node
+        width = max(width, len(header))
+    if not is_square((size, width)) or (header and len(header) != size):
+        return None
+
+    matrix = _numbers(rows, path)
+    if not header and not row_labels:
+        _require_diagonal(rows, matrix, path)
+        return pairs_of(matrix, None, path)
+    column_names = _names(header or row_labels or ())
+    row_names = _names(row_labels or header or ())
+    if sorted(row_names) == sorted(column_names):
+        place = {name: row for row, name in enumerate(row_names)}
+        return pairs_of(matrix[[place[name] for name in column_names]], column_names, path)
+    return pairs_of(matrix, _one_naming(row_names, column_names, path), path)
+
+
+def _are_labels(cells: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """Whether cells name regions: as words, or as different whole numbers that count up or stand beside fractions."""
+    if not cells:
+        return False
+    if sum(map(is_value, cells)) < len(cells) / 2:
+        return True
+    numbers = [_whole(cell) for cell in cells]
+    if None in numbers or len(set(numbers)) < len(numbers):
+        return False
+    if any(numbers == list(range(start, start + len(numbers))) for start in (0, 1, 2)):
+        return True
+    return any(_is_fraction(cell) for row in rows for cell in row[1:])
+
+
+def _whole(cell: str) -> int | None:
+    try:
+        number = float(cell)
+    except ValueError:
+        return None
+    return int(number) if number.is_integer() else None
+
+
+def _is_fraction(cell: str) -> bool:
+    return any(map(str.isdigit, cell)) and _whole(cell) is None
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    """Region numbers that were saved in the format of the values, such as 2001.0, become 2001."""
+    return [label(cell) if cell.isdecimal() or _whole(cell) is None else str(_whole(cell)) for cell in cells]
+
+
+def _numbers(rows: list[list[str]], path: Path) -> NDArray[np.float64]:
+    size = len(rows)
+    numbers = Numbers(path)
+    matrix = np.full((size, size), np.nan)
+    for place, row in enumerate(rows):
+        matrix[place, : len(row)] = numbers.read(row)
+        for column in np.flatnonzero(np.isnan(matrix[place, : len(row)])):
+            if column != place and not is_value(row[column]):
+                raise InputError(f"{path}, row {place + 1} of the matrix: {row[column]!r} is not a number.")
+    numbers.check()
+    return matrix
+
+
+def _require_diagonal(rows: list[list[str]], matrix: NDArray[np.float64], path: Path) -> None:
+    """A bare lower triangle without its diagonal looks like that of one region fewer with its diagonal."""
+    is_triangle = all(len(row) == place + 1 for place, row in enumerate(rows))
+    diagonal = np.diagonal(matrix)
+    if is_triangle and len(np.unique(diagonal[np.isfinite(diagonal)].round(6))) > 1:
+        raise InputError(
+            f"{path} holds a triangle, and does not show whether its last numbers are the diagonal. "
+            "Save the whole matrix, or label its rows and columns."
+        )
+
+
+def _one_naming(row_names: list[str], column_names: list[str], path: Path) -> list[str]:
+    """The names of the regions, where rows and columns are labelled differently."""
+    if _count_up(row_names):
+        return column_names
+    # R writes the column 7Networks-1 as X7Networks.1.
+    spelt_by_r = all(
+        folded(column) in (folded(row), f"x{folded(row)}") for row, column in zip(row_names, column_names, strict=True)
+    )
+    if spelt_by_r or _count_up([name.removeprefix("V") for name in column_names]):
+        return row_names
+    unmatched = min(set(row_names) ^ set(column_names), default=row_names[0])
+    raise InputError(
+        f"{path} is square, but its rows and its columns name different things, such as {unmatched}. "
+        "Give both the same regions, or flatten it into one vector."
+    )
+
+
+def _count_up(names: list[str]) -> bool:
+    return any(names == [str(start + place) for place in range(len(names))] for start in (0, 1))
