@@ -82,7 +82,7 @@ def match_files(pattern: str, ids: Sequence[str], folder: Path = Path()) -> list
         for place, participant, general_name in matcher.readings(name):
             places[place].setdefault(name, File(folder / name, listed[participant], general_name))
 
-    files = {}
+    files: dict[str, File] = {}
     for places in shapes.values():
         files |= _at_the_place_of_the_id(list(places.values()), pattern)
     return [files[name] for name in sorted(files)]
