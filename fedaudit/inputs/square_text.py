@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.errors import InputError
-from fedaudit.inputs.connectivity import is_square, pairs_of
+from fedaudit.inputs.connectivity import FEWEST_REGIONS, is_square, pairs_of
 from fedaudit.inputs.numbers import Numbers, is_value
 from fedaudit.inputs.profiles import Profile
 from fedaudit.inputs.tables import folded, label
@@ -23,6 +23,7 @@ def read_square(rows: list[list[str]], path: Path) -> Profile | None:
     path
         What messages call the file.
     """
+    rows = _without_title(rows)
     header = None
     top = rows[0]
     if top[0].startswith("#"):  # NumPy's way of marking a header
@@ -46,8 +47,9 @@ def read_square(rows: list[list[str]], path: Path) -> Profile | None:
         return None
 
     matrix = _numbers(rows, path)
-    if not header and not row_labels:
+    if not header:
         _require_diagonal(rows, matrix, path)
+    if not header and not row_labels:
         return pairs_of(matrix, None, path)
     column_names = _names(header or row_labels or ())
     row_names = _names(row_labels or header or ())
@@ -55,6 +57,16 @@ def read_square(rows: list[list[str]], path: Path) -> Profile | None:
         place = {name: row for row, name in enumerate(row_names)}
         return pairs_of(matrix[[place[name] for name in column_names]], column_names, path)
     return pairs_of(matrix, _one_naming(row_names, column_names, path), path)
+
+
+def _without_title(rows: list[list[str]]) -> list[list[str]]:
+    """Without the lines on top that are words too few for a header, or are FSL's, such as ``/NumWaves 5``."""
+    width = max(map(len, rows))
+    for place, row in enumerate(rows[:-FEWEST_REGIONS]):
+        is_words = len(row) < width - 1 and not any(map(is_value, row))
+        if not is_words and not row[0].startswith("/"):
+            return rows[place:]
+    return rows[-FEWEST_REGIONS:]
 
 
 def _are_labels(cells: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
@@ -102,7 +114,7 @@ def _numbers(rows: list[list[str]], path: Path) -> NDArray[np.float64]:
 
 
 def _require_diagonal(rows: list[list[str]], matrix: NDArray[np.float64], path: Path) -> None:
-    """A bare lower triangle without its diagonal looks like that of one region fewer with its diagonal."""
+    """With no header, a lower triangle that lacks its diagonal looks like a whole one of one region fewer."""
     is_triangle = all(len(row) == place + 1 for place, row in enumerate(rows))
     diagonal = np.diagonal(matrix)
     if is_triangle and len(np.unique(diagonal[np.isfinite(diagonal)].round(6))) > 1:

@@ -67,6 +67,8 @@ TEXT = {
     "DPABI": (dpabi, NUMBERS),
     "savetxt": (np.savetxt, NUMBERS),
     "savetxt with a header": (lambda path, m: np.savetxt(path, m, header=" ".join(NAMES)), NAMES),
+    "a title": (lambda path, m: path.write_text("Resting state\n" + frame(m).to_csv()), NAMES),
+    "FSL's VEST": (lambda path, m: np.savetxt(path, m, header="/NumWaves 5\n/Matrix", comments=""), NUMBERS),
     "write.csv": (r_write_csv, NAMES),
     "write.table": (lambda path, m: frame(m).to_csv(path, sep=" ", index_label=False, na_rep="NA"), NAMES),
     "bare": (lambda path, m: frame(m).to_csv(path, header=False, index=False), NUMBERS),
