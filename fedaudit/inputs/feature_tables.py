@@ -18,9 +18,10 @@ from fedaudit.inputs.array_features import read_array_features
 from fedaudit.inputs.array_roles import holds_arrays
 from fedaudit.inputs.ids import canonical, positions
 from fedaudit.inputs.layouts import refuse_people_as_columns
-from fedaudit.inputs.matrices import Matrix, read_matrix, trimmed
+from fedaudit.inputs.matrices import Matrix, trimmed
 from fedaudit.inputs.numbers import MISSING_CODES
 from fedaudit.inputs.scan_names import by_participant
+from fedaudit.inputs.table_features import read_matrix
 from fedaudit.inputs.tables import ID_HEADERS, folded
 from fedaudit.inputs.vectors import read_vectors
 

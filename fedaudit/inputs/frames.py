@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.array_features import from_stack
+from fedaudit.inputs.columns import assembled
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
 from fedaudit.inputs.limits import check_shape
-from fedaudit.inputs.matrices import Matrix, assembled, numbered
+from fedaudit.inputs.matrices import Matrix, numbered
 from fedaudit.inputs.numbers import Numbers, is_missing
 from fedaudit.inputs.rows import as_text
 from fedaudit.inputs.tables import id_column, label

@@ -80,24 +80,10 @@ class Numbers:
             self._point = next((cell for cell in cells if _DECIMAL_POINT.search(cell)), "")
         return values
 
-    def read_all(self, rows: Sequence[Row], spans: Sequence[tuple[int, int]]) -> NDArray[np.float64]:
-        """Do what `read` does, for many rows at once and much faster.
-
-        Parameters
-        ----------
-        rows
-            Lines of the file.
-        spans
-            The columns to read, as pairs of a first place and the place after the last.
-
-        Returns
-        -------
-        ndarray
-            Shape (rows, columns in all spans).
-        """
+    def read_all(self, rows: Sequence[Row], places: Sequence[int]) -> NDArray[np.float64]:
+        """The numbers in the columns at ``places``, as a matrix. It is much faster than `read` for each row."""
         from fedaudit.inputs.cells import Cells  # here, so that commands that read no numbers start without Arrow
 
-        places = np.concatenate([np.arange(first, last) for first, last in spans])
         if not rows:
             return np.empty((0, len(places)))
         return self.read_arrow(Cells(rows).at(places)).reshape(len(rows), len(places))

@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -126,7 +126,7 @@ def _text(path: Path) -> Iterator[Row]:
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     with opened(path) as file, io.TextIOWrapper(file, encoding="utf-8-sig") as reader:
         try:
-            for line, text in enumerate(iter(lambda: reader.readline(_LONGEST_LINE), ""), 1):
+            for line, text in enumerate(iter(partial(reader.readline, _LONGEST_LINE), ""), 1):
                 if len(text) == _LONGEST_LINE:
                     raise InputError(f"{path}, line {line} is longer than the limit of {_LONGEST_LINE // MIB} MiB.")
                 check_lines(path, line)

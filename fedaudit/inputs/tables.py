@@ -29,7 +29,7 @@ _ID_IF_NO_OTHER = re.compile(
     r"(thickness|thicknessstd|area|volume|meancurv|gauscurv|foldind|curvind)"
 )
 _ANY_PARCELLATION = re.compile(r"[lr]h\..+\.(thickness|thicknessstd|area|volume|meancurv|gauscurv|foldind|curvind)")
-_FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
+FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
 _PUNCTUATION = re.compile(r"[\W_]+")
 
 
@@ -134,7 +134,7 @@ def _has_row_names(head: Sequence[Row], header: Row, id_place: int) -> bool:
     ids = [row.cell(id_place + 1) for row in head]
     if len(set(names)) < len(head) or len(set(ids)) <= len(head) / 2:
         return False
-    return names == ids or (all(map(str.isdecimal, names)) and not any(map(_FRACTION.fullmatch, ids)))
+    return names == ids or (all(map(str.isdecimal, names)) and not any(map(FRACTION.fullmatch, ids)))
 
 
 def _find_header(

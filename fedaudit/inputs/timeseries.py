@@ -227,7 +227,7 @@ def _find_layout(path: Path) -> _Layout:
 
 def _read_values(layout: _Layout, path: Path) -> NDArray[np.float64]:
     numbers = Numbers(path)
-    values = numbers.read_all(layout.frames, [(layout.first, layout.last)])
+    values = numbers.read_all(layout.frames, range(layout.first, layout.last))
     numbers.check()
     if orientation.is_matrix(values) or orientation.is_list_of_pairs(values):
         raise orientation.as_matrix_error(path)

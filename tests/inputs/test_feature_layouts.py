@@ -101,6 +101,27 @@ def test_the_short_header_of_write_table(tmp_path, separator, quoting):
     assert_holds_x(read_features(tmp_path / "x.txt", IDS))
 
 
+def test_a_row_number_that_a_merge_left_empty(read):
+    merged = pd.concat([TABLE.assign(nr=range(N)), pd.DataFrame({"participant_id": ["sub-900"]})], ignore_index=True)
+    assert_holds_x(read(merged))
+
+
+@pytest.mark.parametrize("corner", ["", False, "Proband"])
+def test_ids_as_row_names(tmp_path, corner):
+    table = TABLE.set_index("participant_id").rename_axis(None)
+    table.to_csv(tmp_path / "x.csv", index_label=corner)
+    assert_holds_x(read_features(tmp_path / "x.csv", IDS))
+    table.set_axis(range(101, 101 + N)).to_csv(tmp_path / "x.csv", index_label=corner)
+    with pytest.raises(InputError, match="Name the column of ids"):
+        read_features(tmp_path / "x.csv", IDS)
+
+
+def test_a_first_row_of_features_is_no_header(tmp_path):
+    TABLE.to_csv(tmp_path / "x.csv", header=False, index=False)
+    with pytest.raises(InputError, match="no header"):
+        read_features(tmp_path / "x.csv", IDS[1:])
+
+
 def test_a_decimal_comma_in_every_row_is_no_row_name(tmp_path):
     (tmp_path / "x.csv").write_text("id,a\n1,2,5\n2,1,5\n")
     with pytest.raises(InputError, match="3 cells under a header of 2"):

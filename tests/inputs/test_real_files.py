@@ -57,7 +57,7 @@ def test_every_confounds_table(shared):
         header, *rows = read_rows(path)
         expected = by_pandas(path, sep="\t")
         assert header.cells == list(expected.columns)
-        np.testing.assert_array_equal(Numbers(path).read_all(rows, [(0, header.width)]), expected)
+        np.testing.assert_array_equal(Numbers(path).read_all(rows, range(header.width)), expected)
 
 
 def test_the_sites_own_phenotype_files(shared):
