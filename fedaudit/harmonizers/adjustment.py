@@ -43,6 +43,10 @@ class Adjustment(Step):
         """Estimate one site's effects from its moments."""
         raise NotImplementedError
 
+    def enrol(self, fitted: FittedRows) -> SiteEstimates:
+        """The estimates to store for a site, which need not have been among those that fitted the pooled part."""
+        return self.learn(fitted)
+
     def adjustment(self, estimates: SiteEstimates) -> Affine:
         """The map that removes these effects."""
         raise NotImplementedError

@@ -65,7 +65,8 @@ class CombatMethod(Method):
         pooled = await fit_pooled_part(federation, view, rows, name, self.title)
         if np.count_nonzero(pooled.sd) == 1:
             federation.note(
-                "combat_one_feature", f"{view.features} has one feature, so ComBat works without empirical Bayes."
+                "combat_one_feature",
+                f"{view.features} has one feature to adjust, so ComBat works without empirical Bayes.",
             )
         options = federation.study.harmonizers[name].model_dump(include=_STAGE_OPTIONS)
         return view.then(Combat(rows=rows, model=pooled.model, sd=pooled.sd, **options))

@@ -5,9 +5,10 @@ scores s by (s − the site's mean) · M. They differ in the matrix M, and in ho
 """
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedaudit.config.harmonizers import Harmonizer
 from fedaudit.config.study import Study
@@ -55,7 +56,8 @@ class CovarianceMethod(CombatMethod):
         assert isinstance(view.step, Combat)
         model = view.step.model
         most = self._most_components(federation.study, name, view.width)
-        components = await pca(federation, view.then(Residual(rows=rows, model=model)), rows, most)
+        set_aside = tuple(np.flatnonzero(view.step.sd == 0).tolist())
+        components = await pca(federation, view.then(Residual(rows=rows, model=model)), rows, most, without=set_aside)
         covariance = await self.pooled_covariance(federation, components, rows)
         count = len(covariance)
         centre, to_scores, from_scores = components.maps()
@@ -107,7 +109,29 @@ class Rescore(Adjustment):
         site_covariance = scores.products(scores) / (scores.n - 1)
         return {"mean": mean, "matrix": self._method().matrix(site_covariance, self.covariance, scores.n)}
 
+    def enrol(self, fitted: FittedRows) -> SiteEstimates:
+        """A site that joins later may be constant in a feature that the scores weigh. That feature is left out there.
+
+        Otherwise its value, often a 0 for "not measured", would pass through the scores into all other features.
+        """
+        self._require_shapes()
+        is_left_out = (fitted.features.squares() == 0) & self.to_scores.any(axis=1)
+        if not is_left_out.any():
+            return self.learn(fitted)
+        return {**self._without(is_left_out).learn(fitted), "left_out": is_left_out}
+
+    def _without(self, is_left_out: NDArray[Any]) -> "Rescore":
+        """This stage, but some features neither enter the scores nor are changed."""
+        to_scores = np.where(is_left_out[:, None], 0, self.to_scores)
+        from_scores = np.where(is_left_out, 0, self.from_scores)
+        return self.model_copy(update={"to_scores": to_scores, "from_scores": from_scores})
+
     def adjustment(self, estimates: SiteEstimates) -> Affine:
+        if "left_out" in estimates:
+            return self._without(estimates["left_out"])._rescoring(estimates)
+        return self._rescoring(estimates)
+
+    def _rescoring(self, estimates: SiteEstimates) -> Affine:
         # The scores are s = (x − α − zβ) · to_scores, and the features change by s · change − shift.
         change = (estimates["matrix"] - np.eye(len(self.covariance))) @ self.from_scores
         shift = estimates["mean"] @ estimates["matrix"] @ self.from_scores

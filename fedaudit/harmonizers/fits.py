@@ -88,7 +88,7 @@ class Fit:
         learnt = []
         for stage in self.stages:
             z = with_splines(design, stage.model.splines)
-            estimates = stage.learn(FittedRows(site, Moments.of(x), Moments.of(z)))
+            estimates = stage.enrol(FittedRows(site, Moments.of(x), Moments.of(z)))
             learnt.append(estimates)
             x = stage.adjustment(estimates)(x, z)
         return replace(self, local={**self.local, site: tuple(learnt)})

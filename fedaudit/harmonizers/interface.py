@@ -16,7 +16,7 @@ class SiteMoments:
     α, β and σ² the consortium's intercept, covariate effects and variance within sites. So a site that is like the
     others has means near 0 and variances near 1.
 
-    Features that are constant at the site, or within every site, are left out and pass unchanged.
+    Features that are constant at this site, or at any site of the study, are left out and pass unchanged.
 
     Attributes
     ----------

@@ -4,6 +4,10 @@
 
 One masked sum gives the intercept α, the effects β of the covariates z, and the variance σ² within sites. Methods
 differ in how a site estimates its own shift γ and scale δ.
+
+A feature that is constant at any site is set aside at all of them, as in ``ComBat`` of the R package sva. Its value
+there is often a 0 that stands for "not measured". It is in the masked sum all the same, so it would draw α, and with it
+every other site's values, towards itself, and shrink β and σ.
 """
 
 from dataclasses import dataclass, replace
@@ -22,7 +26,7 @@ from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import FittedRows, View
 from fedaudit.protocol.wire import Array, Vector
 from fedaudit.stats import covariates
-from fedaudit.stats.covariates import CovariateModel, WithinSites
+from fedaudit.stats.covariates import CovariateModel
 from fedaudit.stats.moments import ROUNDING, Around, OfView, allow_squares, allow_sums, squares, sums
 
 _NEGLIGIBLE_SHARE = 1e-12
@@ -80,7 +84,7 @@ class PooledPart:
     model: CovariateModel
     """α and β."""
     sd: Array
-    """σ. It is 0 for a feature that does not vary within sites."""
+    """σ. It is 0 for a feature that is set aside, because there is a site at which it does not vary."""
 
 
 async def fit_pooled_part(federation: Federation, view: View, rows: Selection, name: str, title: str) -> PooledPart:
@@ -109,7 +113,9 @@ async def fit_pooled_part(federation: Federation, view: View, rows: Selection, n
     is_explained = variance <= _NEGLIGIBLE_SHARE * within.xx / within.n
     is_constant = sd <= ROUNDING * np.abs(within.x) / within.n
     sd[is_explained | is_constant] = 0
-    _note_unchanged_features(federation, view, within, sd, title)
+    is_flat_somewhere = within.flat > 0
+    _note_unchanged_features(federation, view, title, sd == 0, is_flat_somewhere)
+    sd[is_flat_somewhere] = 0
     return PooledPart(model, sd)
 
 
@@ -143,16 +149,23 @@ def pooled_part_details(settings: Harmonizer) -> list[str]:
     return phrases
 
 
-def _note_unchanged_features(federation: Federation, view: View, within: WithinSites, sd: Array, title: str) -> None:
-    everywhere = np.sum(sd == 0)
+def _note_unchanged_features(
+    federation: Federation,
+    view: View,
+    title: str,
+    has_no_variance: NDArray[np.bool_],
+    is_flat_somewhere: NDArray[np.bool_],
+) -> None:
+    everywhere = np.sum(has_no_variance)
     if everywhere:
         federation.note(
             "combat_constant_features",
             f"{title} leaves {everywhere} features of {view.features} unchanged: they do not vary within sites.",
         )
-    at_some_sites = np.sum((within.flat > 0) & (sd > 0))
+    at_some_sites = np.sum(is_flat_somewhere & ~has_no_variance)
     if at_some_sites:
         federation.note(
             "combat_constant_at_sites",
-            f"{title} leaves {at_some_sites} features of {view.features} unchanged at sites where they are constant.",
+            f"{title} leaves {at_some_sites} features of {view.features} unchanged at every site, because each is "
+            "constant at one site or more. Any site effect in them remains. The sites' reports name them.",
         )

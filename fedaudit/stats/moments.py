@@ -160,7 +160,7 @@ async def _mean_and_sd(federation: Federation, view: View, rows: Selection) -> t
     return round(totals.n), totals.mean, sd
 
 
-async def standardized(federation: Federation, view: View, rows: Selection) -> Centred:
+async def standardized(federation: Federation, view: View, rows: Selection, without: tuple[int, ...] = ()) -> Centred:
     """Bring every feature to mean 0 and variance 1, as scikit-learn's ``StandardScaler`` does. It takes two rounds.
 
     Parameters
@@ -171,6 +171,8 @@ async def standardized(federation: Federation, view: View, rows: Selection) -> C
         The features.
     rows
         The people whose pooled mean and SD are used.
+    without
+        The places of features to leave out, as if they were constant.
 
     Returns
     -------
@@ -184,6 +186,9 @@ async def standardized(federation: Federation, view: View, rows: Selection) -> C
     """
     n, mean, sd = await _mean_and_sd(federation, view, rows)
     factor = 1 / np.where(sd > 0, sd, np.inf)
+    factor[list(without)] = 0
+    if not factor.any():
+        raise Degenerate("no feature varies at every site")
     return _scaled(view, Scale(rows=rows, each_column=True, centre=mean, factor=factor), n)
 
 

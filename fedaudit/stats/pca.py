@@ -74,7 +74,9 @@ async def pooled_scatter(federation: Federation, data: Centred) -> Array:
     return symmetric(upper, data.view.width)
 
 
-async def pca(federation: Federation, view: View, rows: Selection, most: int | None = None) -> Components:
+async def pca(
+    federation: Federation, view: View, rows: Selection, most: int | None = None, without: tuple[int, ...] = ()
+) -> Components:
     """Principal components, as from scikit-learn's ``StandardScaler`` and then ``PCA`` on the pooled rows.
 
     Up to ``NARROW`` features, they are the eigenvectors of the pooled scatter matrix. With more, block Lanczos finds
@@ -91,6 +93,8 @@ async def pca(federation: Federation, view: View, rows: Selection, most: int | N
         ``allow_wide`` the training rows are used whatever is given here, and a note says so.
     most
         How many components to keep. By default, the study's ``components``.
+    without
+        The places of features that get no weight in any component.
 
     Returns
     -------
@@ -105,7 +109,7 @@ async def pca(federation: Federation, view: View, rows: Selection, most: int | N
             "each fold, protocol or harmonizer's rows. They use no labels.",
         )
         rows = TRAINING_ROWS
-    return await _pca(federation, view, rows, most or federation.study.components)
+    return await _pca(federation, view, rows, most or federation.study.components, without)
 
 
 def plan_pca(scope: Scope, view: View, rows: Selection, most: int | None = None) -> Planning[View]:
@@ -119,8 +123,10 @@ def plan_pca(scope: Scope, view: View, rows: Selection, most: int | None = None)
 
 
 @once
-async def _pca(federation: Federation, view: View, rows: Selection, wanted: int) -> Components:
-    data = await standardized(federation, view, rows)
+async def _pca(
+    federation: Federation, view: View, rows: Selection, wanted: int, without: tuple[int, ...]
+) -> Components:
+    data = await standardized(federation, view, rows, without)
     if data.view.width <= NARROW:
         values, vectors = leading_eigenpairs(await pooled_scatter(federation, data), wanted)
     else:

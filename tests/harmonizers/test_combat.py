@@ -45,15 +45,6 @@ def test_constant_features_are_restored_and_move_nothing(tmp_path, rng):
     assert "f00030, f00031" in (tmp_path / "b" / "node-0" / "report.html").read_text()
 
 
-def test_a_feature_constant_at_one_site_is_left_alone_there(tmp_path, rng):
-    frame = people(rng)
-    x, there = embeddings(rng, frame), frame.site == "S1"
-    x[there, 3] = 0.7
-    results, harmonized = harmonize(tmp_path, frame, x)
-    assert (harmonized[there, 3] == 0.7).all() and (harmonized[~there, 3] != x[~there, 3]).all()
-    assert "combat_constant_at_sites" in [note.code for note in results.coded_notes]
-
-
 def test_one_feature_gets_plain_location_and_scale(tmp_path, rng):
     frame = people(rng)
     x = embeddings(rng, frame, 1)
