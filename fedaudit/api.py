@@ -322,6 +322,7 @@ def audit(
     remarks: list[str] = []
     consortium = consortium_of(partition_by_site(pooled, remarks.append), Terminal(quiet=True))
     output = _run_in_a_thread(consortium)
+    remarks += consortium.notes_on_harmonized()
     # By way of JSON, so that the results are exactly what `load` finds after `save`.
     results = Results.model_validate_json(concluded(output.results).model_dump_json())
     return Audit(results, remarks, _Simulation(consortium, output, [label(participant) for participant in ids]))

@@ -1,7 +1,7 @@
 import typer
 
 from fedaudit.cli.options import Device, NoReport, SiteFile
-from fedaudit.terminal import Terminal
+from fedaudit.terminal import Terminal, record_event
 
 
 def node(site: SiteFile, device: Device = None, no_report: NoReport = False) -> None:
@@ -13,6 +13,7 @@ def node(site: SiteFile, device: Device = None, no_report: NoReport = False) -> 
     from fedaudit.disclosure.summary import last_run, summarize
     from fedaudit.site.loading import load_site
     from fedaudit.site.node import SiteNode
+    from fedaudit.site.remarks import as_notes
     from fedaudit.site.unfinished import alone_in
     from fedaudit.transport.flower.client import serve_node
 
@@ -25,6 +26,10 @@ def node(site: SiteFile, device: Device = None, no_report: NoReport = False) -> 
         serve_node(local.node, settings.coordinator, local.key, terminal.status)
         terminal.status("Writing the harmonized features")
         local.write_harmonized()
+        remarks = local.remarks()
+        record_event(remarks=[remark.model_dump() for remark in remarks])
+        for note in as_notes(remarks):
+            terminal.say(note)
         if not no_report:
             terminal.status("Drawing the report")
             local.write_report()

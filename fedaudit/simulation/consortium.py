@@ -23,6 +23,7 @@ from fedaudit.files import file_name
 from fedaudit.protocol.keys import PrivateKey, new_key, public_line
 from fedaudit.site.loading import NodeData
 from fedaudit.site.node import SiteNode
+from fedaudit.site.remarks import Remark, as_notes
 from fedaudit.transport.in_process import InProcess
 
 SITES = "sites"
@@ -89,6 +90,17 @@ class Consortium:
         """After a run, write what each node would have in its own output folder, under ``folder``/sites."""
         for name, local in self.nodes.items():
             local.write_outputs(site_folder(folder, name), report=report)
+
+    def notes_on_harmonized(self) -> list[str]:
+        """After a run, what the nodes have to say of their harmonized values, in one note for all sites."""
+        remarks: list[Remark] = []
+        failures = []
+        for name, local in self.nodes.items():
+            try:
+                remarks += local.remarks()
+            except InputError as error:  # a plug-in may fail at one site, and the run's results still stand
+                failures.append(f"At {name}: {error}")
+        return [*as_notes(remarks), *failures]
 
     def _raise_what_stopped_a_node(self) -> None:
         for name, local in self.nodes.items():

@@ -54,4 +54,6 @@ def _in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal, r
     terminal.status("Writing the results")
     output.write(workspace.out, report)
     consortium.write_sites(workspace.out, report)
+    for note in consortium.notes_on_harmonized():
+        terminal.say(note)
     return output.results

@@ -11,6 +11,7 @@ from fedaudit.errors import FedauditError, FederationError, InputError, PolicyEr
 from fedaudit.processes import Children, children
 from fedaudit.simulation.deployment import Deployment
 from fedaudit.site.message_loop import Aborted
+from fedaudit.site.remarks import Remark, as_notes
 from fedaudit.terminal import EVENTS, Terminal
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,13 @@ class _Child:
             if "status" in event:
                 terminal.status(event["status"])
         self._events_shown = len(events)
+
+    def remarks(self) -> list[Remark]:
+        """What a node that has ended had to say of its harmonized values."""
+        remarks = []
+        for event in self._events():
+            remarks += [Remark(**fields) for fields in event.get("remarks", ())]
+        return remarks
 
     def failure(self) -> FedauditError | None:
         """Why it failed. None if it runs, has succeeded, or was only told by the coordinator that the run is over.
@@ -93,5 +101,9 @@ def run_as_processes(deployment: Deployment, out: Path, terminal: Terminal, *, r
                 if failure := child.failure():
                     raise failure
             if None not in exit_codes:
-                return
+                break
             time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+    remarks = [remark for child in nodes for remark in child.remarks()]
+    for note in as_notes(remarks):
+        terminal.say(note)

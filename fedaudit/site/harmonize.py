@@ -19,6 +19,7 @@ from fedaudit.inputs.participants import Participant, level_key, levels_in, read
 from fedaudit.inputs.tables import Table
 from fedaudit.protocol.wire import Array
 from fedaudit.site.loading import not_features
+from fedaudit.site.remarks import Remark, as_notes, constant_among_enough, remarks_on
 
 
 def apply_fit(
@@ -78,8 +79,11 @@ def apply_fit(
     x = features.values[:, features.order]
     values = {name: _column(people, name) for name in needed}
     design = fit.design(values, len(x))
+    columns = sorted(features.columns)
+    remarks: list[Remark] = []
     for name in dict.fromkeys(values[SITE].tolist()):
         is_here = values[SITE] == name
+        before = x[is_here]
         if name not in fit.local:
             if not enrol:
                 raise _not_enrolled(fit, fit_path, name)
@@ -87,12 +91,16 @@ def apply_fit(
             learners = is_here & _may_be_learnt_from(fit, values)
             fit = _enrolled(fit, name, x[learners], design[learners])
             say(f"Enrolled {name}, from {learners.sum()} participants.")
-        x[is_here] = fit.apply(name, x[is_here], design[is_here])
+        after = fit.apply(name, before, design[is_here])
+        remarks += remarks_on(fit, fit_path.name, name, columns, before, after, constant_among_enough(before))
+        x[is_here] = after
 
     if enrol:
         write_fit(fit, enrol)
     in_input_order = x[:, np.argsort(features.order)]
     write_features(FeatureSet(features.ids, features.columns, in_input_order), out)
+    for note in as_notes(remarks):
+        say(note)
     say(f"Wrote {len(x)} participants to {out}.")
 
 

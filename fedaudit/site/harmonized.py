@@ -12,6 +12,7 @@ from fedaudit.inputs.feature_tables import FeatureSet, write_features
 from fedaudit.protocol.design import Design
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import View
+from fedaudit.site.remarks import Remark, constant_columns, remarks_on
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class LocalFit:
     """The names of the features, in the order of the fit's parameters."""
     fitted_on: dict[str, int]
     """For each site, the number of participants behind its parameters."""
+    remarks: Sequence[Remark]
+    """What the operator should know of the harmonized values."""
 
 
 def harmonize_sites(sites: Sequence[SiteData], view: View, harmonizer: str) -> tuple[LocalFit, FeatureSet]:
@@ -39,6 +42,8 @@ def harmonize_sites(sites: Sequence[SiteData], view: View, harmonizer: str) -> t
     fitted_on: dict[str, int] = {}
     ids: list[str] = []
     blocks = []
+    columns = sorted(features.columns)
+    remarks: list[Remark] = []
     for data in sites:
         site = data.cohort.site
         is_fitted = data.mask(fit.stages[0].rows)
@@ -47,10 +52,13 @@ def harmonize_sites(sites: Sequence[SiteData], view: View, harmonizer: str) -> t
         fit = fit.enrolled(site, x[is_fitted], design[is_fitted])
         fitted_on[site] = int(is_fitted.sum())
         ids += data.cohort.ids
-        blocks.append(fit.apply(site, x, design).take(input_order, axis=1))
+        harmonized = fit.apply(site, x, design)
+        remarks += remarks_on(fit, harmonizer, site, columns, x, harmonized, constant_columns(x[is_fitted]))
+        blocks.append(harmonized.take(input_order, axis=1))
+        del harmonized  # a wide block is large
     # Stacking would copy a single block, and a wide one is large.
     values = np.vstack(blocks) if len(blocks) > 1 else blocks[0]
-    local_fit = LocalFit(view.features, harmonizer, fit, sorted(features.columns), fitted_on)
+    local_fit = LocalFit(view.features, harmonizer, fit, columns, fitted_on, remarks)
     return local_fit, FeatureSet(tuple(ids), features.columns, values)
 
 

@@ -36,6 +36,7 @@ from fedaudit.site.outputs import (
     write_harmonized_files,
     write_results,
 )
+from fedaudit.site.remarks import Remark, as_notes
 from fedaudit.site.unfinished import Unfinished
 from fedaudit.stats.quartiles import region_histograms
 from fedaudit.terminal import Terminal
@@ -216,6 +217,15 @@ class SiteNode:
             return {}
         return {(fit.features, fit.harmonizer): rows for fit, rows in self.finished.harmonized()}
 
+    def remarks(self) -> list[Remark]:
+        """What the operator should know of the harmonized values, after the finished run. It never leaves the node."""
+        if self.finished is None:
+            return []
+        fits = self._stored_fits
+        if fits is None:
+            fits = [fit for fit, _ in self.finished.harmonized()]
+        return [remark for fit in fits for remark in fit.remarks]
+
     def write_harmonized(self) -> list[LocalFit]:
         """Write the fits and harmonized features of a node on disk, once. Call it after the node has left the run."""
         finished, folder = self._finished_on_disk()
@@ -250,9 +260,9 @@ class SiteNode:
         if self.finished is None:
             return
         write_results(self.finished, folder)
-        fits = write_harmonized_files(self.finished, folder)
+        self._stored_fits = write_harmonized_files(self.finished, folder)
         if report:
-            self._write_pages(folder, fits)
+            self._write_pages(folder, self._stored_fits)
 
     def _write_pages(self, folder: Path, fits: Sequence[LocalFit]) -> None:
         from fedaudit.site.pages import write_pages  # Neither a node's start nor a round should wait for this import.
@@ -265,7 +275,7 @@ class SiteNode:
                 folder,
                 node=self._name,
                 fits=fits,
-                notes=self.notes,
+                notes=[*self.notes, *as_notes(self.remarks())],
                 ledger=self.ledger.entries(),
                 budget=self._mode.budget_statement(),
             )
