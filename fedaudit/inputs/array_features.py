@@ -107,6 +107,8 @@ def _without_single_axes(array: NDArray[Any]) -> NDArray[Any]:
 
 def _ids_name(arrays: Arrays, id_names: list[str], values: str, path: Path) -> str:
     names = roles.nearest(id_names, values)
+    if len(names) == 1:
+        return names[0]
     readings = {tuple(map(canonical, roles.texts(arrays[name]))) for name in names}
     if len(readings) > 1:
         raise InputError(f"{path} has different ids in {listing(names)}. Keep those of the participants file.")

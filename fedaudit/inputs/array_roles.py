@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,7 @@ def texts(array: NDArray[Any]) -> tuple[str, ...]:
     return tuple(label(as_text(value)) for value in array.ravel().tolist())
 
 
+@lru_cache(maxsize=256)  # every file of a site has the same arrays
 def names_ids(name: str) -> bool:
     """Whether an array is named like a column of ids, in the singular or the plural."""
     singular = re.sub(r"(s|list)$", "", _last_word(name))

@@ -115,7 +115,7 @@ def _known_regions(values: NDArray[np.float64], n_regions: int) -> NDArray[np.bo
     """Which regions have a value in any of their pairs."""
     has_value = np.zeros((n_regions, n_regions), bool)
     has_value[~np.tri(n_regions, dtype=bool)] = ~np.isnan(values)
-    return has_value.any(axis=0) | has_value.any(axis=1)
+    return np.asarray(has_value.any(axis=0) | has_value.any(axis=1))
 
 
 def _diagonal(matrix: NDArray[Any]) -> str:

@@ -1,6 +1,7 @@
 """Features as a reader gives them, and the rows and columns that are dropped whatever their source."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +85,7 @@ def is_empty(values: NDArray[np.float64]) -> NDArray[np.bool_]:
     return empty
 
 
+@lru_cache(maxsize=8)  # every vector of a site has the same width
 def numbered(width: int) -> tuple[str, ...]:
     """The names of columns that have none. They are those that pandas gives, so its tables match bare arrays."""
     return tuple(map(str, range(width)))

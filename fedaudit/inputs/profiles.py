@@ -64,6 +64,9 @@ def joined(people: Iterable[tuple[str, Runs]], n_people: int) -> Matrix:
 
 def _mean(runs: Runs, first_source: object, first: Profile) -> NDArray[np.float64]:
     """The mean of the runs, in the order of the columns of ``first``."""
+    (source, profile), *other_runs = runs
+    if not other_runs and profile.is_absent is None:
+        return profile.values[_order(profile.columns, source, first.columns, first_source)]
     total = np.zeros(len(first.columns))
     count = np.zeros(len(first.columns))
     for source, profile in runs:

@@ -8,8 +8,10 @@ import numpy as np
 
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs import array_roles as roles
+from fedaudit.inputs.arrays import ARRAYS
 from fedaudit.inputs.connectivity import FEWEST_REGIONS
 from fedaudit.inputs.ids import canonical
+from fedaudit.inputs.limits import format_of
 from fedaudit.inputs.matrices import Matrix, numbered
 from fedaudit.inputs.numbers import Numbers, is_value
 from fedaudit.inputs.patterns import files_account, find_files
@@ -40,7 +42,7 @@ def read_vectors(source: Path, ids: Sequence[str], skipped: Collection[str]) -> 
         raise InputError(f"No file matches {pattern} for any of the participants ({listing(ids, 3)}).")
 
     def read(path: Path, participant: str) -> Profile:
-        if roles.holds_arrays(path):
+        if format_of(path) in ARRAYS:
             return _from_arrays(path, participant, choice)
         return _from_rows(path, participant, skipped)
 
@@ -59,7 +61,7 @@ def _from_arrays(path: Path, participant: str, choice: str | None) -> Profile:
         _require_own(named, participant, path)
     name = roles.one_persons(arrays, choice, path)
     profile = roles.profile_of(arrays, name, path)
-    if len(roles.measurements(arrays, None)) == 1:
+    if len(arrays) == 1 or len(roles.measurements(arrays, None)) == 1:
         return profile
     return replace(profile, account=(f"Of the arrays in a file, {name} is read.", *profile.account))
 
