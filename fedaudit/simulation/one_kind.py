@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedaudit.errors import InputError
+from fedaudit.inputs.array_roles import split_choice
 from fedaudit.inputs.kinds import ANY, require_one_kind
 from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.patterns import match_files
@@ -28,4 +29,5 @@ def require_one_kind_at_all_sites(pooled: Pooled, people: Mapping[str, Sequence[
     for source in pooled.features.values():
         # Without {site}, the files of features are found for everyone at once, and checked then.
         if isinstance(source, Path) and "{id}" in str(source) and "{site}" in str(source):
-            require_one_kind(match_files(str(source).replace("{site}", ANY), ids))
+            pattern, _ = split_choice(source)
+            require_one_kind(match_files(str(pattern).replace("{site}", ANY), ids))
