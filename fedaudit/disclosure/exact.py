@@ -80,8 +80,9 @@ class ExactMode(Mode):
     def adopt_plan(self, plan: Plan, sites: Sites) -> Allowance:
         # Only now is it known which other sites take part, and so whether that has changed since an earlier run.
         self._history.require_consent(plan)
-        for data in sites.values():
+        for site, data in sites.items():
             data.hold_constant(plan.held_constant)
+            data.smallest_group = max(plan.min_cell[site], self._policy.min_count)
         return _add_up_the_list(plan, len(sites))
 
     def adopt_embeddings(self, plan: Plan, sites: Sites) -> None:

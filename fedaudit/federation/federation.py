@@ -126,7 +126,11 @@ class Federation:
         """Raise ``Withheld`` unless every site allows this analysis, and has approved its releases."""
         if sites := self._plan.forbidding("analyses", [analysis]):
             raise Withheld(f"the policy of {listing(sites)} does not allow it", Rule.ANALYSIS_NOT_ALLOWED, sites)
-        if nodes := [node for node, version in self._plan.approved.items() if version < first_version(analysis)]:
+        self.require_approval(first_version(analysis))
+
+    def require_approval(self, version: float) -> None:
+        """Raise ``Withheld`` unless every site has approved this version of the list of releases, or a later one."""
+        if nodes := [node for node, approved in self._plan.approved.items() if approved < version]:
             text = f"{listing(nodes)} approved the study before fedaudit had it, and must approve again"
             raise Withheld(text, Rule.NOT_APPROVED)
 

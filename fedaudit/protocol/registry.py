@@ -39,6 +39,7 @@ EXCEPTIONS = {
     "distances_to_own_mean": "Three numbers.",
     "tail_weight": "One number, with two digits.",
     "leverage_squares": "One number. It involves no features.",
+    "gaps": "The positions of up to 32 columns or regions, one count of columns, and one yes or no.",
     "mean_frames": "One whole number. It involves no features.",
 }
 """The statistics of exact mode that are no function of means and covariances, and how much one answer holds."""
@@ -152,6 +153,12 @@ class _Selected:
         self.study = data.study
         self.site = data.cohort.site
         self.n = int(self._chosen.sum())
+        self.smallest_group = data.smallest_group
+
+    def columns(self, view: View) -> list[str]:
+        """The names of a view's columns, in its order. There are none after a step or in a projection."""
+        names = self._data.cohort.features[self._judged(view).features].columns
+        return sorted(names) if view.parent is None and view.width == len(names) else []
 
     def _judged(self, view: View) -> View:
         if view not in self._query.views():
@@ -247,7 +254,7 @@ class Statistic(Generic[Q, R]):
         The types of its query and of its result.
     description : str
         Its docstring: the formula, and what it discloses. Operators read it before they approve a study.
-    release, multiplies, is_covariance, of_one_group, weighs_sites, sensitivity, serves
+    release, multiplies, is_covariance, of_one_group, weighs_sites, points_at_columns, sensitivity, serves
         As given to the decorator.
     """
 
@@ -262,6 +269,7 @@ class Statistic(Generic[Q, R]):
     is_covariance: bool
     of_one_group: bool
     weighs_sites: bool
+    points_at_columns: bool
     sensitivity: float
     serves: tuple[str, ...]
 
@@ -281,6 +289,7 @@ def statistic(
     is_covariance: bool = False,
     of_one_group: bool = False,
     weighs_sites: bool = False,
+    points_at_columns: bool = False,
     sensitivity: float = 0,
     serves: tuple[str, ...] = (),
 ) -> Callable[[Callable[[Any, Q], R]], Statistic[Q, R]]:
@@ -308,6 +317,9 @@ def statistic(
     weighs_sites
         It multiplies features by covariates that are not centred within sites. Each covariate then gives one more
         equation for the sites' means, so hiding those takes one more site.
+    points_at_columns
+        It only says which columns, and holds no sum of any. Unlike the flags above, this one lifts a rule: a site's
+        ``max_components`` does not apply to it.
     sensitivity
         For a ``PRIVATE`` one, the furthest that one participant moves it, in Euclidean length, whatever the query.
     serves
@@ -360,6 +372,7 @@ def statistic(
             is_covariance=is_covariance,
             of_one_group=of_one_group or release is Release.SITE,
             weighs_sites=weighs_sites,
+            points_at_columns=points_at_columns,
             sensitivity=sensitivity,
             serves=serves,
         )

@@ -142,7 +142,7 @@ class Centred:
 
 
 @once
-async def _mean_and_sd(federation: Federation, view: View, rows: Selection) -> tuple[int, Array, Array]:
+async def mean_and_sd(federation: Federation, view: View, rows: Selection) -> tuple[int, Array, Array]:
     """The number of people, and each feature's pooled mean and SD. The SD of a constant feature is exactly 0."""
     # Two rounds, because Σx² − n·mean² loses a spread of 1 around a mean of 1e6.
     totals = await federation.sum(sums, OfView(view=view, rows=rows))
@@ -184,7 +184,7 @@ async def standardized(federation: Federation, view: View, rows: Selection, with
     Degenerate
         If no feature varies.
     """
-    n, mean, sd = await _mean_and_sd(federation, view, rows)
+    n, mean, sd = await mean_and_sd(federation, view, rows)
     factor = 1 / np.where(sd > 0, sd, np.inf)
     factor[list(without)] = 0
     if not factor.any():
@@ -194,7 +194,7 @@ async def standardized(federation: Federation, view: View, rows: Selection, with
 
 async def centred(federation: Federation, view: View, rows: Selection) -> Centred:
     """As ``standardized``, but with one scale for all features, which keeps the ratios of Euclidean distances."""
-    n, mean, sd = await _mean_and_sd(federation, view, rows)
+    n, mean, sd = await mean_and_sd(federation, view, rows)
     varies = sd > 0
     typical_sd = np.sqrt(np.mean(sd[varies] ** 2))
     factor = np.where(varies, 1 / typical_sd, 0)

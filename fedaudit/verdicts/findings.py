@@ -5,6 +5,8 @@ from fedaudit.results.findings import Finding
 from fedaudit.results.schema import Results
 
 _CAUSES_FIRST = (
+    # Whether the features make sense.
+    *("missing_columns", "dominant_columns", "dominant_people"),
     # Who took part.
     *("confounded", "unmatched", "sat_out"),
     # What that does to accuracies.

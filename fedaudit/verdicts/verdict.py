@@ -13,6 +13,7 @@ from fedaudit.results.labels import control_label, projection_label
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
 from fedaudit.results.words import percent
+from fedaudit.verdicts.caveats import caveats, doubt_about, health_of
 from fedaudit.verdicts.details import details, within_sites
 from fedaudit.verdicts.findings import findings_in
 
@@ -37,6 +38,8 @@ class Outcome(StrEnum):
     IDENTIFIABLE = "identifiable"
     """There is no PERMANOVA, and a probe tells the site."""
     UNDECIDED = "undecided"
+    INCONCLUSIVE = "inconclusive"
+    """The health check of the features contradicts their PERMANOVA, or leaves its all-clear no ground."""
 
 
 _Tone = Literal["serious", "caution", "fine", "unknown"]
@@ -97,6 +100,8 @@ class Verdict(TableRow):
     control: str | None
     """What kind of control the feature set is, if it is one."""
     tone: _Tone
+    caveat: str | None = None
+    """What the health check of the features found, or could not check. These sentences are among the details too."""
     details: list[str]
     alarms: list[str]
     """The findings that make an accuracy misleading."""
@@ -115,15 +120,23 @@ def verdicts(results: Results) -> list[Verdict]:
 def _verdict(results: Results, features: str, findings: list[Finding]) -> Verdict:
     target = results.study.target or "diagnosis"
     outcome = _outcome(results, features)
+    headline = _WORDING[outcome].headline
     tone, advice = _advice(results, features, outcome, findings)
+    doubt = doubt_about(results, features, is_all_clear=outcome is Outcome.NO_SITE_EFFECT)
+    if doubt:
+        outcome = Outcome.INCONCLUSIVE
+        tone = "serious"
+        headline, advice = doubt
+    its_caveats = caveats(results, features, findings, is_in_doubt=doubt is not None)
     return Verdict(
         features=features,
         outcome=outcome,
-        headline=_WORDING[outcome].headline.format(target=target),
+        headline=headline.format(target=target),
         advice=advice.format(target=target),
         tone=tone,
         control=control_label(results.study, features),
-        details=details(results, features),
+        caveat=" ".join(its_caveats) or None,
+        details=[*details(results, features), *its_caveats],
         alarms=[finding.statement for finding in findings if finding.rule in ("shortcut", "artefact")],
     )
 
@@ -189,4 +202,9 @@ def _doubt_about_an_all_clear(results: Results, features: str, findings: list[Fi
     if results.study.dp and site:
         _, largest_effect = ends(site)
         return "unknown", f"This does not clear them: the noise could hide a site effect of {percent(largest_effect)}."
+    health = health_of(results, features)
+    if health and health.missing_columns is None:
+        return "unknown", "This does not clear them: the health check of their columns was not made."
+    if health and health.missing_columns:
+        return "caution", "Some sites lack columns, which a model can learn. Drop those at every site."
     return None

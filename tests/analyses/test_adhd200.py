@@ -27,6 +27,8 @@ def test_size_and_verdict(audit):
     results = audit[2]
     assert results.n_participants == 767 and results.rounds <= 26
     assert [verdict.outcome for verdict in verdicts(results)] == [Outcome.SITE_OUTWEIGHS] * 2
+    caveats = {verdict.features: verdict.caveat for verdict in verdicts(results)}
+    assert caveats["fnc"] is None and "rests on a few people" in caveats["alff"]
 
 
 def test_permanova(audit):

@@ -123,7 +123,7 @@ class Filler:
 
     def _step_numbers(self, step, before, after):
         match type(step).__name__:
-            case "Scale":
+            case "Scale" | "Reweighted":
                 return {"centre": self._draw(before), "factor": self._draw(before)}
             case "Linear":
                 return {"weights": self._draw(before, after)}
@@ -153,6 +153,8 @@ class Filler:
         match entry.statistic.name:
             case "squares":
                 return {"centre": self._draw(view.width)}
+            case "column_names" | "region_columns":
+                return {"positions": self._rng.integers(0, 2 * view.width, 5).astype(float)}
             case "scatter_product":
                 return {"directions": self._draw(view.width, query.block)}
             case "squared_errors":

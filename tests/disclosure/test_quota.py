@@ -21,7 +21,7 @@ from tests.disclosure.twins import difference
 
 FRAME = people(np.random.default_rng(0), (60, 66, 72))
 X = embeddings(np.random.default_rng(1), FRAME, 6)
-WITHOUT_NUMBERS = ["cross_counts", "distances_to_own_mean", "fourth_powers", "mean_frames", "tail_weight"]
+WITHOUT_NUMBERS = ["cross_counts", "distances_to_own_mean", "fourth_powers", "gaps", "mean_frames", "tail_weight"]
 
 
 def small(folder, **settings):
@@ -75,7 +75,7 @@ def test_an_exception_without_numbers_has_no_second_query(tmp_path, name):
     assert vars(entry.query).keys() == entry.statistic.query.model_fields.keys()
     first, second = (Filler(rounds.plan, seed).request(entry) for seed in (0, 1))
     rounds.ask([first])
-    if entry.query.views():
+    if entry.query.steps():
         assert refused_by(group, rounds, second) is Rule.VIEW_CHANGED
     else:
         assert first.digest == second.digest

@@ -42,7 +42,7 @@ def test_a_run_is_compared_with_the_list(group):
     sent = segments(group, "A")
     numbers = sum(size_of(segment.layout) for segment in sent)
     assert summarize(ledger(group, "A")).total == Amount(times=len(sent), numbers=numbers)
-    assert "All of it is within version 1 of the list of releases" in said(group)
+    assert "All of it is within version 2 of the list of releases" in said(group)
     assert f"with {numbers:,} of at most {most:,} numbers" in said(group)
 
 
@@ -56,7 +56,7 @@ def test_more_than_the_list_has_is_named(group, allowed):
     entries = ledger(group, "A")
     assert summarize(entries).beyond_the_list() == []
     entries[-1].allowance.statistics = allowed
-    assert summarize(entries).comparison() == "More left than version 1 of the list of releases has, of sums."
+    assert summarize(entries).comparison() == "More left than version 2 of the list of releases has, of sums."
 
 
 def test_a_repeat_counts_once(group):

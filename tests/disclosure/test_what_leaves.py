@@ -63,7 +63,8 @@ def test_what_leaves_unmasked_is_in_the_reduced_space(finished):
     ]
     unmasked = [d for d in disclosures if not d["masked_with"]]
     assert unmasked and all(d["release"] in ("site", "counts") for d in unmasked)
-    assert all("Linear" in view for d in unmasked for view in d["views"])
+    (gaps,) = [d for d in unmasked if not all("Linear" in view for view in d["views"])]
+    assert (gaps["statistic"], gaps["shapes"]) == ("gaps", {"positions": [32], "unlisted": [], "is_sparse": []})
     assert all(d["masked_with"] == 3 for d in disclosures if d["release"] == "pooled")
 
 

@@ -123,7 +123,7 @@ def test_the_findings_are_the_runs(folder, printed):
     titles = findings.groupby("severity").title.unique()
     _header, *explained = re.findall(r"^\| (.*?) \|", section("Findings\n"), re.MULTILINE)
     assert explained == list(titles["serious"])
-    assert len(titles["caution"]) == 5
+    assert len(titles["caution"]) == 6
     assert "length" in set(findings.rule)
     assert "The amplitude at NYU" in (folder / "audit/sites/NYU/report.html").read_text(encoding="utf-8")
 

@@ -120,6 +120,7 @@ def test_the_advice_says_whether_the_accuracy_holds_within_sites(audit, low, adv
 )
 def test_no_all_clear_stands_beside_a_probe_that_succeeds(audit, low, outcome, tone):
     results = changed(changed(audit.results, "permanova", p_value=0.5), "dispersion", p_value=0.5)
+    results = changed(results, "permanova_forms", p_value=0.5)
     found = verdicts(changed(results, "identifiability", balanced_accuracy_low=low))
     assert {(verdict.outcome, verdict.tone) for verdict in found} == {(outcome, tone)}
 

@@ -1,11 +1,15 @@
 """How much of the features' variance site and the target explain."""
 
+from asyncio import gather
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fedaudit.analyses.permanova import compute, findings, private_rows
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.dispersion import Dispersion
+from fedaudit.analyses.permanova.health import findings as health_findings
+from fedaudit.analyses.permanova.health.compute import health
+from fedaudit.analyses.permanova.health.tables import Flagged, Health, PermanovaOfForm
 from fedaudit.analyses.permanova.significance import ALPHA
 from fedaudit.analyses.private_form import PrivateAnalysis, PrivateSetting
 from fedaudit.disclosure.releases import Entries, Scope
@@ -27,8 +31,8 @@ _REFERENCES = {
 
 class PermanovaAnalysis(PrivateAnalysis):
     title = "Variance explained"
-    tables = (Permanova, Dispersion)
-    rules = findings.RULES
+    tables = (Permanova, Dispersion, Health, Flagged, PermanovaOfForm)
+    rules = (*findings.RULES, *health_findings.RULES)
     references = _REFERENCES
     budget = private_rows.BUDGET
 
@@ -36,7 +40,8 @@ class PermanovaAnalysis(PrivateAnalysis):
         return compute.releases(scope)
 
     async def compute(self, federation: Federation) -> Sequence[TableRow]:
-        return await compute.permanova(federation)
+        tests, checks = await gather(compute.permanova(federation), health(federation))
+        return [*tests, *checks] if tests else []
 
     def charts(self, results: Results) -> Iterable[Chart]:
         from fedaudit.analyses.permanova.figures import charts
@@ -57,6 +62,11 @@ class PermanovaAnalysis(PrivateAnalysis):
             yield "The eigenvalues that enter those moments were estimated from the training participants."
         if results.rows(Dispersion):
             yield "Unequal spread was tested by an ANOVA of distances from each site's mean (Anderson 2006)."
+        if results.rows(PermanovaOfForm):
+            yield (
+                "The features were checked for columns or participants that hold most of the variance, and for columns "
+                "that some sites lack. The test of site was repeated without the latter, and on standardized columns."
+            )
 
     def private_methods(self, results: Results) -> Iterator[str]:
         if results.rows(Permanova):

@@ -142,7 +142,7 @@ async def permanova(federation: Federation) -> list[TableRow]:
 
 async def _run_test(federation: Federation, features: str, test: _Test) -> list[TableRow]:
     view = await harmonized(federation, features, test.harmonization)
-    data = await centred(federation, view, _allowed_rows(federation, view, test.rows))
+    data = await centred(federation, view, allowed_rows(federation, view, test.rows))
     partition = await _partition(federation, data, test)
 
     df = partition.df
@@ -204,7 +204,7 @@ def _p_method(federation: Federation, test: _Test, rows: Selection) -> str:
     return "moment-matched approximation"
 
 
-def _allowed_rows(federation: Federation, view: View, wanted: Selection) -> Selection:
+def allowed_rows(federation: Federation, view: View, wanted: Selection) -> Selection:
     """The training rows in place of all rows, if only their sums may leave.
 
     The choice does not depend on the term, so that all terms stay comparable.

@@ -113,10 +113,14 @@ async def one_way(federation: Federation, data: Centred, term: str) -> Partition
         residual_share=1,
         partial_r2=between / data.trace,
         df=len(sizes) - 1,
-        # Each person's leverage is 1 / (their group's size) − 1 / n.
-        leverage_squares=sum(size * (1 / size - 1 / data.n) ** 2 for size in sorted(sizes)),
+        leverage_squares=leverage_squares_of_groups(sizes, data.n),
         adjustment_df=0,
     )
+
+
+def leverage_squares_of_groups(sizes: list[int], n: int) -> float:
+    """Σh², where each person's leverage h is 1 / (their group's size) − 1 / n."""
+    return sum(size * (1 / size - 1 / n) ** 2 for size in sorted(sizes))
 
 
 async def site_after_variables(federation: Federation, data: Centred, variables: tuple[str, ...]) -> Partition:

@@ -3,6 +3,7 @@
 from fedaudit.analyses.cohort.compute import CohortTest
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.dispersion import Dispersion
+from fedaudit.analyses.permanova.health.tables import PermanovaOfForm
 from fedaudit.config.harmonizers import NONE
 from fedaudit.results.schema import Results
 
@@ -15,7 +16,7 @@ def one_way(results: Results, features: str, term: str | None) -> Permanova | No
     return next((row for row in rows if row.rows != "test"), None)
 
 
-def is_significant(row: Permanova | Dispersion | CohortTest | None) -> bool:
+def is_significant(row: Permanova | PermanovaOfForm | Dispersion | CohortTest | None) -> bool:
     return row is not None and row.p_value is not None and row.p_value <= ALPHA
 
 

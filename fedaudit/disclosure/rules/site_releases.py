@@ -19,9 +19,11 @@ def require_width_within_limits(plan: Plan, request: Request) -> None:
 
     A statistic of features that is declared ``Release.POOLED`` comes here when its sum hides too little, as with two
     nodes. It was not made to be a site's own at any width, so it always needs ``allow_full_width``.
+
+    An answer that only points at columns, such as those that the site lacks, holds no sum and so has no width.
     """
     views = request.query.views()
-    if not views:
+    if not views or request.statistic.points_at_columns:
         width = 0
     elif request.statistic.release is Release.SITE:
         width = max(view.narrowest for view in views)
