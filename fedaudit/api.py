@@ -13,15 +13,21 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from fedaudit.analyses.loading import load_named_plugins
+from fedaudit.config.study import SITE
 from fedaudit.coordinator.run import RunOutput
 from fedaudit.errors import InputError, listing
+from fedaudit.inputs.advice import DATA_ARGUMENT
 from fedaudit.inputs.frames import features_table, participants_table
-from fedaudit.inputs.tables import label
+from fedaudit.inputs.headers import ID
+from fedaudit.inputs.joining import shared_ids
+from fedaudit.inputs.participants import Participant, ParticipantsFile
+from fedaudit.inputs.repeats import repeated
 from fedaudit.report.outputs import COORDINATORS, PAGE, RESULTS, staged, write_outputs
 from fedaudit.report.summary import summary
 from fedaudit.report.tables import concluded
 from fedaudit.results.schema import Results, read_results
 from fedaudit.simulation.consortium import SITES, Consortium
+from fedaudit.simulation.mapping import GivenMapping
 from fedaudit.simulation.partition import partition_by_site
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.reading import consortium_of
@@ -35,7 +41,7 @@ class _Simulation:
 
     consortium: Consortium
     output: RunOutput
-    ids: list[str]
+    people: Sequence[Participant]
     """In the order of the caller's data frame."""
 
 
@@ -162,6 +168,7 @@ class Audit:
         -------
         pandas.DataFrame
             Indexed by ``participant_id`` as text, in the participants' order, without those who were left out.
+            If sites share ids, it is indexed by ``site`` and ``participant_id``.
 
         Raises
         ------
@@ -189,9 +196,15 @@ class Audit:
             names = listing(sorted("_".join(pair) for pair in made), 20) or "none"
             raise InputError(f"There is no harmonization {harmonizer} of {features}. This audit made: {names}.")
 
-        ids = pd.Index([participant for part in parts for participant in part.ids], name="participant_id")
-        frame = pd.DataFrame(np.vstack([part.values for part in parts]), ids, parts[0].columns)
-        return frame.loc[[participant for participant in self._simulation.ids if participant in ids]]
+        keys = []
+        for part in parts:
+            keys += zip(part.labels[SITE], part.ids, strict=True)
+        index = pd.MultiIndex.from_tuples(keys, names=[SITE, ID])
+        frame = pd.DataFrame(np.vstack([part.values for part in parts]), index, parts[0].columns)
+        everyone = [(person.values[SITE], person.id) for person in self._simulation.people]
+        held = set(keys)
+        frame = frame.loc[[key for key in everyone if key in held]]
+        return frame if shared_ids(self._simulation.people) else frame.droplevel(SITE)
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False, report: bool = True) -> Path:
         """Write the report, the tables and ``results.json``, as ``fedaudit simulate`` does.
@@ -242,6 +255,7 @@ def audit(
     *,
     analyses: Sequence[str] | None = None,
     study: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    data: Mapping[str, Any] | None = None,
 ) -> Audit:
     """Divide pooled data by site, and audit them as a consortium would, in this process.
 
@@ -260,6 +274,10 @@ def audit(
     study : mapping, str or path-like, optional
         A study file, or its keys as a mapping, such as ``{"components": 10}``. The variables, feature sets and nodes
         may be left out, and are then read off the data.
+    data : mapping, optional
+        The headers and codes of ``participants``, as in a site file's ``[data]``:
+        ``{"columns": {"age": "years"}, "codes": {"sex": {1: "M", 2: "F"}}}``. The usual headers of ABIDE, ADHD-200 and
+        BIDS need no entry. Numeric codes of sex always do.
 
     Returns
     -------
@@ -309,23 +327,29 @@ def audit(
     """
     if not isinstance(features, Mapping) or not features:
         raise InputError('features must name at least one feature set, as in {"brainlm": embeddings}.')
-    table, ids = participants_table(participants)
+    mapping = GivenMapping(data or {}, where=DATA_ARGUMENT)
+    settings = mapping.data()
+    id_header = settings.columns.get(ID)
+    table, ids = participants_table(participants, id_header)
+    listed = ParticipantsFile(settings, where=DATA_ARGUMENT, in_memory=table)
+    sites = listed.as_written(SITE) if repeated(ids) else []
     tables = {}
     for name, values in features.items():
-        tables[str(name)] = features_table(values, participants.index, ids, f"features[{name!r}]")
+        tables[str(name)] = features_table(values, participants.index, ids, f"features[{name!r}]", id_header, sites)
     only = _names(analyses or ())
     if study is None or isinstance(study, Mapping):
-        pooled = Pooled(table, features=tables, only=only, overrides=study or {})
+        pooled = Pooled(table, features=tables, only=only, overrides=study or {}, mapping=mapping)
     else:
-        pooled = Pooled(table, features=tables, only=only, study=Path(study).expanduser())
+        pooled = Pooled(table, features=tables, only=only, study=Path(study).expanduser(), mapping=mapping)
 
     remarks: list[str] = []
-    consortium = consortium_of(partition_by_site(pooled, remarks.append), Terminal(quiet=True))
+    partition = partition_by_site(pooled, remarks.append)
+    consortium = consortium_of(partition, Terminal(quiet=True))
     output = _run_in_a_thread(consortium)
     remarks += consortium.notes_on_harmonized()
     # By way of JSON, so that the results are exactly what `load` finds after `save`.
     results = Results.model_validate_json(concluded(output.results).model_dump_json())
-    return Audit(results, remarks, _Simulation(consortium, output, [label(participant) for participant in ids]))
+    return Audit(results, remarks, _Simulation(consortium, output, partition.everyone))
 
 
 def load(path: str | os.PathLike[str], *, plugins: Sequence[str] = ()) -> Audit:

@@ -41,6 +41,8 @@ def harmonize(
         if path and path.exists() and not force:
             raise InputError(f"{path} exists. Choose another name, or give --force.")
     data_table = dict(read_toml(mapping).get("data", {})) if mapping else {}
-    settings = {key: data_table[key] for key in ("columns", "codes") if key in data_table}
+    settings = {key: data_table[key] for key in ("columns", "codes", "sites") if key in data_table}
     data = validate(Data, {**settings, "participants": participants.absolute()}, mapping)
+    if site in data.sites:
+        data = data.of(site).model_copy(update={"participants": data.participants})
     apply_fit(fit, data, features, out, site=site, enrol=enrol, plugin=plugin, say=typer.echo)

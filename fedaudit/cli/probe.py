@@ -22,6 +22,9 @@ def probe(
     ] = None,
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="What the report calls the features.")] = "rows",
     study: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings such as the seed or variables.")] = None,
+    mapping: Annotated[
+        Path | None, typer.Option(metavar="SITE", help="A site file whose [data.columns] and [data.codes] apply.")
+    ] = None,
     force: Force = False,
 ) -> None:
     """Measure how well the site can be told from rows that are shared, or are about to be.
@@ -36,5 +39,5 @@ def probe(
     from fedaudit.simulation.probe import Shared, probe_rows
 
     with Terminal() as terminal:
-        results = probe_rows(Shared(name.strip(), tables, participants, study), out, terminal, force=force)
+        results = probe_rows(Shared(name.strip(), tables, participants, study, mapping), out, terminal, force=force)
     conclude(results, out)

@@ -13,7 +13,11 @@ from fedaudit.terminal import Terminal
 def simulate(
     participants: Annotated[
         Path,
-        typer.Option(metavar="FILE", help="participant_id, site, age, sex, diagnosis; optionally tr and split."),
+        typer.Option(
+            metavar="FILE",
+            help="participant_id, site, age, sex, diagnosis; optionally tr and split. "
+            "For several files, a glob or a path with {site} in it.",
+        ),
     ],
     out: Out,
     timeseries: Annotated[
@@ -30,7 +34,7 @@ def simulate(
     ] = None,
     site: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="[scans] and [embedding] tables for every site: selectors, weights, atlas."),
+        typer.Option(metavar="FILE", help="A site file's [data] headers and codes, and its [scans] and [embedding]."),
     ] = None,
     cache: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep series and embeddings here, for the next run.")
@@ -44,7 +48,9 @@ def simulate(
 
     Example: fedaudit simulate --participants participants.tsv --features brainlm=embeddings.tsv --out audit
     """
+    from fedaudit.config.base import read_toml
     from fedaudit.simulation import simulate as simulation
+    from fedaudit.simulation.mapping import GivenMapping
     from fedaudit.simulation.pooled import Pooled, imaging_of
 
     pooled = Pooled(
@@ -54,6 +60,7 @@ def simulate(
         study=study,
         only=only.replace(",", " ").casefold().split(),
         imaging=imaging_of(site, scans, cache, device),
+        mapping=GivenMapping(read_toml(site).get("data", {}), site) if site else GivenMapping(),
     )
     report = not no_report
     with Terminal() as terminal:

@@ -9,10 +9,11 @@ The history never leaves the node. It is kept in exact mode only.
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +28,7 @@ from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.inputs.cohort import Cohort
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.parts import has_halves
+from fedaudit.inputs.repeats import repeated
 
 HISTORY = "history.json"
 
@@ -219,18 +221,23 @@ def _is_on_record(new: _RecordedRun, runs: Sequence[_RecordedRun]) -> bool:
 
 def _describe_run(study: Study, cohorts: Sequence[Cohort]) -> _RecordedRun:
     people: dict[str, _Person] = {}
+    everyone = chain.from_iterable(cohort.ids for cohort in cohorts)
+    shared = set(map(canonical, repeated(everyone)))
     for cohort in cohorts:
-        people |= _describe_people(study, cohort)
+        people |= _describe_people(study, cohort, shared)
     return _RecordedRun(time=datetime.now(UTC), target=study.target, people=people)
 
 
-def _describe_people(study: Study, cohort: Cohort) -> dict[str, _Person]:
+def _describe_people(study: Study, cohort: Cohort, shared: Collection[str]) -> dict[str, _Person]:
+    """A person is known by the id, and also by the site if that id is one of those ``shared`` between sites."""
     hashes = _hashes_of_values(cohort)
     people = {}
     for row, participant in enumerate(cohort.ids):
         values = {SITE: _hash(cohort.site)} | {name: column[row] for name, column in hashes.items()}
         level = values.get(study.target) if study.target else None
-        people[_hash(canonical(participant))] = _Person(
+        name = canonical(participant)
+        key = (cohort.site, name) if name in shared else name
+        people[_hash(key)] = _Person(
             part=cohort.parts[row],
             is_probe=bool(cohort.probes[row]) if has_halves(study) else None,
             cell=_hash((cohort.site, level)),

@@ -13,24 +13,19 @@ from fedaudit.config.editing import table_at
 from fedaudit.config.site import UNDECIDED, Data
 from fedaudit.config.study import SITE, Variable
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.participants import level_key, levels_in
+from fedaudit.inputs.headers import USUAL_HEADERS
+from fedaudit.inputs.levels import level_key, levels_in
 from fedaudit.inputs.tables import Table
 
 _ID = "participant_id"
-_OTHER_HEADERS = {
-    _ID: ("ScanDir ID", "src_subject_id", "Anonymized ID", "record_id", "patient_id", "scan_id", "subj", "PTID", "eid"),
-    "age": ("age_at_scan", "age_years", "age_in_years", "age_yrs", "scan_age"),
-    "sex": ("gender", "sex_at_birth", "biological_sex", "PTGENDER"),
-    "diagnosis": ("dx", "dx_group", "diag", "diagnostic_group", "research_group", "group"),
-    SITE: ("site_id", "site_name", "centre", "center"),
-}
+_OTHER_IDS = ("Anonymized ID", "record_id", "patient_id", "scan_id")
 _MOST_CODES = 20
 
 
 def open_table(path: Path, id_header: str | None = None) -> Table:
     """A participants file, whichever of the usual names its id column has."""
     if not id_header:
-        for guess in (None, *_OTHER_HEADERS[_ID]):
+        for guess in (None, *_OTHER_IDS):
             with suppress(InputError):
                 return Table(path, guess)
     return Table(path, id_header)
@@ -38,7 +33,7 @@ def open_table(path: Path, id_header: str | None = None) -> Table:
 
 def guess_column(table: Table, name: str) -> int | None:
     """The place of the column that has this name, or one of the usual other names for it."""
-    for header in (name, *_OTHER_HEADERS.get(name, ())):
+    for header in (name, *USUAL_HEADERS.get(name, ())):
         place = table.column(header)
         if place is not None:
             return place

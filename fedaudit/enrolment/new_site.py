@@ -14,7 +14,7 @@ from fedaudit.enrolment.letters import Request, write_letter
 from fedaudit.enrolment.mapping import complete_mapping, guess_column, open_table
 from fedaudit.errors import InputError, listing
 from fedaudit.files import file_name
-from fedaudit.inputs.participants import level_key, levels_in
+from fedaudit.inputs.levels import level_key, levels_in
 from fedaudit.protocol.keys import load_key, new_key, public_line, save_key
 
 SITE_FILE = "site.toml"

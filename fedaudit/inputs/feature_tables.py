@@ -49,7 +49,7 @@ class FeatureSet:
     account: tuple[str, ...] = ()
     """Sentences for the operator on how it was read. They name no participant, and never leave the site."""
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The cells of the columns that were passed over. Only `all_rows` gives them."""
+    """The cells of the columns that were passed over. `of` drops them."""
 
     @cached_property
     def order(self) -> NDArray[np.intp]:
@@ -106,7 +106,12 @@ def all_rows(path: Path, ids: Sequence[str], not_features: Collection[str], id_h
 
 def features_in(matrix: Matrix, ids: Sequence[str], not_features: Collection[str], source: object) -> FeatureSet:
     """Do what `read_features` does, to a matrix in memory. Messages call it ``source``."""
-    return usable(_of_participants(trimmed(matrix, _skipped_columns(not_features)), ids, source), ids, source)
+    return usable(all_rows_in(matrix, ids, not_features, source), ids, source)
+
+
+def all_rows_in(matrix: Matrix, ids: Sequence[str], not_features: Collection[str], source: object) -> FeatureSet:
+    """Do what `all_rows` does, to a matrix in memory."""
+    return _of_participants(trimmed(matrix, _skipped_columns(not_features)), ids, source)
 
 
 def _of_participants(matrix: Matrix, ids: Sequence[str], source: object) -> FeatureSet:
@@ -149,13 +154,16 @@ def usable(features: FeatureSet, ids: Sequence[str], source: object) -> FeatureS
     return found
 
 
-def write_features(features: FeatureSet, path: Path) -> None:
-    """Write a file that `read_features` reads back to the last bit: NumPy arrays for ``.npz``, or else a table."""
+def write_features(features: FeatureSet, path: Path, beside: Mapping[str, Sequence[str]] | None = None) -> None:
+    """Write a file that `read_features` reads back to the last bit: NumPy arrays for ``.npz``, or else a table.
+
+    A table also gets the columns of ``beside``.
+    """
     with replacing(path) as scratch, scratch.open("wb") as file:
         if path.suffix == ".npz":
             np.savez(file, ids=np.array(features.ids, str), columns=features.columns, values=features.values)
         else:
-            write_text(features, file)
+            write_text(features, file, beside)
 
 
 def write_text(features: FeatureSet, file: IO[bytes], beside: Mapping[str, Sequence[str]] | None = None) -> None:

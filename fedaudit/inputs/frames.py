@@ -1,5 +1,6 @@
 """Data frames and arrays, turned into what the readers of files take."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fedaudit.config.study import SITE
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.array_features import from_stack
 from fedaudit.inputs.columns import assembled
+from fedaudit.inputs.headers import ID, find_column
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
 from fedaudit.inputs.limits import check_shape
@@ -21,8 +24,8 @@ from fedaudit.inputs.tables import id_column, label
 _PARTICIPANTS = "participants"
 
 
-def participants_table(participants: Any) -> tuple[TableInMemory, list[str]]:
-    """Turn a data frame of participants into a table.
+def participants_table(participants: Any, id_header: str | None = None) -> tuple[TableInMemory, list[str]]:
+    """Turn a data frame of participants into a table. ``id_header`` is the user's name for the ids, if any.
 
     Returns
     -------
@@ -34,16 +37,18 @@ def participants_table(participants: Any) -> tuple[TableInMemory, list[str]]:
     if not isinstance(participants, pd.DataFrame):
         raise InputError(f"participants must be a pandas DataFrame (got {type(participants).__name__}).")
     check_shape(_PARTICIPANTS, *participants.shape)
-    ids, variables = _split_off_ids(participants, _PARTICIPANTS)
+    ids, variables = _split_off_ids(_with_usual_ids(participants, id_header), _PARTICIPANTS)
     if ids is None:
         ids = _texts(participants.index)
-    header = ["participant_id", *map(str, variables.columns)]
+    header = [id_header or ID, *map(str, variables.columns)]
     columns = [_as_printed(column) for _, column in variables.items()]
     rows = zip(ids, *columns, strict=True)
     return TableInMemory(_PARTICIPANTS, [header, *rows]), ids
 
 
-def features_table(features: Any, index: Any, ids: list[str], name: str) -> FeaturesInMemory:
+def features_table(
+    features: Any, index: Any, ids: list[str], name: str, id_header: str | None = None, sites: Sequence[str] = ()
+) -> FeaturesInMemory:
     """Give each row of a data frame or an array its participant's id.
 
     Parameters
@@ -56,8 +61,14 @@ def features_table(features: Any, index: Any, ids: list[str], name: str) -> Feat
         The participants' ids, in the order of ``index``.
     name
         What messages call these features.
+    id_header
+        The user's name for the column of ids, if any.
+    sites
+        The participants' sites, in the order of ``index``, if ids repeat. Rows that are joined by position or by the
+        index get theirs.
     """
     if isinstance(features, pd.DataFrame):
+        features = _with_usual_ids(features, id_header)
         matrix = _from_frame(features, index, ids, name)
     else:
         values = _from_array(features, len(ids), name)
@@ -65,7 +76,39 @@ def features_table(features: Any, index: Any, ids: list[str], name: str) -> Feat
             matrix = from_stack(values, ids, None, name)
         else:
             matrix = Matrix(tuple(ids), numbered(values.shape[1]), values)
+    row_sites = _sites_by_row(features, index, sites) if sites else None
+    if row_sites and SITE not in matrix.labels and SITE not in matrix.columns:
+        matrix = matrix._replace(labels={**matrix.labels, SITE: row_sites})
     return FeaturesInMemory(name, matrix._replace(ids=tuple(map(label, matrix.ids))))
+
+
+def _with_usual_ids(frame: Any, id_header: str | None) -> Any:
+    """The frame with ``id_header`` renamed to ``participant_id``, and an index of sites and ids turned into columns."""
+    levels = [str(name) for name in frame.index.names]
+    has_id_level = id_column(levels, id_header) is not None
+    if has_id_level and len(levels) == 2 and find_column(levels, SITE, {}, "The index") is not None:
+        frame = frame.reset_index(allow_duplicates=True)
+    if not id_header:
+        return frame
+    place = id_column([str(column) for column in frame.columns], id_header)
+    if place is not None:
+        others = frame.drop(columns=ID, errors="ignore") if frame.columns[place] != ID else frame
+        return others.rename(columns={frame.columns[place]: ID})
+    return frame.rename_axis(ID) if has_id_level and len(levels) == 1 else frame
+
+
+def _sites_by_row(features: Any, index: Any, sites: Sequence[str]) -> tuple[str, ...] | None:
+    """The site of each row that is joined by position or by the participants' ``index``. None for rows with ids."""
+    if not isinstance(features, pd.DataFrame):
+        return tuple(sites)
+    own_ids, _ = _split_off_ids(features, "features")
+    if own_ids is not None:
+        return None
+    if features.index.equals(index):
+        return tuple(sites)
+    if not index.is_unique or not features.index.isin(index).all():
+        return None
+    return tuple(sites[row] for row in index.get_indexer(features.index))
 
 
 def _from_array(features: Any, n_participants: int, name: str) -> NDArray[np.float64]:

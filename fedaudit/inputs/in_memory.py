@@ -1,10 +1,9 @@
 """Tables and features that are in memory. They pass through the same readers as files, and so the same checks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedaudit.inputs.feature_tables import FeatureSet, features_in, read_features
 from fedaudit.inputs.matrices import Matrix
 from fedaudit.inputs.rows import Row
 from fedaudit.inputs.tables import Table
@@ -32,16 +31,9 @@ class FeaturesInMemory:
         return self.name
 
 
-def open_table(source: Path | TableInMemory) -> Table:
+def open_table(source: Path | TableInMemory, id_header: str | None = None) -> Table:
     """A table that can be read once, from a file or from memory."""
     if isinstance(source, Path):
-        return Table(source)
+        return Table(source, id_header)
     rows = (Row.of(number, cells) for number, cells in enumerate(source.lines, 1))
-    return Table(Path(source.name), rows=(row for row in rows if row.filled))
-
-
-def features_from(source: Path | FeaturesInMemory, ids: Sequence[str], not_features: Collection[str]) -> FeatureSet:
-    """The checked rows of ``ids``, from a file or from memory. Columns named in ``not_features`` are passed over."""
-    if isinstance(source, Path):
-        return read_features(source, ids, not_features)
-    return features_in(source.matrix, ids, not_features, source.name)
+    return Table(Path(source.name), id_header, rows=(row for row in rows if row.filled))

@@ -1,24 +1,28 @@
 """The participants file: who there is, at which site, and their study variables."""
 
 import math
-import re
-import unicodedata
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from fedaudit.config.site import Data
+from fedaudit.config.site import UNDECIDED, Data
 from fedaudit.config.study import SITE, Variable
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.ids import positions
+from fedaudit.inputs.advice import SITE_FILE, MappingPlace
+from fedaudit.inputs.headers import ID, find_column, usual_among
+from fedaudit.inputs.in_memory import TableInMemory, open_table
+from fedaudit.inputs.levels import decoded, level_key, levels_in
 from fedaudit.inputs.numbers import Numbers, is_missing
-from fedaudit.inputs.tables import Table, label
+from fedaudit.inputs.repeats import require_one_row_each
+from fedaudit.inputs.rows import Row
+from fedaudit.inputs.tables import NoIdColumnError, Table
 
 TRAIN = "train"
 TEST = "test"
-_SYNONYMS = {"male": "m", "man": "m", "female": "f", "woman": "f"}
 _TR = Variable(range=(0.05, 30))
 _MOST_PROBLEMS = 12
+_MOST_CODES = 20
 
 
 @dataclass(frozen=True)
@@ -28,86 +32,195 @@ class Participant:
     """The site, each study variable, and ``tr`` and ``split`` if the file has them. None where missing."""
 
 
-def level_key(text: str) -> str:
-    """What spellings of one level have in common: ``Male`` and ``m.``, or ``3.0`` and ``3``."""
-    words = " ".join(unicodedata.normalize("NFKC", label(text)).split()).casefold()
-    key = re.sub(r"^(\d+)[.,]0+$", r"\1", words.rstrip(".\0") or words)
-    return _SYNONYMS.get(key, key)
+@dataclass(frozen=True)
+class People:
+    """What one or several participants files hold, and how they were read."""
+
+    everyone: list[Participant] = field(default_factory=list)
+    """In the order of the files, including those who lack a value."""
+    account: tuple[str, ...] = ()
+    """Sentences for the operator. They name no participant, and never leave the site."""
+    headers: tuple[str, ...] = ()
+    """The columns that hold ids or variables. They are no features, if the same table holds features too."""
+
+    def __add__(self, other: "People") -> "People":
+        """The people of both. What is true of both files is said once."""
+        account = tuple(dict.fromkeys(self.account + other.account))
+        return People(self.everyone + other.everyone, account, self.headers + other.headers)
 
 
-def levels_in(cells: Iterable[str]) -> tuple[str, ...]:
-    """The levels in a column, each in its commonest spelling."""
-    spellings: dict[str, str] = {}
-    texts = sorted(" ".join(label(cell).split()) for cell in cells if not is_missing(cell))
-    for text, _ in Counter(texts).most_common():
-        spellings.setdefault(level_key(text), text)
-    return tuple(sorted(spellings.values()))
+@dataclass(frozen=True)
+class ParticipantsFile:
+    """A participants file, with the headers and codes that apply to it. It is read when it is first needed."""
 
+    data: Data
+    """Names the file, what it calls its columns, and what its codes mean."""
+    site: str | None = None
+    """The site that has this file to itself, if one does."""
+    where: MappingPlace = SITE_FILE
+    """Where refusals tell the user to write headers and codes."""
+    in_memory: TableInMemory | None = None
+    """Is read in place of ``data.participants``, if given."""
 
-def read_participants(
-    data: Data, variables: Mapping[str, Variable], sites: Sequence[str], table: Table | None = None
-) -> list[Participant]:
-    """Read and check the whole participants file.
+    @cached_property
+    def table(self) -> Table:
+        """Its header. Go through `rows`, and not through the table, which gives them only once."""
+        source = self.in_memory or self.data.participants
+        if ID in self.data.columns:
+            return open_table(source, self.data.columns[ID])
+        try:
+            return open_table(source)
+        except NoIdColumnError as error:
+            raise InputError(
+                f"{error} If one of them holds the ids, name it {self.where.showing(['columns'], {ID: 'HEADER'})}"
+            ) from None
 
-    Parameters
-    ----------
-    data
-        The site file's ``[data]``: the file, what it calls its columns, and what its codes mean.
-    variables
-        The study's variables. Each needs a column.
-    sites
-        The sites that the file may name. With only one, it needs no site column.
-    table
-        Is read in place of ``data.participants``, if given.
+    @cached_property
+    def rows(self) -> list[tuple[str, Row]]:
+        """Each participant's id and row."""
+        return list(self.table)
 
-    Returns
-    -------
-    list of Participant
-        In the order of the file, including those who lack a value.
+    def column(self, name: str) -> int | None:
+        """The place of the column for the site or a variable, or None if there is none."""
+        return find_column(self.table.header, name, self.data.columns, self.table.path, self.where)
 
-    Raises
-    ------
-    InputError
-        A column is absent, an id occurs twice, or cells cannot be used. It lists the first 12 such cells.
-    """
-    if table is None:
-        table = Table(data.participants, data.columns.get("participant_id"))
-    levels = {name: variable.levels for name, variable in variables.items()}
-    levels |= {SITE: tuple(sites), "split": (TRAIN, TEST), "tr": None}
-    _check_names("columns", data.columns, [*levels, "participant_id"])
-    _check_names("codes", data.codes, [name for name in levels if levels[name]])
-    required = [*variables, *(name for name in data.columns if name in levels)]
-    if len(sites) > 1:
-        required.append(SITE)
-    columns = _find_columns(table, data.columns, levels, required)
+    def as_written(self, name: str) -> list[str]:
+        """The column for the site or a variable. Empty if there is none."""
+        place = self.column(name)
+        return [] if place is None else [row.cell(place) for _, row in self.rows]
 
-    # Each column may have a decimal mark of its own.
-    numbers = {name: Numbers(table.path) for name in columns}
-    people = []
-    problems = []
-    for participant, row in table:
-        values: dict[str, str | float | None] = {SITE: sites[0]}
-        for name, place in columns.items():
-            cell = row.cell(place)
-            try:
-                if allowed := levels[name]:
-                    values[name] = _level(cell, allowed, data.codes.get(name, {}), name)
-                else:
-                    values[name] = _number(cell, variables.get(name, _TR), numbers[name])
-            except ValueError as problem:
-                problems.append(f"line {row.line}, participant {participant}: {name} is {cell!r}, {problem}")
-        people.append(Participant(participant, values))
-    if problems:
-        lines = [f"{table.path} cannot be used:", *problems[:_MOST_PROBLEMS]]
+    def cells(self, name: str) -> list[str]:
+        """The column for the site or a variable, with each code replaced by its meaning. Empty if there is none."""
+        codes = self.data.codes.get(name, {})
+        return [decoded(cell, codes) for cell in self.as_written(name)]
+
+    def lacks(self, names: Sequence[str]) -> InputError:
+        """The refusal of a file that has no column for these variables."""
+        headers = sorted({self.data.columns.get(name) or name for name in names})
+        return InputError(
+            f"{self.table.path} has no column {listing(headers)}. Its columns are {listing(self.table.header, 30)}. "
+            f"Rename one, or name it {self.where.showing(['columns'], dict.fromkeys(names, 'HEADER'))}"
+        )
+
+    def asking_for_codes(self, name: str, codes: Iterable[str]) -> str:
+        """Where and how to say what the ``codes`` of a variable mean, as the end of a sentence."""
+        undecided = dict.fromkeys(codes, UNDECIDED)
+        if self.site and name in self.data.codes:
+            # The codes so far do not fit this file. A site's own take their place, so they must be complete.
+            return self.where.of_site(self.site).showing(["codes", name], self.data.codes[name] | undecided)
+        return self.where.showing(["codes", name], undecided)
+
+    def read(self, variables: Mapping[str, Variable], sites: Sequence[str]) -> People:
+        """Read and check the whole file.
+
+        Parameters
+        ----------
+        variables
+            The study's variables. Each needs a column.
+        sites
+            The sites that the file may name. With only one, it needs no site column.
+
+        Raises
+        ------
+        InputError
+            A column is absent, a site has an id twice, or cells cannot be used. It lists the first 12 such cells.
+        """
+        levels = {name: variable.levels for name, variable in variables.items()}
+        levels |= {SITE: tuple(sites), "split": (TRAIN, TEST), "tr": None}
+        _check_names("columns", self.data.columns, [*levels, ID])
+        _check_names("codes", self.data.codes, [name for name in levels if levels[name]])
+        columns = self._columns(levels, variables, sites)
+        people = self._people(columns, levels, variables, sites[0])
+        if not people:
+            raise InputError(f"{self.table.path} has a header and no participants.")
+        require_one_row_each(self.table, self.rows, [person.values[SITE] for person in people])
+        headers = tuple(self.table.header[place] for place in (self.table.id_column, *columns.values()))
+        return People(people, self._account(columns), (*headers, *usual_among(self.table.header)))
+
+    def _columns(self, names: Iterable[str], variables: Iterable[str], sites: Sequence[str]) -> dict[str, int]:
+        """The place of each of ``names`` that the table has."""
+        columns = {}
+        for name in names:
+            place = self.column(name)
+            if place is not None:
+                columns[name] = place
+        required = [*variables, *(name for name, header in self.data.columns.items() if header and name != ID)]
+        if len(sites) > 1:
+            required.append(SITE)
+        elif self._is_site_beside_the_point():
+            del columns[SITE]
+        if absent := [name for name in required if name not in columns]:
+            raise self.lacks(absent)
+        return columns
+
+    def _is_site_beside_the_point(self) -> bool:
+        """Whether a column such as ``centre``, which only looks like the site's, has one value throughout."""
+        if SITE in self.data.columns or SITE in self.data.codes or self.table.column(SITE) is not None:
+            return False
+        return self.column(SITE) is not None and len(levels_in(self.cells(SITE))) <= 1
+
+    def _people(
+        self,
+        columns: Mapping[str, int],
+        levels: Mapping[str, Sequence[str] | None],
+        variables: Mapping[str, Variable],
+        default_site: str,
+    ) -> list[Participant]:
+        # Each column may have a decimal mark of its own.
+        numbers = {name: Numbers(self.table.path) for name in columns}
+        people = []
+        problems = []
+        unknown_codes = defaultdict(list)
+        for participant, row in self.rows:
+            values: dict[str, str | float | None] = {SITE: default_site}
+            for name, place in columns.items():
+                cell = row.cell(place)
+                try:
+                    if allowed := levels[name]:
+                        values[name] = _level(decoded(cell, self.data.codes.get(name, {})), allowed)
+                    else:
+                        values[name] = _number(cell, variables.get(name, _TR), numbers[name])
+                except ValueError as problem:
+                    problems.append(f"line {row.line}, participant {participant}: {name} is {cell!r}, {problem}")
+                    if levels[name]:
+                        unknown_codes[name].append(cell)
+            people.append(Participant(participant, values))
+        if problems:
+            raise self._unusable(problems, unknown_codes)
+        for reader in numbers.values():
+            reader.check()
+        return people
+
+    def _unusable(self, problems: Sequence[str], unknown_codes: Mapping[str, Sequence[str]]) -> InputError:
+        lines = [f"{self.table.path} cannot be used:", *problems[:_MOST_PROBLEMS]]
         if len(problems) > _MOST_PROBLEMS:
             lines.append(f"and {len(problems) - _MOST_PROBLEMS} more")
-        raise InputError("\n  ".join(lines))
-    if not people:
-        raise InputError(f"{table.path} has a header and no participants.")
-    for reader in numbers.values():
-        reader.check()
-    positions([person.id for person in people], table.path)  # refuses an id that occurs twice
-    return people
+        for name, cells in unknown_codes.items():
+            how = self.asking_for_codes(name, levels_in(cells)[:_MOST_CODES])
+            lines.append(f"Correct {name}, or put a level, or n/a to leave those people out, for each ? {how}")
+        return InputError("\n  ".join(lines))
+
+    def _account(self, columns: Mapping[str, int]) -> tuple[str, ...]:
+        header = self.table.header
+        taken = [f"{name} from {header[place]}" for name, place in columns.items()]
+        whose = f", all taken to be of {self.site}" if self.site else ""
+        sentences = [
+            f"{self.table.path.name} has {len(self.rows)} rows{whose}.",
+            f"Participants: {', '.join([f'ids come from {header[self.table.id_column]}', *taken])}.",
+        ]
+        for name in columns:
+            if codes := self.data.codes.get(name):
+                meanings = [f"{code} is {meaning}" for code, meaning in codes.items()]
+                sentences.append(f"Codes of {name}: {listing(meanings, _MOST_CODES)}.")
+        used = {self.table.id_column, *columns.values()}
+        if unused := [name for place, name in enumerate(header) if name and place not in used]:
+            sentences.append(f"Columns not used as variables: {listing(unused, 25)}.")
+        return tuple(sentences)
+
+
+def read_participants(data: Data, variables: Mapping[str, Variable], sites: Sequence[str]) -> list[Participant]:
+    """Everyone in the file that ``data`` names. `ParticipantsFile.read` says more."""
+    return ParticipantsFile(data).read(variables, sites).everyone
 
 
 def _check_names(setting: str, names: Iterable[str], known: Sequence[str]) -> None:
@@ -115,34 +228,13 @@ def _check_names(setting: str, names: Iterable[str], known: Sequence[str]) -> No
         raise InputError(f"[data.{setting}] names {listing(unknown)}; the choices are {listing(known, 30)}.")
 
 
-def _find_columns(
-    table: Table, headers: Mapping[str, str], names: Iterable[str], required: Sequence[str]
-) -> dict[str, int]:
-    """The place of each of ``names`` that the table has. ``headers`` says what the table calls them."""
-    columns = {}
-    for name in names:
-        place = table.column(headers.get(name, name))
-        if place is not None:
-            columns[name] = place
-    if absent := {headers.get(name, name) for name in required if name not in columns}:
-        raise InputError(
-            f"{table.path} has no column {listing(sorted(absent))}. Its columns are {listing(table.header, 30)}. "
-            "Rename one, or name it under [data.columns] in the site file."
-        )
-    return columns
-
-
-def _level(cell: str, levels: Sequence[str], codes: Mapping[str, str], name: str) -> str | None:
-    text = next((level for code, level in codes.items() if level_key(code) == level_key(cell)), cell)
+def _level(text: str, levels: Sequence[str]) -> str | None:
     for level in levels:
         if level_key(level) == level_key(text):
             return level
     if is_missing(text):
         return None
-    raise ValueError(
-        f"which is none of {listing(levels)}. Correct it, or say what it means under [data.codes.{name}] "
-        "in the site file"
-    )
+    raise ValueError(f"which is none of {listing(levels)}")
 
 
 def _number(cell: str, variable: Variable, numbers: Numbers) -> float | None:

@@ -1,15 +1,16 @@
 """The settings of a study that can be read off pooled data: its nodes, variables and feature sets."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from fedaudit.config.site import UNDECIDED
 from fedaudit.config.study import MAX_LEVELS, SITE
 from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.in_memory import open_table
-from fedaudit.inputs.participants import level_key, levels_in
-from fedaudit.inputs.tables import Table, folded
+from fedaudit.inputs.levels import level_key, levels_in
+from fedaudit.inputs.participants import ParticipantsFile
+from fedaudit.inputs.tables import folded
 from fedaudit.simulation.pooled import Pooled
 
 _MOST_NODES = 100
@@ -17,23 +18,33 @@ _CONTROLS = ("control", "controls", "healthy", "hc", "td")
 
 
 class _Columns:
-    """The columns of the participants' table, and the levels that each of them holds."""
+    """The columns of the participants files, and the levels that each of them holds once its codes are replaced."""
 
-    def __init__(self, table: Table, say: Callable[[str], None]) -> None:
-        self.source = table.path
-        self._table = table
-        self._rows = [row.cells for _, row in table]
+    def __init__(self, files: Sequence[ParticipantsFile], say: Callable[[str], None]) -> None:
+        self.files = files
+        self.source = listing((file.table.path for file in files), 2)
         self._say = say
 
     def has(self, name: str) -> bool:
-        return self._table.column(name) is not None
+        """Whether any file has the column, or the user has named one for it."""
+        return any(file.data.columns.get(name) or file.column(name) is not None for file in self.files)
+
+    def is_guessed(self, name: str) -> bool:
+        """Whether the column is known only by a usual header, such as ``group`` for the diagnosis."""
+        return not any(name in file.data.columns or file.table.column(name) is not None for file in self.files)
 
     def levels(self, name: str) -> tuple[str, ...]:
         """The levels in a column. The user is warned of two that differ in punctuation alone."""
-        place = self._table.column(name)
-        if place is None:
-            raise InputError(f"{self.source} has no column {name}. Its columns are {listing(self._table.header, 30)}.")
-        levels = levels_in(cells[place] for cells in self._rows)
+        cells = []
+        for file in self.files:
+            if name == SITE and file.site:
+                cells.append(file.site)
+            elif file.column(name) is None:
+                raise file.lacks([name])
+            else:
+                _require_meanings(file, name)
+                cells += file.cells(name)
+        levels = levels_in(cells)
         if not levels:
             raise InputError(f"{self.source} has no participant with a {name}.")
         spellings = Counter(map(folded, levels))
@@ -44,11 +55,30 @@ class _Columns:
         return levels
 
 
-def completed_study(pooled: Pooled, say: Callable[[str], None]) -> dict[str, Any]:
+def _require_meanings(file: ParticipantsFile, name: str) -> None:
+    """Refuse codes that were left undecided, and numbers that were overlooked among codes that have a meaning."""
+    codes = file.data.codes.get(name, {})
+    unclear = [code for code, meaning in codes.items() if meaning == UNDECIDED]
+    if codes and name != SITE:
+        meanings = set(map(level_key, codes.values()))
+        unclear += [number for number in _numbers_in(file, name) if level_key(number) not in meanings]
+    if unclear:
+        raise InputError(
+            f"{file.table.path} has the codes {listing(unclear, 20)} of {name}, and they have no meaning yet. "
+            f"Put a level, or n/a to leave those people out, for each ? {file.asking_for_codes(name, unclear)}"
+        )
+
+
+def _numbers_in(file: ParticipantsFile, name: str) -> list[str]:
+    """The levels of a column that are still numbers once its codes are replaced."""
+    return [level for level in levels_in(file.cells(name)) if level_key(level).lstrip("-").isdecimal()]
+
+
+def completed_study(pooled: Pooled, files: Sequence[ParticipantsFile], say: Callable[[str], None]) -> dict[str, Any]:
     """The keys of a study file: those that the user gave, and the rest as the data suggest. The nodes lack keys."""
     settings = pooled.settings()
     source = str(pooled.study or "the study")
-    columns = _Columns(open_table(pooled.participants), say)
+    columns = _Columns(files, say)
     sites = columns.levels(SITE)
     if not 2 <= len(sites) <= _MOST_NODES:
         raise InputError(
@@ -103,12 +133,12 @@ def _declare_covariates(settings: dict[str, Any], columns: _Columns, source: str
 
 def _levels_of_sex(columns: _Columns) -> list[str]:
     found = columns.levels("sex")
-    if codes := [level for level in found if level_key(level).isdecimal()]:
-        raise InputError(
-            f"{columns.source} gives sex as numbers ({listing(codes)}), whose meaning can differ between sites. "
-            "Write F and M, or, if all sites code it alike, give a --study file with "
-            f"[variables.sex] levels = {codes}."
-        )
+    for file in columns.files:
+        if codes := _numbers_in(file, "sex"):
+            raise InputError(
+                f"{file.table.path} gives sex as numbers ({listing(codes)}), whose meaning can differ between sites. "
+                f"Put F or M for each ? {file.asking_for_codes('sex', codes)}"
+            )
     others = [level for level in found if level_key(level) in ("o", "other")]
     return ["F", "M", *others]
 
@@ -122,18 +152,27 @@ def _declare_target(settings: dict[str, Any], columns: _Columns, say: Callable[[
     levels = columns.levels(target)
     if target in settings["variables"]:
         return
+    if "target" not in settings and columns.is_guessed(target) and not 2 <= len(levels) <= MAX_LEVELS:
+        say(f"What looks like a diagnosis in {columns.source} has {len(levels)} levels, so only site is audited.")
+        return
     if len(levels) > MAX_LEVELS:
         raise InputError(f"{target} may have {MAX_LEVELS} levels, and {columns.source} has {listing(levels)}.")
     # The first level is the one that the controlled settings set against the others.
     controls = [level for level in levels if level_key(level) in _CONTROLS]
     others = [level for level in levels if level not in controls]
     settings["variables"][target] = {"levels": controls + others}
+    if all(level_key(level).isdecimal() for level in levels):
+        say(
+            f"The numbers {listing(levels)} of {target} are taken as they are: each is a level, and the first stands "
+            f"where the controls would. Give their meanings under [data.codes.{target}] {columns.files[0].where.phrase}."
+        )
 
 
 def _feature_sets(pooled: Pooled, columns: _Columns, say: Callable[[str], None]) -> list[str]:
     """All that the inputs give: the models' embeddings, FNC and ALFF, and the tables."""
     hand_made = []
-    if pooled.timeseries and not columns.has("tr"):
+    has_tr = columns.has("tr") or any(file.data.tr for file in columns.files)
+    if pooled.timeseries and not has_tr:
         say(f"{columns.source} has no column tr, so the time series give no {ALFF}.")
         hand_made = [FNC]
     elif pooled.timeseries or pooled.imaging.scans:

@@ -13,6 +13,7 @@ from fedaudit.embedding.scaling import Scaling
 from fedaudit.enrolment.approval import site_approval_code
 from fedaudit.files import Exact, file_name, write_table
 from fedaudit.inputs.feature_tables import write_features
+from fedaudit.inputs.joining import BySite, rows_of, shared_ids
 from fedaudit.inputs.participants import Participant
 from fedaudit.processes import free_port
 from fedaudit.protocol.keys import save_key
@@ -109,9 +110,16 @@ def _write_data(partition: Partition, node: str, home: Path) -> Data:
     _write_participants(partition.people[node], participants)
     files = {}
     for number, (name, rows) in enumerate(partition.tables_of(node).items()):
-        files[name] = home / f"features-{number}.npz"
-        write_features(rows, files[name])
+        files[name] = _write_rows(rows, partition.people[node], home / f"features-{number}")
     return Data(participants=participants, features=files, timeseries=partition.pooled.timeseries, folder=Path.cwd())
+
+
+def _write_rows(by_site: BySite, people: Sequence[Participant], stem: Path) -> Path:
+    """Write the rows of a node's sites to one file: arrays, or a table with a column site if the sites share ids."""
+    path = stem.with_suffix(".tsv" if shared_ids(people) else ".npz")
+    rows = rows_of(people, by_site)
+    write_features(rows, path, rows.labels)
+    return path
 
 
 def _write_participants(people: Sequence[Participant], path: Path) -> None:

@@ -1,17 +1,16 @@
 """Dividing pooled data among the nodes of a consortium. Nothing is written."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from fedaudit.analyses.loading import load_study_plugins
 from fedaudit.config.base import validate
 from fedaudit.config.policy import Policy
 from fedaudit.config.site import Data
 from fedaudit.config.study import SITE, Study
-from fedaudit.errors import InputError, listing
-from fedaudit.inputs.feature_tables import FeatureSet
-from fedaudit.inputs.in_memory import features_from, open_table
-from fedaudit.inputs.participants import Participant, read_participants
+from fedaudit.errors import InputError, Problems, listing
+from fedaudit.inputs.joining import BySite, features_by_site, ids_by_site, require_site_in
+from fedaudit.inputs.participants import Participant, ParticipantsFile, People
 from fedaudit.protocol.keys import PrivateKey
 from fedaudit.simulation.consortium import with_new_keys
 from fedaudit.simulation.defaults import completed_study
@@ -19,6 +18,7 @@ from fedaudit.simulation.one_kind import require_one_kind_at_all_sites
 from fedaudit.simulation.policy import simulated_policy
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.site.loading import not_features
+from fedaudit.site.people import read_people, require_own_ids
 
 
 @dataclass(frozen=True)
@@ -30,18 +30,21 @@ class Partition:
     policy: Policy
     """Every node's."""
     keys: Mapping[str, PrivateKey]
+    everyone: Sequence[Participant]
+    """In the order of the participants files."""
     people: Mapping[str, list[Participant]]
     """By node."""
-    tables: Mapping[str, FeatureSet]
-    """Everyone's rows of the feature sets that came as tables."""
+    tables: Mapping[str, BySite]
+    """The feature sets that came as tables."""
+    account: tuple[str, ...] = ()
+    """Sentences on how the participants files and the tables were read. They name no participant."""
 
-    def tables_of(self, node: str) -> dict[str, FeatureSet]:
-        """One node's rows of each table. They are copied only now, so that they need not all be held twice."""
-        ids = [person.id for person in self.people[node]]
+    def tables_of(self, node: str) -> dict[str, BySite]:
+        """One node's rows of each table, by site. They are copied only now, so that they need not all be held twice."""
         tables = {}
-        for name, table in self.tables.items():
-            tables[name] = table.of(ids)
-            if not tables[name].ids:
+        for name, by_site in self.tables.items():
+            tables[name] = {site: by_site[site].of(ids) for site, ids in ids_by_site(self.people[node]).items()}
+            if not any(rows.ids for rows in tables[name].values()):
                 raise InputError(
                     f"{self.pooled.features[name]} has no row for anyone at {node}. "
                     "Add their rows, or take them out of the participants file."
@@ -64,22 +67,30 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
     InputError
         If the study, the participants or a table cannot be used.
     """
-    settings = completed_study(pooled, say)
+    data, files = pooled.mapping.participants_files(pooled.participants)
+    settings = completed_study(pooled, files, say)
     settings["simulated"] = True
     settings["nodes"], keys = with_new_keys(settings["nodes"])
     settings.pop("coordinator", None)  # a real study's address and certificate play no part
     study = validate(Study, settings, pooled.study)
     load_study_plugins(study)
 
-    everyone = read_participants(Data(), study.variables, study.sites, open_table(pooled.participants))
+    listed = _read_people(study, files, data)
+    everyone = listed.everyone
     if without_site := [person.id for person in everyone if person.values[SITE] is None]:
         say(f"Left out for lack of a site: {listing(without_site)}.")
-    ids = [person.id for person in everyone]
-    variables = not_features(Data(), list(study.variables))
+    if pooled.imaging.scans or study.embedding.models:
+        require_own_ids(everyone, "or embed each site by itself and give the features as tables")
+    if pooled.timeseries:
+        require_site_in(pooled.timeseries, everyone)
+    variables = [*not_features(data, list(study.variables)), *listed.headers]
     tables = {}
+    account = list(listed.account)
     for name, source in pooled.features.items():
         if name in study.features:
-            tables[name] = features_from(source, ids, variables)
+            tables[name] = features_by_site(source, everyone, variables, data)
+            for rows in tables[name].values():
+                account += [f"{name}: {sentence}" for sentence in rows.account]
 
     people = {}
     for node, member in study.nodes.items():
@@ -89,4 +100,22 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
                 f"The study's node {node} hosts {listing(member.sites)}, and no participant is from there."
             )
     require_one_kind_at_all_sites(pooled, people)
-    return Partition(pooled, study, simulated_policy(study, everyone, say), keys, people, tables)
+    policy = simulated_policy(study, everyone, say)
+    return Partition(pooled, study, policy, keys, everyone, people, tables, tuple(dict.fromkeys(account)))
+
+
+def _read_people(study: Study, files: Sequence[ParticipantsFile], data: Data) -> People:
+    """Everyone in the files. All get the same variables, since each node's people may be written to one file."""
+    problems = Problems()
+    people = read_people(study, files, study.sites, problems)
+    problems.raise_any()
+
+    has_split = ["split" in person.values for person in people.everyone]
+    if any(has_split) and not all(has_split):
+        raise InputError("Only some of the participants files have a column split. Give it to all, or to none.")
+    if not data.tr and not any("tr" in person.values for person in people.everyone):
+        return people
+    with_tr = []
+    for person in people.everyone:
+        with_tr.append(replace(person, values={**person.values, "tr": person.values.get("tr") or data.tr}))
+    return replace(people, everyone=with_tr)

@@ -11,6 +11,7 @@ from fedaudit.config.embedding import Embedding
 from fedaudit.config.site import Imaging
 from fedaudit.errors import InputError
 from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
+from fedaudit.simulation.mapping import GivenMapping
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Pooled:
     """Pooled data, in files or in memory, and what the user has said of the study."""
 
     participants: Path | TableInMemory
+    """A path may be a glob, or have ``{site}`` in it."""
     timeseries: str | None = None
     """A glob with ``{id}`` in it."""
     features: Mapping[str, Path | FeaturesInMemory] = field(default_factory=dict)
@@ -29,6 +31,8 @@ class Pooled:
     """The scans, and the settings for embedding that every site gets."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """Keys of a study file that take the place of those in ``study``."""
+    mapping: GivenMapping = field(default_factory=GivenMapping)
+    """What the participants files call their columns, and what their codes mean."""
 
     def settings(self) -> dict[str, Any]:
         """The keys of the study that the user has given, as a copy that may be changed."""
@@ -46,7 +50,8 @@ def imaging_of(site: Path | None, scans: str | None, cache: Path | None, device:
     Parameters
     ----------
     site
-        A file with the tables ``[scans]`` and ``[embedding]``. The other arguments override what it says.
+        A file with the tables ``[scans]`` and ``[embedding]``, and perhaps ``[data]``.
+        The other arguments override what it says.
     scans
         A folder of preprocessed scans, or a glob with ``{id}`` in it.
     cache
@@ -56,7 +61,8 @@ def imaging_of(site: Path | None, scans: str | None, cache: Path | None, device:
     """
     tables = read_toml(site) if site else {}
     if not all(isinstance(table, dict) for table in tables.values()):
-        raise InputError(f"{site} may hold the tables [scans] and [embedding], and nothing else.")
+        raise InputError(f"{site} may hold the tables [data], [scans] and [embedding], and nothing else.")
+    tables.pop("data", None)
     if scans and "{id}" in scans:
         tables.setdefault("scans", {}).update(folder=Path.cwd(), pattern=scans)
     elif scans:

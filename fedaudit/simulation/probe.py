@@ -11,23 +11,27 @@ from fedaudit.analyses.leakage.compute import Identifiability, Leakage, scored, 
 from fedaudit.analyses.leakage.membership import Membership
 from fedaudit.config.base import read_toml
 from fedaudit.config.harmonizers import NONE
+from fedaudit.config.site import Data
 from fedaudit.config.study import SITE
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.array_roles import holds_arrays
+from fedaudit.inputs.advice import MAPPING_OPTION
 from fedaudit.inputs.cohort import Cohort
-from fedaudit.inputs.feature_tables import read_features
+from fedaudit.inputs.feature_tables import all_rows
+from fedaudit.inputs.headers import ID, usual_among
 from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
+from fedaudit.inputs.participants import ParticipantsFile
 from fedaudit.inputs.stacking import stack_features, stack_with_variables
-from fedaudit.inputs.tables import Table
 from fedaudit.protocol.wire import Array
 from fedaudit.report.outputs import COORDINATORS, staged, write_outputs
 from fedaudit.results.notes import Note
 from fedaudit.results.schema import Results
 from fedaudit.simulation.consortium import Consortium
+from fedaudit.simulation.mapping import MAPPING_KEYS, GivenMapping
 from fedaudit.simulation.partition import partition_by_site
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.reading import read_nodes
 from fedaudit.simulation.row_probes import FOLDS, PROBES, PROTOCOL, cross_validated
+from fedaudit.site.loading import not_features
 from fedaudit.stats.classifiers.scoring import Metrics
 from fedaudit.terminal import Terminal
 
@@ -46,6 +50,8 @@ class Shared:
     participants: Path | None = None
     """None if the tables name each row's site."""
     study: Path | None = None
+    mapping: Path | None = None
+    """A site file, whose ``[data]`` says what the columns are called and what their codes mean."""
 
 
 def probe_rows(shared: Shared, out: Path, terminal: Terminal, *, force: bool = False) -> Results:
@@ -72,20 +78,30 @@ def _pooled(shared: Shared, terminal: Terminal) -> Pooled:
         raise InputError("A table is given twice. A probe would find each of its rows again in the copy.")
     from_file = read_toml(shared.study) if shared.study else {}
     given = {key: value for key, value in from_file.items() if key in _SETTINGS}
-    if not shared.participants:
-        for path in paths:
-            if not _names_sites(path):
-                raise InputError(f"{path} has no column site. Add one, or give --participants FILE.")
-
-    participants, features = _as_one_table(shared, _variables(given), terminal)
+    mapping = _mapping(shared.mapping)
+    participants, features = _as_one_table(shared, _variables(given), mapping, terminal)
     settings = {"name": "probe of shared rows", **given, "harmonizers": {}, "covariates": []}
-    return Pooled(participants, features={shared.name: features}, only=["leakage"], overrides=settings)
+    return Pooled(participants, features={shared.name: features}, only=["leakage"], overrides=settings, mapping=mapping)
 
 
-def _names_sites(path: Path) -> bool:
-    if holds_arrays(path) or "{id}" in str(path):
-        return False
-    return Table(path).column(SITE) is not None
+def _mapping(site_file: Path | None) -> GivenMapping:
+    """The headers and codes of a site file. All else in it is passed over, so that a node's own file will do."""
+    data = read_toml(site_file).get("data", {}) if site_file else {}
+    if isinstance(data, dict):
+        data = {key: value for key, value in data.items() if key in MAPPING_KEYS}
+    return GivenMapping(data, site_file, MAPPING_OPTION)
+
+
+def _require_sites(path: Path, data: Data) -> None:
+    """Refuse a table that is to stand for the participants too, and does not name its rows' sites."""
+    if format_of(path) in ARRAYS or "{id}" in str(path):
+        raise InputError(f"{path} has no column site. Give --participants FILE.")
+    file = ParticipantsFile(data.model_copy(update={"participants": path}), where=MAPPING_OPTION)
+    if file.column(SITE) is None:
+        raise InputError(
+            f"{path} has no column site. Add one, or give --participants FILE. If it has another header, name that "
+            + MAPPING_OPTION.showing(["columns"], {SITE: "HEADER"})
+        )
 
 
 def _variables(settings: Mapping[str, Any]) -> list[str]:
@@ -97,17 +113,28 @@ def _variables(settings: Mapping[str, Any]) -> list[str]:
 
 
 def _as_one_table(
-    shared: Shared, variables: Sequence[str], terminal: Terminal
+    shared: Shared, variables: Sequence[str], mapping: GivenMapping, terminal: Terminal
 ) -> tuple[Path | TableInMemory, Path | FeaturesInMemory]:
     """The participants, and everyone's features."""
     paths = shared.tables
-    if len(paths) == 1:
-        return shared.participants or paths[0], paths[0]
+    if shared.participants and len(paths) == 1:
+        return shared.participants, paths[0]
     if shared.participants:
-        ids = [participant for participant, _ in Table(shared.participants)]
-        parts = [read_features(path, ids, variables) for path in paths]
-        return shared.participants, stack_features(parts, paths)
-    stack = stack_with_variables(paths, variables)
+        data, files = mapping.participants_files(shared.participants)
+        ids = []
+        passed_over = not_features(data, variables)
+        for file in files:
+            ids += [participant for participant, _ in file.rows]
+            passed_over += usual_among(file.table.header)
+        parts = [all_rows(path, ids, passed_over, data.columns.get(ID)) for path in paths]
+        return shared.participants, stack_features(parts, paths, data)
+
+    data = mapping.data()
+    for path in paths:
+        _require_sites(path, data)
+    if len(paths) == 1:
+        return paths[0], paths[0]
+    stack = stack_with_variables(paths, variables, data)
     if stack.dropped:
         terminal.say(f"Not used, because some tables lack it: {listing(stack.dropped)}.")
     return stack.participants, stack.features

@@ -66,9 +66,12 @@ def read_nodes(partition: Partition, terminal: Terminal, workspace: Workspace | 
     for node, member in study.nodes.items():
         terminal.status(f"{node} is reading its data")
         from_runs = extracted.pop(node)
-        made = from_runs.at_hand | partition.tables_of(node)
+        tables = partition.tables_of(node)
+        people = partition.people[node]
         with at_node(node), threadpool_limits(1):
-            cohorts, notes = load_cohorts(study, _data_settings(partition), member.sites, made, partition.people[node])
+            cohorts, notes = load_cohorts(
+                study, _data_settings(partition), member.sites, from_runs.at_hand, people, tables
+            )
         data[node] = from_runs.node_data(cohorts, notes)
     return data
 

@@ -13,10 +13,12 @@ from fedaudit.config.study import SITE
 from fedaudit.errors import InputError, listing
 from fedaudit.harmonizers.fits import Fit, read_fit, write_fit
 from fedaudit.harmonizers.registry import HARMONIZERS
-from fedaudit.inputs.feature_tables import FeatureSet, read_features, write_features
-from fedaudit.inputs.numbers import is_missing
-from fedaudit.inputs.participants import Participant, level_key, levels_in, read_participants
-from fedaudit.inputs.tables import Table
+from fedaudit.inputs.advice import MAPPING_OPTION
+from fedaudit.inputs.feature_tables import FeatureSet, write_features
+from fedaudit.inputs.joining import BySite, features_by_site, rows_of
+from fedaudit.inputs.levels import level_key, levels_in
+from fedaudit.inputs.participants import Participant, ParticipantsFile
+from fedaudit.inputs.repeats import repeated
 from fedaudit.protocol.wire import Array
 from fedaudit.site.loading import not_features
 from fedaudit.site.remarks import Remark, as_notes, constant_among_enough, remarks_on
@@ -63,18 +65,26 @@ def apply_fit(
     variables = list(fit.covariates)
     if enrol and fit.level and fit.about.target:
         variables.append(fit.about.target)
-    data = _with_mappings_of(data, variables)
+    passed_over = not_features(data, list(fit.about.variables))
+    file = ParticipantsFile(_with_mappings_of(data, variables), where=MAPPING_OPTION)
     declared = {name: fit.about.variables[name] for name in variables}
-    people = read_participants(data, declared, _sites(fit, data, site))
-    features = read_features(table, [person.id for person in people], not_features(data, list(fit.about.variables)))
-    if features.columns_hash != fit.about.columns:
+    listed = file.read(declared, _sites(fit, file, site))
+    by_site = features_by_site(table, listed.everyone, [*passed_over, *listed.headers], data)
+    any_sites = next(iter(by_site.values()), None)
+    if any_sites is None:
+        raise InputError(f"{data.participants} has no participant with a site.")
+    if any_sites.columns_hash != fit.about.columns:
         raise InputError(
-            f"The {len(features.columns)} columns of {table} are not the {len(fit.stages[0].model.alpha)} columns of "
+            f"The {len(any_sites.columns)} columns of {table} are not the {len(fit.stages[0].model.alpha)} columns of "
             f"{fit.about.features} that {fit_path} was fitted on. Their names must be the same, in any order."
         )
+    for sentence in (*listed.account, *any_sites.account):
+        say(sentence)
     needed = [SITE, *variables]
-    people = _complete(people, features, needed, table, say)
-    features = features.of([person.id for person in people])
+    people = _complete(listed.everyone, by_site, needed, table, say)
+    features = rows_of(people, by_site)
+    if repeated(features.ids) and out.suffix == ".npz":
+        raise InputError("The sites share ids, so the output needs a column site. Give --out a name that ends in .tsv.")
 
     x = features.values[:, features.order]
     values = {name: _column(people, name) for name in needed}
@@ -98,7 +108,8 @@ def apply_fit(
     if enrol:
         write_fit(fit, enrol)
     in_input_order = x[:, np.argsort(features.order)]
-    write_features(FeatureSet(features.ids, features.columns, in_input_order), out)
+    beside = features.labels if repeated(features.ids) else None
+    write_features(FeatureSet(features.ids, features.columns, in_input_order), out, beside)
     for note in as_notes(remarks):
         say(note)
     say(f"Wrote {len(x)} participants to {out}.")
@@ -112,16 +123,13 @@ def _with_mappings_of(data: Data, variables: Sequence[str]) -> Data:
     return data.model_copy(update={"columns": columns, "codes": codes})
 
 
-def _sites(fit: Fit, data: Data, site: str | None) -> list[str]:
+def _sites(fit: Fit, file: ParticipantsFile, site: str | None) -> list[str]:
     """The sites that the participants file may name, in the fit's spelling where it has one."""
-    table = Table(data.participants, data.columns.get("participant_id"))
-    column = table.column(data.columns.get(SITE, SITE))
+    table = file.table
     if site:
         names = [site]
-    elif column is not None:
-        codes = {level_key(code): name for code, name in data.codes.get(SITE, {}).items()}
-        cells = [row.cells[column] for _, row in table]
-        names = list(levels_in(codes.get(level_key(cell), cell) for cell in cells if not is_missing(cell)))
+    elif file.column(SITE) is not None:
+        names = list(levels_in(file.cells(SITE)))
     elif len(fit.local) == 1:
         names = list(fit.local)
     else:
@@ -133,15 +141,15 @@ def _sites(fit: Fit, data: Data, site: str | None) -> list[str]:
 
 
 def _complete(
-    people: Sequence[Participant], features: FeatureSet, needed: Sequence[str], table: Path, say: Callable[[str], None]
+    people: Sequence[Participant], features: BySite, needed: Sequence[str], table: Path, say: Callable[[str], None]
 ) -> list[Participant]:
     """Those who have features and all the needed variables. The others are named to the operator."""
-    with_features = set(features.ids)
+    with_features = {site: set(rows.ids) for site, rows in features.items()}
     complete = []
     left_out = []
     for person in people:
         has_variables = all(person.values[name] is not None for name in needed)
-        if has_variables and person.id in with_features:
+        if has_variables and person.id in with_features[str(person.values[SITE])]:
             complete.append(person)
         else:
             left_out.append(person.id)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from fedaudit.config.study import SITE
 from fedaudit.files import file_name
 from fedaudit.harmonizers.fits import Fit, fit_file, write_fit
 from fedaudit.inputs.feature_tables import FeatureSet, write_features
+from fedaudit.inputs.repeats import repeated
 from fedaudit.protocol.design import Design
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import View
@@ -33,7 +35,7 @@ class LocalFit:
 def harmonize_sites(sites: Sequence[SiteData], view: View, harmonizer: str) -> tuple[LocalFit, FeatureSet]:
     """Add these sites' parameters to the pooled fit that ``view`` holds, and apply it to all their participants.
 
-    The harmonized features have their columns in the order of the input.
+    The harmonized features have their columns in the order of the input, and each row's site as a label.
     """
     features = sites[0].cohort.features[view.features]
     fit = Fit.pooled(view, sites[0].study, features.columns_hash, features.fingerprint)
@@ -41,6 +43,7 @@ def harmonize_sites(sites: Sequence[SiteData], view: View, harmonizer: str) -> t
     input_order = np.argsort(features.order)
     fitted_on: dict[str, int] = {}
     ids: list[str] = []
+    row_sites = []
     blocks = []
     columns = sorted(features.columns)
     remarks: list[Remark] = []
@@ -52,6 +55,7 @@ def harmonize_sites(sites: Sequence[SiteData], view: View, harmonizer: str) -> t
         fit = fit.enrolled(site, x[is_fitted], design[is_fitted])
         fitted_on[site] = int(is_fitted.sum())
         ids += data.cohort.ids
+        row_sites += [site] * len(data.cohort.ids)
         harmonized = fit.apply(site, x, design)
         remarks += remarks_on(fit, harmonizer, site, columns, x, harmonized, constant_columns(x[is_fitted]))
         blocks.append(harmonized.take(input_order, axis=1))
@@ -59,11 +63,12 @@ def harmonize_sites(sites: Sequence[SiteData], view: View, harmonizer: str) -> t
     # Stacking would copy a single block, and a wide one is large.
     values = np.vstack(blocks) if len(blocks) > 1 else blocks[0]
     local_fit = LocalFit(view.features, harmonizer, fit, columns, fitted_on, remarks)
-    return local_fit, FeatureSet(tuple(ids), features.columns, values)
+    return local_fit, FeatureSet(tuple(ids), features.columns, values, labels={SITE: tuple(row_sites)})
 
 
 def write_harmonized(local_fit: LocalFit, harmonized: FeatureSet, folder: Path) -> None:
     """Write the fit under ``fits/``, and the harmonized features under ``harmonized/``."""
     write_fit(local_fit.fit, fit_file(folder, local_fit.features, local_fit.harmonizer))
     name = file_name(f"{local_fit.features}_{local_fit.harmonizer}.tsv")
-    write_features(harmonized, folder / "harmonized" / name)
+    beside = harmonized.labels if repeated(harmonized.ids) else None  # only the site tells those rows apart
+    write_features(harmonized, folder / "harmonized" / name, beside)

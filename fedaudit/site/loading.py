@@ -17,8 +17,18 @@ from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.enrolment.approval import require_approval
 from fedaudit.errors import InputError, Problems, listing
 from fedaudit.inputs.cohort import Cohort, assemble
-from fedaudit.inputs.feature_tables import FeatureSet, read_features
-from fedaudit.inputs.participants import Participant
+from fedaudit.inputs.feature_tables import FeatureSet
+from fedaudit.inputs.headers import never_features
+from fedaudit.inputs.joining import (
+    SITE_PLACE,
+    BySite,
+    features_by_site,
+    ids_by_site,
+    pattern_at,
+    require_same_columns,
+    require_site_in,
+)
+from fedaudit.inputs.participants import Participant, People
 from fedaudit.inputs.patterns import find_files
 from fedaudit.site.people import gather_people
 from fedaudit.terminal import Terminal
@@ -123,10 +133,10 @@ def as_served(cohorts: Sequence[Cohort], study: Study, policy: Policy) -> list[C
 
 
 def not_features(data: Data, variables: Sequence[str]) -> list[str]:
-    """The columns that a feature table may share with a participants file, under that file's own headers."""
-    headers = []
+    """The columns that a feature table may share with a participants file, under its own or usual headers."""
+    headers = never_features()
     for settings in (data, *map(data.of, data.sites)):
-        headers += [settings.columns.get(name, name) for name in (*variables, SITE, "split", "tr")]
+        headers += [settings.columns.get(name, name) for name in (*variables, SITE, "split", "tr", "participant_id")]
     return headers
 
 
@@ -136,6 +146,7 @@ def load_cohorts(
     sites: Sequence[str],
     made: Mapping[str, FeatureSet] | None = None,
     people: Sequence[Participant] | None = None,
+    tables: Mapping[str, BySite] | None = None,
 ) -> tuple[list[Cohort], list[str]]:
     """Join a node's participants to their features.
 
@@ -151,6 +162,8 @@ def load_cohorts(
         Feature sets that are at hand already, and so are not read.
     people
         The participants, if they are at hand already.
+    tables
+        Feature sets that are at hand already for each site.
 
     Returns
     -------
@@ -165,12 +178,15 @@ def load_cohorts(
         With every problem of every file, so that the operator can mend them all at once.
     """
     problems = Problems()
-    if people is None:
-        people = gather_people(study, data, sites, problems)
-    features, series_notes = _gather_features(study, data, people, made or {}, problems)
+    listed = gather_people(study, data, sites, problems) if people is None else People(list(people))
+    people = listed.everyone
+    at_hand = {name: dict.fromkeys(sites, feature_set) for name, feature_set in (made or {}).items()}
+    features, series_notes = _gather_features(study, data, listed, {**at_hand, **(tables or {})}, problems)
     problems.raise_any()
+    if not ids_by_site(people):
+        raise InputError(f"No participant is from {listing(sites)}: the column of the site is empty.")
 
-    cohorts = [assemble(study, site, people, features) for site in sites]
+    cohorts = [assemble(study, site, people, _features_at(site, features)) for site in sites]
     notes = [note for cohort in cohorts for note in cohort.notes]
     notes += series_notes
     for person in people:
@@ -179,9 +195,14 @@ def load_cohorts(
     return cohorts, notes
 
 
+def _features_at(site: str, features: Mapping[str, BySite]) -> dict[str, FeatureSet]:
+    """One site's feature sets. A site that has no people needs only their columns, and takes another site's."""
+    return {name: by_site.get(site) or next(iter(by_site.values())) for name, by_site in features.items()}
+
+
 def _gather_features(
-    study: Study, data: Data, people: Sequence[Participant], made: Mapping[str, FeatureSet], problems: Problems
-) -> tuple[dict[str, FeatureSet], list[str]]:
+    study: Study, data: Data, listed: People, made: Mapping[str, BySite], problems: Problems
+) -> tuple[dict[str, BySite], list[str]]:
     """Add to ``made`` what ready time series and tables give. Return all feature sets, and notes on the series."""
     features = dict(made)
     notes: list[str] = []
@@ -192,20 +213,46 @@ def _gather_features(
             f"The study needs the feature set {listing(absent)}. Name its table under [data.features] in the site "
             f"file. Scans or time series give {FNC} and {ALFF}."
         )
+    people = listed.everyone
     if not people:
         return features, notes
 
     if from_series:
         with problems.noting():
-            files, trs = series_files(study, data, people, from_series)
-            hand_made, notes = series_features(files, trs, from_series, tr_origin(data, people))
+            hand_made, notes = _from_series(study, data, people, from_series)
             features |= hand_made
-    ids = [person.id for person in people]
+    passed_over = [*not_features(data, list(study.variables)), *listed.headers]
     for name in study.features:
         if name in data.features and name not in features:
             with problems.noting():
-                features[name] = read_features(data.features[name], ids, not_features(data, list(study.variables)))
+                features[name] = features_by_site(data.features[name], people, passed_over, data)
     return features, notes
+
+
+def _from_series(
+    study: Study, data: Data, people: Sequence[Participant], wanted: Sequence[str]
+) -> tuple[dict[str, BySite], list[str]]:
+    """The ``wanted`` feature sets from ready time series, and notes on those. With ``{site}``, site by site."""
+    pattern = str(data.timeseries)
+    sites = ids_by_site(people)
+    require_site_in(pattern, people)
+    if SITE_PLACE not in pattern:
+        files, trs = series_files(study, data, people, wanted)
+        made, notes = series_features(files, trs, wanted, tr_origin(data, people))
+        return {name: dict.fromkeys(sites, feature_set) for name, feature_set in made.items()}, notes
+
+    features: dict[str, BySite] = {name: {} for name in wanted}
+    all_notes = []
+    for site in sites:
+        here = [person for person in people if person.values[SITE] == site]
+        own_data = data.model_copy(update={"timeseries": pattern_at(pattern, site)})
+        at_site, notes = _from_series(study, own_data, here, wanted)
+        all_notes += [f"{site}: {note}" for note in notes]
+        for name in wanted:
+            features[name] |= at_site[name]
+    for by_site in features.values():
+        require_same_columns(by_site, pattern)
+    return features, all_notes
 
 
 def tr_origin(data: Data, people: Sequence[Participant]) -> str:

@@ -1,65 +1,82 @@
 """Everyone at a node, from one participants file or from one for each site."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from fedaudit.config.site import UNDECIDED, Data
 from fedaudit.config.study import SITE, Study
 from fedaudit.config.templates import USUAL_VARIABLES
 from fedaudit.errors import InputError, Problems, listing
-from fedaudit.inputs.ids import positions
-from fedaudit.inputs.participants import Participant, level_key, levels_in, read_participants
-from fedaudit.inputs.tables import Table
-
-
-@dataclass(frozen=True)
-class _ParticipantsFile:
-    data: Data
-    """The settings that apply to it."""
-    sites: Sequence[str]
-    """The sites whose people it lists."""
-    is_one_sites: bool
-    """The site file names it under ``[data.sites]``, for one site alone."""
+from fedaudit.inputs.joining import shared_ids
+from fedaudit.inputs.levels import level_key, levels_in
+from fedaudit.inputs.participants import Participant, ParticipantsFile, People
+from fedaudit.inputs.repeats import first_repeat
 
 
 def load_people(study: Study, data: Data, sites: Sequence[str]) -> list[Participant]:
-    """Read the people of a node that hosts ``sites``, or raise an ``InputError`` that lists every problem."""
+    """Read the people of a node that hosts ``sites``, for work that knows them by their ids alone.
+
+    Raises an ``InputError`` that lists every problem.
+    """
     problems = Problems()
-    people = gather_people(study, data, sites, problems)
+    people = gather_people(study, data, sites, problems).everyone
     problems.raise_any()
+    require_own_ids(people, "or give each site a node of its own")
     return people
 
 
-def gather_people(study: Study, data: Data, sites: Sequence[str], problems: Problems) -> list[Participant]:
+def require_own_ids(people: Sequence[Participant], other_way: str) -> None:
+    """Refuse sites that use the same ids, where scans or exported rows could not be told apart."""
+    if shared := shared_ids(people):
+        raise InputError(
+            f"Several sites have the ids {listing(shared, 3)}. Scans, models and exports know a person by the id "
+            f"alone. Make the ids differ between sites, {other_way}."
+        )
+
+
+def gather_people(study: Study, data: Data, sites: Sequence[str], problems: Problems) -> People:
     """Read the people of a node that hosts ``sites``, and add what is wrong to ``problems``.
 
     A file with problems still gives its ids, so that the features can be checked in the same pass.
     """
-    files = _participants_files(data, sites, problems)
-    people: list[Participant] = []
-    for file in files:
-        settings = _fitted_to_study(study, file.data, problems)
+    return read_people(study, _participants_files(data, sites, problems), sites, problems)
+
+
+def read_people(study: Study, files: Sequence[ParticipantsFile], sites: Sequence[str], problems: Problems) -> People:
+    """Read the ``files`` that list the people of ``sites``, and add what is wrong to ``problems``."""
+    with_own_file = {file.site for file in files}
+    others = [site for site in sites if site not in with_own_file]
+    people = People()
+    is_broken = False
+    for given in files:
+        file = _fitted_to_study(study, given, problems)
         try:
-            if file.is_one_sites:
-                people += _read_one_site(study, settings, file.sites[0])
+            if file.site:
+                people += _read_one_site(study, file, file.site)
             else:
-                people += read_participants(settings, study.variables, file.sites)
+                people += file.read(study.variables, others or sites)
         except InputError as error:
             problems.add(str(error))
-            people += _ids_alone(settings)
+            is_broken = True
+            people += _ids_alone(file)
 
-    all_files = " with ".join(str(file.data.participants) for file in files)
-    try:
-        positions([person.id for person in people], all_files)
-    except InputError as error:
-        problems.add(str(error))
-        return []
+    if is_broken and shared_ids(people.everyone):
+        return People()  # without their sites, they would only add misleading problems of the features
+    placed = [person for person in people.everyone if person.values[SITE] is not None]
+    if repeat := first_repeat([person.id for person in placed], [person.values[SITE] for person in placed]):
+        person = placed[repeat[1]]
+        paths = listing(file.table.path for file in files)
+        problems.add(f"Two of the files {paths} list {person.id} at {person.values[SITE]}. Keep one row.")
+        return People()
+    if shared := shared_ids(placed):
+        sentence = f"{len(shared)} ids occur at more than one site, and are taken for different people."
+        people += People(account=(sentence,))
     return people
 
 
-def _participants_files(data: Data, sites: Sequence[str], problems: Problems) -> list[_ParticipantsFile]:
+def _participants_files(data: Data, sites: Sequence[str], problems: Problems) -> list[ParticipantsFile]:
     """The file of each site that has one to itself, and the common file for all the others."""
-    files = [_ParticipantsFile(data.of(site), [site], is_one_sites=True) for site in sites if site in data.sites]
+    files = [ParticipantsFile(data.of(site), site) for site in sites if site in data.sites]
     unknown = [site for site in data.sites if site not in sites]
     if unknown:
         problems.add(f"[data.sites] names {listing(unknown)}, but on the roster this node hosts {listing(sites, 50)}.")
@@ -67,14 +84,15 @@ def _participants_files(data: Data, sites: Sequence[str], problems: Problems) ->
     others = [site for site in sites if site not in data.sites]
     # A misspelt site would be looked for in the common file, and that would add a misleading problem.
     if others and not unknown:
-        files.append(_ParticipantsFile(data, others, is_one_sites=False))
+        files.append(ParticipantsFile(data))
     if not others and "participants" in data.model_fields_set:
         problems.add("Every site has its own file under [data.sites]. Take participants out of [data].")
     return files
 
 
-def _fitted_to_study(study: Study, data: Data, problems: Problems) -> Data:
-    """The settings without the usual variables that this study lacks, and without codes that name no level."""
+def _fitted_to_study(study: Study, file: ParticipantsFile, problems: Problems) -> ParticipantsFile:
+    """The file without settings for the usual variables that this study lacks, and without codes that name no level."""
+    data = file.data
     unused = USUAL_VARIABLES.keys() - study.variables.keys()
     columns = {name: header for name, header in data.columns.items() if name not in unused}
     codes = {name: meanings for name, meanings in data.codes.items() if name not in unused}
@@ -84,11 +102,13 @@ def _fitted_to_study(study: Study, data: Data, problems: Problems) -> Data:
         levels = study.levels(name)
         if unclear := _unclear_codes(meanings, levels):
             problems.add(
-                f"In the site file, say what the codes {listing(unclear, 20)} of {name} stand for: "
+                f"Say {file.where.phrase} what the codes {listing(unclear, 20)} of {name} stand for: "
                 f"{listing(levels, 10)}, or n/a to leave those people out."
             )
             codes[name] = meanings | dict.fromkeys(unclear, "n/a")
-    return data.model_copy(update={"columns": columns, "codes": codes})
+    if columns == data.columns and codes == data.codes:
+        return file
+    return replace(file, data=data.model_copy(update={"columns": columns, "codes": codes}))
 
 
 def _unclear_codes(meanings: Mapping[str, str], levels: Sequence[str]) -> list[str]:
@@ -102,31 +122,30 @@ def _unclear_codes(meanings: Mapping[str, str], levels: Sequence[str]) -> list[s
     return unclear
 
 
-def _read_one_site(study: Study, data: Data, site: str) -> list[Participant]:
+def _read_one_site(study: Study, file: ParticipantsFile, site: str) -> People:
     """Read a file in which everyone is of ``site``.
 
     One code throughout its site column, such as 3, means that site. Several codes, or another site's name, are a
     mix-up, and are refused as unknown levels.
     """
-    table = Table(data.participants, data.columns.get("participant_id"))
-    site_column = table.column(data.columns.get(SITE, SITE))
-    if site_column is not None:
-        found = levels_in(row.cells[site_column] for _, row in table)
-        if len(found) == 1 and level_key(found[0]) not in map(level_key, study.sites):
-            site_codes = {found[0]: site} | data.codes.get(SITE, {})
-            data = data.model_copy(update={"codes": data.codes | {SITE: site_codes}})
+    data = file.data
+    found = levels_in(file.as_written(SITE))
+    if len(found) == 1 and level_key(found[0]) not in map(level_key, study.sites):
+        site_codes = {found[0]: site} | data.codes.get(SITE, {})
+        file = replace(file, data=data.model_copy(update={"codes": data.codes | {SITE: site_codes}}))
 
-    people = []
-    for person in read_participants(data, study.variables, [site]):
+    people = file.read(study.variables, [site])
+    with_tr = []
+    for person in people.everyone:
         tr = person.values.get("tr") or data.tr
-        people.append(Participant(person.id, {**person.values, "tr": tr}))
-    return people
+        with_tr.append(Participant(person.id, {**person.values, "tr": tr}))
+    return replace(people, everyone=with_tr)
 
 
-def _ids_alone(data: Data) -> list[Participant]:
+def _ids_alone(file: ParticipantsFile) -> People:
     """The people of a file that cannot be used, if even its ids can be read. Any TR will do for trying their series."""
     try:
-        table = Table(data.participants, data.columns.get("participant_id"))
-        return [Participant(participant, {SITE: None, "tr": 1}) for participant, _ in table]
+        ids = [participant for participant, _ in replace(file).rows]
     except InputError:
-        return []
+        return People()
+    return People([Participant(participant, {SITE: None, "tr": 1}) for participant in ids])

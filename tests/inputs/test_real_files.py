@@ -10,8 +10,9 @@ from fedaudit.embedding.extraction import series_features
 from fedaudit.embedding.series import fnc
 from fedaudit.errors import InputError
 from fedaudit.inputs.feature_tables import read_features
+from fedaudit.inputs.levels import levels_in
 from fedaudit.inputs.numbers import Numbers
-from fedaudit.inputs.participants import levels_in, read_participants
+from fedaudit.inputs.participants import read_participants
 from fedaudit.inputs.rows import read_rows
 from fedaudit.inputs.timeseries import read_series
 
