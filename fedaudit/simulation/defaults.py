@@ -164,7 +164,7 @@ def _declare_target(settings: dict[str, Any], columns: _Columns, say: Callable[[
     if all(level_key(level).isdecimal() for level in levels):
         say(
             f"The numbers {listing(levels)} of {target} are taken as they are: each is a level, and the first stands "
-            f"where the controls would. Give their meanings under [data.codes.{target}] {columns.files[0].where.phrase}."
+            f"where the controls would. Give meanings under [data.codes.{target}] {columns.files[0].where.phrase}."
         )
 
 

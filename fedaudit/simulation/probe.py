@@ -15,6 +15,7 @@ from fedaudit.config.site import Data
 from fedaudit.config.study import SITE
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.advice import MAPPING_OPTION
+from fedaudit.inputs.array_roles import holds_arrays
 from fedaudit.inputs.cohort import Cohort
 from fedaudit.inputs.feature_tables import all_rows
 from fedaudit.inputs.headers import ID, usual_among
@@ -94,7 +95,7 @@ def _mapping(site_file: Path | None) -> GivenMapping:
 
 def _require_sites(path: Path, data: Data) -> None:
     """Refuse a table that is to stand for the participants too, and does not name its rows' sites."""
-    if format_of(path) in ARRAYS or "{id}" in str(path):
+    if holds_arrays(path) or "{id}" in str(path):
         raise InputError(f"{path} has no column site. Give --participants FILE.")
     file = ParticipantsFile(data.model_copy(update={"participants": path}), where=MAPPING_OPTION)
     if file.column(SITE) is None:

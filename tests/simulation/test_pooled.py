@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from fedaudit.errors import InputError
-from fedaudit.simulation.defaults import completed_study
 from fedaudit.simulation.deployment import write_deployment
+from fedaudit.simulation.partition import partition_by_site
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.simulate import simulate
 from fedaudit.terminal import Terminal
@@ -59,10 +59,10 @@ def test_sex_as_numbers_is_never_guessed(tmp_path, rng):
     frame["sex"] = (frame.sex == "M") + (frame.site == "S1").astype(int)
     frame.to_csv(tmp_path / "p.csv", index=False)
     with pytest.raises(InputError, match=r"sex as numbers \(0, 1, 2\)"):
-        completed_study(Pooled(tmp_path / "p.csv", features={"x": tmp_path}), print)
+        partition_by_site(Pooled(tmp_path / "p.csv", features={"x": tmp_path}), print)
 
 
 def test_sites_that_differ_in_punctuation_alone_are_pointed_out(tmp_path, rng):
-    people(rng).replace({"S0": "Peking_1", "S1": "Peking 1"}).to_csv(tmp_path / "p.csv", index=False)
-    completed_study(Pooled(tmp_path / "p.csv", features={"x": tmp_path}), (said := []).append)
-    assert len(said) == 1 and "levels of site: Peking 1, Peking_1" in said[0]
+    people(rng).replace({"S0": "Peking_1", "S1": "Peking 1"}).assign(f=1.5).to_csv(tmp_path / "p.csv", index=False)
+    partition_by_site(Pooled(tmp_path / "p.csv", features={"x": tmp_path / "p.csv"}), (said := []).append)
+    assert "levels of site: Peking 1, Peking_1" in said[0]
