@@ -30,7 +30,7 @@ def test_headers_are_guessed_and_numbers_are_not(here, shared):
     files = sorted((shared / "data/adhd200/phenotypes").iterdir())
     said = fedaudit("init", "site", "all", *(f"{file.name.removesuffix('_phenotypic.csv')}={file}" for file in files))
     data = read_toml(Path("all/site.toml"))["data"]
-    assert data["columns"] == {"participant_id": "ScanDir ID", "sex": "Gender", "diagnosis": "DX"}
+    assert data["columns"] == {"sex": "Gender", "diagnosis": "DX"}
     assert data["codes"] == {"sex": dict.fromkeys("01", "?"), "diagnosis": dict.fromkeys("0123", "?")}
     assert list(data["sites"]) == sites_of("all") and len(data["sites"]) == 9
     assert "Confirm that sex is the column 'Gender'" in said and "Fill in what 0, 1 stand for" in said
@@ -99,7 +99,7 @@ def test_each_site_has_its_own_file_codes_and_tr(here):
 @pytest.mark.parametrize(
     ("rows", "name", "message"),
     [
-        ("sub-01,1,8,F,patient\n", "B", "both 1 and sub-01"),
+        ("sub-01,1,8,F,patient\n", "B", "Several sites have the ids 1"),
         ("2,A,8,F,patient\n", "B", "site is 'A'"),
         ("2,Far,8,F,patient\n", "B", "site is 'Far'"),
         ("2,1,8,F,patient\n3,2,8,F,patient\n", "B", "site is '2'"),

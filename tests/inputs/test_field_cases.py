@@ -66,7 +66,7 @@ def test_rows_and_columns_are_joined_by_name_or_not_at_all(tmp_path):
 
 def test_an_id_twice_is_an_error_and_a_row_twice_a_warning(tmp_path):
     with pytest.raises(InputError, match=r"p\.csv lists sub-01 twice"):
-        load(tmp_path, PEOPLE.replace("sub-03", "sub-01"))
+        load(tmp_path, PEOPLE.replace("sub-02", "sub-01"))
     (note,) = load(tmp_path, features=FEATURES.replace("2,20", "1,10"))[1]
     assert "sub-01, sub-02 have identical x" in note
 

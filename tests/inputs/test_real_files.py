@@ -74,7 +74,7 @@ def test_the_sites_own_phenotype_files(shared):
             (row[1], row.Age, {0: "F", 1: "M"}.get(row.Gender), "patient" if row.DX else "control")
             for row in table.itertuples()
         ]
-        with pytest.raises(InputError, match=r"sex is '[01]'.*\[data.codes.sex\]"):
+        with pytest.raises(InputError, match=r"(?s)sex is '[01]'.*\[data.codes.sex\]"):
             read_participants(Data(participants=path, columns=columns), VARIABLES, ["A"])
 
 
