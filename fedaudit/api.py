@@ -329,13 +329,14 @@ def audit(
         raise InputError('features must name at least one feature set, as in {"brainlm": embeddings}.')
     mapping = GivenMapping(data or {}, where=DATA_ARGUMENT)
     settings = mapping.data()
-    id_header = settings.columns.get(ID)
-    table, ids = participants_table(participants, id_header)
+    table, ids = participants_table(participants, settings.columns.get(ID))
     listed = ParticipantsFile(settings, where=DATA_ARGUMENT, in_memory=table)
     sites = listed.as_written(SITE) if repeated(ids) else []
     tables = {}
     for name, values in features.items():
-        tables[str(name)] = features_table(values, participants.index, ids, f"features[{name!r}]", id_header, sites)
+        tables[str(name)] = features_table(
+            values, participants.index, ids, f"features[{name!r}]", settings.columns, sites
+        )
     only = _names(analyses or ())
     if study is None or isinstance(study, Mapping):
         pooled = Pooled(table, features=tables, only=only, overrides=study or {}, mapping=mapping)

@@ -96,7 +96,7 @@ def read_features(
 
 def all_rows(path: Path, ids: Sequence[str], not_features: Collection[str], id_header: str | None = None) -> FeatureSet:
     """What `read_features` reads, before `usable` checks it: in the file's order, and with ids that repeat."""
-    skipped = _skipped_columns(not_features)
+    skipped = skipped_columns(not_features)
     if "{id}" in str(path):
         return _feature_set(trimmed(read_vectors(path, ids, skipped), skipped))
     if holds_arrays(path):
@@ -111,7 +111,7 @@ def features_in(matrix: Matrix, ids: Sequence[str], not_features: Collection[str
 
 def all_rows_in(matrix: Matrix, ids: Sequence[str], not_features: Collection[str], source: object) -> FeatureSet:
     """Do what `all_rows` does, to a matrix in memory."""
-    return _of_participants(trimmed(matrix, _skipped_columns(not_features)), ids, source)
+    return _of_participants(trimmed(matrix, skipped_columns(not_features)), ids, source)
 
 
 def _of_participants(matrix: Matrix, ids: Sequence[str], source: object) -> FeatureSet:
@@ -123,7 +123,8 @@ def _feature_set(matrix: Matrix) -> FeatureSet:
     return FeatureSet(matrix.ids, matrix.columns, matrix.values, account=matrix.account, labels=matrix.labels)
 
 
-def _skipped_columns(not_features: Collection[str]) -> set[str]:
+def skipped_columns(not_features: Collection[str]) -> set[str]:
+    """The folded names of ``not_features``, and of the columns that are never features."""
     return {folded(name) for name in (*not_features, *_NEVER_FEATURES, *ID_HEADERS)}
 
 

@@ -1,6 +1,6 @@
 """Data frames and arrays, turned into what the readers of files take."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from fedaudit.config.study import SITE
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.array_features import from_stack
 from fedaudit.inputs.columns import assembled
-from fedaudit.inputs.headers import ID, find_column
+from fedaudit.inputs.feature_tables import skipped_columns
+from fedaudit.inputs.headers import ID, find_column, never_features
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
 from fedaudit.inputs.limits import check_shape
@@ -47,7 +48,7 @@ def participants_table(participants: Any, id_header: str | None = None) -> tuple
 
 
 def features_table(
-    features: Any, index: Any, ids: list[str], name: str, id_header: str | None = None, sites: Sequence[str] = ()
+    features: Any, index: Any, ids: list[str], name: str, columns: Mapping[str, str], sites: Sequence[str] = ()
 ) -> FeaturesInMemory:
     """Give each row of a data frame or an array its participant's id.
 
@@ -61,15 +62,16 @@ def features_table(
         The participants' ids, in the order of ``index``.
     name
         What messages call these features.
-    id_header
-        The user's name for the column of ids, if any.
+    columns
+        The user's headers for the ids, the site and the variables.
     sites
         The participants' sites, in the order of ``index``, if ids repeat. Rows that are joined by position or by the
         index get theirs.
     """
     if isinstance(features, pd.DataFrame):
-        features = _with_usual_ids(features, id_header)
-        matrix = _from_frame(features, index, ids, name)
+        features = _with_usual_ids(features, columns.get(ID))
+        skipped = skipped_columns([*never_features(), *columns.values()])
+        matrix = _from_frame(features, index, ids, name, skipped)
     else:
         values = _from_array(features, len(ids), name)
         if values.ndim == 3:
@@ -77,7 +79,7 @@ def features_table(
         else:
             matrix = Matrix(tuple(ids), numbered(values.shape[1]), values)
     row_sites = _sites_by_row(features, index, sites) if sites else None
-    if row_sites and SITE not in matrix.labels and SITE not in matrix.columns:
+    if row_sites and SITE not in matrix.labels:
         matrix = matrix._replace(labels={**matrix.labels, SITE: row_sites})
     return FeaturesInMemory(name, matrix._replace(ids=tuple(map(label, matrix.ids))))
 
@@ -127,8 +129,8 @@ def _from_array(features: Any, n_participants: int, name: str) -> NDArray[np.flo
     return values
 
 
-def _from_frame(frame: Any, index: Any, ids: list[str], name: str) -> Matrix:
-    """Columns of words are passed over, and columns of numbers as text are read as a file's would be."""
+def _from_frame(frame: Any, index: Any, ids: list[str], name: str, skipped: Collection[str]) -> Matrix:
+    """The ``skipped`` and columns of words are passed over. Numbers as text are read as a file's would be."""
     check_shape(name, *frame.shape)
     row_ids, frame = _split_off_ids(frame, name)
     if not row_ids:
@@ -143,7 +145,7 @@ def _from_frame(frame: Any, index: Any, ids: list[str], name: str) -> Matrix:
         column = frame.iloc[:, place]
         others[place] = column.astype(object).where(column.notna(), None).tolist()
     header = [label(str(column)) for column in frame.columns]
-    return assembled(row_ids, header, numeric, others, Numbers(Path(name), unreadable=np.inf))
+    return assembled(row_ids, header, numeric, others, Numbers(Path(name), unreadable=np.inf), skipped)
 
 
 def _split_off_ids(frame: Any, name: str) -> tuple[list[str] | None, Any]:
