@@ -18,6 +18,11 @@ class MappingPlace:
     scope: tuple[str, ...] = ()
     """The keys that lead from ``[data]`` to one site's own settings, if those are meant."""
 
+    @property
+    def opening(self) -> str:
+        """The phrase at the start of a sentence."""
+        return self.phrase[0].upper() + self.phrase[1:]
+
     def of_site(self, site: str) -> Self:
         """The same place, for the participants file that ``site`` has to itself."""
         return replace(self, scope=("sites", site))

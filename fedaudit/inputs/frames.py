@@ -48,7 +48,7 @@ def participants_table(participants: Any, id_header: str | None = None) -> tuple
 
 
 def features_table(
-    features: Any, index: Any, ids: list[str], name: str, columns: Mapping[str, str], sites: Sequence[str] = ()
+    features: Any, index: Any, ids: list[str], name: str, columns: Mapping[str, str] = {}, sites: Sequence[str] = ()
 ) -> FeaturesInMemory:
     """Give each row of a data frame or an array its participant's id.
 

@@ -102,7 +102,7 @@ def _fitted_to_study(study: Study, file: ParticipantsFile, problems: Problems) -
         levels = study.levels(name)
         if unclear := _unclear_codes(meanings, levels):
             problems.add(
-                f"Say {file.where.phrase} what the codes {listing(unclear, 20)} of {name} stand for: "
+                f"{file.where.opening}, say what the codes {listing(unclear, 20)} of {name} stand for: "
                 f"{listing(levels, 10)}, or n/a to leave those people out."
             )
             codes[name] = meanings | dict.fromkeys(unclear, "n/a")

@@ -154,6 +154,12 @@ def test_probe_takes_the_mapping_for_a_table_from_each_site(tmp_path, tidy):
 def test_adhd200s_phenotype_files_give_the_tables_of_the_tidy_file(shared, tmp_path, rng):
     folder = shared / "data" / "adhd200"
     tidy = pd.read_csv(folder / "participants.tsv", sep="\t", dtype=str, keep_default_na=False)
+    # The tidy file rounds OHSU's ages, and gives three of its people other ages than the site's own file does.
+    ohsu = pd.read_csv(folder / "phenotypes" / "OHSU_phenotypic.csv", dtype=str, index_col="ScanDir ID").Age
+    is_ohsu = tidy.site == "OHSU"
+    own_ages = tidy.participant_id[is_ohsu].map(ohsu)
+    assert (abs(own_ages.astype(float) - tidy.age[is_ohsu].astype(float)) > 0.005).sum() == 3
+    tidy.loc[is_ohsu, "age"] = own_ages
     tidy.drop(columns=["tr", "split"]).to_csv(tmp_path / "tidy.tsv", sep="\t", index=False)
     x = rng.normal(size=(len(tidy), 6))
     pd.DataFrame(x, tidy.participant_id, column_names(x)).to_csv(tmp_path / "x.csv")
