@@ -82,7 +82,7 @@ def remarks_on(
         )
 
     negative = np.count_nonzero(after < 0, axis=0) * _is_never_negative(before)
-    beyond_one = np.count_nonzero((after < -1) | (after > 1), axis=0) * _is_at_most_one(before)
+    beyond_one = np.count_nonzero((after < -1) | (after > 1), axis=0) * _is_at_most_one(before, after)
     remarks = [
         remark("unchanged", is_listed, constant=names[is_listed & is_constant].tolist()),
         remark("constant_when_fitted", varies_in_others),
@@ -117,11 +117,16 @@ def _is_never_negative(x: Array) -> NDArray[np.bool_]:
     return np.asarray(~has_negatives)
 
 
-def _is_at_most_one(x: Array) -> NDArray[np.bool_]:
-    """Which columns may be correlations or proportions. One of whole numbers is taken for a small count."""
-    is_within = (x.min(axis=0) >= -1) & (x.max(axis=0) <= 1)
-    has_fractions = ((x != 0) & (x != 1) & (x != -1)).any(axis=0)
-    return np.asarray(is_within & has_fractions)
+def _is_at_most_one(before: Array, after: Array) -> NDArray[np.bool_]:
+    """Which columns may be correlations or proportions.
+
+    One of whole numbers is taken for a small count. One whose mean is moved beyond ±1 has larger values at other sites,
+    like ALFF at a site whose amplitudes are a tenth of the others'.
+    """
+    is_within = (before.min(axis=0) >= -1) & (before.max(axis=0) <= 1)
+    has_fractions = ((before != 0) & (before != 1) & (before != -1)).any(axis=0)
+    mean_stays_within = np.abs(after.mean(axis=0)) <= 1
+    return np.asarray(is_within & has_fractions & mean_stays_within)
 
 
 def as_notes(remarks: Iterable[Remark]) -> list[str]:

@@ -58,6 +58,12 @@ def test_a_correlation_may_change_its_sign(tmp_path, rng, frame):
     assert counted(tmp_path, frame, x, "negative") == 0
 
 
+def test_small_amplitudes_at_one_site_are_not_taken_for_proportions(tmp_path, rng, frame):
+    x = rng.uniform(3, 9, (len(frame), 6)) * by_site(frame, [0.1, 1, 1])
+    assert (pooled_combat(x, frame, training(frame))[frame.site == "S0"] > 1).any()
+    assert counted(tmp_path, frame, x, "beyond_one") == 0
+
+
 def test_the_python_interface_has_the_note(rng, frame):
     x = counts_of(rng, frame)
     notes = package.audit(frame, {"x": x}, analyses=["cohort"]).notes
