@@ -47,8 +47,15 @@ def characters(cells: Any) -> bytes:
     return cells.buffers()[2].to_pybytes()
 
 
-def plain_numbers(cells: Any, *, decimal_comma: bool) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+def plain_numbers(cells: Any, *, spaces: bool, decimal_comma: bool) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     """Parse the cells that are plain numbers, correctly rounded as by ``float``.
+
+    Parameters
+    ----------
+    cells
+        An Arrow array of text.
+    spaces, decimal_comma
+        Whether the numbers may have spaces around them, and a comma for their decimal mark.
 
     Returns
     -------
@@ -57,13 +64,12 @@ def plain_numbers(cells: Any, *, decimal_comma: bool) -> tuple[NDArray[np.float6
     others : ndarray
         The indices of the cells that are no plain numbers. Their values are NaN.
     """
-    held = characters(cells)
-    if b" " in held:
+    if spaces:
         cells = compute.ascii_trim_whitespace(cells)
     if decimal_comma:
         cells = compute.replace_substring(cells, ",", ".")
     try:
-        return np.from_dlpack(cells.cast(pyarrow.float64())).copy(), np.empty(0, np.intp)
+        return np.array(np.from_dlpack(cells.cast(pyarrow.float64())), np.float64), np.empty(0, np.intp)
     except pyarrow.ArrowInvalid:
         is_plain = compute.match_substring_regex(cells, _PLAIN_NUMBER)
     mask = np.from_dlpack(is_plain.cast(pyarrow.uint8())).astype(bool)

@@ -100,7 +100,7 @@ class Numbers:
         has_commas = b"," in held
         if not self._comma and has_commas:
             self._comma = _first(cells, _DECIMAL_COMMA)
-        values, others = plain_numbers(cells, decimal_comma=has_commas and bool(self._comma))
+        values, others = plain_numbers(cells, spaces=b" " in held, decimal_comma=has_commas and bool(self._comma))
         if len(others):
             values[others] = self.read(take(cells, others).to_pylist())
         return values

@@ -10,6 +10,7 @@ from fedaudit.errors import InputError, listing
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.matrices import Matrix, labels_at
 from fedaudit.inputs.numbers import MISSING_CODES
+from fedaudit.inputs.tables import folded
 
 _PARTICIPANT = re.compile(
     r"(?:^|[/\\])(sub-[A-Za-z0-9]+)(?=[_./\\]|$)"  # sub-01_task-rest_bold, or the folder freesurfer/sub-01/
@@ -33,16 +34,18 @@ def by_participant(matrix: Matrix, ids: Collection[str], source: object) -> Matr
     wanted = set(map(canonical, ids))
     if not wanted.isdisjoint(map(canonical, matrix.ids)):
         return matrix
-    rows_of: dict[str, list[int]] = defaultdict(list)
+    # Several sites may each have a sub-01.
+    sites = next((cells for header, cells in matrix.labels.items() if folded(header).startswith("site")), None)
+    rows_of: dict[tuple[str, str], list[int]] = defaultdict(list)
     for row, name in enumerate(matrix.ids):
         match = _PARTICIPANT.search(name)
         if match and canonical(participant := match[match.lastindex or 0]) in wanted:
-            rows_of[participant].append(row)
+            rows_of[participant, sites[row] if sites else ""].append(row)
     if not rows_of:
         return matrix
 
     tasks = set()
-    for participant, rows in rows_of.items():
+    for (participant, _), rows in rows_of.items():
         names = [matrix.ids[row] for row in rows]
         _require_runs(participant, names, source)
         tasks.update(_TASK.findall(names[0]))
@@ -56,7 +59,8 @@ def by_participant(matrix: Matrix, ids: Collection[str], source: object) -> Matr
     values = np.where(np.isin(matrix.values, MISSING_CODES), np.nan, matrix.values)
     means = np.array([values[rows].mean(axis=0) for rows in rows_of.values()])
     labels = labels_at(matrix, [rows[0] for rows in rows_of.values()])
-    return Matrix(tuple(rows_of), matrix.columns, means, tuple(account), labels)
+    participants = tuple(participant for participant, _ in rows_of)
+    return Matrix(participants, matrix.columns, means, tuple(account), labels)
 
 
 def _require_runs(participant: str, names: Sequence[str], source: object) -> None:

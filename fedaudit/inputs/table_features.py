@@ -18,7 +18,7 @@ from fedaudit.inputs.numbers import Numbers, is_missing, is_value
 from fedaudit.inputs.rows import LOOKAHEAD, PARQUET, Row, as_text, read_parquet, read_sheets
 from fedaudit.inputs.tables import FRACTION, NoIdColumnError, Table, id_column, label
 
-_CELLS_AT_ONCE = 250_000
+_CELLS_AT_ONCE = 50_000
 _TITLE_AND_HEADER = 3
 _NUMBER = re.compile(r"\s*[-+\N{MINUS SIGN}]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
 _NAME_THE_IDS = "Name the column of ids participant_id, or as the participants file's column of ids is named."

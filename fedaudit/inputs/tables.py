@@ -31,6 +31,7 @@ _ID_IF_NO_OTHER = re.compile(
 _ANY_PARCELLATION = re.compile(r"[lr]h\..+\.(thickness|thicknessstd|area|volume|meancurv|gauscurv|foldind|curvind)")
 FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
 _PUNCTUATION = re.compile(r"[\W_]+")
+_ASCII_PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum())
 
 
 class NoIdColumnError(InputError):
@@ -39,6 +40,8 @@ class NoIdColumnError(InputError):
 
 def folded(header: str) -> str:
     """A header without its case, spaces and punctuation."""
+    if header.isascii():  # several times as fast, and a connectome has tens of thousands of headers
+        return header.encode().translate(None, _ASCII_PUNCTUATION).lower().decode()
     return _PUNCTUATION.sub("", unicodedata.normalize("NFKC", header)).casefold()
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from fedaudit.errors import InputError
-from fedaudit.inputs.feature_tables import features_in, read_features
+from fedaudit.inputs.feature_tables import all_rows, features_in, read_features
 from fedaudit.inputs.frames import features_table
 
 N = 40
@@ -177,6 +177,12 @@ def test_only_runs_are_averaged(read):
         read(pd.concat([first, scans("{}_task-nback_run-1_bold")]))
     with pytest.raises(InputError, match="rows of task-nback, task-rest"):
         read(pd.concat([first[:20], scans("{}_task-nback_bold")[20:]]))
+
+
+def test_scans_of_two_sites_are_not_averaged(tmp_path):
+    (tmp_path / "x.csv").write_text("bids_name,site,a\nsub-01_run-1_bold,A,1.5\nsub-01_run-2_bold,B,2.5\n")
+    found = all_rows(tmp_path / "x.csv", ["1"], ())
+    assert (found.values.tolist(), found.labels) == ([[1.5], [2.5]], {"site": ("A", "B")})
 
 
 LISTS = {
