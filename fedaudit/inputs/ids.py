@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 from fedaudit.errors import InputError
 
 
+@lru_cache(maxsize=2**16)  # each step of a join asks again for the same ids
 def canonical(participant: str) -> str:
     """The id without ``sub-`` and without leading zeros. A number that was saved as ``7.0`` is 7."""
     text = re.sub(r"^(\d+)\.0$", r"\1", unicodedata.normalize("NFC", participant.strip()))
