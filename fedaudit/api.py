@@ -30,7 +30,7 @@ from fedaudit.simulation.consortium import SITES, Consortium
 from fedaudit.simulation.mapping import GivenMapping
 from fedaudit.simulation.partition import partition_by_site
 from fedaudit.simulation.pooled import Pooled
-from fedaudit.simulation.reading import consortium_of
+from fedaudit.simulation.reading import account_of_run, consortium_of
 from fedaudit.terminal import Terminal
 from fedaudit.verdicts.verdict import verdicts
 
@@ -139,7 +139,7 @@ class Audit:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What was assumed, who sat out, and what was set aside or not computed.
+        """What was assumed, how the inputs were read, who took no part, and what was set aside or not computed.
 
         Returns
         -------
@@ -346,6 +346,7 @@ def audit(
     remarks: list[str] = []
     partition = partition_by_site(pooled, remarks.append)
     consortium = consortium_of(partition, Terminal(quiet=True))
+    remarks += account_of_run(partition, consortium).lines()
     output = _run_in_a_thread(consortium)
     remarks += consortium.notes_on_harmonized()
     # By way of JSON, so that the results are exactly what `load` finds after `save`.

@@ -57,6 +57,7 @@ def _check_data(site: "Site", study: "Study", each: bool) -> None:
     from fedaudit.analyses.loading import load_site_plugins
     from fedaudit.config.policy import warnings
     from fedaudit.enrolment.join import describe_study
+    from fedaudit.inputs.cohort import account_of
     from fedaudit.site.check import preview
     from fedaudit.site.check.inspection import inspect_site, notes_on_dominance
     from fedaudit.site.check.layout import bullet
@@ -69,6 +70,7 @@ def _check_data(site: "Site", study: "Study", each: bool) -> None:
         data = inspect_site(site, study, terminal)
     title, *terms = describe_study(study, site.coordinator.address)
     _show(title, terms)
+    _show("How the inputs were read", map(bullet, account_of(data.cohorts).lines()))
     _show("The data, as read", preview.describe_cohorts(study, data.cohorts))
     _show("Notes, which stay here", map(bullet, [*data.notes, *notes_on_dominance(site, study, data)]))
 

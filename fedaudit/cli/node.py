@@ -21,6 +21,8 @@ def node(site: SiteFile, device: Device = None, no_report: NoReport = False) -> 
     with alone_in(settings.state), Terminal() as terminal:
         terminal.status("Reading the data")
         local = SiteNode.open(settings, terminal)
+        terminal.say(str(local.account))
+        record_event(account=local.account.model_dump())
         for note in (*local.notes, *warnings(settings.policy)):
             terminal.say(note)
         serve_node(local.node, settings.coordinator, local.key, terminal.status)

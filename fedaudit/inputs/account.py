@@ -1,15 +1,16 @@
 """How a run read its inputs, in a few lines. It names the people who were left out, so it stays at the site."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from fedaudit.errors import listing
 
 _MOST_NAMED = 5
 
 
-@dataclass(frozen=True)
-class LeftOut:
+class LeftOut(NamedTuple):
     """Someone in the participants file who takes no part."""
 
     participant: str
@@ -18,13 +19,14 @@ class LeftOut:
     """The variables and feature sets that they have no value for."""
 
 
-@dataclass(frozen=True)
-class Account:
+class Account(BaseModel):
     """What the readers concluded of each input, and who was left out."""
+
+    model_config = ConfigDict(frozen=True)
 
     participants: tuple[str, ...] = ()
     """Sentences on the participants files."""
-    features: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    features: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """Sentences on each feature set."""
     n_taking_part: int = 0
     left_out: tuple[LeftOut, ...] = ()
@@ -42,7 +44,12 @@ class Account:
                 features[name] = _each_once([*features.get(name, ()), *sentences])
             n_taking_part += account.n_taking_part
             left_out += account.left_out
-        return cls(_each_once(participants), features, n_taking_part, tuple(left_out))
+        return cls(
+            participants=_each_once(participants),
+            features=features,
+            n_taking_part=n_taking_part,
+            left_out=tuple(left_out),
+        )
 
     def lines(self) -> list[str]:
         """A line for the participants files, one for each feature set, and one for each reason to leave people out."""
@@ -55,7 +62,7 @@ class Account:
         return [*lines, *self._attendance()]
 
     def __str__(self) -> str:
-        return "\n  ".join(["How the inputs were read:", *self.lines()])
+        return "\n  ".join(["How the inputs were read:", *map(_printable, self.lines())])
 
     def _attendance(self) -> Iterator[str]:
         if not self.left_out:
@@ -67,6 +74,11 @@ class Account:
         everyone = self.n_taking_part + len(self.left_out)
         for lacks, names in by_reason.items():
             yield f"Left out for lack of {listing(lacks)}: {len(names)} of {everyone} ({listing(names, _MOST_NAMED)})."
+
+
+def _printable(line: str) -> str:
+    """Headers and ids are the user's text, and must not steer a terminal."""
+    return "".join(char if char.isprintable() else "\ufffd" for char in line)
 
 
 def _each_once(sentences: Iterable[str]) -> tuple[str, ...]:

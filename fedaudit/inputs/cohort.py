@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedaudit.config.study import SITE, Study
 from fedaudit.errors import listing
-from fedaudit.inputs.account import LeftOut
+from fedaudit.inputs.account import Account, LeftOut
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.participants import Participant
@@ -32,8 +32,8 @@ class Cohort:
     left_out: int
     notes: tuple[str, ...]
     """For the site's operator. They name participants."""
-    absentees: tuple[LeftOut, ...] = ()
-    """Those who are counted in ``left_out``, and why."""
+    account: Account = field(default_factory=Account)
+    """How its files were read, and who is counted in ``left_out`` and why."""
 
     @property
     def frames(self) -> NDArray[np.float64]:
@@ -50,6 +50,10 @@ class Cohort:
             digest.update(features.values.tobytes())
         return digest.digest()
 
+    def told(self, more: Account) -> "Cohort":
+        """With more in its account."""
+        return replace(self, account=Account.merged([more, self.account]))
+
     def held_to(self, min_cell: int) -> "Cohort":
         """Give up the probe's half if it has fewer than ``min_cell`` people.
 
@@ -58,6 +62,16 @@ class Cohort:
         if self.probes.sum() >= min_cell:
             return self
         return replace(self, probes=np.zeros_like(self.probes))
+
+
+def account_of(cohorts: Iterable[Cohort]) -> Account:
+    """How the files of these cohorts were read, and who was left out."""
+    return Account.merged(cohort.account for cohort in cohorts)
+
+
+def without_site(people: Iterable[Participant]) -> tuple[LeftOut, ...]:
+    """Those who are in no cohort, because their site is missing."""
+    return tuple(LeftOut(person.id, None, (SITE,)) for person in people if person.values[SITE] is None)
 
 
 def assemble(study: Study, site: str, people: Sequence[Participant], features: Mapping[str, FeatureSet]) -> Cohort:
@@ -104,7 +118,11 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
         features=site_features,
         left_out=len(here) - len(kept),
         notes=tuple(notes),
-        absentees=tuple(absentees),
+        account=Account(
+            features={name: features[name].account for name in study.features if name in features},
+            n_taking_part=len(kept),
+            left_out=tuple(absentees),
+        ),
     )
 
 

@@ -51,6 +51,8 @@ class SiteDetails:
     views: Mapping[str, View]
     """The views of the run, by the names that its results give them."""
     notes: Sequence[str]
+    account: Sequence[str]
+    """How the inputs were read, and who was left out."""
     runs: RunQuality | None
     parameters: Sequence[Parameters]
     ledger: Sequence[Entry]

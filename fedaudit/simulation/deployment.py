@@ -12,6 +12,7 @@ from fedaudit.disclosure.releases import latest_version
 from fedaudit.embedding.scaling import Scaling
 from fedaudit.enrolment.approval import site_approval_code
 from fedaudit.files import Exact, file_name, write_table
+from fedaudit.inputs.account import Account
 from fedaudit.inputs.feature_tables import write_features
 from fedaudit.inputs.joining import BySite, rows_of, shared_ids
 from fedaudit.inputs.participants import Participant
@@ -36,6 +37,8 @@ class Deployment:
     study_file: Path
     site_files: dict[str, Path]
     """By node."""
+    account: Account
+    """How the user's participants files and tables were read. The nodes get tidy copies of them."""
 
     def open(self) -> Consortium:
         """Start the nodes in this process from their files, as ``fedaudit node`` would. They write as they run."""
@@ -88,7 +91,7 @@ def write_deployment(pooled: Pooled, folder: Path, outs: Path, say: Callable[[st
         approved = site.model_copy(update={"approved": site_approval_code(site, study)})
         site_files[node] = home / "site.toml"
         save(approved, site_files[node])
-    return Deployment(study, study_file, site_files)
+    return Deployment(study, study_file, site_files, partition.account)
 
 
 def fill_the_cache(deployment: Deployment, terminal: Terminal) -> None:

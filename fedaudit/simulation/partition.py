@@ -9,6 +9,8 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.site import Data
 from fedaudit.config.study import SITE, Study
 from fedaudit.errors import InputError, Problems, listing
+from fedaudit.inputs.account import Account
+from fedaudit.inputs.cohort import without_site
 from fedaudit.inputs.joining import BySite, features_by_site, ids_by_site, require_site_in
 from fedaudit.inputs.participants import Participant, ParticipantsFile, People
 from fedaudit.protocol.keys import PrivateKey
@@ -36,8 +38,8 @@ class Partition:
     """By node."""
     tables: Mapping[str, BySite]
     """The feature sets that came as tables."""
-    account: tuple[str, ...] = ()
-    """Sentences on how the participants files and the tables were read. They name no participant."""
+    account: Account
+    """How the participants files and the tables were read, and who has no site."""
 
     def tables_of(self, node: str) -> dict[str, BySite]:
         """One node's rows of each table, by site. They are copied only now, so that they need not all be held twice."""
@@ -60,7 +62,7 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
     pooled
         The data, and what the user has said of the study.
     say
-        It is told what was assumed, and who is left out.
+        It is told what was assumed.
 
     Raises
     ------
@@ -77,20 +79,18 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
 
     listed = _read_people(study, files, data)
     everyone = listed.everyone
-    if without_site := [person.id for person in everyone if person.values[SITE] is None]:
-        say(f"Left out for lack of a site: {listing(without_site)}.")
     if pooled.imaging.scans or study.embedding.models:
         require_own_ids(everyone, "or embed each site by itself and give the features as tables")
     if pooled.timeseries:
         require_site_in(pooled.timeseries, everyone)
     variables = [*not_features(data, list(study.variables)), *listed.headers]
     tables = {}
-    account = list(listed.account)
+    accounts = [Account(participants=listed.account, left_out=without_site(everyone))]
     for name, source in pooled.features.items():
         if name in study.features:
             tables[name] = features_by_site(source, everyone, variables, data)
             for rows in tables[name].values():
-                account += [f"{name}: {sentence}" for sentence in rows.account]
+                accounts.append(Account(features={name: rows.account}))
 
     people = {}
     for node, member in study.nodes.items():
@@ -101,7 +101,7 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
             )
     require_one_kind_at_all_sites(pooled, people)
     policy = simulated_policy(study, everyone, say)
-    return Partition(pooled, study, policy, keys, everyone, people, tables, tuple(dict.fromkeys(account)))
+    return Partition(pooled, study, policy, keys, everyone, people, tables, Account.merged(accounts))
 
 
 def _read_people(study: Study, files: Sequence[ParticipantsFile], data: Data) -> People:

@@ -14,9 +14,10 @@ from fedaudit.config.harmonizers import NONE
 from fedaudit.config.site import Data
 from fedaudit.config.study import SITE
 from fedaudit.errors import InputError, listing
+from fedaudit.inputs.account import Account
 from fedaudit.inputs.advice import MAPPING_OPTION
 from fedaudit.inputs.array_roles import holds_arrays
-from fedaudit.inputs.cohort import Cohort
+from fedaudit.inputs.cohort import Cohort, account_of
 from fedaudit.inputs.feature_tables import all_rows
 from fedaudit.inputs.headers import ID, usual_among
 from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
@@ -65,6 +66,7 @@ def probe_rows(shared: Shared, out: Path, terminal: Terminal, *, force: bool = F
             cohorts |= {cohort.site: cohort for cohort in node_data.cohorts}
             for note in node_data.notes:
                 terminal.say(note)
+        terminal.say(str(Account.merged([partition.account, account_of(cohorts.values())])))
         consortium = Consortium.of(partition.study, partition.policy, partition.keys, data)
         federated = consortium.run(terminal.round).results
         results = _with_row_probes(federated, cohorts, terminal)

@@ -11,6 +11,7 @@ from fedaudit.config.embedding import LocalEmbedding
 from fedaudit.config.scans import Scans
 from fedaudit.config.site import Data
 from fedaudit.config.study import Study
+from fedaudit.inputs.account import Account
 from fedaudit.inputs.participants import Participant
 from fedaudit.simulation.consortium import Consortium, at_node, site_folder
 from fedaudit.simulation.partition import Partition
@@ -50,6 +51,11 @@ def consortium_of(partition: Partition, terminal: Terminal, workspace: Workspace
     return Consortium.of(partition.study, partition.policy, partition.keys, read_nodes(partition, terminal, workspace))
 
 
+def account_of_run(partition: Partition, consortium: Consortium) -> Account:
+    """How all inputs of a simulation in this process were read."""
+    return Account.merged([partition.account, *(local.account for local in consortium.nodes.values())])
+
+
 def read_nodes(partition: Partition, terminal: Terminal, workspace: Workspace | None = None) -> dict[str, NodeData]:
     """Each node's cohorts, by its name. Only scans and models need a ``workspace``."""
     study = partition.study
@@ -72,6 +78,7 @@ def read_nodes(partition: Partition, terminal: Terminal, workspace: Workspace | 
             cohorts, notes = load_cohorts(
                 study, _data_settings(partition), member.sites, from_runs.at_hand, people, tables
             )
+        cohorts[0] = cohorts[0].told(Account(participants=partition.account.participants))
         data[node] = from_runs.node_data(cohorts, notes)
     return data
 

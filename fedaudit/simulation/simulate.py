@@ -10,7 +10,7 @@ from fedaudit.simulation.consortium import SITES
 from fedaudit.simulation.deployment import fill_the_cache, write_deployment
 from fedaudit.simulation.partition import partition_by_site
 from fedaudit.simulation.pooled import Pooled
-from fedaudit.simulation.reading import Workspace, consortium_of
+from fedaudit.simulation.reading import Workspace, account_of_run, consortium_of
 from fedaudit.simulation.supervisor import run_as_processes
 from fedaudit.terminal import Terminal
 
@@ -49,7 +49,9 @@ def simulate(
 
 
 def _in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal, report: bool) -> Results:
-    consortium = consortium_of(partition_by_site(pooled, terminal.say), terminal, workspace)
+    partition = partition_by_site(pooled, terminal.say)
+    consortium = consortium_of(partition, terminal, workspace)
+    terminal.say(str(account_of_run(partition, consortium)))
     output = consortium.run(terminal.round)
     terminal.status("Writing the results")
     output.write(workspace.out, report)

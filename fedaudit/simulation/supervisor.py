@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedaudit.errors import FedauditError, FederationError, InputError, PolicyError
+from fedaudit.inputs.account import Account
 from fedaudit.processes import Children, children
 from fedaudit.simulation.deployment import Deployment
 from fedaudit.site.message_loop import Aborted
@@ -41,6 +42,13 @@ class _Child:
             if "status" in event:
                 terminal.status(event["status"])
         self._events_shown = len(events)
+
+    def account(self) -> Account | None:
+        """How a node read its inputs, once it has."""
+        for event in self._events():
+            if "account" in event:
+                return Account(**event["account"])
+        return None
 
     def remarks(self) -> list[Remark]:
         """What a node that has ended had to say of its harmonized values."""
@@ -93,8 +101,12 @@ def run_as_processes(deployment: Deployment, out: Path, terminal: Terminal, *, r
         for node, site_file in deployment.site_files.items():
             nodes.append(_Child(group, node, ["node", *options, str(site_file)], site_file.with_name("node.log")))
 
+        is_account_shown = False
         while True:
             exit_codes = [child.process.poll() for child in (coordinator, *nodes)]
+            if not is_account_shown and (account := _account_of(deployment, nodes)):
+                terminal.say(str(account))
+                is_account_shown = True
             coordinator.show_progress(terminal)
             # A node knows more of its own failure than the coordinator is told, so the nodes come first.
             for child in (*nodes, coordinator):
@@ -107,3 +119,16 @@ def run_as_processes(deployment: Deployment, out: Path, terminal: Terminal, *, r
     remarks = [remark for child in nodes for remark in child.remarks()]
     for note in as_notes(remarks):
         terminal.say(note)
+
+
+def _account_of(deployment: Deployment, nodes: Sequence[_Child]) -> Account | None:
+    """How the user's own files were read. None until every node has read its share."""
+    accounts = [deployment.account]
+    for child in nodes:
+        account = child.account()
+        if account is None:
+            return None
+        # What a node says of the participants and the tables is about the copies that were made for it.
+        made_there = {name: said for name, said in account.features.items() if name not in deployment.account.features}
+        accounts.append(account.model_copy(update={"participants": (), "features": made_there}))
+    return Account.merged(accounts)

@@ -16,7 +16,8 @@ from fedaudit.embedding.extraction import series_features
 from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.enrolment.approval import require_approval
 from fedaudit.errors import InputError, Problems, listing
-from fedaudit.inputs.cohort import Cohort, assemble
+from fedaudit.inputs.account import Account
+from fedaudit.inputs.cohort import Cohort, assemble, without_site
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.inputs.headers import never_features
 from fedaudit.inputs.joining import (
@@ -187,6 +188,8 @@ def load_cohorts(
         raise InputError(f"No participant is from {listing(sites)}: the column of the site is empty.")
 
     cohorts = [assemble(study, site, people, _features_at(site, features)) for site in sites]
+    # What concerns the whole node is said once, with its first site.
+    cohorts[0] = cohorts[0].told(Account(participants=listed.account, left_out=without_site(people)))
     notes = [note for cohort in cohorts for note in cohort.notes]
     notes += series_notes
     for person in people:

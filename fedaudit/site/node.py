@@ -21,7 +21,7 @@ from fedaudit.disclosure.ledger import LEDGER, Ledger, MemoryLedger
 from fedaudit.disclosure.mode import Mode
 from fedaudit.embedding.scaling import SCALING_FILE, Scaling
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.cohort import Cohort
+from fedaudit.inputs.cohort import Cohort, account_of
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.protocol.keys import PrivateKey, load_key, parse_public
 from fedaudit.protocol.registry import Statistic
@@ -109,6 +109,7 @@ class SiteNode:
         self._name = name
         self._study = study
         self._out = out
+        self.account = account_of(cohorts)
         self._notes_on_data = [*notes, *_notes_on_constant_features(cohorts)]
 
         # The gate shares the dictionary `sites`, in which embeddings may later take the place of region series.
@@ -276,6 +277,7 @@ class SiteNode:
                 node=self._name,
                 fits=fits,
                 notes=[*self.notes, *as_notes(self.remarks())],
+                account=self.account,
                 ledger=self.ledger.entries(),
                 budget=self._mode.budget_statement(),
             )

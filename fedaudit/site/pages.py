@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedaudit.disclosure.ledger import Entry
+from fedaudit.inputs.account import Account
 from fedaudit.report.figures import figures
 from fedaudit.report.outputs import write_figures, write_text
 from fedaudit.report.pages import consortium_page
@@ -21,6 +22,7 @@ def write_pages(
     node: str,
     fits: Sequence[LocalFit],
     notes: Sequence[str],
+    account: Account,
     ledger: Sequence[Entry],
     budget: str | None,
 ) -> None:
@@ -32,6 +34,7 @@ def write_pages(
         members=run.members,
         views=run.views,
         notes=notes,
+        account=account.lines(),
         runs=read_runs(folder / "qc.tsv"),
         parameters=_parameters(fits),
         ledger=ledger,

@@ -55,7 +55,7 @@ def test_one_table_under_its_own_headers_is_the_tidy_one(tmp_path, tidy, headers
     read = partition(tmp_path / "p.csv", columns=columns, codes=CODES)
     assert variables_of(read) == frame.drop(columns="participant_id").to_dict("records")
     np.testing.assert_allclose(read.tables["x"]["S0"].values, x, rtol=1e-15)
-    account = " ".join(read.account)
+    account = " ".join(read.account.participants)
     assert all(f"from {header}" in account for header in headers.values())
     assert "1 is M, 2 is F" in account and "140 rows" in account
 
@@ -103,7 +103,7 @@ def test_a_diagnosis_that_is_not_recognized_is_listed(tmp_path, tidy):
     tidy[0].rename(columns={"diagnosis": "Befund"}).assign(f=tidy[1][:, 0]).to_csv(tmp_path / "p.csv", index=False)
     read = partition(tmp_path / "p.csv")
     assert read.study.target is None
-    assert any("not used" in sentence and "Befund" in sentence for sentence in read.account)
+    assert any("not used" in sentence and "Befund" in sentence for sentence in read.account.participants)
 
 
 @pytest.mark.parametrize("meanings", [{"2": "control"}, {"1": "?", "2": "control"}])
