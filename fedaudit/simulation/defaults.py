@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 from fedaudit.config.site import UNDECIDED
@@ -149,11 +150,14 @@ def _declare_target(settings: dict[str, Any], columns: _Columns, say: Callable[[
     if "target" not in settings and not columns.has(target):
         say(f"{columns.source} has no column diagnosis, so only site is audited.")
         return
+    is_declared = "target" in settings or target in settings["variables"]
+    if not is_declared and columns.is_guessed(target):
+        count = len(levels_in(chain.from_iterable(file.cells(target) for file in columns.files)))
+        if not 2 <= count <= MAX_LEVELS and not any(target in file.data.codes for file in columns.files):
+            say(f"What looks like a diagnosis in {columns.source} has {count} levels, so only site is audited.")
+            return
     levels = columns.levels(target)
     if target in settings["variables"]:
-        return
-    if "target" not in settings and columns.is_guessed(target) and not 2 <= len(levels) <= MAX_LEVELS:
-        say(f"What looks like a diagnosis in {columns.source} has {len(levels)} levels, so only site is audited.")
         return
     if len(levels) > MAX_LEVELS:
         raise InputError(f"{target} may have {MAX_LEVELS} levels, and {columns.source} has {listing(levels)}.")

@@ -99,6 +99,13 @@ def test_a_variables_own_name_comes_before_the_usual_headers(tmp_path, tidy):
     assert [person.values["sex"] for person in read.everyone] == tidy[0].sex.tolist()
 
 
+@pytest.mark.parametrize("group", ["n/a", "control"])
+def test_a_group_that_divides_nobody_is_no_diagnosis(tmp_path, tidy, group):
+    coded(tidy, BIDS).assign(group=group).to_csv(tmp_path / "p.csv", index=False)
+    read = partition(tmp_path / "p.csv", said := [], codes={"sex": CODES["sex"]})
+    assert read.study.target is None and "only site is audited" in said[0]
+
+
 def test_a_diagnosis_that_is_not_recognized_is_listed(tmp_path, tidy):
     tidy[0].rename(columns={"diagnosis": "Befund"}).assign(f=tidy[1][:, 0]).to_csv(tmp_path / "p.csv", index=False)
     read = partition(tmp_path / "p.csv")
@@ -154,21 +161,24 @@ def test_probe_takes_the_mapping_for_a_table_from_each_site(tmp_path, tidy):
 def test_adhd200s_phenotype_files_give_the_tables_of_the_tidy_file(shared, tmp_path, rng):
     folder = shared / "data" / "adhd200"
     tidy = pd.read_csv(folder / "participants.tsv", sep="\t", dtype=str, keep_default_na=False)
-    # The tidy file rounds OHSU's ages, and gives three of its people other ages than the site's own file does.
-    ohsu = pd.read_csv(folder / "phenotypes" / "OHSU_phenotypic.csv", dtype=str, index_col="ScanDir ID").Age
-    is_ohsu = tidy.site == "OHSU"
-    own_ages = tidy.participant_id[is_ohsu].map(ohsu)
-    assert (abs(own_ages.astype(float) - tidy.age[is_ohsu].astype(float)) > 0.005).sum() == 3
-    tidy.loc[is_ohsu, "age"] = own_ages
-    tidy.drop(columns=["tr", "split"]).to_csv(tmp_path / "tidy.tsv", sep="\t", index=False)
-    x = rng.normal(size=(len(tidy), 6))
-    pd.DataFrame(x, tidy.participant_id, column_names(x)).to_csv(tmp_path / "x.csv")
+    files = sorted((folder / "phenotypes").iterdir())
+    own = pd.concat(pd.read_csv(file, dtype=str, index_col=0) for file in files)
+    own = own.rename(index=int).loc[tidy.participant_id.astype(int)]
+    # The two sources contradict each other on a few people, who get no features. The tidy one also rounds ages.
+    has_other_sex = (own.Gender.map({"0": "F", "1": "M"}) != tidy.sex.to_numpy()) & own.Gender.notna()
+    has_other_age = abs(own.Age.astype(float) - tidy.age.to_numpy(float)) > 0.005
+    assert (has_other_sex.sum(), has_other_age.sum()) == (8, 3)
+    alike = own.index[~has_other_sex & ~has_other_age].rename("participant_id")
+    tidy = tidy.assign(age=own.Age.to_numpy()).drop(columns=["tr", "split"])
+    tidy.to_csv(tmp_path / "tidy.tsv", sep="\t", index=False)
+    x = rng.normal(size=(len(alike), 6))
+    pd.DataFrame(x, alike, column_names(x)).to_csv(tmp_path / "x.csv")
     codes = {"sex": {0: "F", 1: "M"}, "diagnosis": {0: "control", 1: "patient", 2: "patient", 3: "patient"}}
 
     def tables(participants, **data):
         pooled = Pooled(participants, features={"x": tmp_path / "x.csv"}, mapping=GivenMapping(data))
         results = simulate(pooled, tmp_path / "out", Terminal(quiet=True), in_process=True, force=True, report=False)
-        assert results.n_participants == 767
+        assert results.n_participants == 756
         return {name: pd.DataFrame(rows) for name, rows in results.tables.items()}
 
     expected = tables(tmp_path / "tidy.tsv")
