@@ -196,7 +196,7 @@ class Audit:
             names = listing(sorted("_".join(pair) for pair in made), 20) or "none"
             raise InputError(f"There is no harmonization {harmonizer} of {features}. This audit made: {names}.")
 
-        keys = []
+        keys: list[tuple[str, str]] = []
         for part in parts:
             keys += zip(part.labels[SITE], part.ids, strict=True)
         index = pd.MultiIndex.from_tuples(keys, names=[SITE, ID])
