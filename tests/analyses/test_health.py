@@ -159,7 +159,7 @@ def test_one_extreme_person_takes_away_an_all_clear(tmp_path, rng, frame):
 HEALTHY = {
     "normal": lambda rng, n: rng.normal(size=(n, 20)),
     "volumes": lambda rng, n: rng.normal(5000, [600, 400, 450, 350, 150, 200, 90], (n, 7)),
-    "rounded": lambda rng, n: rng.normal(0, 0.2, (n, 40)).round(1),
+    "rounded": lambda rng, n: rng.normal(0, 0.2, (n, 80)).round(1),
     "counts": lambda rng, n: rng.poisson(1.0, (n, 10)).astype(float),
     "sparse": lambda rng, n: np.maximum(rng.normal(np.linspace(-2.2, 0.5, 60), size=(n, 60)), 0),
 }

@@ -20,8 +20,8 @@ MOST_GAPS = 32
 _NONE = -1
 _SMALL_COUNT = 5
 """In a column of whole numbers that come down to this, 0 is a count like any other."""
-_FAR_MORE_OFTEN = 2.5
-"""Than the most common other value of the column."""
+_STANDARD_ERRORS = 6
+"""Where rounding can give 0, zeros must outnumber the most common other value by this many."""
 _CHANCE = 0.01
 
 
@@ -86,7 +86,10 @@ def _filled_with_zeros(x: Array, among: NDArray[np.bool_], smallest_group: int) 
     for column in np.flatnonzero(is_filled):
         values, counts = np.unique(x[x[:, column] != 0, column], return_counts=True)
         is_count = (values == np.rint(values)).all() and np.abs(values).min() <= _SMALL_COUNT
-        is_filled[column] = not is_count and n_zeros[column] >= _FAR_MORE_OFTEN * counts.max()
+        most_common = counts.max()
+        is_rounded_near_zero = most_common > 1 and np.abs(values).min() <= values.std()
+        margin = _STANDARD_ERRORS * np.sqrt(most_common) if is_rounded_near_zero else 0
+        is_filled[column] = not is_count and n_zeros[column] > most_common + margin
     return is_filled
 
 
