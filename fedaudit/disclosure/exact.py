@@ -80,12 +80,16 @@ class ExactMode(Mode):
     def adopt_plan(self, plan: Plan, sites: Sites) -> Allowance:
         # Only now is it known which other sites take part, and so whether that has changed since an earlier run.
         self._history.require_consent(plan)
+        self._hold_to_plan(plan, sites)
+        return _add_up_the_list(plan, len(sites))
+
+    def _hold_to_plan(self, plan: Plan, sites: Sites) -> None:
         for site, data in sites.items():
             data.hold_constant(plan.held_constant)
             data.smallest_group = max(plan.min_cell[site], self._policy.min_count)
-        return _add_up_the_list(plan, len(sites))
 
     def adopt_embeddings(self, plan: Plan, sites: Sites) -> None:
+        self._hold_to_plan(plan, sites)
         self._check_dominance(sites)
         self._history.record_embedded(plan, [data.cohort for data in sites.values()])
 

@@ -123,17 +123,19 @@ class History:
         self._min_cell = min_cell
         self._sites = [cohort.site for cohort in cohorts]
         self._this_run = _describe_run(study, cohorts)
+        self._other_keys = _other_keys(cohorts)
 
     def differences(self, plan: Plan | None = None) -> list[Difference]:
         """Those from earlier runs that the operator has not accepted. Without a plan, only people are compared."""
         now = self._with_plan(self._this_run, plan)
         found: dict[str, Difference] = {}
         for old in self._state.content.runs:
-            if old.people.keys().isdisjoint(now.people):
+            alike = self._keyed_like(old, now)
+            if old.people.keys().isdisjoint(alike.people):
                 continue
             comparisons = [
-                ([old.hash_of_people(), now.hash_of_people()], list(_changes_of_people(old, now, self._min_cell))),
-                ([old.hash_with_plan(), now.hash_with_plan()], list(_changes_of_plan(old, now))),
+                ([old.hash_of_people(), now.hash_of_people()], list(_changes_of_people(old, alike, self._min_cell))),
+                ([old.hash_with_plan(), now.hash_with_plan()], list(_changes_of_plan(old, alike))),
             ]
             for hashes, changes in comparisons:
                 key = _hash(sorted(hashes))
@@ -162,6 +164,19 @@ class History:
     def record_embedded(self, plan: Plan, cohorts: Sequence[Cohort]) -> None:
         """Record embeddings that were made during the run. A later run may bring them, without their series."""
         self._add(self._with_plan(_describe_run(plan.study, cohorts), plan))
+
+    def _keyed_like(self, old: _RecordedRun, now: _RecordedRun) -> _RecordedRun:
+        """This run, with each person under the key that an earlier run has for them.
+
+        A key holds the site only while another of the node's sites has the same id, and that can change between runs.
+        """
+        people = {}
+        for key, person in now.people.items():
+            other_key = self._other_keys[key]
+            earlier = old.people.get(other_key)
+            is_the_same_person = earlier is not None and earlier.values[SITE] == person.values[SITE]
+            people[other_key if is_the_same_person else key] = person
+        return now.model_copy(update={"people": people})
 
     def _add(self, new: _RecordedRun) -> None:
         runs = self._state.content.runs
@@ -226,6 +241,17 @@ def _describe_run(study: Study, cohorts: Sequence[Cohort]) -> _RecordedRun:
     for cohort in cohorts:
         people |= _describe_people(study, cohort, shared)
     return _RecordedRun(time=datetime.now(UTC), target=study.target, people=people)
+
+
+def _other_keys(cohorts: Sequence[Cohort]) -> dict[str, str]:
+    """For each person's key with the site, the one without it, and the other way round."""
+    other = {}
+    for cohort in cohorts:
+        for name in map(canonical, cohort.ids):
+            with_site = _hash((cohort.site, name))
+            other[with_site] = _hash(name)
+            other[_hash(name)] = with_site
+    return other
 
 
 def _describe_people(study: Study, cohort: Cohort, shared: Collection[str]) -> dict[str, _Person]:

@@ -202,11 +202,13 @@ class ParticipantsFile:
 
     def _account(self, columns: Mapping[str, int]) -> tuple[str, ...]:
         header = self.table.header
-        taken = [f"{name} from {header[place]}" for name, place in columns.items()]
+        taken = [f"the id from {header[self.table.id_column]}"]
+        for name, place in columns.items():
+            taken.append(name if header[place] == name else f"{name} from {header[place]}")
         whose = f", all taken to be of {self.site}" if self.site else ""
         sentences = [
             f"{self.table.path.name} has {len(self.rows)} rows{whose}.",
-            f"Participants: {', '.join([f'ids come from {header[self.table.id_column]}', *taken])}.",
+            f"Read: {', '.join(taken)}.",
         ]
         for name in columns:
             if codes := self.data.codes.get(name):

@@ -52,8 +52,8 @@ class SiteData:
     def __init__(self, cohort: Cohort, study: Study) -> None:
         self.cohort = cohort
         self.study = study
-        self.smallest_group = study.min_cell
-        """The fewest people of whom a statistic may say that they lack a column. The run's plan can raise it."""
+        self.smallest_group = len(cohort.ids)
+        """The fewest people of whom a statistic may say that they lack a column. Until a plan sets it, everyone."""
         self._views = ViewCache(sum(features.values.nbytes for features in cohort.features.values()))
         self._maps: dict[str, Affine] = {}
         self._mixed_designs: dict[Design, Array] = {}

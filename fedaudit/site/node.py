@@ -190,7 +190,6 @@ class SiteNode:
         for site, data in self._sites_as_read.items():
             cohort = _with_embeddings(data.cohort, self._study, embedded, scans)
             self.sites[site] = SiteData(cohort, self._study)
-            self.sites[site].hold_constant(self._gate.plan.held_constant)
         self._mode.adopt_embeddings(self._gate.plan, self.sites)
 
     def store(self, outcome: Outcome) -> None:

@@ -81,7 +81,7 @@ def remarks_on(
             n_values=n_values,
         )
 
-    negative = np.count_nonzero(after < 0, axis=0) * _is_never_negative(before)
+    negative = np.count_nonzero(after < 0, axis=0) * _is_never_negative(before, names)
     beyond_one = np.count_nonzero((after < -1) | (after > 1), axis=0) * _is_at_most_one(before, after)
     remarks = [
         remark("unchanged", is_listed, constant=names[is_listed & is_constant].tolist()),
@@ -105,14 +105,14 @@ def constant_among_enough(x: Array) -> NDArray[np.bool_]:
     return constant_columns(x)
 
 
-def _is_never_negative(x: Array) -> NDArray[np.bool_]:
+def _is_never_negative(x: Array, names: Iterable[str]) -> NDArray[np.bool_]:
     """Which columns may be counts, volumes or amplitudes.
 
     In a set of correlations none is, although some pairs of regions correlate positively in everyone at a site.
     """
     has_negatives = x.min(axis=0) < 0
-    are_correlations = x.min() >= -1 and x.max() <= 1 and has_negatives.mean() > 0.5
-    if are_correlations:
+    are_signed_pairs = has_negatives.any() and all("~" in name for name in names)
+    if x.min() >= -1 and x.max() <= 1 and (are_signed_pairs or has_negatives.mean() > 0.5):
         return np.zeros(x.shape[1], bool)
     return np.asarray(~has_negatives)
 

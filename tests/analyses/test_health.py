@@ -215,6 +215,17 @@ def test_a_site_does_not_tell_what_a_small_group_lacks(tmp_path, rng, frame, n_l
     assert (answer["S2"].positions >= 0).any() == is_listed and answer["S2"].unlisted == 0
 
 
+def test_small_groups_that_lack_different_regions_do_not_add_up(tmp_path, rng, frame):
+    x, names, _ = connectivity(rng, frame, 5, first_at(frame, "S2", 4))
+    lacking = set.intersection(*(set(name.split("~")) for name in np.array(names)[(x == 0).any(axis=0)]))
+    another = next(region for region in names[0].split("~") if region not in lacking)
+    x[-1, [another in name.split("~") for name in names]] = 0
+    assert (x[frame.site == "S2"] == 0).sum(axis=0).max() == 5
+    rounds = group_of(tmp_path, frame, x, names).connect()
+    (answer,) = rounds.ask([Request(gaps, OfView(view=Recipe.of("x", 10), rows=ALL_ROWS), ("S2",), separately=True)])
+    assert not (answer["S2"].positions >= 0).any() and answer["S2"].unlisted == 0
+
+
 def test_gaps_cannot_be_aimed_with_a_step(tmp_path, rng, frame):
     group = group_of(tmp_path, frame, rng.normal(size=(len(frame), 4)))
     view = scaled(Recipe.of("x", 4), ALL_ROWS, each_column=False, centre=1)

@@ -1,6 +1,7 @@
 """Differences between runs need the operator's consent."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -141,3 +142,18 @@ def test_going_without_a_node_needs_every_policy(tmp_path, policy, rule):
         made.run(absent=["S4"])
     (entry,) = read_ledger(tmp_path / "node-0/ledger.jsonl")
     assert entry.message == "failure" and made.nodes["S0"].node.cause.code is rule
+
+
+@pytest.mark.parametrize("shared_first", [True, False])
+def test_a_person_is_recognized_whether_or_not_another_site_shares_their_id(tmp_path, shared_first):
+    made = group(tmp_path / "nodes")
+    here, other = (replace(cohort, ids=tuple(map(str, range(len(cohort.ids))))) for cohort in made.cohorts[:2])
+    here, other = (
+        replace(cohort, features={name: replace(rows, ids=cohort.ids) for name, rows in cohort.features.items()})
+        for cohort in (here, other)
+    )
+    older = replace(here, variables={**here.variables, "age": here.variables["age"] + (np.arange(60) == 3)})
+    first, second = ([here, other], [older]) if shared_first else ([here], [older, other])
+    history.History(tmp_path, made.study, first, 5).record()
+    (difference,) = history.History(tmp_path, made.study, second, 5).differences()
+    assert Change.VALUES in difference.changes

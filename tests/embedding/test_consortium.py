@@ -200,3 +200,9 @@ def test_a_node_with_scans_reads_a_sites_own_participants_file(deployment):
     settings["data"] = {"sites": {"A": {"participants": "A.tsv"}}}
     (deployment.folder / "A.toml").write_text(tomli_w.dumps(settings))
     assert deployment.audit().tables == before
+
+
+def test_the_policys_smallest_group_still_holds_after_the_scaling(pooling):
+    pooling.edit("A.toml", "policy", min_count=7)
+    pooling.audit()
+    assert [pooling.nodes[name].sites[name].smallest_group for name in "AB"] == [7, 5]

@@ -44,12 +44,14 @@ def gaps(rows: Rows, query: OfView) -> Gaps:
     x = rows.features(query.view)
     width = query.view.width
     is_constant = (x == x[0]).all(axis=0)
-    regions = _regions_without_signal(x, rows.columns(query.view), rows.smallest_group)
+    regions, is_in_a_lacking_region = _regions_without_signal(x, rows.columns(query.view), rows.smallest_group)
     in_such_a_region = np.zeros(width, bool)
     for columns in regions.values():
         in_such_a_region[columns] = True
 
-    is_filled = _filled_with_zeros(x, ~in_such_a_region & ~is_constant, rows.smallest_group)
+    # Four people who lack one region and one who lacks another are no group of five, though they share a zero.
+    n_zeros = ((x == 0) & ~is_in_a_lacking_region).sum(axis=0)
+    is_filled = _filled_with_zeros(x, n_zeros, ~in_such_a_region & ~is_constant & (n_zeros >= rows.smallest_group))
     is_sparse = _are_scattered(x[:, is_filled] == 0)
     if is_sparse:
         is_filled[:] = False
@@ -69,20 +71,32 @@ def gaps(rows: Rows, query: OfView) -> Gaps:
     return Gaps(positions=positions, unlisted=is_unlisted.sum(), is_sparse=is_sparse)
 
 
-def _regions_without_signal(x: Array, names: list[str], smallest_group: int) -> dict[int, list[int]]:
-    """The position and the columns of each region whose connections are all 0, for a group of people or for all."""
+def _regions_without_signal(
+    x: Array, names: list[str], smallest_group: int
+) -> tuple[dict[int, list[int]], NDArray[np.bool_]]:
+    """Find the regions whose connections are all 0 for some people.
+
+    Returns
+    -------
+    dict
+        The position and the columns of each region for which those people are a group, or everyone.
+    array of bool
+        For each person and column, whether the column belongs to a region that the person lacks.
+    """
     is_zero = x == 0
     found = {}
+    is_in_a_lacking_region = np.zeros_like(is_zero)
     for position, columns in enumerate(regions_of(names).values(), start=len(names)):
-        if is_zero[:, columns].all(axis=1).sum() >= min(smallest_group, len(x)):
+        lacks_it = is_zero[:, columns].all(axis=1)
+        is_in_a_lacking_region[np.ix_(lacks_it, columns)] = True
+        if lacks_it.sum() >= min(smallest_group, len(x)):
             found[position] = columns
-    return found
+    return found, is_in_a_lacking_region
 
 
-def _filled_with_zeros(x: Array, among: NDArray[np.bool_], smallest_group: int) -> NDArray[np.bool_]:
-    """Which columns are 0 for a group of people, and far more often than rounding or counting would explain."""
-    n_zeros = (x == 0).sum(axis=0)
-    is_filled = among & (n_zeros >= smallest_group)
+def _filled_with_zeros(x: Array, n_zeros: NDArray[np.intp], among: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Which of some columns are 0 far more often than rounding or counting would explain."""
+    is_filled = among.copy()
     for column in np.flatnonzero(is_filled):
         values, counts = np.unique(x[x[:, column] != 0, column], return_counts=True)
         is_count = (values == np.rint(values)).all() and np.abs(values).min() <= _SMALL_COUNT
