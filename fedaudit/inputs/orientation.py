@@ -57,7 +57,8 @@ def is_list_of_pairs(values: Floats) -> bool:
     """Whether each row holds two whole numbers and a measurement, as a matrix does in its long form."""
     if values.shape[1] != 3 or not is_whole(values[:, :2]) or is_whole(values[:, 2]):
         return False
-    return len(np.unique(values[:, :2], axis=0)) == len(values)
+    are_region_numbers = bool((values[:, :2] >= 0).all())
+    return are_region_numbers and len(np.unique(values[:, :2], axis=0)) == len(values)
 
 
 def is_whole(values: Floats) -> bool:
