@@ -78,7 +78,7 @@ def _band_transform(frames: int, tr: float) -> Floats:
     """The band's rows of the Fourier transform, scaled to a density, as (cosine and sine, bins, frames).
 
     `scipy.signal.periodogram` agrees with this to rounding, but not to the last bit. A site's secret random draws are
-    seeded by the bits of its features (see `Cohort.digest`), so with it a repeated study would give other results.
+    seeded by the bits of its features (see `Cohort.secret_seed`), so with it a repeated study would give other results.
     """
     bins = np.arange(frames // 2 + 1)
     frequencies = bins / (frames * tr)

@@ -42,13 +42,17 @@ class Cohort:
         return next(known, np.zeros(len(self.ids)))
 
     def digest(self) -> bytes:
-        """A hash of everything that a statistic can see. It stays at the site, and seeds its secret random draws."""
+        """A hash of everything that a statistic can see. It tells whether an interrupted run had the same data."""
         digest = hashlib.sha256(repr((self.site, self.ids, self.parts.tolist(), self.probes.tolist())).encode())
         digest.update(repr({name: values.tolist() for name, values in self.variables.items()}).encode())
         for name, features in self.features.items():
             digest.update(repr((name, features.columns_hash, features.values.shape)).encode())
             digest.update(features.values.tobytes())
         return digest.digest()
+
+    def secret_seed(self) -> bytes:
+        """What seeds the site's secret random draws. It is the same whether an id is spelt ``sub-007`` or ``7``."""
+        return replace(self, ids=tuple(map(canonical, self.ids))).digest()
 
     def told(self, more: Account) -> "Cohort":
         """With more in its account."""

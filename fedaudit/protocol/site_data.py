@@ -125,12 +125,12 @@ class SiteData:
 
         They are seeded by all of the site's data, so that a run can be repeated to the bit.
         """
-        seed = hashlib.sha256(purpose.encode() + self._digest).digest()
+        seed = hashlib.sha256(purpose.encode() + self._seed).digest()
         return np.random.default_rng(int.from_bytes(seed))
 
     @cached_property
-    def _digest(self) -> bytes:
-        return self.cohort.digest()
+    def _seed(self) -> bytes:
+        return self.cohort.secret_seed()
 
     def _cached(self, key: str, view: View, compute: Callable[[View], Array]) -> Array:
         size = 8 * view.width * len(self.cohort.ids)

@@ -206,6 +206,7 @@ def test_a_site_without_releases_of_its_own_is_not_named(tmp_path, rng, frame):
         (7, {"min_count": 8}, False),
         (8, {"min_count": 8}, True),
         (6, {"min_cell": 7}, False),
+        (30, {"min_count": 31}, False),
     ],
 )
 def test_a_site_does_not_tell_what_a_small_group_lacks(tmp_path, rng, frame, n_lacking, policy, is_listed):

@@ -169,8 +169,7 @@ def test_adhd200s_phenotype_files_give_the_tables_of_the_tidy_file(shared, tmp_p
     has_other_age = abs(own.Age.astype(float) - tidy.age.to_numpy(float)) > 0.005
     assert (has_other_sex.sum(), has_other_age.sum()) == (8, 3)
     alike = own.index[~has_other_sex & ~has_other_age].rename("participant_id")
-    # A site's secret random draws are seeded by its ids as they are spelt, and the tidy file pads them with zeros.
-    tidy = tidy.assign(participant_id=own.index, age=own.Age.to_numpy()).drop(columns=["tr", "split"])
+    tidy = tidy.assign(age=own.Age.to_numpy()).drop(columns=["tr", "split"])
     tidy.to_csv(tmp_path / "tidy.tsv", sep="\t", index=False)
     x = rng.normal(size=(len(alike), 6))
     pd.DataFrame(x, alike, column_names(x)).to_csv(tmp_path / "x.csv")

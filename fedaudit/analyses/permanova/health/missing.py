@@ -41,6 +41,8 @@ def gaps(rows: Rows, query: OfView) -> Gaps:
     A group has at least min_cell and min_count people. Discloses which columns those are, and whether zeros are
     common. It holds no count of people.
     """
+    if rows.n < rows.smallest_group:
+        return Gaps(positions=np.full(MOST_GAPS, float(_NONE)), unlisted=0, is_sparse=False)
     x = rows.features(query.view)
     width = query.view.width
     is_constant = (x == x[0]).all(axis=0)
@@ -79,7 +81,7 @@ def _regions_without_signal(
     Returns
     -------
     dict
-        The position and the columns of each region for which those people are a group, or everyone.
+        The position and the columns of each region for which those people are a group.
     array of bool
         For each person and column, whether the column belongs to a region that the person lacks.
     """
@@ -89,7 +91,7 @@ def _regions_without_signal(
     for position, columns in enumerate(regions_of(names).values(), start=len(names)):
         lacks_it = is_zero[:, columns].all(axis=1)
         is_in_a_lacking_region[np.ix_(lacks_it, columns)] = True
-        if lacks_it.sum() >= min(smallest_group, len(x)):
+        if lacks_it.sum() >= smallest_group:
             found[position] = columns
     return found, is_in_a_lacking_region
 
