@@ -17,7 +17,8 @@ _MOST_NAMED = 4
     title="Some sites lack columns or regions",
     action="A value that is missing and stored as 0 looks like a site effect, and no harmonizer can restore it. Check "
     "that all sites name their columns alike and cover the same regions. Drop the others at every site, and run the "
-    "audit again.",
+    "audit again. Until then, do not use their harmonized values: where only some of a site's people have the 0, "
+    "harmonizing draws every site's values towards it.",
 )
 def missing_columns(results: Results) -> Iterator[Observation]:
     for health in results.rows(Health):
