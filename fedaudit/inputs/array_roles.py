@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.arrays import ARRAYS, UNNAMED, Arrays, read_arrays
-from fedaudit.inputs.connectivity import is_square, pairs_of
+from fedaudit.inputs.connectivity import is_square, pairs_of, pairs_of_block, starts_with_block
 from fedaudit.inputs.limits import format_of
 from fedaudit.inputs.matrices import numbered
+from fedaudit.inputs.netcc import NETCC
 from fedaudit.inputs.profiles import Profile
 from fedaudit.inputs.rows import as_text
 from fedaudit.inputs.tables import folded, id_column, label
@@ -27,7 +28,7 @@ _CONN = {"Z", "names", "names2"}
 def split_choice(path: Path) -> tuple[Path, str | None]:
     """The file, and the array that the user chose in it: ``results.mat:Z`` is the array Z of ``results.mat``."""
     file, colon, choice = str(path).rpartition(":")
-    if colon and format_of(Path(file)) in ARRAYS:
+    if colon and format_of(Path(file)) in (*ARRAYS, *NETCC):
         return Path(file), choice
     return path, None
 
@@ -156,6 +157,8 @@ def profile_of(arrays: Arrays, name: str, source: object) -> Profile:
     array = arrays[name].squeeze()
     if is_square(array.shape):
         return pairs_of(array, region_names(arrays, name, len(array), source), source)
+    if starts_with_block(array):
+        return pairs_of_block(array, region_names(arrays, name, min(array.shape), source), source)
     if array.ndim > 1:
         raise InputError(
             f"{source} must hold one vector of numbers, or a symmetric matrix. It holds {arrays[name].shape}. "

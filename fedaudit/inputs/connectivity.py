@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations
 from typing import Any
@@ -14,6 +15,8 @@ from fedaudit.inputs.numbers import MISSING_CODES
 from fedaudit.inputs.profiles import Profile
 
 FEWEST_REGIONS = 3
+_FEWEST_IN_A_BLOCK = 4
+"""The first three frames of three regions may be symmetric by chance."""
 _ROUNDING = 0.02
 """The two halves may differ by this share of the values' spread, as correlations do in a third decimal."""
 
@@ -38,6 +41,25 @@ def is_square(shape: Sequence[int]) -> bool:
 def is_connectivity(matrix: NDArray[Any]) -> bool:
     """Whether a matrix is symmetric up to rounding, or has only one triangle filled."""
     return is_square(matrix.shape) and _filled_half(*_halves(matrix)) is not None
+
+
+def starts_with_block(matrix: NDArray[Any]) -> bool:
+    """Whether a matrix is a symmetric square with further columns or rows, as CONN's sources by targets are."""
+    if matrix.ndim != 2 or is_square(matrix.shape) or min(matrix.shape) < _FEWEST_IN_A_BLOCK:
+        return False
+    size = min(matrix.shape)
+    upper, lower = _halves(matrix[:size, :size])
+    varies = len(np.unique(upper[np.isfinite(upper)])) > 1
+    return varies and not _differ(upper, lower).any()
+
+
+def pairs_of_block(matrix: NDArray[Any], regions: Sequence[str] | None, source: object) -> Profile:
+    """Do what `pairs_of` does, to the square of ``regions`` that a matrix starts with."""
+    size = min(matrix.shape)
+    profile = pairs_of(matrix[:size, :size], regions, source)
+    further = "columns" if len(matrix) == size else "rows"
+    remark = f"Further {further} beside the symmetric block, such as CONN's other targets, are passed over."
+    return replace(profile, account=(*profile.account, remark))
 
 
 def pairs_of(matrix: NDArray[Any], regions: Sequence[str] | None, source: object) -> Profile:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.errors import InputError
+from fedaudit.inputs.connectivity import starts_with_block
 
 Floats = NDArray[np.float64]
 
@@ -40,8 +41,13 @@ def as_rows_error(path: Path, sign: str) -> InputError:
 
 
 def is_matrix(values: Floats) -> bool:
-    """Whether the numbers are symmetric or triangular, but for a first row or column that may number the regions."""
+    """Whether the numbers are symmetric or triangular, but for a first row or column that may number the regions.
+
+    A symmetric block may have further columns or rows beside it.
+    """
     size = min(values.shape)
+    if any(_has_block(values[row:, column:]) for row in (0, 1) for column in (0, 1)):
+        return True
     if size < 3 or max(values.shape) > size + 1:
         return False
     square = np.nan_to_num(values[-size:, -size:], posinf=0, neginf=0)
@@ -51,6 +57,13 @@ def is_matrix(values: Floats) -> bool:
     if upper.any() and lower.any():
         return np.allclose(upper, lower, rtol=1e-3, atol=1e-5 * np.abs(upper).max())
     return bool(upper.any() or lower.any())
+
+
+def _has_block(values: Floats) -> bool:
+    """The first pair of regions settles it for nearly all series, at no cost."""
+    if min(values.shape) < 2 or abs(float(values[0, 1]) - float(values[1, 0])) > 0.01 * abs(values[0, 1]):
+        return False
+    return starts_with_block(values)
 
 
 def is_list_of_pairs(values: Floats) -> bool:

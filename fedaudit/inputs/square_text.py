@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.errors import InputError
-from fedaudit.inputs.connectivity import FEWEST_REGIONS, is_square, pairs_of
+from fedaudit.inputs.connectivity import FEWEST_REGIONS, is_square, pairs_of, pairs_of_block, starts_with_block
 from fedaudit.inputs.numbers import Numbers, is_value
 from fedaudit.inputs.profiles import Profile
 from fedaudit.inputs.tables import folded, label
 
 
 def read_square(rows: list[list[str]], path: Path) -> Profile | None:
-    """The features of a connectivity matrix, or None if the rows do not form a square.
+    """The features of a connectivity matrix, or None if the rows neither form a square nor start with one.
 
     Parameters
     ----------
@@ -39,14 +39,15 @@ def read_square(rows: list[list[str]], path: Path) -> Profile | None:
         row_labels = [row[0] for row in rows]
         rows = [row[1:] for row in rows]
         width -= 1
+    whole_header = header
     if header:
         if row_labels and len(header) == size + 1:
             header = header[1:]  # the corner, such as XCP-D's Node
         width = max(width, len(header))
     if not is_square((size, width)) or (header and len(header) != size):
-        return None
+        return _read_block(rows, row_labels, whole_header, path)
 
-    matrix = _numbers(rows, path)
+    matrix = read_numbers(rows, size, path)
     if not header:
         _require_diagonal(rows, matrix, path)
     if not header and not row_labels:
@@ -57,6 +58,23 @@ def read_square(rows: list[list[str]], path: Path) -> Profile | None:
         place = {name: row for row, name in enumerate(row_names)}
         return pairs_of(matrix[[place[name] for name in column_names]], column_names, path)
     return pairs_of(matrix, _one_naming(row_names, column_names, path), path)
+
+
+def _read_block(
+    rows: list[list[str]], row_labels: list[str] | None, header: list[str] | None, path: Path
+) -> Profile | None:
+    """The features of the symmetric square that a longer or wider matrix starts with. None if there is none."""
+    width = max(map(len, rows))
+    if header and len(header) < width:
+        return None
+    try:
+        matrix = read_numbers(rows, width, path)
+    except InputError:  # then it is some other table
+        return None
+    if not starts_with_block(matrix):
+        return None
+    labels = row_labels if row_labels and not _count_up(row_labels) else header and header[-width:]
+    return pairs_of_block(matrix, _names(labels[: min(matrix.shape)]) if labels else None, path)
 
 
 def _without_title(rows: list[list[str]]) -> list[list[str]]:
@@ -100,10 +118,10 @@ def _names(cells: Sequence[str]) -> list[str]:
     return [label(cell) if cell.isdecimal() or _whole(cell) is None else str(_whole(cell)) for cell in cells]
 
 
-def _numbers(rows: list[list[str]], path: Path) -> NDArray[np.float64]:
-    size = len(rows)
+def read_numbers(rows: list[list[str]], width: int, path: Path) -> NDArray[np.float64]:
+    """The cells as a matrix. Short rows are filled with NaN."""
     numbers = Numbers(path)
-    matrix = np.full((size, size), np.nan)
+    matrix = np.full((len(rows), width), np.nan)
     for place, row in enumerate(rows):
         matrix[place, : len(row)] = numbers.read(row)
         for column in np.flatnonzero(np.isnan(matrix[place, : len(row)])):

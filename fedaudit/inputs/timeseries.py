@@ -14,6 +14,7 @@ from fedaudit.errors import InputError, Problems
 from fedaudit.inputs import orientation
 from fedaudit.inputs.arrays import ARRAYS
 from fedaudit.inputs.limits import format_of
+from fedaudit.inputs.netcc import is_netcc
 from fedaudit.inputs.numbers import DIGIT, Numbers, is_missing, is_value, is_words
 from fedaudit.inputs.rows import Row, read_rows
 from fedaudit.inputs.series_arrays import read_series_array
@@ -24,6 +25,10 @@ _MIN_STEPS_OF_A_CLOCK = 10
 _REGION_HEADERS = ("region", "regions", "regionname", "roi", "roiname", "parcel", "node", "network")
 _CLOCK_HEADERS = ("time", "times", "timepoint", "frame", "volume", "tr", "index", "unnamed0")
 _NUMBER_WITH_UNIT = re.compile(r"\D*\d[\d\s.,]*[.,]\d+\D*")
+_MAY_BE_TRANSPOSED = (
+    " Warning: a file without region names has fewer rows than columns. If its rows are regions, the results mean "
+    "nothing: save it with a row for each frame."
+)
 
 
 @dataclass(frozen=True)
@@ -108,23 +113,52 @@ def read_series(path: Path) -> Series:
 def _from_arrays(path: Path) -> Series:
     array = read_series_array(path)
     values = array.values
-    rows, columns = values.shape
     if orientation.is_matrix(values):
         raise orientation.as_matrix_error(path)
-    if rows < _MIN_FRAMES:
-        raise InputError(f"{path} has {rows} frames, which is too few for a time series.")
+    labels = _labels_on_top(values)
+    start = 1 if labels else 0
+    values = values[start:]
+    if len(values) < _MIN_FRAMES:
+        raise InputError(f"{path} has {len(values)} frames, which is too few for a time series.")
     values[:, np.isnan(values).all(axis=0)] = 0
     unusable = np.argwhere(~np.isfinite(values))
     if len(unusable):
         row, column = unusable[0]
         raise InputError(
-            f"{path} has {values[row, column]} in row {row + 1}, column {column + 1}. "
+            f"{path} has {values[row, column]} in row {start + row + 1}, column {column + 1}. "
             "Correct it, or remove the file to leave this run out."
         )
+    if not array.has_frames_as_rows and (orientation.names_frames(labels) if labels else _is_clock(values[0])):
+        raise orientation.as_rows_error(path, "its first row holds times")
+
+    regions = array.regions or labels
+    account = array.account
+    if labels:
+        account += " The first row holds the regions' numbers, and is no frame."
+    row_labels = []
+    if _starts_with_numbering(values):
+        row_labels = [f"{number:g}" for number in values[:, 0]]
+        values = values[:, 1:]
+        regions = regions and regions[1:]
+        account += " A first column of frame numbers or times is passed over."
     if not array.has_frames_as_rows:
-        doubt = "it is wider than it is long, and its rows are not alike as frames are" if columns > rows else ""
+        doubt = orientation.doubt_from_numbering(row_labels, regions, values.shape[1])
+        if values.shape[1] > len(values):
+            doubt = doubt or "it is wider than it is long, and its rows are not alike as frames are"
+            account += _MAY_BE_TRANSPOSED
         orientation.require_frames_as_rows(values, path, doubt)
-    return Series(array.regions, np.ascontiguousarray(values), array.account)
+    return Series(regions, np.ascontiguousarray(values), account)
+
+
+def _labels_on_top(values: NDArray[np.float64]) -> tuple[str, ...] | None:
+    """The first row of an array, if it numbers the regions. Any number may stand above a column of frame numbers."""
+    if len(values) < _MIN_FRAMES:
+        return None
+    corner = 1 if _starts_with_numbering(values[1:]) else 0
+    labelled = values[:, corner:]
+    if not _are_region_numbers(labelled[0], labelled[1:]) and not _starts_with_labels(labelled):
+        return None
+    return tuple(f"{number:.0f}" for number in values[0])
 
 
 def _from_table(path: Path) -> Series:
@@ -140,7 +174,7 @@ def _from_table(path: Path) -> Series:
         values = values[1:]
 
     leading = layout.first
-    if values.shape[1] > 2 and (_is_clock(values[:, 0]) or _numbers_the_rows(values)):
+    if _starts_with_numbering(values):
         values = values[:, 1:]
         regions = regions and regions[1:]
         leading += 1
@@ -154,6 +188,8 @@ def _from_table(path: Path) -> Series:
     remarks = max(row.filled for row in layout.frames) - layout.last
     if passed_over := leading + max(remarks, 0):
         account += f" Columns of labels, times or remarks that are passed over: {passed_over}."
+    if values.shape[1] > len(values) and not orientation.names_regions(regions):
+        account += _MAY_BE_TRANSPOSED
     return Series(regions, values, account)
 
 
@@ -174,6 +210,11 @@ def _starts_with_labels(values: NDArray[np.float64]) -> bool:
     return len(frames) >= _MIN_STEPS_OF_A_CLOCK and bool(is_far.mean() > 0.5)
 
 
+def _starts_with_numbering(values: NDArray[np.float64]) -> bool:
+    """Whether the first column holds the rows' numbers or times, and is no region."""
+    return values.shape[1] > 2 and (_is_clock(values[:, 0]) or _numbers_the_rows(values))
+
+
 def _numbers_the_rows(values: NDArray[np.float64]) -> bool:
     """Whether the first column has another whole number in each row, beside measurements that are not whole."""
     column = values[:, 0]
@@ -184,6 +225,8 @@ def _numbers_the_rows(values: NDArray[np.float64]) -> bool:
 
 def _find_layout(path: Path) -> _Layout:
     rows = list(read_rows(path))
+    if rows and is_netcc(rows[0].cells):
+        raise orientation.as_matrix_error(path)
     if rows and rows[0].cells[0] == "#":  # NumPy's way of marking a header
         rows[0] = Row.of(rows[0].line, rows[0].cells[1:])
     if len(rows) < _MIN_FRAMES:
@@ -311,24 +354,27 @@ def _is_title(row: Row, width: int) -> bool:
 
 
 def _region_numbers(cells: list[str], frames: list[Row], path: Path) -> list[str] | None:
-    """The cells as a header of region numbers, in whatever format they were saved: 2001.0 and 2.001e+03 become 2001.
-
-    They are one if they count up from 0 or 1, or if they are different whole numbers and the ``frames`` are not whole.
-    """
+    """The cells as a header of region numbers, in whatever format they were saved: 2001.0 and 2.001e+03 become 2001."""
     corner = [] if not cells or (cells[0].strip() and is_value(cells[0])) else cells[:1]
     if not all(map(is_value, cells[len(corner) :])):
         return None
     numbers = Numbers(path).read([cell for cell in cells[len(corner) :] if cell.strip()])
-    if len(numbers) < 2 or not orientation.is_whole(numbers) or not 0 <= numbers.min() <= numbers.max() < np.inf:
+    if not orientation.is_whole(numbers):  # as in nearly all frames, and then no others need be read
         return None
-    if len(set(numbers)) < len(numbers):
-        return None
-    counts_up = len(numbers) > 2 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()
-    measured = np.concatenate([Numbers(path).read(row.cells) for row in frames])
-    if not counts_up and orientation.is_whole(np.nan_to_num(measured)):
+    if not _are_region_numbers(numbers, np.concatenate([Numbers(path).read(row.cells) for row in frames])):
         return None
     whole = (f"{number:.0f}" for number in numbers)
     return corner + [next(whole) if cell.strip() else cell for cell in cells[len(corner) :]]
+
+
+def _are_region_numbers(numbers: NDArray[np.float64], measured: NDArray[np.float64]) -> bool:
+    """Whether ``numbers`` count up from 0 or 1, or are different whole numbers above ``measured`` fractions."""
+    if len(numbers) < 2 or not orientation.is_whole(numbers) or not 0 <= numbers.min() <= numbers.max() < np.inf:
+        return False
+    if len(set(numbers)) < len(numbers):
+        return False
+    counts_up = len(numbers) > 2 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()
+    return bool(counts_up) or not orientation.is_whole(np.nan_to_num(measured))
 
 
 def is_header(cells: list[str], frame: list[str]) -> bool:

@@ -13,6 +13,7 @@ from fedaudit.inputs.connectivity import FEWEST_REGIONS
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.limits import format_of
 from fedaudit.inputs.matrices import Matrix, numbered
+from fedaudit.inputs.netcc import is_netcc, read_netcc
 from fedaudit.inputs.numbers import Numbers, is_value
 from fedaudit.inputs.patterns import files_account, find_files
 from fedaudit.inputs.profiles import Profile, Runs, joined
@@ -28,7 +29,7 @@ def read_vectors(source: Path, ids: Sequence[str], skipped: Collection[str]) -> 
     Parameters
     ----------
     source
-        A glob with ``{id}`` in it. For binary files, ``:name`` after it chooses one of their arrays.
+        A glob with ``{id}`` in it. For binary files and AFNI's, ``:name`` after it chooses one of their arrays.
     ids
         The participants.
     skipped
@@ -44,7 +45,12 @@ def read_vectors(source: Path, ids: Sequence[str], skipped: Collection[str]) -> 
     def read(path: Path, participant: str) -> Profile:
         if format_of(path) in ARRAYS:
             return _from_arrays(path, participant, choice)
-        return _from_rows(path, participant, skipped)
+        rows = [row.cells[: row.filled] for row in read_rows(path)]
+        if rows and is_netcc(rows[0]):
+            return read_netcc(rows, choice, path)
+        if choice:
+            raise InputError(f"{path} does not name its matrices as AFNI does. Give the pattern without :{choice}.")
+        return _from_rows(rows, path, participant, skipped)
 
     def people() -> Iterator[tuple[str, Runs]]:
         for participant, paths in files.items():
@@ -66,8 +72,7 @@ def _from_arrays(path: Path, participant: str, choice: str | None) -> Profile:
     return replace(profile, account=(f"Of the arrays in a file, {name} is read.", *profile.account))
 
 
-def _from_rows(path: Path, participant: str, skipped: Collection[str]) -> Profile:
-    rows = [row.cells[: row.filled] for row in read_rows(path)]
+def _from_rows(rows: list[list[str]], path: Path, participant: str, skipped: Collection[str]) -> Profile:
     if rows and all(len(row) == 1 for row in rows):
         column = [row[0] for row in rows]
         has_header = not is_value(column[0])

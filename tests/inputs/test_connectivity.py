@@ -224,3 +224,21 @@ def test_the_audit_of_a_stack_agrees_with_scikit_bio(rng):
     expected = skbio.stats.distance.permanova(distances, people["site"].tolist(), permutations=0)["test statistic"]
     sites = audit.tables["permanova"].query("term == 'site' and harmonization == 'none'")
     assert sites.pseudo_f.iloc[0] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(5, 6), (5, 8), (8, 5)])
+@pytest.mark.parametrize("form", ["bare", "corner", "no corner", "npy"])
+def test_further_targets_beside_the_block_are_passed_over(tmp_path, shape, form):
+    matrices = correlations(3, 8)
+    suffix = "npy" if form == "npy" else "csv"
+    for participant, matrix in zip(IDS, matrices, strict=True):
+        table = frame(with_diagonal(matrix, np.nan), [*NAMES, "a", "b", "c"]).iloc[: shape[0], : shape[1]]
+        path = tmp_path / f"{participant}.{suffix}"
+        if form == "npy":
+            np.save(path, table)
+        elif form == "bare":
+            np.savetxt(path, table, delimiter=",")
+        else:
+            table.to_csv(path, index_label="Node" if form == "corner" else False)
+    regions = NAMES if "corner" in form else NUMBERS
+    assert "beside the symmetric block" in assert_holds(tmp_path / f"{{id}}.{suffix}", regions, matrices[:, :5, :5])

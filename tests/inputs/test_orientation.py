@@ -204,3 +204,58 @@ def test_the_account_tells_files_layout_shape_and_tr(tmp_path):
         "A run has 60 to 80 frames of 6 regions.",
     )
     assert features["alff"].account == (*features["fnc"].account, "The TR is 2.5 s, from the site file.")
+
+
+def saved(folder, suffix, values):
+    path = folder / f"s{suffix}"
+    if suffix == ".mat":
+        savemat(path, {"ts": values})
+    elif suffix == ".npy":
+        np.save(path, values)
+    else:
+        np.savetxt(path, values)
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".npy", ".mat"])
+@pytest.mark.parametrize("labels", [None, LABELS, [10, 49, 11, 50, 12, 51], range(1, 7)])
+@pytest.mark.parametrize("clock", [None, np.arange(1, 61), 0.72 * np.arange(60)])
+@pytest.mark.parametrize("signals", [noise(), (900 + 10 * noise()).round()])
+def test_region_numbers_and_frame_numbers_are_no_signals_in_any_format(tmp_path, suffix, labels, clock, signals):
+    values = signals if clock is None else np.column_stack([clock, signals])
+    if labels:
+        values = np.vstack([labels if clock is None else [0, *labels], values])
+    series = read_series(saved(tmp_path, suffix, values))
+    assert np.array_equal(series.values, signals)
+    assert series.regions == (labels and tuple(map(str, labels)))
+
+
+@pytest.mark.parametrize("step", [2, 0.72])
+def test_an_array_under_a_row_of_times_is_refused(tmp_path, step):
+    with pytest.raises(InputError, match="first row holds times"):
+        read_series(saved(tmp_path, ".npy", np.vstack([step * np.arange(30), noise(30, 40).T])))
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".npy"])
+@pytest.mark.parametrize("diagonal", [0, np.nan, np.inf])
+@pytest.mark.parametrize("shape", [(24, 25), (24, 26), (24, 40), (40, 24)])
+def test_a_matrix_with_further_targets_is_no_series(tmp_path, suffix, diagonal, shape):
+    matrix = np.corrcoef(noise(regions=40).T)
+    np.fill_diagonal(matrix, diagonal)
+    with pytest.raises(InputError, match="holds a connectivity matrix"):
+        read_series(saved(tmp_path, suffix, matrix[: shape[0], : shape[1]]))
+
+
+def test_a_series_that_starts_flat_or_varies_little_is_no_matrix(tmp_path):
+    for values in (np.vstack([np.full((8, 6), 100.0), 100 + noise()]), 1000 + noise() / 10):
+        assert np.array_equal(read_series(saved(tmp_path, ".npy", values)).values, values)
+
+
+@pytest.mark.parametrize(
+    ("stem", "shape", "warns"), [("V", (24, 120), True), ("V", (120, 24), False), ("ROI_", (74, 116), False)]
+)
+def test_a_wide_series_without_region_names_is_read_with_a_warning(tmp_path, stem, shape, warns):
+    values = noise(*shape)
+    series = read(tmp_path, pd.DataFrame(values).add_prefix(stem), index=False)
+    assert np.array_equal(series.values, values)
+    assert ("has fewer rows than columns" in series.account) == warns
