@@ -1,5 +1,6 @@
 """What each column of a feature table is: a feature, a list of features, or a label."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import eq
 from typing import Any
@@ -11,9 +12,13 @@ from fedaudit.errors import InputError
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.layouts import is_lists, refuse_long_format, stacked
 from fedaudit.inputs.matrices import Matrix, is_empty, numbered
-from fedaudit.inputs.numbers import Numbers, is_value, is_words
+from fedaudit.inputs.numbers import Numbers, is_missing, is_value, is_words
+from fedaudit.inputs.repeats import names_occasion
 from fedaudit.inputs.rows import as_text
 from fedaudit.inputs.tables import folded, label
+
+_NAME = re.compile(r"[^\W\d_][\w -]*|\d+(_[^\W\d_]+){2}\w*")
+"""Such as ``m06`` or ``2_year_follow_up``, and unlike the damaged numbers ``2.5 mm`` and ``tensor(3)``."""
 
 
 def assembled(
@@ -59,7 +64,12 @@ def assembled(
             account = (f"The column {name} holds a list of numbers for each participant.",)
         else:
             cells = [as_text(value) for value in values]
-            if folded(name) in skipped or _is_remark(cells, has_numbers) or _are_ids(cells, ids):
+            if (
+                folded(name) in skipped
+                or _is_remark(cells, has_numbers)
+                or _are_names(name, cells)
+                or _are_ids(cells, ids)
+            ):
                 labels[name] = tuple(map(label, cells))
                 continue
             blocks.append(numbers.read(cells)[:, None])
@@ -76,6 +86,14 @@ def assembled(
 def _is_remark(cells: Sequence[str], rows_with_numbers: Iterable[int]) -> bool:
     """Whether a column holds words. In a row without features, the remark on why it has none may hold digits."""
     return is_words(cells) or is_words([cells[row] for row in rows_with_numbers])
+
+
+def _are_names(header: str, cells: Sequence[str]) -> bool:
+    """Whether a column holds no number, but names with digits in them, as those of visits and scanners are."""
+    filled = [cell.strip() for cell in cells if not is_missing(cell)]
+    if not filled or any(map(is_value, filled)):
+        return False
+    return names_occasion(header) or all(map(_NAME.fullmatch, filled))
 
 
 def _are_ids(cells: Sequence[str], ids: Sequence[str]) -> bool:

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from fedaudit.config.site import Data
 from fedaudit.config.study import SITE
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.feature_tables import FeatureSet, all_rows, all_rows_in, read_features, usable
+from fedaudit.inputs.feature_tables import FeatureSet, all_rows, all_rows_in, usable
 from fedaudit.inputs.headers import ID, find_column
 from fedaudit.inputs.in_memory import FeaturesInMemory
+from fedaudit.inputs.kinds import PatternError
 from fedaudit.inputs.levels import decoded, level_key, levels_in
 from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.repeats import first_repeat, listed_twice, repeated
@@ -147,7 +148,8 @@ def _require_one_row_each(rows: FeatureSet, sites: Sequence[str] | None, source:
     cells = {header: (column[first], column[second]) for header, column in rows.labels.items() if header}
     for name, one, other in zip(rows.columns, rows.values[first], rows.values[second], strict=True):
         cells[name] = (f"{one:g}", f"{other:g}")
-    raise listed_twice(source, rows.ids[first], rows.ids[second], cells)
+    unread = [rows.columns[place] for place in np.flatnonzero(np.isposinf(rows.values).all(axis=0))]
+    raise listed_twice(source, rows.ids[first], rows.ids[second], cells, may_be_two_people=False, unread=unread)
 
 
 def _from_each_sites_files(
@@ -156,7 +158,12 @@ def _from_each_sites_files(
     features = {}
     for site, ids in wanted.items():
         path = pattern_at(str(source), site) if "{id}" in str(source) else str(source).replace(SITE_PLACE, site)
-        features[site] = read_features(Path(path), ids, not_features, data.columns.get(ID))
+        try:
+            rows = all_rows(Path(path), ids, not_features, data.columns.get(ID))
+        except PatternError as error:
+            raise InputError(f"{error} In the new pattern, write {SITE_PLACE} for {site} again.") from None
+        _require_one_row_each(rows, None, path)
+        features[site] = usable(rows, ids, Path(path))
     require_same_columns(features, source)
     return features
 

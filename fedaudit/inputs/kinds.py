@@ -50,6 +50,26 @@ class File:
     """The path as the pattern sees it, with ``{id}`` and ``{any}`` in the place of what they matched."""
 
 
+class PatternError(InputError):
+    """A refusal that shows a better pattern."""
+
+
+@dataclass(frozen=True)
+class Surround:
+    """What the user wrote around the part of a pattern that is matched. Advice must repeat it to work as typed."""
+
+    folder: Path = Path()
+    choice: str = ""
+    """What follows the path, and chooses an array in each file."""
+
+    def around(self, pattern: str) -> str:
+        """The pattern as the user would write it."""
+        return (self.folder / pattern).as_posix() + self.choice
+
+
+NOTHING_AROUND = Surround()
+
+
 def kind_words(name: str) -> set[str]:
     """The words of a name that tell a task, a way of denoising, an atlas or a statistic."""
     without_numbers_of_scans = _COUNTED_SCAN.sub(r"\1", name)
@@ -73,7 +93,7 @@ def without_joined_runs(files: Sequence[File]) -> list[File]:
     return [file for file in files if (file.participant, file.name) not in joined]
 
 
-def require_runs(files: Sequence[File]) -> None:
+def require_runs(files: Sequence[File], surround: Surround = NOTHING_AROUND) -> None:
     """Raise unless each participant's files differ only in run and phase direction."""
     earlier: dict[str, list[File]] = defaultdict(list)
     for file in files:
@@ -82,16 +102,17 @@ def require_runs(files: Sequence[File]) -> None:
                 raise InputError(f"{other.path} and {file.path} differ only in how the id is spelt. Keep one.")
             if _words(file.name) != _words(other.name):
                 differing = set(_words(file.name)) ^ set(_words(other.name))
-                raise InputError(
+                narrower = _narrower([other, file], differing, files, surround)
+                raise PatternError(
                     f"Participant {file.participant} has files that differ in more than the run "
                     f"({listing(sorted(differing)) or 'the order of words'}): {other.path} and {file.path}. "
-                    f"Choose one kind with a narrower pattern, such as {_narrower([other, file], differing, files)}. "
+                    f"Choose one kind with a narrower pattern, such as {narrower}. "
                     f"To average them as runs, write {ANY} in the pattern where they differ."
                 )
         earlier[file.participant].append(file)
 
 
-def require_one_kind(files: Sequence[File]) -> None:
+def require_one_kind(files: Sequence[File], surround: Surround = NOTHING_AROUND) -> None:
     """Raise if the names say that some participants' files are another measurement than those of others."""
     examples = {file.name: file for file in reversed(files)}
     kinds = {frozenset(kind_words(name)): file for name, file in examples.items()}
@@ -99,11 +120,11 @@ def require_one_kind(files: Sequence[File]) -> None:
         return
     (words, file), (other_words, other) = list(kinds.items())[:2]
     differing = words ^ other_words
-    raise InputError(
+    narrower = _narrower([file, other], differing, files, surround)
+    raise PatternError(
         f"Participants have files of different kinds ({listing(sorted(differing))}), which could pass for an effect "
         f"of site: {file.path} and {other.path}. Choose one kind with a narrower pattern, such as "
-        f"{_narrower([file, other], differing, files)}. If they are alike, write {ANY} in the pattern where they "
-        "differ."
+        f"{narrower}. If they are alike, write {ANY} in the pattern where they differ."
     )
 
 
@@ -120,7 +141,7 @@ def _words(name: str) -> tuple[str, ...]:
     return tuple(_WORD.findall(name.replace("*", "")))
 
 
-def _narrower(rivals: Sequence[File], differing: Iterable[str], files: Sequence[File]) -> str:
+def _narrower(rivals: Sequence[File], differing: Iterable[str], files: Sequence[File], surround: Surround) -> str:
     """A pattern for each kind, the commoner first. What else varies between people, such as a site, stays open."""
     words_of: dict[str, set[str]] = defaultdict(set)
     for file in files:
@@ -141,4 +162,4 @@ def _narrower(rivals: Sequence[File], differing: Iterable[str], files: Sequence[
     patterns = []
     for name in sorted((_any_run(file.name) for file in rivals), key=people, reverse=True):
         patterns.append(re.sub(r"\*(_\*)+", "*", _WORD.sub(kept, name)))
-    return " or ".join(f"'{pattern}'" for pattern in patterns)
+    return " or ".join(f"'{surround.around(pattern)}'" for pattern in patterns)

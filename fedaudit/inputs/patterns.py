@@ -9,13 +9,26 @@ from pathlib import Path
 
 from fedaudit.errors import InputError
 from fedaudit.inputs.ids import canonical
-from fedaudit.inputs.kinds import ANY, File, kind_words, require_one_kind, require_runs, sessions, without_joined_runs
+from fedaudit.inputs.kinds import (
+    ANY,
+    NOTHING_AROUND,
+    File,
+    PatternError,
+    Surround,
+    kind_words,
+    require_one_kind,
+    require_runs,
+    sessions,
+    without_joined_runs,
+)
 
 _BEFORE_AN_ID = r"(?:sub-)?(?:0+(?=\d))?"
 _COUNTS_NO_PEOPLE = re.compile(r"(?<![a-z])(run|ses|session|layer|echo|res)[-_]0*$", re.IGNORECASE)
 
 
-def find_files(pattern: str, ids: Sequence[str], folder: Path = Path()) -> dict[str, list[Path]]:
+def find_files(
+    pattern: str, ids: Sequence[str], folder: Path = Path(), surround: Surround = NOTHING_AROUND
+) -> dict[str, list[Path]]:
     """The runs of each participant who has any.
 
     Parameters
@@ -27,15 +40,17 @@ def find_files(pattern: str, ids: Sequence[str], folder: Path = Path()) -> dict[
         The participants.
     folder
         Where a relative pattern starts.
+    surround
+        What the user wrote around ``pattern``, for messages.
 
     Raises
     ------
     InputError
         The pattern leaves open whose a file is, or matches files of several kinds.
     """
-    files = without_joined_runs(match_files(pattern, ids, folder))
-    require_runs(files)
-    require_one_kind(files)
+    files = without_joined_runs(match_files(pattern, ids, folder, surround))
+    require_runs(files, surround)
+    require_one_kind(files, surround)
     paths: dict[str, list[Path]] = {}
     for file in files:
         paths.setdefault(file.participant, []).append(file.path)
@@ -60,7 +75,9 @@ def files_account(files: Mapping[str, Sequence[Path]]) -> str:
     return account
 
 
-def match_files(pattern: str, ids: Sequence[str], folder: Path = Path()) -> list[File]:
+def match_files(
+    pattern: str, ids: Sequence[str], folder: Path = Path(), surround: Surround = NOTHING_AROUND
+) -> list[File]:
     """Every file that the pattern gives to one of ``ids``, of whatever kind, in the order of their paths.
 
     Where two ids fit at one place (``a_1`` and ``a_1_2``), the longer one has the file.
@@ -72,23 +89,27 @@ def match_files(pattern: str, ids: Sequence[str], folder: Path = Path()) -> list
     pattern = Path(pattern).expanduser().as_posix()
     listed = {canonical(participant): participant for participant in ids}
     matcher = _Matcher(pattern, listed)
-    anyones_files = re.sub(r"(\*|\{id\}|\{any\})+", "*", pattern)
 
     # Names that differ only in their numbers have one shape, and the id stands at the same place in all of them.
     shapes: dict[str, dict[int, dict[str, File]]] = defaultdict(lambda: defaultdict(dict))
-    for found in glob.glob(anyones_files, root_dir=folder):  # noqa: PTH207
-        name = Path(found).as_posix()
+    for name in anyones_files(pattern, folder):
         places = shapes[re.sub(r"\d+", "0", name)]
         for place, participant, general_name in matcher.readings(name):
             places[place].setdefault(name, File(folder / name, listed[participant], general_name))
 
     files: dict[str, File] = {}
     for places in shapes.values():
-        files |= _at_the_place_of_the_id(list(places.values()), pattern)
+        files |= _at_the_place_of_the_id(list(places.values()), pattern, surround)
     return [files[name] for name in sorted(files)]
 
 
-def _at_the_place_of_the_id(places: list[dict[str, File]], pattern: str) -> dict[str, File]:
+def anyones_files(pattern: str, folder: Path) -> list[str]:
+    """The names that fit a pattern if anything may stand for the id."""
+    wildcards = re.sub(r"(\*|\{id\}|\{any\})+", "*", Path(pattern).expanduser().as_posix())
+    return [Path(found).as_posix() for found in glob.glob(wildcards, root_dir=folder)]  # noqa: PTH207
+
+
+def _at_the_place_of_the_id(places: list[dict[str, File]], pattern: str, surround: Surround) -> dict[str, File]:
     """Choose among the places at which ids fit. That of the id tells far more people apart than any other number."""
 
     def people(files: dict[str, File]) -> int:
@@ -101,9 +122,10 @@ def _at_the_place_of_the_id(places: list[dict[str, File]], pattern: str) -> dict
         for name, file in rival.items():
             if name not in best or best[name].participant != file.participant:
                 example = next(iter(best.values()))
-                raise InputError(
-                    f"The pattern {pattern} leaves open which number in {file.path.name} is the id. Spell out what "
-                    f"stands around it, as in '{example.name}' or '{file.name}'."
+                raise PatternError(
+                    f"The pattern {surround.around(pattern)} leaves open which number in {file.path.name} is the id. "
+                    f"Spell out what stands around it, as in '{surround.around(example.name)}' or "
+                    f"'{surround.around(file.name)}'."
                 )
     return best
 

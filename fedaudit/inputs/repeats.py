@@ -6,10 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.ids import canonical
+from fedaudit.inputs.numbers import is_value
 from fedaudit.inputs.rows import Row
 from fedaudit.inputs.tables import Table, folded
 
-_OCCASION = re.compile(r"(ses|session|visit|run|task|acq|wave|timepoint|eventname)(id|name|label|number)?")
+_OCCASION = re.compile(
+    r"(ses|session|visit|viscode2?|run|task|acq|wave|timepoint|(redcap)?event)(id|name|label|number)?"
+)
+
+
+def names_occasion(header: str) -> bool:
+    """Whether a column of this name tells one person's visits or scans apart."""
+    return bool(_OCCASION.fullmatch(folded(header)))
 
 
 def repeated(ids: Iterable[str]) -> list[str]:
@@ -44,11 +52,22 @@ def require_one_row_each(table: Table, rows: Sequence[tuple[str, Row]], sites: S
     for place, (name, one, other) in enumerate(zip(table.header, first.cells, second.cells, strict=False)):
         if name and place != table.id_column:
             cells[name] = (one, other)
-    raise listed_twice(table.path, first_id, second_id, cells)
+    raise listed_twice(table.path, first_id, second_id, cells, may_be_two_people=True)
 
 
-def listed_twice(source: object, first_id: str, second_id: str, cells: Mapping[str, tuple[str, str]]) -> InputError:
-    """The refusal of two rows for one person. ``cells`` has the two rows' cells, by the name of their column."""
+def listed_twice(
+    source: object,
+    first_id: str,
+    second_id: str,
+    cells: Mapping[str, tuple[str, str]],
+    *,
+    may_be_two_people: bool,
+    unread: Sequence[str] = (),
+) -> InputError:
+    """The refusal of two rows for one person.
+
+    ``cells`` has the two rows' cells, by the name of their column. The ``unread`` columns hold text that was not kept.
+    """
     if first_id == second_id:
         text = f"{source} lists {first_id} twice."
     else:
@@ -57,10 +76,15 @@ def listed_twice(source: object, first_id: str, second_id: str, cells: Mapping[s
             "ids that differ only by 'sub-' or leading zeros count as the same."
         )
     differing = [name for name, (one, other) in cells.items() if one.strip() != other.strip()]
+    if unread and not any(map(names_occasion, differing)):
+        return InputError(
+            f"{text} See if text in {listing(unread, 3)} tells them apart. Give each participant one row."
+        )
     if not differing:
         return InputError(f"{text} The rows are alike. Give each participant one row.")
-    occasions = [name for name in differing if _OCCASION.fullmatch(folded(name))]
-    column = (occasions or differing)[0]
+    occasions = [name for name in differing if names_occasion(name)]
+    texts = [name for name in differing if not all(map(is_value, cells[name]))]
+    column = (occasions or texts or differing)[0]
     differing.remove(column)
     one, other = cells[column]
     text += f" The rows differ in {column} ({one!r} and {other!r})"
@@ -68,6 +92,7 @@ def listed_twice(source: object, first_id: str, second_id: str, cells: Mapping[s
         text += f", and in {listing(differing, 3)}"
     if occasions:
         return InputError(f"{text}. Give each participant one row: keep the rows of one {column}, or average them.")
-    return InputError(
-        f"{text}. Give each participant one row. If these are two people at different sites, a column site must say so."
-    )
+    text += ". Give each participant one row."
+    if may_be_two_people:
+        text += " If these are two people at different sites, a column site must say so."
+    return InputError(text)

@@ -11,6 +11,7 @@ from fedaudit.inputs import array_roles as roles
 from fedaudit.inputs.arrays import ARRAYS
 from fedaudit.inputs.connectivity import FEWEST_REGIONS
 from fedaudit.inputs.ids import canonical
+from fedaudit.inputs.kinds import Surround
 from fedaudit.inputs.limits import format_of
 from fedaudit.inputs.matrices import Matrix, numbered
 from fedaudit.inputs.netcc import is_netcc, read_netcc
@@ -21,6 +22,7 @@ from fedaudit.inputs.rows import read_rows
 from fedaudit.inputs.square_text import read_square
 from fedaudit.inputs.tables import folded, id_column, label
 from fedaudit.inputs.timeseries import is_header
+from fedaudit.inputs.unmatched import no_file_matches
 
 
 def read_vectors(source: Path, ids: Sequence[str], skipped: Collection[str]) -> Matrix:
@@ -38,9 +40,11 @@ def read_vectors(source: Path, ids: Sequence[str], skipped: Collection[str]) -> 
     pattern, choice = roles.split_choice(source)
     # The folders that exist are taken as they are spelt, so that a [ in one of them is no wildcard.
     folder = next(parent for parent in pattern.parents if "{id}" not in str(parent) and parent.is_dir())
-    files = find_files(str(pattern.relative_to(folder)), ids, folder)
+    inside = str(pattern.relative_to(folder))
+    surround = Surround(folder, str(source).removeprefix(str(pattern)))
+    files = find_files(inside, ids, folder, surround)
     if not files:
-        raise InputError(f"No file matches {pattern} for any of the participants ({listing(ids, 3)}).")
+        raise no_file_matches(inside, ids, folder, surround)
 
     def read(path: Path, participant: str) -> Profile:
         if format_of(path) in ARRAYS:

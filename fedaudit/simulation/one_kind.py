@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedaudit.errors import InputError
 from fedaudit.inputs.array_roles import split_choice
-from fedaudit.inputs.kinds import ANY, require_one_kind
+from fedaudit.inputs.kinds import ANY, Surround, require_one_kind
 from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.patterns import match_files
 from fedaudit.inputs.scans import choose_scans
@@ -30,4 +30,5 @@ def require_one_kind_at_all_sites(pooled: Pooled, people: Mapping[str, Sequence[
         # Without {site}, the files of features are found for everyone at once, and checked then.
         if isinstance(source, Path) and "{id}" in str(source) and "{site}" in str(source):
             pattern, _ = split_choice(source)
-            require_one_kind(match_files(str(pattern).replace("{site}", ANY), ids))
+            surround = Surround(choice=str(source).removeprefix(str(pattern)))
+            require_one_kind(match_files(str(pattern).replace("{site}", ANY), ids), surround)

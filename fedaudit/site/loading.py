@@ -31,6 +31,7 @@ from fedaudit.inputs.joining import (
 )
 from fedaudit.inputs.participants import Participant, People
 from fedaudit.inputs.patterns import find_files
+from fedaudit.inputs.unmatched import no_file_matches
 from fedaudit.site.people import gather_people
 from fedaudit.terminal import Terminal
 
@@ -280,7 +281,7 @@ def series_files(
     ids = [person.id for person in people]
     files = find_files(str(data.timeseries), ids, data.folder)
     if not files:
-        raise InputError(f"No file matches {data.timeseries} for any of the participants ({listing(ids, 3)}).")
+        raise no_file_matches(str(data.timeseries), ids, data.folder)
     trs = {person.id: float(person.values.get("tr") or data.tr or 0) for person in people}
     if ALFF in wanted and not any(trs.values()):
         raise InputError(

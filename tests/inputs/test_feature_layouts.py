@@ -225,3 +225,50 @@ def test_numbered_features_are_not_taken_for_numbered_people(tmp_path):
 def test_long_format_is_named(read):
     with pytest.raises(InputError, match=r"long format.*pivot"):
         read(TABLE.melt("participant_id"))
+
+
+@pytest.mark.parametrize("name", ["X.x", "X.y", "X.1.y", "X.x.x", "X...7", "...1.x", "Unnamed: 0_x", "index_y"])
+def test_a_row_number_is_known_by_its_name_after_a_merge(read, name):
+    assert_holds_x(read(TABLE.assign(**{name: SHUFFLED % 7})))
+
+
+@pytest.mark.parametrize("names", [("X.x", "Y.x"), ("X.y", "Y"), ("index_x", "index_y", "index_z")])
+def test_axes_are_no_merged_row_numbers(read, names):
+    assert read(TABLE.assign(**dict.fromkeys(names, SHUFFLED % 7))).columns == ("a", "b", "c", *names)
+
+
+STACKED = np.concatenate([np.arange(12), np.arange(15), np.arange(13)])[SHUFFLED]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_stacked_row_numbers_are_known_when_shuffled(read, first):
+    found = read(TABLE.assign(nr=STACKED + first))
+    assert_holds_x(found)
+    assert "Passed over, as row numbers or ids: nr." in found.account
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        {"decile": SHUFFLED % 10 + 1},
+        {"count": np.random.default_rng(2).integers(1, 15, N)},
+        {"rank": STACKED, "other_rank": STACKED[::-1]},
+    ],
+)
+def test_scores_are_no_stacked_row_numbers(read, scores):
+    assert read(TABLE.assign(**scores)).columns == ("a", "b", "c", *scores)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"), [("eventname", "2_year_follow_up_y_arm_1"), ("visit", "6 months"), ("scanner", "Prisma_3T")]
+)
+def test_names_with_digits_are_passed_over(read, name, cell):
+    found = read(TABLE.assign(**{name: cell}))
+    assert_holds_x(found)
+    assert f"Passed over: {name}." in found.account
+
+
+@pytest.mark.parametrize("cells", ["3 mm", "tensor(3)", ["x1", *["2"] * (N - 1)]])
+def test_damaged_numbers_are_no_names(read, cells):
+    with pytest.raises(InputError, match="no usable number in column d"):
+        read(TABLE.assign(d=cells))
