@@ -143,7 +143,9 @@ def test_an_honest_run_stays_within_the_list_and_is_never_stopped_by_it(tmp_path
 
 def test_the_printed_list_announces_all_that_leaves_among_sites_with_default_policies(tmp_path, rng):
     frame = people(rng)
-    group = consortium(tmp_path, frame, embeddings(rng, frame), components=3, policy={"allow_wide": False})
+    x = embeddings(rng, frame)
+    x[:, 0] *= 1000  # Column names leave only if the health check has a column to name.
+    group = consortium(tmp_path, frame, x, components=3, policy={"allow_wide": False})
     policy = policy_of(group, "S0")
     printed = "\n".join(describe_list(group.study, policy, group.cohorts[:1], each=False))
     computed(group)
