@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_type_hints
 
 import typer
@@ -163,5 +164,6 @@ def main(was_interrupted: Callable[[], bool] = lambda: False) -> None:
         message = _message_for(error)
         exit_code = error.exit_code if isinstance(error, FedauditError) else 1
         record_event(error=message, kind=type(error).__name__, exit_code=exit_code)
-        typer.echo(f"{ERROR}{message}", err=True)
+        with suppress(OSError):  # A log on a full disk must not change the exit status.
+            typer.echo(f"{ERROR}{message}", err=True)
         sys.exit(exit_code)

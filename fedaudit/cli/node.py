@@ -12,7 +12,7 @@ def node(site: SiteFile, device: Device = None, no_report: NoReport = False) -> 
     from fedaudit.config.policy import warnings
     from fedaudit.disclosure.summary import last_run, summarize
     from fedaudit.site.loading import load_site
-    from fedaudit.site.node import SiteNode
+    from fedaudit.site.node import SiteNode, after_the_run
     from fedaudit.site.remarks import as_notes
     from fedaudit.site.unfinished import alone_in
     from fedaudit.transport.flower.client import serve_node
@@ -26,16 +26,18 @@ def node(site: SiteFile, device: Device = None, no_report: NoReport = False) -> 
         for note in (*local.notes, *warnings(settings.policy)):
             terminal.say(note)
         serve_node(local.node, settings.coordinator, local.key, terminal.status)
-        terminal.status("Writing the harmonized features")
-        local.write_harmonized()
-        remarks = local.remarks()
-        record_event(remarks=[remark.model_dump() for remark in remarks])
-        for note in as_notes(remarks):
-            terminal.say(note)
-        if not no_report:
-            terminal.status("Drawing the report")
-            local.write_report()
-    summary = summarize(last_run(local.ledger.entries()))
-    typer.echo(f"{summary.traffic()} {summary.comparison()}")
-    written = "results" if no_report else "report"
-    typer.echo(f"The run is complete. This site's {written} and ledger are in {settings.out}.")
+        with after_the_run("The run is over."):
+            terminal.status("Writing the harmonized features")
+            local.write_harmonized()
+            remarks = local.remarks()
+            record_event(remarks=[remark.model_dump() for remark in remarks])
+            for note in as_notes(remarks):
+                terminal.say(note)
+            if not no_report:
+                terminal.status("Drawing the report")
+                local.write_report()
+    with after_the_run("The run is over."):
+        summary = summarize(last_run(local.ledger.entries()))
+        typer.echo(f"{summary.traffic()} {summary.comparison()}")
+        written = "results" if no_report else "report"
+        typer.echo(f"The run is complete. This site's {written} and ledger are in {settings.out}.")

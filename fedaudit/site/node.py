@@ -230,7 +230,7 @@ class SiteNode:
         """Write the fits and harmonized features of a node on disk, once. Call it after the node has left the run."""
         finished, folder = self._finished_on_disk()
         if self._stored_fits is None:
-            with _after_the_run(f"The results are in {folder}, but the harmonized features could not be written."):
+            with after_the_run(f"The results are in {folder}, but the harmonized features could not be written."):
                 self._stored_fits = write_harmonized_files(finished, folder)
         return self._stored_fits
 
@@ -269,7 +269,7 @@ class SiteNode:
 
         if self.finished is None:
             raise ValueError("There is no report before a run has finished.")
-        with _after_the_run(f"The results are in {folder}, but the report could not be drawn."):
+        with after_the_run(f"The results are in {folder}, but the report could not be drawn."):
             write_pages(
                 self.finished,
                 folder,
@@ -283,7 +283,7 @@ class SiteNode:
 
 
 @contextmanager
-def _after_the_run(failure: str) -> Iterator[None]:
+def after_the_run(failure: str) -> Iterator[None]:
     """Turn any failure into an ``InputError``, whose exit status a service manager takes as final.
 
     The coordinator's numbers can make the work after a run fail for some participants' values and not for others'. A

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from fedaudit.analyses.permanova.health.missing import MOST_GAPS, gaps
+from fedaudit.analyses.permanova.health.missing import MOST_GAPS, gaps, listed_gaps
 from fedaudit.analyses.permanova.health.names import AtPositions, column_names
 from fedaudit.embedding import series
 from fedaudit.inputs.feature_tables import FeatureSet
@@ -206,7 +206,6 @@ def test_a_site_without_releases_of_its_own_is_not_named(tmp_path, rng, frame):
         (7, {"min_count": 8}, False),
         (8, {"min_count": 8}, True),
         (6, {"min_cell": 7}, False),
-        (30, {"min_count": 31}, False),
     ],
 )
 def test_a_site_does_not_tell_what_a_small_group_lacks(tmp_path, rng, frame, n_lacking, policy, is_listed):
@@ -225,6 +224,13 @@ def test_small_groups_that_lack_different_regions_do_not_add_up(tmp_path, rng, f
     rounds = group_of(tmp_path, frame, x, names).connect()
     (answer,) = rounds.ask([Request(gaps, OfView(view=Recipe.of("x", 10), rows=ALL_ROWS), ("S2",), separately=True)])
     assert not (answer["S2"].positions >= 0).any() and answer["S2"].unlisted == 0
+
+
+def test_a_site_under_its_min_count_lists_nothing_and_counts_as_unchecked(tmp_path, rng, frame):
+    x, names, _ = connectivity(rng, frame, 5, first_at(frame, "S2", 30))
+    group = group_of(tmp_path, frame, x, names, policies={"S2": {"min_count": 31}})
+    listed = group.compute(lambda federation: listed_gaps(federation, federation.view("x")))
+    assert not listed.sites_at and "S2" in listed.silent and listed.unlisted == 0
 
 
 def test_gaps_cannot_be_aimed_with_a_step(tmp_path, rng, frame):

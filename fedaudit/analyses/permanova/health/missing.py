@@ -29,7 +29,10 @@ class Gaps(Result):
     positions: Array
     """Of columns and regions, as in ``names.py``. Places that are not needed hold −1."""
     unlisted: float
-    """How many more columns are 0 for a group of people. Those that are constant are not counted."""
+    """How many more columns are 0 for a group of people. Those that are constant are not counted.
+
+    It is −1 at a site that is itself too small to be a group, which its head count and its policy show anyway.
+    """
     is_sparse: float
     """1 if zeros are ordinary values of this feature set, as in a thresholded matrix."""
 
@@ -42,7 +45,7 @@ def gaps(rows: Rows, query: OfView) -> Gaps:
     common. It holds no count of people.
     """
     if rows.n < rows.smallest_group:
-        return Gaps(positions=np.full(MOST_GAPS, float(_NONE)), unlisted=0, is_sparse=False)
+        return Gaps(positions=np.full(MOST_GAPS, float(_NONE)), unlisted=_NONE, is_sparse=False)
     x = rows.features(query.view)
     width = query.view.width
     is_constant = (x == x[0]).all(axis=0)
@@ -136,7 +139,8 @@ class ListedGaps:
 
 
 async def listed_gaps(federation: Federation, view: View) -> ListedGaps:
-    answers = await federation.each(gaps, OfView(view=view, rows=ALL_ROWS))
+    replies = await federation.each(gaps, OfView(view=view, rows=ALL_ROWS))
+    answers = {site: reply for site, reply in replies.items() if reply.unlisted != _NONE}
     sites_at = defaultdict(list)
     for site, answer in answers.items():
         for position in answer.positions[answer.positions >= 0]:
