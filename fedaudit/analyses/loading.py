@@ -62,12 +62,14 @@ def load_site_plugins(study: Study, listed: Collection[str]) -> None:
 def load_named_plugins(names: Iterable[str]) -> None:
     """Import the analyses and harmonizers of these names, as a user asks in order to make a report again."""
     for name in names:
-        if name not in ANALYSES.installed() and name not in HARMONIZERS.installed():
-            installed = listing([*ANALYSES.installed(), *HARMONIZERS.installed()], 20) or "none"
+        analyses = ANALYSES.installed()
+        harmonizers = HARMONIZERS.installed()
+        if name not in analyses and name not in harmonizers:
+            installed = listing([*analyses, *harmonizers], 20) or "none"
             raise InputError(f"There is no plug-in {name}. Installed: {installed}.")
-        if name in ANALYSES.installed():
+        if name in analyses:
             _load_analysis(name)
-        if name in HARMONIZERS.installed():
+        if name in harmonizers:
             HARMONIZERS.load(name)
 
 

@@ -25,6 +25,7 @@ from fedaudit.protocol.design import all_columns, harmonizer_design
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import FittedRows, View
 from fedaudit.protocol.wire import Array, Vector
+from fedaudit.results.words import joined
 from fedaudit.stats import covariates
 from fedaudit.stats.covariates import CovariateModel
 from fedaudit.stats.moments import ROUNDING, Around, OfView, allow_squares, allow_sums, squares, sums
@@ -144,8 +145,8 @@ def pooled_part_details(settings: Harmonizer) -> list[str]:
     if settings.fit_on:
         phrases.append(f"fitted on the level {settings.fit_on} alone")
     for covariate, knots in settings.knots.items():
-        *others, last = [f"{knot:g}" for knot in knots]
-        phrases.append(f"a spline in {covariate} with knots at {', '.join(others)} and {last}")
+        places = joined(f"{knot:g}" for knot in knots)
+        phrases.append(f"a spline in {covariate} with knots at {places}")
     return phrases
 
 

@@ -44,7 +44,7 @@ def check_harmonizers(study: Study) -> None:
     """
     for name, settings in study.harmonizers.items():
         if settings.method not in HARMONIZERS and settings.method not in HARMONIZERS.installed():
-            choices = listing(sorted([*HARMONIZERS.built_in, *HARMONIZERS.installed()]), 20)
+            choices = listing(HARMONIZERS.choices(), 20)
             raise InputError(
                 f"The study's harmonizer {name} has the method {settings.method}, which is neither built in nor "
                 f"installed. The choices are {choices}."

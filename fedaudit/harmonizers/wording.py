@@ -7,6 +7,7 @@ from fedaudit.config.study import Study
 from fedaudit.errors import listing
 from fedaudit.harmonizers.registry import HARMONIZERS
 from fedaudit.harmonizers.study import method_of
+from fedaudit.results.words import joined
 
 _FITTED_ON = {
     "inductive": "the training participants",
@@ -65,9 +66,4 @@ def _undescribed(method: str) -> str:
 
 
 def _preserved(study: Study) -> str:
-    if not study.covariates:
-        return "no covariates"
-    *others, last = study.covariates
-    if others:
-        return f"{', '.join(others)} and {last} preserved"
-    return f"{last} preserved"
+    return f"{joined(study.covariates)} preserved" if study.covariates else "no covariates"

@@ -49,7 +49,8 @@ class SiteNode:
     """One node, ready to serve one run. A transport hands the coordinator's messages to its ``node.handle``.
 
     A real node comes from ``SiteNode.open``. It is on disk: its ledger and its state are saved before each reply
-    leaves, and the last round stores its data files. ``write_report`` draws its pages afterwards.
+    leaves, and the last round stores the results. Once it has left the run, ``write_harmonized`` writes its own
+    features and fits, and ``write_report`` draws its pages.
 
     A node with ``out=None`` is for simulations. It has the same gate, but keeps its ledger and its state in memory, so
     it knows nothing of earlier runs, and it writes nothing until ``write_outputs`` is called.
@@ -296,9 +297,12 @@ def after_the_run(failure: str) -> Iterator[None]:
 
 
 def _require_known_analyses(policy: Policy) -> None:
-    unknown = [name for name in policy.analyses or () if name not in ANALYSES.choices()]
+    if not policy.analyses:
+        return
+    choices = ANALYSES.choices()
+    unknown = [name for name in policy.analyses if name not in choices]
     if unknown:
-        raise InputError(f"The policy's analysis {listing(unknown)} is none of {listing(ANALYSES.choices(), 20)}.")
+        raise InputError(f"The policy's analysis {listing(unknown)} is none of {listing(choices, 20)}.")
 
 
 def _notes_on_constant_features(cohorts: Sequence[Cohort]) -> list[str]:
