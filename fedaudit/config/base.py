@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import tomli_w
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from fedaudit.errors import InputError
 
@@ -33,6 +33,15 @@ class Settings(BaseModel):
         if description is None:
             raise LookupError(f"{cls.__name__}.{key} has no description")
         return description
+
+
+def added(default: Any, **details: Any) -> Any:
+    """A key that version 1 of the files lacks. ``details`` are those of pydantic's ``Field``.
+
+    While it has its default it is left out of every dump. So the hashes of a study that does not use it stay as they
+    were, and with them the stored files that name the study by a hash.
+    """
+    return Field(default, exclude_if=lambda value: bool(value == default), **details)
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from fedaudit.config.base import LocalPath, Settings
+from fedaudit.config.base import LocalPath, Settings, added
 from fedaudit.config.embedding import Embedding
 from fedaudit.config.harmonizers import NONE, Harmonizer
 from fedaudit.config.policy import Budget
@@ -85,6 +85,11 @@ class Study(Settings):
         description="Required. The feature sets to audit. fnc and alff can come from time series, and a model under "
         "[embedding] gives the set of its name. Any other name is a feature table at each site.",
     )
+    logs: tuple[Label, ...] = added(
+        (),
+        description='The feature sets that are amplitudes, such as ["alff"]. Each site takes their logarithms before '
+        "anything else, so that all results and files are about those.",
+    )
     embedding: Embedding = Embedding()
     analyses: tuple[str, ...] = Field(
         (),
@@ -102,6 +107,11 @@ class Study(Settings):
         "target among them.",
     )
     components: int = Field(20, ge=1, le=200, description="The number of principal components that analyses work in.")
+    standardize: bool = added(
+        True,
+        description="Give every column the same variance before finding the principal components, as the paper does. "
+        "Turn it off for features that are component scores already.",
+    )
     test_fraction: float = Field(
         0.3,
         ge=0,
@@ -217,6 +227,7 @@ class Study(Settings):
         for pair in self.pairs:
             yield from _not_among("site of a pair", pair, self.sites)
         yield from _not_among("feature set to decode", self.decode or (), self.features)
+        yield from _not_among("feature set to take logs of", self.logs, self.features)
 
     def _repeated_names(self) -> Iterator[str]:
         """Names that differ only by their case count as the same."""
