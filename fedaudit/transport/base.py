@@ -1,6 +1,6 @@
 """What carries bytes between the coordinator and its nodes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Protocol
 
 from fedaudit.config.study import Study
@@ -39,4 +39,31 @@ class Responder(Protocol):
 
     def handle(self, data: bytes) -> bytes:
         """The reply to one message."""
+        ...
+
+
+class Link(Protocol):
+    """A network, as the coordinator sees it. No method waits for a node, and no node need be online.
+
+    Nodes answer a repeated message with the same bytes, so a link may deliver a message as often as it likes.
+    """
+
+    def send(self, nodes: Collection[str], message: bytes) -> None:
+        """Make ``message`` the one that each of ``nodes`` is to answer next, in the place of any earlier one.
+
+        The link keeps it until that node's reply has been collected. It delivers it when the node joins, and again
+        whenever the message or the reply may have been lost.
+        """
+        ...
+
+    def collect(self, seconds: float) -> Iterable[tuple[str, bytes]]:
+        """The replies that have come, each with its node's name. If there are none, wait at most ``seconds``.
+
+        Each is the reply to the message that was last sent to that node, and is given once. It is empty if the node
+        had nothing to say, and a link may leave such a reply out.
+        """
+        ...
+
+    def online(self) -> set[str]:
+        """The nodes that are connected now."""
         ...
