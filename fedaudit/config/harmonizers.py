@@ -11,6 +11,8 @@ NONE = "none"
 """The name of the features as they came."""
 LOCATION = "location"
 """The one harmonization of ``dp`` mode: each site's noisy mean is subtracted."""
+BLEND = "blend"
+"""The method whose rows are meant for sharing. In a study that has it, each site keeps a reserve of its people."""
 
 
 class Harmonizer(Settings):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from fedaudit.config.harmonizers import Harmonizer
+from fedaudit.config.harmonizers import BLEND, Harmonizer
 from fedaudit.config.study import Study
 from fedaudit.errors import InputError, listing
 from fedaudit.harmonizers.interface import LocationScaleHarmonizer
@@ -62,3 +62,8 @@ def check_options(name: str, settings: Harmonizer) -> None:
                 f"The study's harmonizer {name} sets {key}, which does not apply to the method {settings.method}. "
                 f"Its options are {listing(options)}."
             )
+
+
+def meant_for_sharing(study: Study) -> list[str]:
+    """The names of the study's harmonizers whose rows are made to hide their site. No plug-in is imported."""
+    return [name for name, settings in study.harmonizers.items() if settings.method == BLEND]
