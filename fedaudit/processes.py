@@ -1,10 +1,11 @@
-"""Child processes that do not outlive the process that started them."""
+"""Child processes and scratch folders that do not outlive the process that made them, even if that is killed."""
 
 import os
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,9 @@ from pathlib import Path
 
 _LIFELINE = "FEDAUDIT_LIFELINE"
 _GRACE_SECONDS = 10
+_SWEEPER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
+"""A program that waits until nobody holds its pipe open, and then removes a folder."""
+_sweepers_pipes: set[int] = set()
 
 
 class Children:
@@ -34,6 +38,8 @@ class Children:
                 env={**os.environ, **environment, _LIFELINE: "1", "PYTHONUTF8": "1"},
                 # Ctrl-C then reaches the parent alone, which stops the children in good order.
                 start_new_session=True,
+                # A child may write to a scratch folder until it has ended, so the sweepers wait for that too.
+                pass_fds=tuple(_sweepers_pipes),
             )
         self._started.append(child)
         return child
@@ -68,6 +74,29 @@ def end_with_parent() -> None:
 
     if os.environ.pop(_LIFELINE, None):
         threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def removed_if_killed(folder: Path) -> Iterator[None]:
+    """Have another process remove the folder if this one dies within the block, as by ``kill -9``."""
+    command = [sys.executable, "-I", "-S", "-c", _SWEEPER, str(folder.absolute())]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as sweeper:
+        assert sweeper.stdin
+        pipe = sweeper.stdin.fileno()
+        _sweepers_pipes.add(pipe)
+        try:
+            yield
+        finally:
+            _sweepers_pipes.remove(pipe)
+            sweeper.kill()
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder that only this user can read. It is removed when the block ends, or this process."""
+    scratch = tempfile.TemporaryDirectory(prefix="fedaudit-")
+    with removed_if_killed(Path(scratch.name)), scratch:
+        yield Path(scratch.name)
 
 
 def free_port() -> int:

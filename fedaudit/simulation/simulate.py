@@ -1,9 +1,9 @@
 """``fedaudit simulate``: from pooled data to an output folder, with the nodes as processes or in this one."""
 
-import tempfile
 from pathlib import Path
 
 from fedaudit.embedding.scaling import SCALING_FILE
+from fedaudit.processes import removed_if_killed, scratch_folder
 from fedaudit.report.outputs import COORDINATORS, RESULTS, staged
 from fedaudit.results.schema import Results, read_results
 from fedaudit.simulation.consortium import SITES
@@ -38,11 +38,12 @@ def simulate(
     names: tuple[str, ...] = (SITES, *COORDINATORS)
     if pooled.embedding().may_pool:
         names = (SCALING_FILE, *names)
-    with staged(out, names, force) as stage, tempfile.TemporaryDirectory(prefix="fedaudit-") as scratch:
+    # Both folders come to hold participants' rows.
+    with staged(out, names, force) as stage, removed_if_killed(stage), scratch_folder() as scratch:
         if in_process:
-            workspace = Workspace(out=stage, cache=Path(scratch, "cache"))
+            workspace = Workspace(out=stage, cache=scratch / "cache")
             return _in_this_process(pooled, workspace, terminal, report)
-        deployment = write_deployment(pooled, Path(scratch), stage / SITES, terminal.say)
+        deployment = write_deployment(pooled, scratch, stage / SITES, terminal.say)
         fill_the_cache(deployment, terminal)
         run_as_processes(deployment, stage, terminal, report=report)
         return read_results(stage / RESULTS)

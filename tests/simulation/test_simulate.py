@@ -52,19 +52,21 @@ def test_the_demo_gives_the_same_files_over_flower_and_in_process(tmp_path):
 def test_an_interrupted_run_leaves_nothing(tmp_path, arguments, stop):
     process = start(tmp_path, *arguments)
     await_line(process, "Round 4")
-    assert len(processes_of(tmp_path)) == 6  # this one, the coordinator, its SuperLink and three nodes
+    assert len(processes_of(tmp_path)) == 9  # this one, serve, its SuperLink, three nodes and three sweepers
     process.send_signal(stop)
     ended = finish(process)
     assert ended.returncode == 128 + stop and "Interrupted" in ended.stderr
     assert_nothing_left(tmp_path)
 
 
-def test_no_process_outlives_a_killed_simulation(tmp_path, arguments):
+def test_no_process_and_no_row_outlives_a_killed_simulation(tmp_path, arguments):
     process = start(tmp_path, *arguments)
     await_line(process, "Waiting")
+    assert list((tmp_path / "tmp").rglob("participants.tsv")) and list(tmp_path.rglob(".unfinished-*"))
     process.kill()
     finish(process)
     assert_tidy(tmp_path, patience=30)
+    assert not list((tmp_path / "tmp").iterdir()) and not list(tmp_path.rglob(".unfinished-*"))
     assert not list(tmp_path.rglob("results.json"))
 
 
