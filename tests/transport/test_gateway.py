@@ -14,6 +14,7 @@ from fedaudit.config.study import Coordinator
 from fedaudit.processes import free_port
 from fedaudit.transport.flower.certificates import issue, server_tls
 from fedaudit.transport.flower.gateway import Gateway
+from fedaudit.transport.flower.segments import SEGMENT_HEADER, Segment
 
 
 @pytest.fixture
@@ -37,8 +38,10 @@ def link(tmp_path):
         pool.submit(upstream.serve_forever, 0.01)
         gateway = Gateway(upstream.server_port, tls, {"key": "A"})
 
-        def post(route):
+        def post(route, call=None):
             url, headers = f"https://127.0.0.1:{settings.port}/v1/fleet/{route}", {"flwr-public-key": "key"}
+            if call is not None:
+                headers[SEGMENT_HEADER] = str(Segment("token", call, size=0, sent=0, received=0, wanted=100))
             return pool.submit(httpx.post, url, headers=headers, verify=tls, trust_env=False, timeout=30)
 
         try:
@@ -60,8 +63,17 @@ def test_a_heartbeat_overtakes_downloads_that_fill_the_queue(link):
 
 def test_polls_wait_until_a_message_is_uploaded(link, monkeypatch):
     monkeypatch.setattr("fedaudit.transport.flower.gateway._HOLD_SECONDS", 0)
+    assert link.post("activate-node", call=1).result().is_success and link.seen.get_nowait() == "activate-node"
     with link.gateway.delivering(["A"]):
-        poll = link.post("pull-messages")
+        poll = link.post("pull-messages", call=2)
         with pytest.raises(queue.Empty):
             link.seen.get(timeout=0.5)
     assert poll.result().status_code == 200 and link.seen.get_nowait() == "pull-messages"
+
+
+def test_a_call_is_passed_on_once_and_only_for_a_node_that_has_joined(link):
+    assert link.post("push-messages", call=1).result().status_code == 409
+    calls = [("activate-node", 1), ("push-messages", 2), ("push-messages", 2), ("push-object", 3), ("push-messages", 2)]
+    assert [link.post(*call).result().status_code for call in calls] == [200, 200, 200, 200, 409]
+    seen = [link.seen.get_nowait() for _ in range(link.seen.qsize())]
+    assert seen == ["activate-node", "push-messages", "push-object"]

@@ -4,19 +4,17 @@ The request names the node's public key and is not signed. The gateway refuses i
 a key that is on its roster, and its answer carries its time.
 """
 
-import ssl
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 import httpx
 
-from fedaudit.config.address import Address
 from fedaudit.config.site import Connection
 from fedaudit.errors import FederationError
 from fedaudit.protocol.keys import PublicKey
 from fedaudit.transport.flower.api import key_header
-from fedaudit.transport.flower.certificates import read_certificates
+from fedaudit.transport.flower.route import Route
 
 _SECONDS = 10
 # Seconds by which Flower lets a node's clock differ from the coordinator's.
@@ -26,10 +24,11 @@ _MOST_BEHIND = 305
 
 def try_connection(connection: Connection, key: PublicKey) -> Iterator[str]:
     """Yield a line for each thing that works, and raise at the first that does not."""
-    address = Address.parse(connection.address)
-    response = _knock(connection, address, key)
+    route = Route(connection)
+    address = route.address
+    response = _knock(route, key)
     now = datetime.now(UTC)
-    yield f"Address: {address} answers."
+    yield f"Address: {route} answers."
     yield f"Certificate: {connection.ca} vouches for it."
 
     if response.status_code == httpx.codes.FORBIDDEN:
@@ -49,35 +48,18 @@ def try_connection(connection: Connection, key: PublicKey) -> Iterator[str]:
     yield f"Clock: about {difference}, which will do."
 
 
-def _knock(connection: Connection, address: Address, key: PublicKey) -> httpx.Response:
+def _knock(route: Route, key: PublicKey) -> httpx.Response:
     """Send the unsigned request. The answer's status and headers are read, and its body is not."""
-    read_certificates(connection.ca)  # for its clear error, if the file holds none
-    tls = ssl.create_default_context(cafile=connection.ca)
-    url = f"https://{address}/v1/fleet/pull-object"
+    url = f"https://{route.address}/v1/fleet/pull-object"
     try:
         with (
-            httpx.Client(verify=tls, timeout=_SECONDS, trust_env=not address.is_loopback) as client,
+            route.diagnosing(),
+            route.client(httpx.Timeout(_SECONDS)) as client,
             client.stream("POST", url, headers={"flwr-public-key": key_header(key)}) as response,
         ):
             return response
     except httpx.HTTPError as error:
-        if _is_about_the_certificate(error):
-            raise FederationError(
-                f"{address} answers, but with a certificate that {connection.ca} does not vouch for, or one for "
-                f"another address ({error}). Ask the coordinator for the latest invitation."
-            ) from None
-        raise FederationError(
-            f"{address} did not answer ({error}). Is `fedaudit serve` running there, and may this host dial that port?"
-        ) from None
-
-
-def _is_about_the_certificate(error: BaseException | None) -> bool:
-    """httpx has one error for every failure to connect, and keeps the one from TLS among its causes."""
-    while error is not None:
-        if isinstance(error, ssl.SSLCertVerificationError):
-            return True
-        error = error.__cause__ or error.__context__
-    return False
+        raise FederationError(f"{route} did not answer. {route.about_silence(error)}") from None
 
 
 def _time_of(response: httpx.Response) -> float | None:

@@ -3,7 +3,6 @@
 import socket
 import ssl
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -13,13 +12,14 @@ import httpx
 
 from fedaudit.config.study import Coordinator, Study
 from fedaudit.errors import FederationError, listing
-from fedaudit.processes import children, free_port
+from fedaudit.processes import children, free_port, scratch_folder
 from fedaudit.protocol.keys import parse_public
 from fedaudit.transport.base import Lost, Suspended
 from fedaudit.transport.flower import api
 from fedaudit.transport.flower.certificates import issue, server_tls
 from fedaudit.transport.flower.gateway import Gateway
 from fedaudit.transport.flower.heartbeat import beating
+from fedaudit.transport.flower.link import FlowerLink
 
 _START_SECONDS = 180
 _FAREWELL_SECONDS = 20
@@ -30,25 +30,24 @@ _LEAVING_SECONDS = 1
 _OR_WITHOUT = "`fedaudit serve --without NODE` goes on without it, if the other sites' policies allow."
 
 
-class FlowerTransport:
+class FlowerTransport(FlowerLink):
     """The ``Transport`` to nodes on the network. ``timeout`` is the seconds that it waits for any of them."""
 
     def __init__(self, link: api.CoordinatorLink, gateway: Gateway, timeout: float) -> None:
-        self._link = link
-        self._gateway = gateway
+        super().__init__(link, gateway)
         self._timeout = timeout
 
     def await_nodes(self, nodes: Collection[str], waiting: Callable[[list[str]], None]) -> None:
         """Return when all have joined. ``waiting`` is told who is missing whenever that changes."""
         deadline = time.monotonic() + self._timeout
         missing: list[str] = []
-        while absent := sorted(set(nodes) - self._link.online()):
+        while absent := sorted(set(nodes) - self.online()):
             if absent != missing:
                 missing = absent
                 waiting(missing)
             if time.monotonic() > deadline:
                 raise Suspended(f"{listing(absent, 50)} did not join within {self._timeout:g} seconds. {_OR_WITHOUT}")
-            self._await_activity()
+            self._await_activity(1)
 
     def recover(self, nodes: Collection[str], lost: Lost) -> None:
         time.sleep(_LEAVING_SECONDS)
@@ -58,21 +57,15 @@ class FlowerTransport:
             raise Suspended(f"{lost} {error}") from None
 
     def exchange(self, nodes: Collection[str], message: bytes) -> Iterator[tuple[str, bytes]]:
-        self._send(nodes, message)
+        self._pending.clear()
+        self.send(nodes, message)
         silent = set(nodes)
         deadline = time.monotonic() + self._timeout
         while silent:
-            was_active = self._await_activity()
-            # A node that joins again has lost the message that it was working on. In a quiet second, there is time
-            # to ask the SuperLink who has gone.
-            lost = set(self._gateway.joined) if was_active else silent - self._link.online()
-            for node, reply in self._link.replies():
-                if reply is None:
-                    lost.add(node)
-                else:
-                    silent.discard(node)
-                    yield node, reply
-            lost &= silent
+            for node, reply in self.collect(1):
+                silent.discard(node)
+                yield node, reply
+            lost = silent - self._online
             if lost:
                 raise Lost(f"Lost the node {listing(sorted(lost))}. The round's sums stay masked.")
             if silent and time.monotonic() > deadline:
@@ -82,24 +75,12 @@ class FlowerTransport:
 
     def farewell(self, message: bytes) -> None:
         with suppress(httpx.HTTPError, api.Undelivered):
-            online = self._link.online()
+            online = self.online()
             if online:
-                self._send(online, message)
+                self.send(online, message)
             deadline = time.monotonic() + _FAREWELL_SECONDS
-            while self._link.online() and time.monotonic() < deadline:
-                self._await_activity()
-
-    def _send(self, nodes: Collection[str], message: bytes) -> None:
-        self._gateway.joined.clear()
-        with self._gateway.delivering(nodes):
-            self._link.send(nodes, message)
-
-    def _await_activity(self) -> bool:
-        """Wait until a node does something, and say whether one did."""
-        active = self._gateway.activity.wait(1)
-        time.sleep(0.02)  # other replies are close behind
-        self._gateway.activity.clear()
-        return active
+            while self.online() and time.monotonic() < deadline:
+                self._await_activity(1)
 
 
 @contextmanager
@@ -108,7 +89,7 @@ def serving(study: Study, settings: Coordinator) -> Iterator[FlowerTransport]:
     keys = {node: parse_public(member.key, node) for node, member in study.nodes.items()}
     server_tls(settings.certificate, settings.key)  # so that a bad one is reported before anything starts
     with ExitStack() as stack:
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedaudit-")))
+        home = stack.enter_context(scratch_folder())
         files = issue(home, "127.0.0.1")
         port = free_port()
         log = home / "superlink.log"

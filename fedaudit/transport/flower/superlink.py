@@ -1,9 +1,11 @@
-"""The stock ``flower-superlink`` command, made to end with the coordinator that starts it."""
+"""The stock ``flower-superlink`` command, made to end with the coordinator that starts it, and with three patches."""
 
 from typing import Any
 
 from fedaudit.processes import end_with_parent
 from fedaudit.transport.flower.garbage import LARGE, free_bodies
+
+_UPLOAD_SECONDS = 7 * 24 * 3600
 
 
 def _tune_for_large_bodies() -> None:
@@ -35,9 +37,17 @@ def _tune_for_large_bodies() -> None:
     RequestResponseCycle.send = send_counted  # type: ignore[assignment]
 
 
+def _wait_for_slow_uploads() -> None:
+    """Flower drops a reply whose content has not come 180 seconds after it was announced. A slow link needs longer."""
+    from flwr.supercore.corestate import in_memory_corestate
+
+    in_memory_corestate.OBJECT_PUSH_SESSION_TTL_SECONDS = _UPLOAD_SECONDS  # type: ignore[attr-defined]
+
+
 if __name__ == "__main__":
     end_with_parent()
     _tune_for_large_bodies()
+    _wait_for_slow_uploads()
 
     from flwr.superlink.cli.flower_superlink import flower_superlink
 
