@@ -13,6 +13,8 @@ LOCATION = "location"
 """The one harmonization of ``dp`` mode: each site's noisy mean is subtracted."""
 BLEND = "blend"
 """The method whose rows are meant for sharing. In a study that has it, each site keeps a reserve of its people."""
+LEACE = "leace"
+"""The method that needs every site's mean in all columns, and no site label afterwards."""
 
 
 class Harmonizer(Settings):
@@ -28,8 +30,8 @@ class Harmonizer(Settings):
     """A level of the target, such as the controls. Everyone is adjusted by what is learnt from them."""
     knots: dict[str, tuple[float, ...]] = Field(default_factory=dict)
     """For a continuous covariate, the knots of a natural cubic spline in place of a straight line."""
-    components: int | None = Field(None, ge=1, le=200)
-    """The most that ``covbat`` and ``align`` adjust."""
+    components: int | None = Field(None, ge=0, le=200)
+    """The most that ``covbat``, ``align`` and ``blend`` adjust, or that ``leace`` takes its covariance from."""
 
     @model_validator(mode="after")
     def _knots_rise(self) -> Self:

@@ -27,7 +27,7 @@ from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.inputs.parts import has_halves, parts_of
 from fedaudit.protocol.design import Design, all_columns, study_designs
 from fedaudit.protocol.moments import centred
-from fedaudit.protocol.selection import ALL_ROWS, HALVES, Selection
+from fedaudit.protocol.selection import ALL_ROWS, HALVES, Selection, disjoint_split
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.wire import Array
 
@@ -170,6 +170,12 @@ def _groups(data: SiteData) -> Iterator[_Group]:
         mask = data.mask(rows)
         if mask.sum() >= _SMALLEST_GROUP:
             yield _Group(name, rows, mask)
+    if data.reserved.any():
+        # No selection names the reserve. Its moments follow from a fit on all rows, and so do those of the rest.
+        yield _Group("the reserved", ALL_ROWS, data.reserved)
+        unreserved = data.mask(disjoint_split(study).harmonize) & ~data.reserved
+        if unreserved.sum() >= _SMALLEST_GROUP:
+            yield _Group("the unreserved fit", ALL_ROWS, unreserved)
 
 
 def _dominant_at(data: SiteData, min_cell: int) -> list[Dominant]:

@@ -19,6 +19,7 @@ from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.releases import Allowed, Scope, list_of_releases
 from fedaudit.inputs.participants import TEST, TRAIN
 from fedaudit.inputs.parts import PROBE, parts_of
+from fedaudit.inputs.reserve import has_reserve, is_sure_to_have_reserve
 from fedaudit.protocol.registry import Release, Scoring
 from fedaudit.protocol.replies import HeadCount
 from fedaudit.protocol.selection import ALL_ROWS, HALVES, TRAINING_ROWS, Selection
@@ -305,6 +306,12 @@ class Plan:
                     covariates.update(step.design().covariates)
         return covariates
 
+    @cached_property
+    def sites_with_reserve(self) -> tuple[str, ...]:
+        """The sites whose head counts show that they can keep a reserve. A smaller site may or may not have one."""
+        sizes = self.sizes(ALL_ROWS)
+        return tuple(site for site, n in sizes.items() if is_sure_to_have_reserve(self.study, n, self.min_cell[site]))
+
     def lopsided_sites(self, covariate: str) -> list[str]:
         """The strict sites with a small group at some level of a covariate, if the study has a harmonizer.
 
@@ -315,6 +322,9 @@ class Plan:
         """
         if not (self.study.harmonizers and self.study.levels(covariate)):
             return []
+        if has_reserve(self.study):
+            # A reserve is small, and its head counts do not leave. So each one is taken to have a small group.
+            return list(self.strict)
         lopsided = []
         for site in self.strict:
             count = self.counts[site]

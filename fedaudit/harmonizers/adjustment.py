@@ -33,6 +33,8 @@ class Adjustment(Step):
 
     stored_as: ClassVar[str | None] = None
     """The stage's key in the file of a fit. Stored files keep it for ever. A base class has none."""
+    format_version: ClassVar[int] = 1
+    """The first version of that file to have the stage."""
     reweighs: ClassVar[bool] = True
     rows: Selection
     """The participants from whom the stage learns."""
@@ -66,7 +68,7 @@ class Adjustment(Step):
     def design(self) -> Design:
         return self.model.design
 
-    def fitted_on(self) -> Selection:
+    def fitted_on(self) -> Selection | None:
         return self.rows
 
     def affine(self, width: int, fitted: FittedRows | None) -> Affine:

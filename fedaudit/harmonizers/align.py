@@ -21,6 +21,7 @@ from fedaudit.config.study import Study
 from fedaudit.disclosure.releases import Entries
 from fedaudit.federation.federation import Federation
 from fedaudit.harmonizers.covariance import CovarianceMethod
+from fedaudit.harmonizers.matrices import power
 from fedaudit.harmonizers.registry import built_in
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import View
@@ -28,10 +29,6 @@ from fedaudit.protocol.wire import Array
 from fedaudit.stats.covariates import Regression, WithinSite, allow_within_site_products, within_site_products
 from fedaudit.stats.moments import OfView, allow_triangle, scatter, symmetric
 from fedaudit.stats.pca import Components
-
-_LARGEST_ENTRY = 1e150
-_SMALLEST_EIGENVALUE = 1e-12
-"""As a share of the largest one."""
 
 
 @built_in("align")
@@ -42,10 +39,10 @@ class Align(CovarianceMethod):
 
     def matrix(self, site_covariance: Array, pooled_covariance: Array, n: int) -> Array:
         k = len(pooled_covariance)
-        whiten = _power(pooled_covariance, -0.5)
-        colour = _power(pooled_covariance, 0.5)
+        whiten = power(pooled_covariance, -0.5)
+        colour = power(pooled_covariance, 0.5)
         shrunk = ((n - 1) * whiten @ site_covariance @ whiten + k * np.eye(k)) / (n - 1 + k)
-        return whiten @ _power(shrunk, -0.5) @ colour
+        return whiten @ power(shrunk, -0.5) @ colour
 
     def default_components(self, study: Study, width: int) -> int:
         return study.components
@@ -64,15 +61,3 @@ class Align(CovarianceMethod):
 
     def details(self, settings: Harmonizer) -> list[str]:
         return [*super().details(settings), "then alignment of the leading components' covariances"]
-
-
-def _power(matrix: Array, exponent: float) -> Array:
-    """A power of a symmetric matrix that never fails, whatever numbers the coordinator chose.
-
-    ``scipy.linalg.fractional_matrix_power`` raises on overflow, and turns complex with a negative eigenvalue. Such an
-    error would depend on the site's data, and the coordinator would see it.
-    """
-    finite = np.clip(np.nan_to_num(matrix), -_LARGEST_ENTRY, _LARGEST_ENTRY)
-    values, vectors = np.linalg.eigh(finite)
-    values = np.maximum(values, _SMALLEST_EIGENVALUE * values[-1])
-    return vectors * values**exponent @ vectors.T

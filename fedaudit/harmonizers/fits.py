@@ -3,20 +3,25 @@
 In that JSON each array is replaced by {"$array": KEY}, where KEY names another entry of the archive.
 """
 
+import hashlib
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel
+from numpy.typing import NDArray
+from pydantic import BaseModel, field_serializer
 
 from fedaudit.config.study import Study, Variable
 from fedaudit.errors import InputError
 from fedaudit.files import file_name, replacing
 from fedaudit.harmonizers.adjustment import Adjustment, SiteEstimates
+from fedaudit.harmonizers.blend import Blend
+from fedaudit.inputs.ids import canonical
+from fedaudit.inputs.logs import is_logged
 from fedaudit.protocol.design import design_columns, design_matrix, with_splines
 from fedaudit.protocol.moments import Moments
 from fedaudit.protocol.views import STEPS, FittedRows, View
@@ -26,7 +31,8 @@ from fedaudit.protocol.wire import Array, Malformed
 class About(BaseModel):
     """What a fit was made from, so that it is applied to the same kind of data only."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1
+    """It is 2 only where a reader of version 1 would go wrong: with logarithms, and with the later kinds of stage."""
     features: str
     columns: str
     """A hash of the sorted column names. Arrays follow that order."""
@@ -35,6 +41,30 @@ class About(BaseModel):
     target: str | None
     sites: tuple[str, ...]
     """The sites of the study."""
+
+
+class Roll(BaseModel):
+    """Whom a site's local part of ``blend`` has counted, each by `person_key`."""
+
+    reserved: frozenset[str] = frozenset()
+    """Their rows must never be shared."""
+    shared: frozenset[str] = frozenset()
+    """The others from whom the local part was learnt."""
+    later: frozenset[str] = frozenset()
+    """Those who arrived since."""
+
+    @field_serializer("reserved", "shared", "later")
+    def _in_order(self, keys: frozenset[str]) -> list[str]:
+        return sorted(keys)
+
+
+def person_key(site: str, participant: str) -> str:
+    """A hash of a person's site and id, however the id is spelt. It can be matched to ids, so it is personal data."""
+    return hashlib.sha256(json.dumps([site, canonical(participant)]).encode()).hexdigest()[:16]
+
+
+def person_keys(site: str, participants: Iterable[str]) -> NDArray[np.str_]:
+    return np.array([person_key(site, participant) for participant in participants], str)
 
 
 @dataclass(frozen=True)
@@ -46,6 +76,8 @@ class Fit:
     """The pooled part."""
     local: Mapping[str, tuple[SiteEstimates, ...]] = field(default_factory=dict)
     """For each site that is enrolled in this file, what each stage learnt there."""
+    rolls: Mapping[str, Roll] = field(default_factory=dict)
+    """For each such site, whom it has counted, if the harmonizer keeps a reserve."""
 
     @classmethod
     def pooled(cls, view: View, study: Study, columns: str, fingerprint: Mapping[str, str]) -> "Fit":
@@ -54,7 +86,9 @@ class Fit:
         stages = tuple(step for step in steps if isinstance(step, Adjustment))
         if not stages or len(stages) < len(steps):
             raise Malformed("not a harmonizer")
+        needs_version_2 = is_logged(fingerprint) or any(stage.format_version == 2 for stage in stages)
         about = About(
+            format_version=2 if needs_version_2 else 1,
             features=view.features,
             columns=columns,
             fingerprint=dict(fingerprint),
@@ -74,6 +108,16 @@ class Fit:
         return self.stages[0].rows.level
 
     @property
+    def keeps_reserve(self) -> bool:
+        """Whether its rows are meant for sharing, and each site holds some of its people back for that."""
+        return self.stages[0].weighs_reserve
+
+    @property
+    def is_one_map(self) -> bool:
+        """Whether it treats everyone alike, so that it needs no site label and no site has to enrol."""
+        return all(stage.fitted_on() is None for stage in self.stages)
+
+    @property
     def plugins(self) -> list[str]:
         """The plug-ins that it takes to enrol a site. Applying a local part takes none."""
         names = [stage.plugin() for stage in self.stages]
@@ -83,22 +127,45 @@ class Fit:
         """The covariates of n participants as columns of numbers, without the terms of splines."""
         return design_matrix(design_columns(self.about.variables, self.covariates), variables, n)
 
-    def enrolled(self, site: str, x: Array, design: Array) -> "Fit":
-        """This fit with the local part of one more site, learnt from these rows of features and covariates."""
+    def enrolled(self, site: str, x: Array, design: Array, is_reserved: NDArray[np.bool_] | None = None) -> "Fit":
+        """This fit with the local part of one more site, learnt from these rows of features and covariates.
+
+        ``is_reserved`` says which of them are in the reserve, for a harmonizer that keeps one.
+        """
         learnt = []
         for stage in self.stages:
             z = with_splines(design, stage.model.splines)
-            estimates = stage.enrol(FittedRows(site, Moments.of(x), Moments.of(z)))
+            reserve = None
+            if is_reserved is not None and is_reserved.any():
+                reserve = FittedRows(site, Moments.of(x[is_reserved]), Moments.of(z[is_reserved]))
+            estimates = stage.enrol(FittedRows(site, Moments.of(x), Moments.of(z), reserve))
             learnt.append(estimates)
             x = stage.adjustment(estimates)(x, z)
         return replace(self, local={**self.local, site: tuple(learnt)})
 
+    def enrolled_with_reserve(
+        self, site: str, x: Array, design: Array, keys: NDArray[np.str_], is_reserved: NDArray[np.bool_]
+    ) -> "Fit":
+        """As `enrolled`, and with the people's ``keys`` on the site's roll."""
+        roll = Roll(reserved=keys[is_reserved].tolist(), shared=keys[~is_reserved].tolist())
+        return replace(self.enrolled(site, x, design, is_reserved), rolls={**self.rolls, site: roll})
+
     def apply(self, site: str, x: Array, design: Array) -> Array:
-        """Harmonize rows of a site that is enrolled."""
-        for stage, estimates in zip(self.stages, self.local[site], strict=True):
+        """Harmonize rows of a site that is enrolled, or of any site if the fit is one map."""
+        local = [{} for _ in self.stages] if self.is_one_map else self.local[site]
+        for stage, estimates in zip(self.stages, local, strict=True):
             z = with_splines(design, stage.model.splines)
-            x = stage.adjustment(estimates)(x, z)
+            x = stage.finished(stage.adjustment(estimates)(x, z), z)
         return x
+
+    def with_newcomers(self, site: str, x: Array, design: Array, keys: NDArray[np.str_]) -> tuple[Array, "Fit"]:
+        """For a harmonizer that keeps a reserve: the rows of people who arrive later, and the fit that counts them."""
+        (stage,) = self.stages
+        assert isinstance(stage, Blend)
+        rows, estimates = stage.newcomers(self.local[site][0], x, with_splines(design, stage.model.splines))
+        roll = self.rolls[site]
+        longer = roll.model_copy(update={"later": roll.later.union(keys.tolist())})
+        return rows, replace(self, local={**self.local, site: (estimates,)}, rolls={**self.rolls, site: longer})
 
 
 def fit_file(folder: Path, features: str, name: str) -> Path:
@@ -117,7 +184,10 @@ def write_fit(fit: Fit, path: Path) -> None:
         return {"$array": key}
 
     stages = [(stage.stored_as, stage) for stage in fit.stages]
-    about = json.dumps({**fit.about.model_dump(mode="json"), "stages": stages, "local": fit.local}, default=as_json)
+    content = {**fit.about.model_dump(mode="json"), "stages": stages, "local": fit.local}
+    if fit.rolls:
+        content["rolls"] = {site: roll.model_dump(mode="json") for site, roll in fit.rolls.items()}
+    about = json.dumps(content, default=as_json)
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, about=about, **arrays)
 
@@ -132,12 +202,13 @@ def read_fit(path: Path) -> Fit:
     """
     try:
         about = _read_archive(path)
-        if about["format_version"] != 1:
+        if about["format_version"] not in (1, 2):
             raise InputError(f"{path} has format version {about['format_version']}. It needs a newer fedaudit.")
         kinds = _kinds_of_stage()
         stages = tuple(kinds[key](**fields) for key, fields in about.pop("stages"))
         local = {site: tuple(estimates) for site, estimates in about["local"].items()}
-        return Fit(About(**about), stages, local)
+        rolls = {site: Roll(**roll) for site, roll in about.get("rolls", {}).items()}
+        return Fit(About(**about), stages, local, rolls)
     except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {path} as a fit of fedaudit: {error}") from None
 

@@ -30,6 +30,7 @@ from fedaudit.stats import covariates
 from fedaudit.stats.covariates import CovariateModel
 from fedaudit.stats.moments import ROUNDING, Around, OfView, allow_squares, allow_sums, squares, sums
 
+_UNCHANGED = "unchanged"
 _NEGLIGIBLE_SHARE = 1e-12
 """If the covariates leave no more than this share of a feature's variance, what they leave is rounding error."""
 
@@ -86,13 +87,17 @@ class PooledPart:
     """α and β."""
     sd: Array
     """σ. It is 0 for a feature that is set aside, because there is a site at which it does not vary."""
+    mean: Array
+    """The features' pooled mean."""
 
 
-async def fit_pooled_part(federation: Federation, view: View, rows: Selection, name: str, title: str) -> PooledPart:
+async def fit_pooled_part(
+    federation: Federation, view: View, rows: Selection, name: str, title: str, fate: str = _UNCHANGED
+) -> PooledPart:
     """Estimate α, β and σ by least squares, with an intercept for each site.
 
     With a reference site, α and σ are that site's. ``name`` is the harmonizer's name in the study, and ``title`` is
-    what notes call its method.
+    what notes call its method. ``fate`` says how it leaves the features that are set aside.
     """
     study = federation.study
     design = harmonizer_design(study, name)
@@ -115,9 +120,9 @@ async def fit_pooled_part(federation: Federation, view: View, rows: Selection, n
     is_constant = sd <= ROUNDING * np.abs(within.x) / within.n
     sd[is_explained | is_constant] = 0
     is_flat_somewhere = within.flat > 0
-    _note_unchanged_features(federation, view, title, sd == 0, is_flat_somewhere)
+    _note_features_set_aside(federation, view, title, fate, sd == 0, is_flat_somewhere)
     sd[is_flat_somewhere] = 0
-    return PooledPart(model, sd)
+    return PooledPart(model, sd, within.x / within.n)
 
 
 def plan_pooled_part(scope: Scope, view: View, rows: Selection, name: str) -> Planning[CovariateModel]:
@@ -150,10 +155,11 @@ def pooled_part_details(settings: Harmonizer) -> list[str]:
     return phrases
 
 
-def _note_unchanged_features(
+def _note_features_set_aside(
     federation: Federation,
     view: View,
     title: str,
+    fate: str,
     has_no_variance: NDArray[np.bool_],
     is_flat_somewhere: NDArray[np.bool_],
 ) -> None:
@@ -161,12 +167,13 @@ def _note_unchanged_features(
     if everywhere:
         federation.note(
             "combat_constant_features",
-            f"{title} leaves {everywhere} features of {view.features} unchanged: they do not vary within sites.",
+            f"{title} leaves {everywhere} features of {view.features} {fate}: they do not vary within sites.",
         )
     at_some_sites = np.sum(is_flat_somewhere & ~has_no_variance)
     if at_some_sites:
+        consequence = "Any site effect in them remains." if fate == _UNCHANGED else "What they said is lost."
         federation.note(
             "combat_constant_at_sites",
-            f"{title} leaves {at_some_sites} features of {view.features} unchanged at every site, because each is "
-            "constant at one site or more. Any site effect in them remains. The sites' reports name them.",
+            f"{title} leaves {at_some_sites} features of {view.features} {fate} at every site, because each is "
+            f"constant at one site or more. {consequence} The sites' reports name them.",
         )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from fedaudit.config.harmonizers import Harmonizer
+from fedaudit.config.study import Study
 from fedaudit.disclosure.releases import Planning, Scope
 from fedaudit.federation.federation import Federation
 from fedaudit.protocol.selection import Selection
@@ -38,6 +39,13 @@ class Method(ABC):
     """The keys of a study's harmonizer that the method honours. It is an error to set another."""
     refits_harmonized: ClassVar[bool] = False
     """A later stage is fitted on sums of features that an earlier stage has harmonized."""
+    fewest_components: ClassVar[int] = 1
+    """The least that its option ``components`` may be."""
+    list_version: ClassVar[int] = 1
+    """The version of the list of releases from which on fedaudit has had the method."""
+
+    def check(self, study: Study, name: str) -> None:  # noqa: B027
+        """Raise ``InputError`` if the harmonizer of this name cannot work with the rest of the study."""
 
     @abstractmethod
     async def fit(self, federation: Federation, view: View, rows: Selection, name: str) -> View:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from fedaudit.config.harmonizers import BLEND, Harmonizer
+from fedaudit.config.harmonizers import BLEND
 from fedaudit.config.study import Study
 from fedaudit.errors import InputError, listing
 from fedaudit.harmonizers.interface import LocationScaleHarmonizer
@@ -49,11 +49,12 @@ def check_harmonizers(study: Study) -> None:
                 f"The study's harmonizer {name} has the method {settings.method}, which is neither built in nor "
                 f"installed. The choices are {choices}."
             )
-        check_options(name, settings)
+        check_options(study, name)
 
 
-def check_options(name: str, settings: Harmonizer) -> None:
-    """Raise ``InputError`` if the harmonizer of this name has an option that its method would ignore."""
+def check_options(study: Study, name: str) -> None:
+    """Raise ``InputError`` if the harmonizer of this name has an option that its method would ignore or cannot use."""
+    settings = study.harmonizers[name]
     method = HARMONIZERS.get(settings.method)
     options = method.options if isinstance(method, Method) else Method.options
     for key in settings.model_dump(exclude_defaults=True, exclude={"method"}):
@@ -62,6 +63,11 @@ def check_options(name: str, settings: Harmonizer) -> None:
                 f"The study's harmonizer {name} sets {key}, which does not apply to the method {settings.method}. "
                 f"Its options are {listing(options)}."
             )
+    if not isinstance(method, Method):
+        return
+    if settings.components is not None and settings.components < method.fewest_components:
+        raise InputError(f"The study's harmonizer {name} needs components of {method.fewest_components} or more.")
+    method.check(study, name)
 
 
 def meant_for_sharing(study: Study) -> list[str]:

@@ -30,7 +30,7 @@ def method_of(study: Study, name: str) -> Method:
     settings = study.harmonizers[name]
     found = HARMONIZERS.get(settings.method)
     method = found if isinstance(found, Method) else PluginMethod(settings.method)
-    check_options(name, settings)
+    check_options(study, name)
     return method
 
 
@@ -52,10 +52,12 @@ async def harmonized(federation: Federation, features: str, name: str, rows: Sel
 
 @once
 async def _fit(federation: Federation, view: View, name: str, rows: Selection) -> View:
+    method = method_of(federation.study, name)
+    federation.require_approval(method.list_version)
     refusal = federation.refusal_to_fit(rows)
     if refusal:
         raise refusal
-    return await method_of(federation.study, name).fit(federation, view, rows, name)
+    return await method.fit(federation, view, rows, name)
 
 
 def plan_harmonized(scope: Scope, features: str, name: str, rows: Selection | None = None) -> Planning[View]:

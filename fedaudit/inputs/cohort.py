@@ -14,6 +14,7 @@ from fedaudit.errors import listing
 from fedaudit.inputs.account import Account, LeftOut
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.inputs.ids import canonical
+from fedaudit.inputs.logs import logged
 from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.parts import divide, probe_half
 
@@ -34,6 +35,8 @@ class Cohort:
     """For the site's operator. They name participants."""
     account: Account = field(default_factory=Account)
     """How its files were read, and who is counted in ``left_out`` and why."""
+    min_cell: int = 1
+    """What the cohort is held to. It sets the size of its reserve, if the study has one."""
 
     @property
     def frames(self) -> NDArray[np.float64]:
@@ -63,9 +66,8 @@ class Cohort:
 
         The site then has one group of training rows, and so stays in all the other analyses.
         """
-        if self.probes.sum() >= min_cell:
-            return self
-        return replace(self, probes=np.zeros_like(self.probes))
+        probes = self.probes if self.probes.sum() >= min_cell else np.zeros_like(self.probes)
+        return replace(self, probes=probes, min_cell=min_cell)
 
 
 def account_of(cohorts: Iterable[Cohort]) -> Account:
@@ -109,6 +111,10 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
     for name, feature_set in site_features.items():
         for identical in _identical_rows(feature_set):
             notes.append(f"Participants {listing(identical)} have identical {name} features. Is one a copy?")
+    for name in study.logs:
+        if name in site_features:
+            notes += _notes_on_zeros(site_features[name], name, site)
+            site_features[name] = _logged(study, site_features[name], name)
     variables = {}
     for name, variable in study.variables.items():
         variables[name] = np.array([person.values[name] for person in kept], dtype=str if variable.levels else float)
@@ -128,6 +134,20 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
             left_out=tuple(absentees),
         ),
     )
+
+
+def _logged(study: Study, features: FeatureSet, name: str) -> FeatureSet:
+    if study.dp:
+        # The noise allows for one person's row changing, so no other row may be filled in from it.
+        return logged(features, name, profile=np.zeros(len(features.columns)))
+    return logged(features, name)
+
+
+def _notes_on_zeros(features: FeatureSet, name: str, site: str) -> list[str]:
+    zeros = np.count_nonzero(features.values == 0)
+    if not zeros:
+        return []
+    return [f"At {site}, {zeros} values of {name} are 0 and have no logarithm. They are taken for not measured."]
 
 
 def _identical_rows(features: FeatureSet) -> list[list[str]]:

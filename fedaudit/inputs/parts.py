@@ -41,6 +41,27 @@ def probe_half(study: Study, people: Sequence[Participant], parts: Sequence[str]
     """Who is in the half that trains the probe. It never holds most of a level of the target."""
     if not has_halves(study):
         return [False for _ in people]
+    return _in_probe_half(study, people, parts)
+
+
+def smallest_groups(
+    study: Study, people: Sequence[Participant], parts: Sequence[str], in_probe_half: Sequence[bool]
+) -> list[Strata]:
+    """The people of each part or half, by level and shuffled: first those who fit harmonizers, and the test rows last.
+
+    A single training part is halved even if the leakage probe does not run. Runs of different analyses on the same
+    people then agree on these groups.
+    """
+    names = parts_of(study)
+    if len(names) == 2 and not any(in_probe_half):
+        in_probe_half = _in_probe_half(study, people, parts)
+    groups = defaultdict(list)
+    for person, part, is_probe in zip(people, parts, in_probe_half, strict=True):
+        groups[names.index(part), is_probe].append(person)
+    return [_shuffled_strata(study, groups[key]) for key in sorted(groups)]
+
+
+def _in_probe_half(study: Study, people: Sequence[Participant], parts: Sequence[str]) -> list[bool]:
     training_part = parts_of(study)[0]
     training = [person for person, part in zip(people, parts, strict=True) if part == training_part]
     chosen = _share_of_each(_shuffled_strata(study, training), PROBE_SHARE)

@@ -13,6 +13,7 @@ The offsets are kept apart, because adding 2⁵² in one step and taking it off 
 
 import hashlib
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 
 from fedaudit.config.study import Study
 from fedaudit.inputs.cohort import Cohort
+from fedaudit.inputs.reserve import reserved
 from fedaudit.protocol.affine import Affine
 from fedaudit.protocol.design import Design, all_columns, design_columns, design_matrix, with_splines
 from fedaudit.protocol.moments import Mixing, Moments
@@ -64,6 +66,11 @@ class SiteData:
         """Whether each of the site's people is selected."""
         return rows.mask(self.cohort, self.study)
 
+    @cached_property
+    def reserved(self) -> NDArray[np.bool_]:
+        """Whether each of the site's people is in its reserve. No query can select them."""
+        return reserved(self.cohort, self.study)
+
     def moments(self, view: View, rows: Selection) -> Moments:
         """The count, mean and covariance of the selected people in a view.
 
@@ -74,15 +81,21 @@ class SiteData:
         rows
             A selection with at least one of the site's people.
         """
-        return self._moments_of(self._mixed(view), rows)
+        return _moments_of(self._mixed(view), self.mask(rows))
 
     def design_moments(self, design: Design, rows: Selection) -> Moments:
         """The same of some covariates. They are mixed as the features are, so products of the two are right."""
-        return self._moments_of(self._mixed_design(design), rows)
+        return _moments_of(self._mixed_design(design), self.mask(rows))
 
     def evaluate(self, view: View) -> Array:
         """Everyone's own row in the view, read-only. It is for the declared exceptions and the site's own files."""
         return self._cached(f"rows {view.key}", view, self._compute_rows)
+
+    def finished(self, view: View) -> Array:
+        """As ``evaluate``, but with each step's last change that is not affine. It is for scoring classifiers alone."""
+        if not any(step.has_last_change for step in view.steps()):
+            return self.evaluate(view)
+        return self._cached(f"finished {view.key}", view, self._compute_finished)
 
     def design(self, design: Design) -> Array:
         """Everyone's own covariates, with the columns of ``design.all_columns``."""
@@ -97,10 +110,18 @@ class SiteData:
             fitted = None
             rows = view.step.fitted_on()
             if rows is not None:
-                covariates = self._moments_of(self._mixed_design_of_step(view), rows)
-                fitted = FittedRows(self.cohort.site, self.moments(view.parent, rows), covariates)
+                fitted = self._fitted_rows(view, self.mask(rows))
+                if view.step.weighs_reserve and self.reserved.any():
+                    fitted = replace(fitted, reserve=self._fitted_rows(view, self.reserved))
             self._maps[view.key] = view.step.affine(view.parent.width, fitted)
         return self._maps[view.key]
+
+    def _fitted_rows(self, view: View, people: NDArray[np.bool_]) -> FittedRows:
+        """The moments of these people, as the view's last step gets them."""
+        assert view.parent
+        features = _moments_of(self._mixed(view.parent), people)
+        covariates = _moments_of(self._mixed_design_of_step(view), people)
+        return FittedRows(self.cohort.site, features, covariates)
 
     def hold_constant(self, covariates: Collection[str]) -> None:
         """From now on, a harmonizer and the steps after it see these covariates as the same for everyone.
@@ -153,18 +174,28 @@ class SiteData:
         before = self.evaluate(view.parent)
         if isinstance(view.step, PublicStep):
             return view.step.apply(before, self.study.seed)
+        return self.affine(view)(before, self._design_of_step(view))
+
+    def _compute_finished(self, view: View) -> Array:
+        assert view.parent and view.step
+        design = self._design_of_step(view)
+        return view.step.finished(self.affine(view)(self.finished(view.parent), design), design)
+
+    def _design_of_step(self, view: View) -> Array:
+        """Everyone's covariates, as the view's last step sees them."""
+        assert view.step
         design = self.design(view.step.design())
         is_constant = self._constant_columns(view)
         if is_constant.any():
             design = np.where(is_constant, self._mean_of_fitted_rows(view), design)
-        return self.affine(view)(before, design)
+        return design
 
     # Mixed arrays
 
     @cached_property
     def _mixing(self) -> Mixing:
-        """Mixes within the smallest groups that a selection can name: by part, by half and by level of the target."""
-        labels = [self.cohort.parts, self.cohort.probes.astype(str)]
+        """Mixes within the smallest groups that a query can tell apart: by part, half, reserve and level."""
+        labels = [self.cohort.parts, self.cohort.probes.astype(str), self.reserved.astype(str)]
         if self.study.target:
             labels.append(self.cohort.variables[self.study.target])
         _, cells = np.unique(np.column_stack(labels), axis=0, return_inverse=True)
@@ -173,9 +204,6 @@ class SiteData:
     def _mix(self, rows: Array) -> Array:
         mean, deviations = self._mixing.of(rows)
         return np.vstack([deviations, mean, np.zeros_like(mean)])
-
-    def _moments_of(self, mixed: Array, rows: Selection) -> Moments:
-        return Moments.of(mixed[_DEVIATIONS][self.mask(rows)], origin=mixed[_MEAN] + mixed[_OFFSET])
 
     def _mixed(self, view: View) -> Array:
         return self._cached(f"mixed {view.key}", view, self._compute_mixed)
@@ -234,6 +262,10 @@ class SiteData:
         rows = harmonizer.fitted_on()
         assert rows
         return self.design(view.step.design())[self.mask(rows)].mean(axis=0)
+
+
+def _moments_of(mixed: Array, people: NDArray[np.bool_]) -> Moments:
+    return Moments.of(mixed[_DEVIATIONS][people], origin=mixed[_MEAN] + mixed[_OFFSET])
 
 
 @lru_cache(2)

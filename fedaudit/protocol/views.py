@@ -35,11 +35,14 @@ class FittedRows:
         Those of the view before the step.
     covariates : Moments
         Those of the step's ``design()``, for the same people.
+    reserve : FittedRows or None
+        The same of those among them who are in the site's reserve, for a step that weighs it.
     """
 
     site: str
     features: Moments
     covariates: Moments
+    reserve: "FittedRows | None" = None
 
 
 class Step(Model):
@@ -48,7 +51,7 @@ class Step(Model):
     Subclassing registers the step under its class name, which must be unique. Its fields are what the coordinator
     sends: arrays are the coordinator's to choose, and all else must be as in the study's list of releases.
 
-    A subclass implements ``affine``, which returns a map as data. The step never sees anyone's row. The other methods
+    A subclass implements ``affine``, which returns a map as data. That map never sees anyone's row. The other methods
     tell the rules of release what the step does. The rules trust them, so each must be overridden where its default is
     not true.
 
@@ -70,6 +73,10 @@ class Step(Model):
     """It is a ``PublicStep``."""
     reweighs: ClassVar[bool] = False
     """It scales the features differently at each site, so its map must say whether the site keeps its weight."""
+    weighs_reserve: ClassVar[bool] = False
+    """It is fitted on all rows, and is also handed the moments of the site's reserve."""
+    has_last_change: ClassVar[bool] = False
+    """It overrides ``finished``."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -124,6 +131,13 @@ class Step(Model):
             If the step's arrays do not have the shapes that ``width`` calls for. ``require_shape`` checks that.
         """
         raise NotImplementedError
+
+    def finished(self, rows: Array, design: Array) -> Array:
+        """People's rows after the map, with any last change that is not affine. Each depends on that person alone.
+
+        No moments are ever taken of these. They serve only to score classifiers, and for the site's own files.
+        """
+        return rows
 
 
 class PublicStep(Step):

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from fedaudit.config.study import SITE
 from fedaudit.files import file_name
-from fedaudit.harmonizers.fits import Fit, fit_file, write_fit
+from fedaudit.harmonizers.fits import Fit, fit_file, person_keys, write_fit
 from fedaudit.inputs.feature_tables import FeatureSet, write_features
 from fedaudit.inputs.repeats import repeated
 from fedaudit.protocol.design import Design
@@ -33,9 +34,10 @@ class LocalFit:
 
 
 def harmonize_sites(sites: Sequence[SiteData], view: View, harmonizer: str) -> tuple[LocalFit, FeatureSet]:
-    """Add these sites' parameters to the pooled fit that ``view`` holds, and apply it to all their participants.
+    """Add these sites' parameters to the pooled fit that ``view`` holds, and apply it to their participants.
 
-    The harmonized features have their columns in the order of the input, and each row's site as a label.
+    The harmonized features have their columns in the order of the input, and each row's site as a label. A harmonizer
+    that keeps a reserve leaves those people out, and with them everyone at a site that is too small to have one.
     """
     features = sites[0].cohort.features[view.features]
     fit = Fit.pooled(view, sites[0].study, features.columns_hash, features.fingerprint)
@@ -49,15 +51,21 @@ def harmonize_sites(sites: Sequence[SiteData], view: View, harmonizer: str) -> t
     remarks: list[Remark] = []
     for data in sites:
         site = data.cohort.site
-        is_fitted = data.mask(fit.stages[0].rows)
+        is_fitted = data.mask(fit.stages[0].fitted_on() or fit.stages[0].rows)
         x = data.evaluate(raw_view)
         design = data.design(Design(fit.covariates))
-        fit = fit.enrolled(site, x[is_fitted], design[is_fitted])
         fitted_on[site] = int(is_fitted.sum())
-        ids += data.cohort.ids
-        row_sites += [site] * len(data.cohort.ids)
-        harmonized = fit.apply(site, x, design)
-        remarks += remarks_on(fit, harmonizer, site, columns, x, harmonized, constant_columns(x[is_fitted]))
+        if fit.keeps_reserve:
+            fit = fit.enrolled_with_reserve(site, x, design, person_keys(site, data.cohort.ids), data.reserved)
+            is_written = ~data.reserved & data.reserved.any()
+            harmonized = fit.apply(site, x[is_written], design[is_written])
+            ids += compress(data.cohort.ids, is_written)
+        else:
+            fit = fit.enrolled(site, x[is_fitted], design[is_fitted])
+            harmonized = fit.apply(site, x, design)
+            ids += data.cohort.ids
+            remarks += remarks_on(fit, harmonizer, site, columns, x, harmonized, constant_columns(x[is_fitted]))
+        row_sites += [site] * len(harmonized)
         blocks.append(harmonized.take(input_order, axis=1))
         del harmonized  # a wide block is large
     # Stacking would copy a single block, and a wide one is large.

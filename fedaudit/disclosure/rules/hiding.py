@@ -28,6 +28,8 @@ def hides_every_site(plan: Plan, request: Request) -> bool:
         return False
     if halves_used(query) and not _hides_site_means(plan, request, plan.sites_with(PROBE_HALF)):
         return False
+    if any(step.weighs_reserve for step in query.steps()) and not _hides_reserves(plan, request.excused):
+        return False
     for contrast in contrasts(plan, query.rows, multiplied_covariates(plan, request), sites):
         if not _hides_without_excused(plan, contrast.people.keys(), request.excused):
             return False
@@ -62,6 +64,11 @@ def _hides_without_excused(plan: Plan, sites: Collection[str], excused: Collecti
     if sites and not with_weight:
         return False
     return plan.hides(with_weight)
+
+
+def _hides_reserves(plan: Plan, excused: Collection[str]) -> bool:
+    """Whether enough nodes are sure to have a reserve. A sum after ``blend`` holds the sum over those reserves."""
+    return bool(plan.sites_with_reserve) and _hides_without_excused(plan, plan.sites_with_reserve, excused)
 
 
 def _hides_site_means(plan: Plan, request: Request, sites: Collection[str]) -> bool:
