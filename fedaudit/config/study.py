@@ -228,6 +228,9 @@ class Study(Settings):
             yield from _not_among("site of a pair", pair, self.sites)
         yield from _not_among("feature set to decode", self.decode or (), self.features)
         yield from _not_among("feature set to take logs of", self.logs, self.features)
+        for name in self.logs:
+            if name in self.embedding.models:
+                yield f"{name!r} is a model's embedding and no amplitude, so it cannot be among the logs"
 
     def _repeated_names(self) -> Iterator[str]:
         """Names that differ only by their case count as the same."""

@@ -144,6 +144,11 @@ class Federation:
         """The strictest site's ``max_columns_per_person``."""
         return self._plan.column_cap
 
+    @property
+    def sites_with_reserve(self) -> tuple[str, ...]:
+        """The sites whose head counts show that they can keep a reserve for ``blend``."""
+        return self._plan.sites_with_reserve
+
     def is_projected(self, features: str) -> bool:
         return self._plan.widths[features] < self._plan.full_widths[features]
 

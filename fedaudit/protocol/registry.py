@@ -195,8 +195,15 @@ class Rows(_Selected):
     """
 
     def features(self, view: View) -> Array:
-        """A row for each person in a view, which must be a field of the query."""
-        everyone = self._data.evaluate(self._judged(view))
+        """A row for each person in a view, which must be a field of the query.
+
+        Classifiers are scored on the rows as the site would write them. Every other statistic gets those whose moments
+        a ``Group`` has.
+        """
+        if isinstance(self._query, Scoring):
+            everyone = self._data.finished(self._judged(view))
+        else:
+            everyone = self._data.evaluate(self._judged(view))
         return everyone if self.n == len(everyone) else everyone[self._chosen]
 
     def design(self) -> Array:

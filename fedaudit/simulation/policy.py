@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from fedaudit.config.harmonizers import LEACE
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.plan import MIN_NODES
@@ -33,6 +34,8 @@ def _needs_full_width(study: Study, people: Sequence[Participant]) -> bool:
     """
     if any(harmonizer.reference for harmonizer in study.harmonizers.values()):
         return True  # the moments of the reference site are that site's alone
+    if any(harmonizer.method == LEACE for harmonizer in study.harmonizers.values()):
+        return True  # it takes every site's own mean
 
     smallest = 2 * max(study.min_cell, Policy().min_cell)
     node_of: dict[str, str] = {}

@@ -50,5 +50,8 @@ def _parameters(fits: Sequence[LocalFit]) -> list[Parameters]:
     for local in fits:
         for site, n in local.fitted_on.items():
             first_stage = local.fit.local[site][0]
-            parameters.append(Parameters(local.features, local.harmonizer, site, n, local.columns, **first_stage))
+            if first_stage:  # one map for all sites has no local part
+                gamma = first_stage["gamma"]
+                delta = first_stage["delta"]
+                parameters.append(Parameters(local.features, local.harmonizer, site, n, local.columns, gamma, delta))
     return parameters

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from fedaudit.config.policy import Policy
 from fedaudit.errors import listing
 from fedaudit.harmonizers.fits import Fit
+from fedaudit.inputs.logs import is_logged
 from fedaudit.protocol.wire import Array
 
 Kind = Literal["unchanged", "constant_when_fitted", "constant_but_adjusted", "negative", "beyond_one"]
@@ -90,6 +91,8 @@ def remarks_on(
         remark("negative", negative > 0, n_values=int(negative.sum())),
         remark("beyond_one", beyond_one > 0, n_values=int(beyond_one.sum())),
     ]
+    if is_logged(fit.about.fingerprint):
+        remarks = [found for found in remarks if found.kind not in _OUT_OF_RANGE]  # a logarithm can have any value
     return [found for found in remarks if found.columns]
 
 
