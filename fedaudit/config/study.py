@@ -46,6 +46,8 @@ class Member(Settings):
     """Its public key, as one line in OpenSSH format."""
     at_coordinator: bool = False
     """The coordinator's institution runs it, so it does not count towards hiding other nodes' sums."""
+    optional: bool = added(False)
+    """The study may be run with and without it. Its own operator consents to what that shows, and no other is asked."""
 
 
 class Coordinator(Settings):
