@@ -29,6 +29,7 @@ EXCEPTIONS = {
     "confusion": "For each classifier, a count for each pair of levels.",
     "site_predictions": "For each classifier, a count for each site.",
     "site_hits": "For each classifier, one count.",
+    "wide_hits": "For each of three probes on all columns, two counts.",
     "positives": "The number of people, and one count for each classifier.",
     "within_site_separation": "Two numbers, and one for each level of the target.",
     "site_majority": "A count for each pair of levels. It involves no features.",
