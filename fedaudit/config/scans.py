@@ -11,7 +11,10 @@ from fedaudit.config.base import LocalPath, Settings
 SHORTEST_TR = 0.05
 LONGEST_TR = 15.0
 
-Entity = Literal["acq", "ce", "rec", "dir", "run", "echo", "part", "cohort"]
+RECORDED_DENOISING = "recorded denoising"
+"""The fact of a fingerprint that XCP-D's sidecars give. A site whose files do not tell is taken on trust."""
+
+Entity = Literal["acq", "ce", "rec", "dir", "run", "echo", "part", "cohort", "den", "hash"]
 
 
 class Scans(Settings):

@@ -31,7 +31,7 @@ _KIND = _whole_word(
     r"rest|task|nback|movie|motor|condition\d+|pre|post|baseline|followup",
     # Denoising, also as ABIDE, ADHD-200, the HCP and DPABI abbreviate it
     r"(?:no|un|non)?(?:filt|filtered|bandpass|global|gsr|smooth|smoothed|scrubbed|denoised|clean|cleaned)",
-    r"raw|aroma|a?compcor|(?:24|36)p|sf?nwmrda|(?-i:FunImg[A-Za-z]*)",
+    r"raw|aroma|a?compcor|(?:24|36)p|sf?nwmrda|(?-i:FunImg[A-Za-z]*)|hp\d+|[rt]clean|msmall",
     # Atlases
     r"aal\d*|cc[24]00|(?-i:ho|ez|tt)|dosenbach\d*|schaefer[a-z0-9]*|glasser|gordon",
     # Statistics, and the outputs of models
@@ -79,18 +79,6 @@ def kind_words(name: str) -> set[str]:
 def sessions(name: str) -> tuple[str, ...]:
     """The sessions that a name tells, if any."""
     return tuple(sorted(set(_SESSION.findall(name))))
-
-
-def without_joined_runs(files: Sequence[File]) -> list[File]:
-    """Leave out what XCP-D makes of all runs joined end to end. It has their name without the run and direction."""
-    joined = set()
-    for file in files:
-        if re.search("_(seg|atlas)-", file.name):
-            for entities in ("run", "run|dir"):
-                shorter = re.sub(f"_({entities})-[^_]+", "", file.name)
-                if shorter != file.name:
-                    joined.add((file.participant, shorter))
-    return [file for file in files if (file.participant, file.name) not in joined]
 
 
 def require_runs(files: Sequence[File], surround: Surround = NOTHING_AROUND) -> None:

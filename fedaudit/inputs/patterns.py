@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fedaudit.errors import InputError
 from fedaudit.inputs.ids import canonical
+from fedaudit.inputs.joined_runs import without_joined_runs
 from fedaudit.inputs.kinds import (
     ANY,
     NOTHING_AROUND,
@@ -19,7 +20,6 @@ from fedaudit.inputs.kinds import (
     require_one_kind,
     require_runs,
     sessions,
-    without_joined_runs,
 )
 
 _BEFORE_AN_ID = r"(?:sub-)?(?:0+(?=\d))?"

@@ -1,6 +1,5 @@
 """Finding each participant's BOLD runs, without opening an image."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +8,16 @@ from fedaudit.config.scans import LONGEST_TR, SHORTEST_TR, Scans
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs import bids
 from fedaudit.inputs.ids import canonical
+from fedaudit.inputs.joined_runs import without_joined_runs
 from fedaudit.inputs.kinds import File, require_one_kind, require_runs
 from fedaudit.inputs.patterns import match_files
 
-_DERIVATIVES = ("sub-{id}/func/sub-*_bold.nii*", "sub-{id}/ses-*/func/sub-*_bold.nii*")
+_DERIVATIVES = ("sub-{id}/func/sub-*_bold{ending}*", "sub-{id}/ses-*/func/sub-*_bold{ending}*")
 _SELECTORS = {"task": "task", "ses": "session", "space": "space", "res": "resolution", "desc": "desc"}
 # Sessions and acquisitions may be labelled differently from one person to the next. These may not.
-_SITE_WIDE = ("task", "space", "cohort", "res", "desc")
+_SITE_WIDE = ("task", "space", "cohort", "res", "den", "desc")
 _TEMPLATE = "MNI152"
+_SURFACES = ("fsLR", "dhcpAsym", "dhcpSym", "fsaverage")
 
 
 class UnusableScan(InputError):
@@ -33,7 +34,7 @@ class UnusableScan(InputError):
 
 @dataclass(frozen=True)
 class BoldRun:
-    """A run in the sense of BIDS: one 4D scan or ready time series, and the files that go with it."""
+    """A run in the sense of BIDS: one 4D scan, dense series or ready time series, and the files that go with it."""
 
     bold: Path
     space: str
@@ -44,7 +45,7 @@ class BoldRun:
     denoised: bool = False
 
 
-def find_runs(scans: Scans, ids: Sequence[str]) -> dict[str, list[BoldRun]]:
+def find_runs(scans: Scans, ids: Sequence[str], dense: bool = False) -> dict[str, list[BoldRun]]:
     """List the runs of each participant, in order of name.
 
     Parameters
@@ -53,6 +54,8 @@ def find_runs(scans: Scans, ids: Sequence[str]) -> dict[str, list[BoldRun]]:
         The site file's ``[scans]``.
     ids
         The participants. Someone without a scan gets an empty list.
+    dense
+        Take dense CIFTI series, and not NIfTI scans. fMRIPrep writes both into one folder.
 
     Raises
     ------
@@ -61,39 +64,71 @@ def find_runs(scans: Scans, ids: Sequence[str]) -> dict[str, list[BoldRun]]:
     """
     masks = _find_masks(scans, ids)
     runs: dict[str, list[BoldRun]] = {person: [] for person in ids}
-    for file in choose_scans(scans, ids):
+    for file in choose_scans(scans, ids, dense):
         runs[file.participant].append(_with_its_files(file.path, scans, masks.get(file.participant, [])))
     return runs
 
 
-def choose_scans(scans: Scans, ids: Sequence[str]) -> list[File]:
+def choose_scans(scans: Scans, ids: Sequence[str], dense: bool = False) -> list[File]:
     """The scans that the site file selects, which must be of one kind."""
-    patterns = (scans.pattern,) if scans.pattern else _DERIVATIVES
+    if dense and scans.mask:
+        raise InputError("Dense CIFTI series hold only the brain, and take no mask. Take mask out of the site file.")
     masks = _find_masks(scans, ids)
-    files: dict[Path, File] = {}
-    for pattern in patterns:
-        for file in match_files(pattern, ids, scans.folder):
-            if bids.is_nifti(file.path) and file.path not in masks.get(file.participant, ()):
-                files[file.path] = file
-    if not files:
-        raise InputError(
-            f"No NIfTI scan in {scans.folder} matches {' or '.join(patterns)} for any participant "
-            f"({listing(ids, 3)}). Check folder and pattern; an fMRIPrep or XCP-D folder is the one that "
-            "holds the sub-* folders."
-        )
-    chosen = _in_template_space(_select(sorted(files), scans), scans)
+    files = {file.path: file for file in _matching(scans, ids, dense)}
+    scan_paths = [path for path, file in sorted(files.items()) if path not in masks.get(file.participant, ())]
+    if not scan_paths:
+        raise _no_scan(scans, ids, dense)
+    chosen = _select(scan_paths, scans)
+    if not dense:
+        chosen = _in_template_space(chosen, scans)
     _require_one_kind(chosen, _SITE_WIDE, "The scans")
-    paths: dict[str, list[Path]] = {person: [] for person in ids}
+    of_person: dict[str, list[File]] = {person: [] for person in ids}
     for path in chosen:
-        paths[files[path].participant].append(path)
+        of_person[files[path].participant].append(files[path])
     taken = []
-    for person in paths:
-        taken += [files[path] for path in _repeats(paths[person], person)]
+    for person, theirs in of_person.items():
+        _require_repeats([file.path for file in theirs], person)
+        taken += without_joined_runs(theirs)
     # The site file can choose among the entities of BIDS. Whatever else the names differ in takes a pattern.
     require_runs(taken)
     if scans.pattern:
         require_one_kind(taken)
     return taken
+
+
+def _patterns(scans: Scans, dense: bool) -> list[str]:
+    if scans.pattern:
+        return [scans.pattern]
+    return [pattern.replace("{ending}", bids.DENSE if dense else ".nii") for pattern in _DERIVATIVES]
+
+
+def _matching(scans: Scans, ids: Sequence[str], dense: bool) -> list[File]:
+    is_wanted = bids.is_dense if dense else bids.is_nifti
+    files = []
+    for pattern in _patterns(scans, dense):
+        files += [file for file in match_files(pattern, ids, scans.folder) if is_wanted(file.path)]
+    return files
+
+
+def _no_scan(scans: Scans, ids: Sequence[str], dense: bool) -> InputError:
+    """Say that nothing matches, or that what does match needs other settings."""
+    if scans.pattern and bids.cifti_kind(Path(scans.pattern)) == "ptseries":
+        return InputError("Parcellated series are ready already. Give their pattern as timeseries, and not as scans.")
+    if others := _matching(scans, ids, not dense):
+        if dense:
+            return InputError(
+                f"The atlas is a CIFTI file, but the scans are NIfTI, such as {others[0].path}. "
+                "Use an atlas in MNI space, or give dense series."
+            )
+        return InputError(
+            f"The scans are dense CIFTI series, such as {others[0].path}, and need a CIFTI atlas. Under [embedding], "
+            'name it in the study, as in atlas = "Glasser", and set atlas to its .dlabel.nii file in the site file.'
+        )
+    return InputError(
+        f"No {'dense CIFTI series' if dense else 'NIfTI scan'} in {scans.folder} matches "
+        f"{' or '.join(_patterns(scans, dense))} for any participant ({listing(ids, 3)}). Check folder and pattern; "
+        "an fMRIPrep or XCP-D folder is the one that holds the sub-* folders."
+    )
 
 
 def _setting(key: str) -> str:
@@ -167,21 +202,15 @@ def _require_one_kind(paths: Sequence[Path], keys: Iterable[str], whose: str) ->
         raise InputError("\n".join([f"{whose} are of several kinds. Choose in the site file:", *lines]))
 
 
-def _repeats(paths: list[Path], person: str) -> list[Path]:
+def _require_repeats(paths: list[Path], person: str) -> None:
     """Check that one person's scans are repeats of one measurement, each present once."""
-    keys = {path: bids.entities(path).keys() for path in paths}
-    _require_one_kind(paths, sorted(set().union(*keys.values()) - bids.REPEATS), f"The scans of {person}")
+    keys = {key for path in paths for key in bids.entities(path)}
+    _require_one_kind(paths, sorted(keys - bids.REPEATS), f"The scans of {person}")
     names = [path.with_name(bids.stem(path)) for path in paths]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(
             f"{twice[0]} is there as both .nii and .nii.gz. Remove one, or use a pattern that matches one."
         )
-
-    def is_concatenation(path: Path) -> bool:
-        """XCP-D also writes the runs joined end to end, under their name without the run."""
-        return bids.is_denoised(path) and any(keys[path] < other for other in keys.values())
-
-    return [path for path in paths if not is_concatenation(path)]
 
 
 def _find_masks(scans: Scans, ids: Sequence[str]) -> dict[str, list[Path]]:
@@ -223,10 +252,10 @@ def _sidecar_tr(bold: Path) -> float | None:
     path = bids.sidecar(bold)
     if path is None:
         return None
+    value = bids.read_sidecar(path).get("RepetitionTime")
     try:
-        value = json.loads(path.read_bytes()).get("RepetitionTime")
         tr = None if value is None else float(value)
-    except (OSError, ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError) as error:
         raise InputError(f"Cannot read RepetitionTime from {path} ({error}). Repair or remove it.") from None
     if tr is not None and not SHORTEST_TR <= tr <= LONGEST_TR:
         raise InputError(
@@ -235,12 +264,25 @@ def _sidecar_tr(bold: Path) -> float | None:
     return tr
 
 
+def _surface_space(bold: Path, scans: Scans) -> str:
+    """The template of a dense series, in fixed words because it leaves the site. The HCP's names give none."""
+    named = bids.entities(bold).get("space", scans.space or "fsLR")
+    space = named if named in _SURFACES else "another surface"
+    return f"{space} (MSMAll)" if "_MSMAll" in bold.name else space
+
+
 def _with_its_files(bold: Path, scans: Scans, masks: list[Path]) -> BoldRun:
+    if bids.is_dense(bold):
+        space = _surface_space(bold, scans)
+        mask = None
+    else:
+        space = bids.entities(bold).get("space", scans.space or "")
+        mask = bids.brain_mask(bold) if scans.mask is None else _mask_of(bold, masks)
     return BoldRun(
         bold=bold,
-        space=bids.entities(bold).get("space", scans.space or ""),
-        mask=bids.brain_mask(bold) if scans.mask is None else _mask_of(bold, masks),
+        space=space,
+        mask=mask,
         confounds=bids.confounds(bold),
         tr=_sidecar_tr(bold) or scans.tr,
-        denoised=scans.denoised or bids.is_denoised(bold),
+        denoised=scans.denoised or bool(bids.denoising(bold)),
     )

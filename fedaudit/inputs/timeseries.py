@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, Problems
-from fedaudit.inputs import orientation
+from fedaudit.inputs import bids, orientation
 from fedaudit.inputs.arrays import ARRAYS
 from fedaudit.inputs.limits import format_of
 from fedaudit.inputs.netcc import is_netcc
 from fedaudit.inputs.numbers import DIGIT, Numbers, is_missing, is_value, is_words
 from fedaudit.inputs.rows import Row, read_rows
+from fedaudit.inputs.scans import BoldRun, UnusableScan
 from fedaudit.inputs.series_arrays import read_series_array
 from fedaudit.inputs.tables import folded, label
 
@@ -39,6 +40,8 @@ class Series:
     """Frames by regions. A region that the pipeline marked as missing throughout is all zero."""
     account: str = ""
     """How the file was read."""
+    tr: float | None = None
+    """Seconds between frames, if the file tells."""
 
 
 class RegionOrder:
@@ -55,12 +58,12 @@ class RegionOrder:
             raise InputError(f"{path} gives two regions the same name.")
 
     @classmethod
-    def of_first_readable(cls, paths: Iterable[Path]) -> "RegionOrder":
-        """Take the order from the first of ``paths`` that can be used. If none can, say what is wrong with each."""
+    def of_first_readable(cls, runs: Iterable[BoldRun]) -> "RegionOrder":
+        """Take the order from the first of ``runs`` that can be used. If none can, say what is wrong with each."""
         problems = Problems()
-        for path in paths:
+        for run in runs:
             with problems.noting():
-                return cls(read_series(path), path)
+                return cls(read_series(run.bold, run.tr), run.bold)
         raise problems.error()
 
     def align(self, series: Series, path: Path) -> NDArray[np.float64]:
@@ -95,11 +98,11 @@ class _Layout:
     last: int
 
 
-def read_series(path: Path) -> Series:
+def read_series(path: Path, stated_tr: float | None = None) -> Series:
     """Read one run's time series.
 
     A title, leading columns of labels, a first column of frame numbers or times, and trailing columns of remarks are
-    passed over.
+    passed over. A CIFTI file's own TR is held against ``stated_tr``.
 
     Raises
     ------
@@ -107,7 +110,36 @@ def read_series(path: Path) -> Series:
         The file is too short, holds a connectivity matrix, has a row for each region, or has a cell that is not a
         number.
     """
+    if format_of(path) == ".nii":
+        return _from_cifti(path, stated_tr)
     return _from_arrays(path) if format_of(path) in ARRAYS else _from_table(path)
+
+
+def _from_cifti(path: Path, stated_tr: float | None) -> Series:
+    from fedaudit.inputs.cifti import read_parcellated  # nibabel is slow to import, and most nodes never need it
+
+    if not bids.cifti_kind(path):
+        raise InputError(f"{path} is not named like a parcellated series, *.ptseries.nii. Give NIfTI files as scans.")
+    try:
+        regions, values, tr = read_parcellated(path, stated_tr)
+    except UnusableScan as error:  # a node without a quality table has only the message to name the file
+        raise InputError(f"{error}.") from None
+    _make_usable(values, path)
+    return Series(regions, values, "The series are CIFTI files, which name their parcels.", tr)
+
+
+def _make_usable(values: NDArray[np.float64], path: Path, rows_above: int = 0) -> None:
+    """Set regions that are missing throughout to 0, and refuse an array that is too short or has other gaps."""
+    if len(values) < _MIN_FRAMES:
+        raise InputError(f"{path} has {len(values)} frames, which is too few for a time series.")
+    values[:, np.isnan(values).all(axis=0)] = 0
+    unusable = np.argwhere(~np.isfinite(values))
+    if len(unusable):
+        row, column = unusable[0]
+        raise InputError(
+            f"{path} has {values[row, column]} in row {rows_above + row + 1}, column {column + 1}. "
+            "Correct it, or remove the file to leave this run out."
+        )
 
 
 def _from_arrays(path: Path) -> Series:
@@ -118,16 +150,7 @@ def _from_arrays(path: Path) -> Series:
     labels = _labels_on_top(values)
     start = 1 if labels else 0
     values = values[start:]
-    if len(values) < _MIN_FRAMES:
-        raise InputError(f"{path} has {len(values)} frames, which is too few for a time series.")
-    values[:, np.isnan(values).all(axis=0)] = 0
-    unusable = np.argwhere(~np.isfinite(values))
-    if len(unusable):
-        row, column = unusable[0]
-        raise InputError(
-            f"{path} has {values[row, column]} in row {start + row + 1}, column {column + 1}. "
-            "Correct it, or remove the file to leave this run out."
-        )
+    _make_usable(values, path, start)
     if not array.has_frames_as_rows and (orientation.names_frames(labels) if labels else _is_clock(values[0])):
         raise orientation.as_rows_error(path, "its first row holds times")
 

@@ -9,13 +9,14 @@ from fedaudit.analyses.loading import load_site_plugins
 from fedaudit.config.base import load
 from fedaudit.config.embedding import LocalEmbedding
 from fedaudit.config.policy import Policy
-from fedaudit.config.scans import Preprocessing, Scans
+from fedaudit.config.scans import RECORDED_DENOISING, Preprocessing, Scans
 from fedaudit.config.site import Data, Site, read_study
 from fedaudit.config.study import SITE, Study
 from fedaudit.embedding.extraction import series_features
 from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.enrolment.approval import require_approval
 from fedaudit.errors import InputError, Problems, listing
+from fedaudit.inputs import bids
 from fedaudit.inputs.account import Account
 from fedaudit.inputs.cohort import Cohort, assemble, without_site
 from fedaudit.inputs.feature_tables import FeatureSet
@@ -120,7 +121,15 @@ def needs_embedding(site: DataSettings, study: Study) -> bool:
     """Whether the node has scans to read or a model to run, which takes the ``embed`` extra."""
     if study.embedding.models:
         return True
-    return bool(site.scans and hand_made_features(site.data, study))
+    return bool(scans_of(site) and hand_made_features(site.data, study))
+
+
+def scans_of(site: DataSettings) -> Scans | None:
+    """Where the node's scans are, if it has any. Dense CIFTI series count as scans, also when given as timeseries."""
+    pattern = site.data.timeseries
+    if pattern and "{id}" in pattern and bids.is_dense(Path(pattern)):
+        return Scans(folder=site.data.folder.absolute(), pattern=pattern)
+    return site.scans
 
 
 def hand_made_features(data: Data, study: Study) -> list[str]:
@@ -256,7 +265,16 @@ def _from_series(
             features[name] |= at_site[name]
     for by_site in features.values():
         require_same_columns(by_site, pattern)
+        _require_same_denoising(by_site)
     return features, all_notes
+
+
+def _require_same_denoising(by_site: BySite) -> None:
+    """A node has one fingerprint for all its sites, so the handshake cannot compare those."""
+    site_with = {made.fingerprint.get(RECORDED_DENOISING, "not recorded"): site for site, made in by_site.items()}
+    if len(site_with) > 1:
+        kinds = [f"{denoising} at {site}" for denoising, site in site_with.items()]
+        raise InputError(f"By the sidecars, the denoising is {', but '.join(kinds)}. Denoise all sites alike.")
 
 
 def tr_origin(data: Data, people: Sequence[Participant]) -> str:
@@ -267,6 +285,11 @@ def tr_origin(data: Data, people: Sequence[Participant]) -> str:
     if all(listed) or not data.tr:
         return "the participants' column tr"
     return "the participants' column tr, or else the site file"
+
+
+def stated_trs(data: Data, people: Sequence[Participant]) -> dict[str, float]:
+    """Everyone's TR by the participants' column, or else by the site file. It is 0 where neither tells."""
+    return {person.id: float(person.values.get("tr") or data.tr or 0) for person in people}
 
 
 def series_files(
@@ -282,8 +305,9 @@ def series_files(
     files = find_files(str(data.timeseries), ids, data.folder)
     if not files:
         raise no_file_matches(str(data.timeseries), ids, data.folder)
-    trs = {person.id: float(person.values.get("tr") or data.tr or 0) for person in people}
-    if ALFF in wanted and not any(trs.values()):
+    trs = stated_trs(data, people)
+    hold_their_tr = any(bids.cifti_kind(paths[0]) for paths in files.values())
+    if ALFF in wanted and not any(trs.values()) and not hold_their_tr:
         raise InputError(
             f"{ALFF} needs the seconds between frames. Add a column tr to the participants file, "
             "or set tr under [data] in the site file."

@@ -46,7 +46,7 @@ def load_atlas(image: Path, coordinates: Path | None) -> Atlas:
     if coordinates is None:
         xyz = np.column_stack([np.bincount(regions, axis) / sizes for axis in points])
     else:
-        xyz = _read_coordinates(coordinates, labels)
+        xyz = read_coordinates(coordinates, labels)
     digest = hashlib.sha256()
     for part in (values[voxels], points, xyz):
         # In whole micrometres, so that the last bit of one machine's arithmetic does not stop a study.
@@ -69,7 +69,7 @@ def _read_labels(path: Path) -> tuple[NDArray[np.int64], Grid]:
     return labels.astype(np.int64), grid
 
 
-def _read_coordinates(path: Path, labels: NDArray[np.int64]) -> NDArray[np.float64]:
+def read_coordinates(path: Path, labels: NDArray[np.int64]) -> NDArray[np.float64]:
     try:
         table = np.loadtxt(path, ndmin=2, usecols=range(4), encoding="utf-8-sig")
         table = np.asarray_chkfinite(table[np.argsort(table[:, 0])])

@@ -1,5 +1,10 @@
 """Head motion and confound regression, from the tables that fMRIPrep and XCP-D write."""
 
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -43,17 +48,38 @@ def mean_displacement(run: BoldRun, length: int, dummy_frames: int) -> float:
     return float(mean)
 
 
-def load_regressors(run: BoldRun, length: int, preprocessing: Preprocessing) -> NDArray[np.float64]:
-    """The study's confounds for the frames after the dummies, as (frames, regressors)."""
-    table = _table_of(run, "confound removal")
-    # nilearn finds the table from a scan's name, and accepts only this form of it. It never opens the scan.
-    name = table.name.partition("_desc-confounds")[0] + "_desc-preproc_bold.nii.gz"
+@contextmanager
+def _scan_name_for(table: Path) -> Iterator[str]:
+    """The name of a scan for which nilearn finds this table, and no other.
+
+    nilearn takes no table. It searches beside a scan, which it never opens, and gives up if several names fit. So
+    it gets a folder that holds only links to the table and its sidecar.
+    """
+    # nilearn turns every "tsv" in the path into "json", and a name in hexadecimal digits cannot hold that.
+    folder = Path(tempfile.gettempdir(), f"fedaudit-{uuid.uuid4().hex}")
+    folder.mkdir(mode=0o700)
     try:
-        confounds, steady = load_confounds_strategy(
-            str(table.with_name(name)),
-            preprocessing.confounds,
-            global_signal="basic" if preprocessing.global_signal else None,
-        )
+        for ending in (".tsv", ".json"):
+            (folder / f"sub-1_desc-confounds_timeseries{ending}").symlink_to(table.with_suffix(ending).absolute())
+        yield str(folder / "sub-1_desc-preproc_bold.nii.gz")
+    finally:
+        shutil.rmtree(folder)
+
+
+def regressors_for(run: BoldRun, length: int, preprocessing: Preprocessing) -> NDArray[np.float64] | None:
+    """The study's confounds for the frames after the dummies, as (frames, regressors). None if none are removed."""
+    if preprocessing.confounds == "none" or run.denoised:
+        return None
+    table = _table_of(run, "confound removal")
+    if not table.exists():
+        raise UnusableScan(run.bold, f"{table.name} is a link to nothing")
+    if preprocessing.confounds == "compcor" and not table.with_suffix(".json").exists():
+        raise UnusableScan(run.bold, f"the strategy 'compcor' needs {table.with_suffix('.json').name} beside it")
+    try:
+        with _scan_name_for(table) as name:
+            confounds, steady = load_confounds_strategy(
+                name, preprocessing.confounds, global_signal="basic" if preprocessing.global_signal else None
+            )
         regressors = np.asarray_chkfinite(confounds, dtype=np.float64)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise UnusableScan(

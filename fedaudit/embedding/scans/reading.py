@@ -1,4 +1,4 @@
-"""One pass over a run's file, for everything that the encoders, FNC and ALFF need of it."""
+"""One pass over a run's NIfTI file, for everything that the encoders, FNC and ALFF need of it."""
 
 from collections.abc import Iterable
 from itertools import chain, islice
@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from fedaudit.config.scans import Preprocessing
 from fedaudit.embedding.scan_data import Quality, ScanData
 from fedaudit.embedding.scans.atlas import Atlas
-from fedaudit.embedding.scans.denoising import load_regressors, mean_displacement, remove_confounds
+from fedaudit.embedding.scans.denoising import regressors_for, remove_confounds
+from fedaudit.embedding.scans.exclusion import checked_length, checked_motion, checked_signal
+from fedaudit.embedding.scans.grayordinates import DenseAtlas
 from fedaudit.embedding.scans.nifti import Bold, read_volume
 from fedaudit.embedding.scans.parcellation import Parcellation
 from fedaudit.embedding.scans.volume import STANDARD, Resampling, Volume
-from fedaudit.embedding.series import flat_regions
 from fedaudit.inputs import bids
 from fedaudit.inputs.scans import BoldRun, UnusableScan
 
-_FEWEST_FRAMES = 2
 _FRAMES_TO_INSPECT = 10
 
 
@@ -51,43 +51,27 @@ def read_run(
         The run is damaged, excluded for its motion, coverage or length, or cannot give the volume.
     """
     bold = Bold(run.bold)
-    length = bold.length - preprocessing.dummy_frames
-    needed = max(frames or 0, _FEWEST_FRAMES)
-    if length < needed:
-        raise UnusableScan(
-            run.bold,
-            f"too short: {max(length, 0)} frames after {preprocessing.dummy_frames} dummies, where {needed} are needed",
-        )
+    length = checked_length(run, bold.length, preprocessing, frames)
     tr = run.tr or bold.tr()
-    mean_fd = _check_motion(run, bold, preprocessing)
-    denoise = preprocessing.confounds != "none" and not run.denoised
-    regressors = load_regressors(run, bold.length, preprocessing) if denoise else None
+    mean_fd = checked_motion(run, bold.length, preprocessing)
+    regressors = regressors_for(run, bold.length, preprocessing)
 
     if not volume:
         volume_frames = 0
-    elif frames and not denoise:
+    elif frames and regressors is None:
         volume_frames = frames
     else:
         # Confounds are fitted to the whole run, also when the study takes only its start.
         volume_frames = length
     series, coverage, brain = _one_pass(run, bold, atlas, preprocessing.dummy_frames, volume_frames)
-    if coverage == 0:
-        raise UnusableScan(run.bold, "no signal anywhere in the atlas; check the mask and the template space")
-    if coverage < preprocessing.min_coverage:
-        raise UnusableScan(
-            run.bold,
-            f"it covers {coverage:.1%} of the atlas, below the {preprocessing.min_coverage:.1%} needed",
-        )
-    flat = flat_regions(series)
-    if flat.all():
-        raise UnusableScan(run.bold, "no region's signal changes over time")
+    flat_regions = checked_signal(run, series, coverage, preprocessing)
 
     if regressors is not None:
         remove_confounds(series, regressors)
         if brain is not None:
             remove_confounds(brain.values, regressors)
             brain = Volume(brain.values[:frames], brain.mask)
-    return ScanData(series, brain, Quality(length, tr, coverage, int(flat.sum()), mean_fd))
+    return ScanData(series, brain, Quality(length, tr, coverage, flat_regions, mean_fd))
 
 
 def count_frames(run: BoldRun, preprocessing: Preprocessing) -> int:
@@ -95,8 +79,10 @@ def count_frames(run: BoldRun, preprocessing: Preprocessing) -> int:
     return max(Bold(run.bold).length - preprocessing.dummy_frames, 0)
 
 
-def fingerprint_facts(runs: Iterable[BoldRun], atlas: Atlas, preprocessing: Preprocessing) -> dict[str, str]:
-    """What ``read_run`` does to these runs, for sites to compare. It reads no file and names no one."""
+def fingerprint_facts(
+    runs: Iterable[BoldRun], atlas: Atlas | DenseAtlas, preprocessing: Preprocessing
+) -> dict[str, str]:
+    """What is done to these runs, for sites to compare. It reads no file and names no one."""
     kinds = {(run.space, _denoising(run, preprocessing)) for run in runs}
     return {
         "atlas": atlas.sha256,
@@ -111,24 +97,9 @@ def _denoising(run: BoldRun, preprocessing: Preprocessing) -> str:
         if preprocessing.global_signal:
             return f"{preprocessing.confounds} with global signal"
         return preprocessing.confounds
-    if bids.is_denoised(run.bold):
-        return f"done beforehand (desc-{bids.entities(run.bold)['desc']})"
+    if named := bids.denoising(run.bold):
+        return f"done beforehand ({named})"
     return "done beforehand"
-
-
-def _check_motion(run: BoldRun, bold: Bold, preprocessing: Preprocessing) -> float | None:
-    limit = preprocessing.max_mean_fd
-    try:
-        mean_fd = mean_displacement(run, bold.length, preprocessing.dummy_frames)
-    except UnusableScan:
-        if limit is None:
-            return None
-        raise
-    if limit is not None and mean_fd > limit:
-        raise UnusableScan(
-            run.bold, f"mean framewise displacement is {mean_fd:.3f} mm, above the limit of {limit:g} mm"
-        )
-    return mean_fd
 
 
 def _one_pass(
