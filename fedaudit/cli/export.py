@@ -10,10 +10,13 @@ from fedaudit.errors import InputError
 
 
 def export(
+    context: typer.Context,
     site: SiteFile,
     features: Annotated[str, typer.Argument(metavar="FEATURES", help="One of the study's feature sets.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .tsv table to write. A .json beside it describes it.")],
-    harmonizer: Annotated[str, typer.Option(metavar="NAME", help="One of the study's harmonizers.")] = "combat",
+    harmonizer: Annotated[
+        str, typer.Option(metavar="NAME", help="One of the study's harmonizers. Left out, its blend if it has one.")
+    ] = "combat",
     columns: Annotated[
         str, typer.Option(metavar="NAME,...", help="site and study variables to write, unprotected; or none.")
     ] = "site",
@@ -46,9 +49,11 @@ def export(
         budget = validate(Budget, given, None)
     elif delta is not None:
         raise InputError("--delta needs --epsilon.")
+    source = context.get_parameter_source("harmonizer")
+    is_chosen = source is not None and source.name != "DEFAULT"
     settings = Export(
         features=features.strip(),
-        harmonizer=harmonizer.strip(),
+        harmonizer=harmonizer.strip() if is_chosen else None,
         columns=_column_names(columns),
         clip=clip,
         budget=budget,

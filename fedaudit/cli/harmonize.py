@@ -17,7 +17,7 @@ def harmonize(
     site: Annotated[str | None, typer.Option(metavar="NAME", help="Their site, if the file does not say.")] = None,
     enrol: Annotated[
         Path | None,
-        typer.Option(metavar="NEW_FIT", help="Learn any new site from these participants, and save the fit with it."),
+        typer.Option(metavar="NEW_FIT", help="Learn any new site, or blend's newcomers, and save the fit with them."),
     ] = None,
     mapping: Annotated[
         Path | None, typer.Option(metavar="SITE", help="A site file whose [data.columns] and [data.codes] apply.")

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -17,12 +17,17 @@ from fedaudit.disclosure.dp.noise import noised, strength
 from fedaudit.disclosure.ledger import LEDGER, Ledger
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.files import file_name, replacing
+from fedaudit.harmonizers.fits import person_key
+from fedaudit.harmonizers.registry import meant_for_sharing
 from fedaudit.inputs.feature_tables import FeatureSet, read_features, write_text
 from fedaudit.inputs.numbers import MISSING_CODES
+from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.rows import as_text
 from fedaudit.protocol.wire import Array
 from fedaudit.site.people import load_people
+from fedaudit.site.reserves import Reserves
 
+_FINAL = "_final"
 _SMALLEST_CLIP = 1e-9
 _LARGEST_CLIP = 1e9
 
@@ -32,7 +37,8 @@ class Export:
     """Which rows to write, and how to protect them."""
 
     features: str
-    harmonizer: str = "combat"
+    harmonizer: str | None = None
+    """By default the study's ``blend`` if it has one, and otherwise ``combat``."""
     columns: Sequence[str] = (SITE,)
     """What is written beside the features, exactly as it is."""
     clip: float | None = None
@@ -80,6 +86,7 @@ def export_rows(site: Site, export: Export, out: Path, say: Callable[[str], None
     ----------
     site
         The site file. The rows are those that its last run wrote under ``harmonized/``, so no harmonizer runs here.
+        Whoever is in a reserve of ``blend`` is left out, whichever harmonizer is asked for.
     export
         Which rows to write, and how to protect them.
     out
@@ -106,8 +113,18 @@ def export_rows(site: Site, export: Export, out: Path, say: Callable[[str], None
         raise PolicyError("This site's policy has [policy.dp], and an export would fall outside that budget.")
 
     study = read_study(site)
-    rows, variables = _shuffled_rows(site, study, export, say)
+    harmonizer = export.harmonizer or _safest_harmonizer(study)
+    names = _variable_names(study, export.columns)
+    table = _harmonized_file(site, export.features, harmonizer)
+    reserves = Reserves(site)
+    reserve = reserves.of(table.stem)
+    if reserve is None and harmonizer.removesuffix(_FINAL) in meant_for_sharing(study):
+        raise InputError(f"{table} has no fit beside it that names its reserve. Run the study again.")
+    people = _people_to_export(site, study, reserves, say)
+    rows, variables, exported = _shuffled_rows(table, people, names, say)
     n = len(rows.ids)
+    about_the_site = _what_tells_the_site(study, harmonizer, names, reserves, reserve)
+    say(about_the_site)
     if export.clip:
         n_clipped = _clip(rows.values, export.clip)
         say(f"{n_clipped} of {n} rows were longer than {export.clip:g}, and are scaled down to it.")
@@ -126,7 +143,7 @@ def export_rows(site: Site, export: Export, out: Path, say: Callable[[str], None
             study=study.name,
             synthetic=study.synthetic,
             features=export.features,
-            harmonizer=export.harmonizer,
+            harmonizer=harmonizer,
             rows=n,
             columns=list(variables),
             clip=export.clip,
@@ -138,36 +155,78 @@ def export_rows(site: Site, export: Export, out: Path, say: Callable[[str], None
         )
         new_sidecar.write_text(description.model_dump_json(indent=1), encoding="utf-8")
         Ledger(site.out / LEDGER).note(
-            f"The operator exported {n} rows of {export.features} after {export.harmonizer} to "
-            f"{out.absolute()} (SHA-256 {digest}). {protection}"
+            f"The operator exported {n} rows of {export.features} after {harmonizer} to "
+            f"{out.absolute()} (SHA-256 {digest}). {protection} {about_the_site}"
         )
+        reserves.record(exported, reserve or ())
     say(f"{protection}\nWrote {n} rows to {out}, and their description to {sidecar}.")
 
 
+def _safest_harmonizer(study: Study) -> str:
+    """The study's first harmonizer that is meant for sharing, with its final fit if there is one; or else ComBat."""
+    for name in meant_for_sharing(study):
+        return name + _FINAL if study.final_fit else name
+    return "combat"
+
+
+def _key(person: Participant) -> str:
+    return person_key(str(person.values[SITE]), person.id)
+
+
+def _people_to_export(site: Site, study: Study, reserves: Reserves, say: Callable[[str], None]) -> list[Participant]:
+    """Those who are still in the participants file, and are in no reserve."""
+    listed = [person for person in load_people(study, site.data, study.nodes[site.name].sites) if person.values[SITE]]
+    reserved = reserves.everyone
+    people = [person for person in listed if _key(person) not in reserved]
+    if len(people) < len(listed):
+        say(f"{len(listed) - len(people)} participants are in a reserve of blend, and are left out of every export.")
+    return people
+
+
 def _shuffled_rows(
-    site: Site, study: Study, export: Export, say: Callable[[str], None]
-) -> tuple[FeatureSet, dict[str, list[str]]]:
-    """The last run's rows of those who are still in the participants file, and the variables to write beside them.
+    table: Path, people: Sequence[Participant], names: Sequence[str], say: Callable[[str], None]
+) -> tuple[FeatureSet, dict[str, list[str]], list[str]]:
+    """These people's rows of the table, the variables to write beside them, and the keys of those who have a row.
 
     The rows come in a secret order, under new ids that nothing maps back.
     """
-    names = _variable_names(study, export.columns)
-    path = _harmonized_file(site, export)
-    listed = load_people(study, site.data, study.nodes[site.name].sites)
-    people = {person.id: person for person in listed if person.values[SITE]}
-    order = list(people)
+    by_id = {person.id: person for person in people}
+    order = list(by_id)
     secrets.SystemRandom().shuffle(order)
-    rows = read_features(path, order)
+    rows = read_features(table, order)
     n_lacking = len(people) - len(rows.ids)
     if n_lacking:
         say(f"{n_lacking} of the listed participants had no row in the last run, and are left out.")
 
     variables = {}
     for name in names:
-        variables[name] = [as_text(people[participant].values[name]) or "n/a" for participant in rows.ids]
+        variables[name] = [as_text(by_id[participant].values[name]) or "n/a" for participant in rows.ids]
     # The letter keeps spreadsheets from reading an id as a number.
     new_ids = tuple(f"x{secrets.token_hex(12)}" for _ in rows.ids)
-    return FeatureSet(new_ids, rows.columns, rows.values), variables
+    keys = [_key(by_id[participant]) for participant in rows.ids]
+    return FeatureSet(new_ids, rows.columns, rows.values), variables, keys
+
+
+def _what_tells_the_site(
+    study: Study, harmonizer: str, names: Sequence[str], reserves: Reserves, reserve: Collection[str] | None
+) -> str:
+    """Say whether the receiver can tell each row's site, for the operator and the ledger."""
+    if reserve is None:
+        others = meant_for_sharing(study)
+        remedy = f"Export {others[0]} instead" if others else 'Run a harmonizer with method = "blend"'
+        return (
+            f"Warning: rows after {harmonizer} are not made for sharing, and a classifier can probably tell their "
+            f"site. {remedy} if the site is to be hidden."
+        )
+    sentences = [f"Rows after {harmonizer} are made to hide their site, which `fedaudit probe` can check."]
+    if handed_out := reserves.exported_among(reserve):
+        sentences.append(
+            f"Warning: earlier exports hold {handed_out} of the {len(reserve)} people in their reserve. Whoever has "
+            "those too may tell the site again."
+        )
+    if SITE in names:
+        sentences.append("The column site names it all the same. Give --columns none to leave that out.")
+    return " ".join(sentences)
 
 
 def _variable_names(study: Study, columns: Sequence[str]) -> list[str]:
@@ -179,9 +238,9 @@ def _variable_names(study: Study, columns: Sequence[str]) -> list[str]:
     return [known[name.casefold()] for name in columns]
 
 
-def _harmonized_file(site: Site, export: Export) -> Path:
+def _harmonized_file(site: Site, features: str, harmonizer: str) -> Path:
     folder = site.out / "harmonized"
-    path = folder / file_name(f"{export.features}_{export.harmonizer}.tsv")
+    path = folder / file_name(f"{features}_{harmonizer}.tsv")
     if path.exists():
         return path
     others = sorted(other.name for other in folder.glob("*.tsv"))
@@ -189,7 +248,7 @@ def _harmonized_file(site: Site, export: Export) -> Path:
         hint = f"It has {listing(others, 30)}."
     else:
         hint = "A finished run of `fedaudit node` writes the harmonized rows there."
-    raise InputError(f"{folder} has no {export.features} after {export.harmonizer}. {hint}")
+    raise InputError(f"{folder} has no {features} after {harmonizer}. {hint}")
 
 
 def _clip(x: Array, bound: float) -> int:

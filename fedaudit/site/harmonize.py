@@ -1,6 +1,7 @@
 """Applying a saved fit to new participants, offline."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,23 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.site import Data
 from fedaudit.config.study import SITE
 from fedaudit.errors import InputError, listing
-from fedaudit.harmonizers.fits import Fit, read_fit, write_fit
+from fedaudit.harmonizers.fits import Fit, person_keys, read_fit, write_fit
 from fedaudit.harmonizers.registry import HARMONIZERS
 from fedaudit.inputs.advice import MAPPING_OPTION
 from fedaudit.inputs.feature_tables import FeatureSet, write_features
 from fedaudit.inputs.joining import BySite, features_by_site, rows_of
 from fedaudit.inputs.levels import level_key, levels_in
+from fedaudit.inputs.logs import is_logged, logged
 from fedaudit.inputs.participants import Participant, ParticipantsFile
 from fedaudit.inputs.repeats import repeated
+from fedaudit.protocol.design import with_splines
 from fedaudit.protocol.wire import Array
+from fedaudit.site.arrivals import blended, enrolled_with_reserve
 from fedaudit.site.loading import not_features
 from fedaudit.site.remarks import Remark, as_notes, constant_among_enough, remarks_on
+
+_ANY_SITE = "any site"
+"""Stands for the site of people who need none."""
 
 
 def apply_fit(
@@ -51,6 +58,7 @@ def apply_fit(
         The participants' site, if their file does not say.
     enrol
         Where to write a fit that also has the sites that are new to it. Without this, a new site is an error.
+        A fit of ``blend`` also counts its newcomers there.
     plugin
         The one plug-in that may be imported to enrol a site. The fit's own word is not enough for that.
     say
@@ -90,29 +98,66 @@ def apply_fit(
     values = {name: _column(people, name) for name in needed}
     design = fit.design(values, len(x))
     columns = sorted(features.columns)
+    ids = np.array(features.ids)
+    is_written = np.ones(len(x), bool)
+    n_newcomers = 0
     remarks: list[Remark] = []
     for name in dict.fromkeys(values[SITE].tolist()):
-        is_here = values[SITE] == name
-        before = x[is_here]
-        if name not in fit.local:
+        here = np.flatnonzero(values[SITE] == name)
+        is_known = fit.is_one_map or name in fit.local
+        before = _as_in_the_study(fit, FeatureSet(tuple(ids[here]), tuple(columns), x[here]), design[here], is_known)
+        keys = person_keys(name, ids[here])
+        if not is_known:
             if not enrol:
                 raise _not_enrolled(fit, fit_path, name)
             _load_plugin(fit, fit_path, plugin)
-            learners = is_here & _may_be_learnt_from(fit, values)
-            fit = _enrolled(fit, name, x[learners], design[learners])
+            learners = _may_be_learnt_from(fit, values)[here]
+            fit = _enrolled(fit, name, before[learners], design[here][learners], keys[learners])
             say(f"Enrolled {name}, from {learners.sum()} participants.")
-        after = fit.apply(name, before, design[is_here])
-        remarks += remarks_on(fit, fit_path.name, name, columns, before, after, constant_among_enough(before))
-        x[is_here] = after
+        if fit.keeps_reserve:
+            after, is_written[here], fit, n_new = blended(fit, name, before, design[here], keys, say)
+            n_newcomers += n_new
+        else:
+            after = fit.apply(name, before, design[here])
+            remarks += remarks_on(fit, fit_path.name, name, columns, before, after, constant_among_enough(before))
+        x[here[is_written[here]]] = after
+    if not is_written.any():
+        raise InputError(f"None of these participants has a row that may be shared after {fit_path}.")
 
+    _write(features, x, is_written, out)
     if enrol:
         write_fit(fit, enrol)
-    in_input_order = x[:, np.argsort(features.order)]
-    beside = features.labels if repeated(features.ids) else None
-    write_features(FeatureSet(features.ids, features.columns, in_input_order), out, beside)
+    elif n_newcomers:
+        say(
+            f"No fit has counted these {n_newcomers} newcomers. The next ones would share an error with them, which "
+            "tells the site. If more will come, repeat this with --enrol NEW_FIT, and use that fit next time."
+        )
     for note in as_notes(remarks):
         say(note)
-    say(f"Wrote {len(x)} participants to {out}.")
+    say(f"Wrote {is_written.sum()} participants to {out}.")
+
+
+def _as_in_the_study(fit: Fit, features: FeatureSet, design: Array, is_known: bool) -> Array:
+    """One site's values, as logarithms if the study took those.
+
+    A site that enrols fills its zeros from its own people, as in a run. Later people may be few, and so have theirs
+    filled from what the fit expects of them.
+    """
+    if not is_logged(fit.about.fingerprint):
+        return features.values
+    model = fit.stages[0].model
+    expected = model.alpha + with_splines(design, model.splines).mean(axis=0) @ model.beta
+    return logged(features, fit.about.features, expected if is_known else None).values
+
+
+def _write(features: FeatureSet, x: Array, is_written: NDArray[np.bool_], out: Path) -> None:
+    """Write some rows of ``x``, whose columns are sorted by name, with the ids and columns of ``features``."""
+    ids = tuple(compress(features.ids, is_written))
+    in_input_order = x[np.ix_(is_written, np.argsort(features.order))]
+    beside = None
+    if repeated(features.ids):
+        beside = {name: tuple(compress(cells, is_written)) for name, cells in features.labels.items()}
+    write_features(FeatureSet(ids, features.columns, in_input_order), out, beside)
 
 
 def _with_mappings_of(data: Data, variables: Sequence[str]) -> Data:
@@ -132,6 +177,8 @@ def _sites(fit: Fit, file: ParticipantsFile, site: str | None) -> list[str]:
         names = list(levels_in(file.cells(SITE)))
     elif len(fit.local) == 1:
         names = list(fit.local)
+    elif fit.is_one_map:
+        names = [_ANY_SITE]
     else:
         raise InputError(f"{table.path} has no column site. Add one, or give --site NAME.")
     if not names:
@@ -190,7 +237,9 @@ def _may_be_learnt_from(fit: Fit, values: Mapping[str, NDArray[Any]]) -> NDArray
     return np.ones(len(values[SITE]), bool)
 
 
-def _enrolled(fit: Fit, site: str, x: Array, design: Array) -> Fit:
+def _enrolled(fit: Fit, site: str, x: Array, design: Array, keys: NDArray[np.str_]) -> Fit:
+    if fit.keeps_reserve:
+        return enrolled_with_reserve(fit, site, x, design, keys)
     fewest = Policy().min_cell
     if len(x) < fewest:
         raise InputError(f"Enrolling {site} takes {fewest} participants to learn from, not {len(x)}.")

@@ -15,6 +15,8 @@ from pathlib import Path
 from fedaudit.analyses.projections.compute import Plane
 from fedaudit.config.study import Regions, Study
 from fedaudit.files import replacing
+from fedaudit.harmonizers.blend import Blend
+from fedaudit.harmonizers.registry import meant_for_sharing
 from fedaudit.harmonizers.study import kept_fits
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.protocol.site_data import SiteData
@@ -59,14 +61,17 @@ def check_outcome(outcome: Outcome, study: Study, members: Sequence[SiteData]) -
     Raises
     ------
     Malformed
-        If it names a harmonizer that the study does not have, two fits for the same file, or a view that the run did
-        not have.
+        If it names a harmonizer that the study does not have, two fits for the same file, a view that the run did
+        not have, or another method in the place of ``blend``.
     """
     if not set(outcome.harmonized) <= set(kept_fits(study)):
         raise Malformed("a harmonizer that the study does not name")
     for views in outcome.harmonized.values():
         if len({view.features for view in views}) < len(views):
             raise Malformed("two fits of one harmonizer to one feature set")
+    for name, views in outcome.harmonized.items():
+        if kept_fits(study)[name][0] in meant_for_sharing(study) and not all(map(_is_blend, views)):
+            raise Malformed("another method under the name of a harmonizer whose rows are meant for sharing")
     # The node's own copy of the study labels its pages, and no path that the coordinator sent is kept.
     study_without_paths = study.model_copy(update={"coordinator": None, "regions": Regions()})
     sent = Results.model_validate_json(outcome.results)
@@ -74,6 +79,10 @@ def check_outcome(outcome: Outcome, study: Study, members: Sequence[SiteData]) -
     if members:
         _check_planes(results, outcome.views)
     return FinishedRun(results, members, outcome.harmonized, outcome.views)
+
+
+def _is_blend(view: View) -> bool:
+    return [type(step) for step in view.steps()] == [Blend]
 
 
 def _check_planes(results: Results, views: Mapping[str, View]) -> None:
