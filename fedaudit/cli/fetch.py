@@ -9,7 +9,7 @@ from fedaudit.errors import InputError, listing
 def fetch(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="atlas, or a model's name. Without one, all are listed."),
+        typer.Argument(metavar="[NAME]...", help="atlas, adhd200, or a model's name. Without one, all are listed."),
     ] = None,
     to: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Another folder than the user's cache, as for an offline site.")

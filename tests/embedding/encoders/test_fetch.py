@@ -1,9 +1,11 @@
 import hashlib
+import io
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from fedaudit.cli import app
@@ -78,6 +80,40 @@ def test_a_damaged_file_is_noticed_and_replaced(publisher, tmp_path):
         locate("toy", tmp_path)
     assert (fetch("toy", tmp_path) / "b").read_bytes() == CONTENT
     assert publisher.asked == ["/a", "/b", "/c", "/b"]
+
+
+def checkpoint():
+    stream = io.BytesIO()
+    torch.save({"weight": torch.ones(1)}, stream)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("page", [b"\xef\xbb\xbf\n<!DOCTYPE html><h1>Blocked</h1>", b'{"error": "blocked"}', b""])
+@pytest.mark.parametrize("name", ["config.json", "pytorch_model.bin"])
+def test_a_web_filters_page_is_never_kept_in_place_of_a_file_without_a_hash(publisher, tmp_path, name, page):
+    CATALOGUE["toy"] = Item("Toy", "CC0", (File(name, f"http://127.0.0.1:{publisher.server_port}/file"),))
+    stored = tmp_path / "toy" / name
+    publisher.answers["/file"] = (200, len(page), page)
+    with pytest.raises(InputError, match="discarded"):
+        fetch("toy", tmp_path)
+    assert not stored.exists()
+
+    # An earlier release stored such pages.
+    stored.write_bytes(page)
+    with pytest.raises(InputError, match="Run `fedaudit fetch toy`"):
+        locate("toy", tmp_path)
+    real = b'{"hidden_size": 8}' if name == "config.json" else checkpoint()
+    publisher.answers["/file"] = (200, len(real), real)
+    fetch("toy", tmp_path)
+    assert stored.read_bytes() == real
+
+
+def test_other_weights_than_the_known_ones_of_vitmae_111m_are_refused(tmp_path):
+    (folder := tmp_path / "vitmae_111M").mkdir()
+    (folder / "config.json").write_text('{"hidden_size": 768}')
+    (folder / "pytorch_model.bin").write_bytes(checkpoint())
+    with pytest.raises(InputError, match="instead of 25f5b52178f7409d"):
+        locate("vitmae_111M", tmp_path)
 
 
 def test_the_atlas_hashes_are_those_of_the_published_files(shared, tmp_path):
