@@ -27,10 +27,8 @@ XYZT = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
 
 
 class SwiFTConfig(Architecture):
-    unused: ClassVar[str] = (
-        r"model\.(norm|head)\.(weight|bias)"
-        r"|(emb_mlp|output_head)\.(fc1\.weight|bn1\.(weight|bias|running_(mean|var)|num_batches_tracked))"
-    )
+    # The backbone is ``model``. All that lies beside it is a head, whatever its name.
+    unused: ClassVar[str] = r"model\.(norm|head)\..*|(?!model\.).*"
 
     img_size: XYZT
     in_chans: Literal[1]

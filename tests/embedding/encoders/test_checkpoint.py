@@ -105,6 +105,15 @@ def test_lightning_settings_come_from_the_file(tmp_path, container):
     assert '"first_window_size":[2,2,2,2]' in load(tmp_path, "swift").fingerprint["architecture"]
 
 
+def test_swifts_heads_are_passed_over_whatever_their_names(tmp_path):
+    settings, tensors = SWIFT.model_dump(), untrained(SWIFT, 0)
+    bare = load(write_lightning(tmp_path, settings, tensors), "swift").fingerprint
+    heads = dict.fromkeys(["emb_mlp.fc2.bias", "emb_mlp.layers.0.weight", "clf_head.head.weight"], torch.ones(1))
+    assert load(write_lightning(tmp_path, settings, tensors | heads), "swift").fingerprint == bare
+    with pytest.raises(InputError, match=r"unexpected: model\.layers\.9"):
+        load(write_lightning(tmp_path, settings, tensors | {"model.layers.9.weight": torch.ones(1)}), "swift")
+
+
 def test_lightning_settings_are_never_guessed(tmp_path):
     settings, tensors = SWIFT.model_dump(exclude={"last_layer_full_MSA"}), untrained(SWIFT, 0)
     with pytest.raises(InputError, match="last_layer_full_MSA: Field required"):
