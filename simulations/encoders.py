@@ -23,12 +23,12 @@ from torch import Tensor
 from torch.nn import functional
 from torch.profiler import ProfilerActivity, profile
 
-from fedaudit.config.models import Model
+from fedaudit.config.models import ACTION_MODELS, ACTION_REGIONS, Model
 from fedaudit.embedding.encoders import Encoder, Scan, embed_scans, load_encoder, noise_scan
 from fedaudit.embedding.encoders.brainlm import token_order
 from fedaudit.embedding.encoders.builtin import PUBLISHED
+from fedaudit.embedding.encoders.devices import choose_device
 from fedaudit.embedding.encoders.encoder import VOLUME_SHAPE, Array
-from fedaudit.embedding.encoders.network import choose_device
 from fedaudit.embedding.encoders.weights import untrained
 
 COORDINATES = 40 * noise_scan((424, 3), seed=1)[:]
@@ -149,7 +149,10 @@ def load(name: str, device: str) -> Encoder:
 
 
 def scan_for(encoder: Encoder, frames: int) -> Scan:
-    return MaskedScan(frames) if encoder.input == "volume" else noise_scan((frames, 424), seed=2)[:]
+    if encoder.input == "volume":
+        return MaskedScan(frames)
+    regions = ACTION_REGIONS if encoder.fingerprint["model"] in ACTION_MODELS else 424
+    return noise_scan((frames, regions), seed=2)[:]
 
 
 def seconds(work: Callable[[], object]) -> tuple[float, float]:

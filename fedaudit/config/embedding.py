@@ -1,12 +1,12 @@
 """How a study turns scans into embeddings, and what a site needs for that."""
 
 from collections.abc import Collection
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from fedaudit.config.base import LocalPath, Settings
-from fedaudit.config.models import LocalModel, Model
+from fedaudit.config.models import ACTION_ATLAS, ACTION_MODELS, LocalModel, Model
 from fedaudit.config.scans import Preprocessing
 from fedaudit.errors import listing
 
@@ -28,8 +28,21 @@ class Embedding(Settings):
     scaling_file: str | None = None
     """The consortium's scaling from an earlier run, beside the study file."""
     atlas: str = A424
-    """Any other name stands for an image that each site's file points to."""
+    """Any other name stands for an image that each site's file points to, if its scans or its models need one."""
     preprocessing: Preprocessing = Preprocessing()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_action(cls, data: Any) -> Any:
+        """The defaults above are BrainLM's. A study of ACTION's models alone gets what those were trained on."""
+        models = data.get("models") if isinstance(data, dict) else None
+        if not isinstance(models, dict) or not models:
+            return data
+        for model in models.values():
+            name = model.get("name") if isinstance(model, dict) else getattr(model, "name", None)
+            if name not in ACTION_MODELS:
+                return data
+        return {"frames": "native", "scaling": "none", "atlas": ACTION_ATLAS, **data}
 
     @field_validator("scaling_file")
     @classmethod
@@ -49,6 +62,8 @@ class Embedding(Settings):
                     f"the model {name!r} is a control, and every output must say so: "
                     f"name it {'_'.join([name, *absent])!r}, for example"
                 )
+            if model.name in ACTION_MODELS and self.atlas == A424:
+                raise ValueError(f'{model.name} cannot read the atlas {A424}; set atlas = "{ACTION_ATLAS}"')
         return self
 
     def problems(self, features: Collection[str]) -> list[str]:
@@ -65,6 +80,11 @@ class Embedding(Settings):
     def length(self) -> int | None:
         """The frames that a run needs, and is cut to. None if any length will do."""
         return self.frames if self.models and self.frames != "native" else None
+
+    @property
+    def resamples(self) -> bool:
+        """Whether some model gets its series at a TR of its own."""
+        return any(model.tr for model in self.models.values())
 
     @property
     def may_pool(self) -> bool:

@@ -1,6 +1,7 @@
 """The coordinator's part in embedding: the consortium's scaling, and what readers must be told."""
 
 from fedaudit.config.embedding import A424, SERIES
+from fedaudit.config.models import ACTION_ATLAS, ACTION_MODELS, BRAINLM_MODELS, Model
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.disclosure.refusals import Withheld
 from fedaudit.embedding.scaling import Scaling
@@ -39,6 +40,15 @@ def pool_scaling(rounds: Rounds, federation: Federation) -> Scaling | None:
     return scaling
 
 
+def _other_atlas(model: Model, atlas: str) -> str | None:
+    """The atlas that a built-in model was trained on, if the study's is another."""
+    if model.name in BRAINLM_MODELS and atlas != A424:
+        return A424
+    if model.name in ACTION_MODELS and not atlas.upper().startswith("AAL"):
+        return ACTION_ATLAS
+    return None
+
+
 def note_embedding(federation: Federation) -> None:
     """Tell the reader which feature sets are controls, and what the encoders were given."""
     settings = federation.study.embedding
@@ -46,9 +56,16 @@ def note_embedding(federation: Federation) -> None:
         if model.controls:
             reasons = "; and ".join(_CONTROLS[label] for label in model.controls)
             federation.note("control", f"{name} is a control: {reasons}.")
-        if settings.atlas != A424 and not model.untrained and model.name not in ("swift", "plugin"):
+        trained_on = _other_atlas(model, settings.atlas)
+        if trained_on and not model.untrained:
             federation.note(
-                "other_atlas", f"{name} was trained on the atlas {A424}, and is given {settings.atlas} here."
+                "other_atlas", f"{name} was trained on the atlas {trained_on}, and is given {settings.atlas} here."
+            )
+        if model.tr:
+            federation.note(
+                "resampled",
+                f"{name} got its series resampled to a TR of {model.tr:g} s, before they were cut to length. Scans "
+                "that were recorded at a longer TR still lack the higher frequencies, which can give their site away.",
             )
     if settings.length:
         federation.note(

@@ -7,15 +7,20 @@ quality table. A node with neither has no such table, so `series_features` repor
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from fedaudit.config.embedding import Embedding
+from fedaudit.config.models import METHODS_FACT
+from fedaudit.embedding import resampling
 from fedaudit.embedding.ahead import read_ahead
 from fedaudit.embedding.cache import NoCache, key_of
-from fedaudit.embedding.encoders import Encoder, Scan, embed_scans, noise_scan
+from fedaudit.embedding.encoders import LoadedEncoder, Scan, embed_scans, noise_scan
+from fedaudit.embedding.encoders.embed import windows_of
 from fedaudit.embedding.encoders.encoder import VOLUME_SHAPE
+from fedaudit.embedding.feeding import frames_on_offer, series_for
 from fedaudit.embedding.records import Record, by_participant
 from fedaudit.embedding.scaling import POOLED_FRAMES, Scaling, pooled_row, scaled_alone
 from fedaudit.embedding.scan_data import ScanData
@@ -29,17 +34,22 @@ Progress = Callable[[int, int], None]
 """Is told how many runs are done, and how many there are."""
 
 
-def survey(source: Source, participants: Sequence[str], length: int | None, progress: Progress) -> list[Record]:
-    """Make a record for each run, and skip those that cannot be opened or have fewer than ``length`` frames."""
+def survey(source: Source, participants: Sequence[str], settings: Embedding, progress: Progress) -> list[Record]:
+    """Make a record for each run, and skip those that cannot be opened or are shorter than the study's length."""
     records = _new_records(source, participants)
     for number, record in enumerate(records, 1):
         try:
             record.frames = source.length(record.run)
+            tr = source.read(record.run).quality.tr if settings.resamples else None
+            record.frames_on_offer = frames_on_offer(settings, record.frames, tr)
         except InputError as error:
             record.skip(error)
         else:
-            if length and record.frames < length:
-                record.skipped = f"too short: {record.frames} frames, where the study takes {length}"
+            if settings.length and record.frames_on_offer < settings.length:
+                when = " once resampled" if record.frames_on_offer != record.frames else ""
+                record.skipped = (
+                    f"too short: {record.frames_on_offer} frames{when}, where the study takes {settings.length}"
+                )
         progress(number, len(records))
     return records
 
@@ -119,7 +129,8 @@ class Extraction:
     settings
         The study's ``[embedding]`` table.
     encoders
-        The loaded models, by feature set. They see as many frames of a run as the study takes.
+        The loaded models, by feature set. They see as many frames of a run as the study takes. Feature sets that are
+        layers of one model share its encoder, which then runs once for all of them.
     classical
         Those of FNC and ALFF that are wanted. They see whole runs.
     """
@@ -129,7 +140,7 @@ class Extraction:
         source: Source,
         records: Sequence[Record],
         settings: Embedding,
-        encoders: Mapping[str, Encoder],
+        encoders: Mapping[str, LoadedEncoder],
         classical: Collection[str],
     ) -> None:
         self._source = source
@@ -138,7 +149,7 @@ class Extraction:
         self._encoders = encoders
         self._classical = classical
         self._scaling: Scaling | None = None
-        self._queues: dict[str, list[tuple[Record, Scan]]] = defaultdict(list)
+        self._queues: dict[LoadedEncoder, list[tuple[Record, Scan]]] = defaultdict(list)
         self._facts = source.facts | {"frames": str(settings.frames)}
         self.embedded: set[Record] = set()
         """The runs of which an encoder has computed something that the cache lacked."""
@@ -176,8 +187,8 @@ class Extraction:
             return self._source.memory(record.run, self._volume_frames(record))
 
         read_ahead(usable, memory, self._read, use)
-        for name in self._encoders:
-            self._embed_queue(name)
+        for encoder in list(self._queues):
+            self._embed_queue(encoder)
 
     def features(self) -> dict[str, FeatureSet]:
         """Each person's mean over their runs. Embeddings that are ``waiting`` have no rows yet."""
@@ -186,8 +197,13 @@ class Extraction:
             columns = column_names(name, self._source.regions)
             features[name] = self._mean_over_runs(name, columns, self._source.classical_fingerprint)
         for name, encoder in self._encoders.items():
-            columns = tuple(f"e{number:04d}" for number in range(encoder.width))
-            features[name] = self._mean_over_runs(name, columns, self._fingerprint(name))
+            place = self._place_in_row(name)
+            columns = tuple(f"e{number:04d}" for number in range(place.stop - place.start))
+            fingerprint = self._fingerprint(name)
+            # The sentence is no part of the cache's keys, since rewording it changes no embedding.
+            if encoder.methods_sentence:
+                fingerprint[METHODS_FACT] = encoder.methods_sentence
+            features[name] = self._mean_over_runs(name, columns, fingerprint)
         return features
 
     def series(self) -> FeatureSet:
@@ -232,7 +248,11 @@ class Extraction:
         return self._settings.models[name].noise
 
     def _is_scaled(self, name: str) -> bool:
-        return self._encoders[name].input == "regions" and not self._gets_noise(name)
+        model = self._settings.models[name]
+        return self._encoders[name].input == "regions" and not model.noise and not model.reads_correlations
+
+    def _place_in_row(self, name: str) -> slice:
+        return self._encoders[name].columns[self._settings.models[name].layer]
 
     def _fingerprint(self, name: str) -> dict[str, str]:
         if not self._is_scaled(name):
@@ -243,7 +263,13 @@ class Extraction:
             scaling = f"consortium, sha256:{self._scaling.sha256}"
         else:
             scaling = "consortium, pooled in this run"
-        return self._encoders[name].fingerprint | self._facts | {"scaling": scaling}
+        fingerprint = self._encoders[name].fingerprint | self._facts | {"scaling": scaling}
+        model = self._settings.models[name]
+        if model.layer:
+            fingerprint["layer"] = model.layer
+        if model.tr:
+            fingerprint["resampling"] = f"to a TR of {model.tr:g} s; {resampling.METHOD}"
+        return fingerprint
 
     def _cache_key(self, name: str, record: Record) -> str:
         return key_of(self._source.key(record.run), self._fingerprint(name))
@@ -251,7 +277,7 @@ class Extraction:
     def _volume_frames(self, record: Record) -> int | None:
         """How many frames to read as a volume. None if no model still needs one."""
         for name, encoder in self._encoders.items():
-            if encoder.input == "volume" and not self._gets_noise(name) and name not in record.rows:
+            if encoder.input != "regions" and not self._gets_noise(name) and name not in record.rows:
                 return self._settings.length or record.frames
         return None
 
@@ -278,41 +304,61 @@ class Extraction:
                 record.rows[ALFF] = alff(data.series, data.quality.tr)
             for name in self.waiting:
                 # A run that the encoder will refuse must go now, before its owner is counted.
-                series = data.series[: self._settings.length].astype(np.float32)
-                list(self._encoders[name].windows(series))
+                series = series_for(self._settings.models[name], data.series, data.quality.tr, self._settings.length)
+                list(windows_of(self._encoders[name], series.astype(np.float32), self._tr_seen(name, record)))
         except InputError as error:
             record.skip(error)
             return
+        lacking = {}
         for name, encoder in self._encoders.items():
-            if name in record.rows or name in self.waiting:
-                continue
-            self._queues[name].append((record, self._encoder_input(name, record, data)))
+            if name not in record.rows and name not in self.waiting:
+                lacking[encoder] = name
+        for encoder, name in lacking.items():
+            self._queues[encoder].append((record, self._encoder_input(name, record, data)))
             # Series are small enough to wait for a full batch. A volume is not, and fills batches by itself.
-            if encoder.input == "volume" or len(self._queues[name]) >= encoder.batch_size:
-                self._embed_queue(name)
+            if encoder.input != "regions" or len(self._queues[encoder]) >= encoder.batch_size:
+                self._embed_queue(encoder)
+
+    def _tr_seen(self, name: str, record: Record) -> float | None:
+        """The seconds between the frames that an encoder is given."""
+        assert record.quality
+        return self._settings.models[name].tr or record.quality.tr
 
     def _encoder_input(self, name: str, record: Record, data: ScanData) -> Scan:
-        series = data.series[: self._settings.length]
-        reads_volumes = self._encoders[name].input == "volume"
-        if self._gets_noise(name):
-            # The file's hash gives each run noise of its own, and the same noise every time.
-            seed = int(str(self._source.cache.content(record.run.bold)), 16)
-            shape = (len(series), *VOLUME_SHAPE) if reads_volumes else series.shape
-            return noise_scan(shape, seed)
-        if reads_volumes:
+        model = self._settings.models[name]
+        length = self._settings.length
+        if self._encoders[name].input != "regions":
+            if model.noise:
+                return self._noise(record, (len(data.series[:length]), *VOLUME_SHAPE))
             assert data.volume is not None
             return data.volume
+        if model.noise:
+            # The noise is resampled like the scan, so it shows what the scan's TR still gives away.
+            noise = self._noise(record, data.series.shape)[:].astype(np.float64)
+            return series_for(model, noise, data.quality.tr, length).astype(np.float32)
+
+        series = series_for(model, data.series, data.quality.tr, length)
+        if model.reads_correlations:
+            # In float32, a large baseline would cost the correlations their precision.
+            return series
         if self._scaling:
             series = self._scaling.apply(series)
         elif self._settings.scaling == "scan":
             series = scaled_alone(series)
         return series.astype(np.float32)
 
-    def _embed_queue(self, name: str) -> None:
-        for record, outcome in embed_scans(self._encoders[name], self._queues.pop(name, [])):
+    def _noise(self, record: Record, shape: tuple[int, ...]) -> Scan:
+        """The file's hash gives each run noise of its own, and the same noise every time."""
+        return noise_scan(shape, seed=int(str(self._source.cache.content(record.run.bold)), 16))
+
+    def _embed_queue(self, encoder: LoadedEncoder) -> None:
+        names = [name for name, its_encoder in self._encoders.items() if its_encoder is encoder]
+        scans = self._queues.pop(encoder)
+        for record, outcome in embed_scans(encoder, scans, partial(self._tr_seen, names[0])):
             if isinstance(outcome, InputError):
-                record.skipped = f"{name}: {outcome}"
-            else:
-                self._source.cache.put(self._cache_key(name, record), embedding=outcome)
-                record.rows[name] = outcome
-                self.embedded.add(record)
+                record.skipped = f"{names[0]}: {outcome}"
+                continue
+            for name in names:
+                record.rows[name] = outcome[self._place_in_row(name)]
+                self._source.cache.put(self._cache_key(name, record), embedding=record.rows[name])
+            self.embedded.add(record)

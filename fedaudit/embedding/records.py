@@ -23,6 +23,8 @@ class Record:
     run: BoldRun
     frames: int = 0
     """0 while the length is unknown."""
+    frames_on_offer: int = 0
+    """How many frames the study's models can get of it. That differs from ``frames`` if they resample it."""
     quality: Quality | None = None
     flat_regions: frozenset[int] = frozenset()
     """The columns of its series that never change."""
@@ -45,8 +47,8 @@ def by_participant(records: Iterable[Record]) -> dict[str, list[Record]]:
 def length_costs(records: Sequence[Record], length: int | None) -> str:
     """Say how many people the study's length leaves out, and how many other lengths would."""
     longest_runs = []
-    for runs in by_participant(record for record in records if record.frames).values():
-        longest_runs.append(max(record.frames for record in runs))
+    for runs in by_participant(record for record in records if record.frames_on_offer).values():
+        longest_runs.append(max(record.frames_on_offer for record in runs))
     if not longest_runs:
         return "No run can be read."
 

@@ -35,11 +35,15 @@ def fnc(series: Floats) -> Floats:
     ndarray
         The upper triangle of the correlation matrix, row by row. A pair with a flat region gives 0.
     """
+    return correlations(series).take(_upper_triangle(series.shape[1]))
+
+
+def correlations(series: Floats) -> Floats:
+    """The matrix of Pearson's r between regions. A flat region has 0 throughout, also with itself."""
     centred = series - series.mean(axis=0)
     products = centred.T @ centred
     scale = 1 / np.where(flat_regions(series), np.inf, np.sqrt(products.diagonal()))
-    correlations = products * scale * scale[:, None]
-    return correlations.take(_upper_triangle(len(scale)))
+    return products * scale * scale[:, None]
 
 
 @lru_cache(maxsize=2)

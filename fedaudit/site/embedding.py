@@ -1,12 +1,15 @@
 """From the scans or series that a site file names to that node's embeddings, FNC and ALFF."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import chain
 
 from fedaudit.config.embedding import A424, SERIES
+from fedaudit.config.models import ACTION_MODELS, ACTION_REGIONS, BRAINLM_MODELS, LocalModel, Model
 from fedaudit.config.study import SITE, Study
 from fedaudit.embedding.cache import Cache
-from fedaudit.embedding.encoders import Encoder, fetch, load_encoder
+from fedaudit.embedding.encoders import LoadedEncoder, fetch, load_encoder
 from fedaudit.embedding.extraction import Extraction, survey
 from fedaudit.embedding.records import length_costs, write_quality
 from fedaudit.embedding.scaling import Scaling
@@ -63,12 +66,13 @@ class SiteRuns:
             people = load_people(study, site.data, study.nodes[site.name].sites)
         cache = Cache(site.embedding.cache or site.out / "cache", read_only=dry_run)
         self._source = self._find_runs(study, people, cache)
+        self._check_source()
 
         number, shards = shard
         self.participants = sorted(self._source.runs, key=canonical)[number - 1 :: shards]
         self.without_runs = [person for person in self.participants if not self._source.runs[person]]
         self.quality_file = site.out / ("qc.tsv" if shards == 1 else f"qc-shard-{number}-of-{shards}.tsv")
-        self.records = survey(self._source, self.participants, self._settings.length, self._show_survey)
+        self.records = survey(self._source, self.participants, self._settings, self._show_survey)
         if self._settings.models:
             terminal.say(f"{site.name}: {length_costs(self.records, self._settings.length)}")
 
@@ -79,8 +83,7 @@ class SiteRuns:
         scaling = None
         if settings.scaling_file:
             scaling = Scaling.read(self._site.study.with_name(settings.scaling_file))
-        encoders = {name: self._encoder(name) for name in settings.models}
-        extraction = Extraction(self._source, self.records, settings, encoders, self._hand_made)
+        extraction = Extraction(self._source, self.records, settings, self._encoders(), self._hand_made)
         if scaling:
             extraction.adopt(scaling)
         return extraction
@@ -157,9 +160,37 @@ class SiteRuns:
         for participant, tr in trs.items():
             series_runs[participant] = [BoldRun(path, "", tr=tr or None) for path in files.get(participant, [])]
         source = SeriesFiles(series_runs, cache, tr_origin(site.data, people))
-        if self._settings.models:
+        if self._settings.models and self._uses_an_atlas_image:
             self._check_regions(source.regions)
         return source
+
+    def _check_source(self) -> None:
+        """Stop at what would otherwise skip every run, one by one."""
+        regions = len(self._source.regions)
+        for name, model in self._settings.models.items():
+            if model.name in ACTION_MODELS and regions != ACTION_REGIONS:
+                raise InputError(
+                    f"The time series have {regions} regions, and {name} ({model.name}) reads the {ACTION_REGIONS} "
+                    "regions of the AAL atlas, in the order of their labels. Use that atlas, or another model."
+                )
+            if model.tr:
+                self._require_trs(f"{name} is resampled to a TR of {model.tr:g} s, which")
+
+    def _require_trs(self, who: str) -> None:
+        """A scan's file holds its TR, and a ready series does not."""
+        runs = chain.from_iterable(self._source.runs.values())
+        if not self._site.scans and not any(run.tr for run in runs):
+            raise InputError(
+                f"{who} needs the seconds between frames. Add a column tr to the participants file, "
+                "or set tr under [data] in the site file."
+            )
+
+    @property
+    def _uses_an_atlas_image(self) -> bool:
+        """Ready series need no image, unless a model needs their regions' coordinates."""
+        if self._settings.atlas == A424 or self._site.embedding.atlas:
+            return True
+        return any(model.name in BRAINLM_MODELS for model in self._settings.models.values())
 
     def _check_regions(self, regions: Sequence[str]) -> None:
         if len(regions) != len(self._atlas.labels):
@@ -186,15 +217,36 @@ class SiteRuns:
         folder = fetch.locate("atlas", local.fetched)
         return load_atlas(folder / fetch.ATLAS_IMAGE, folder / fetch.ATLAS_COORDINATES)
 
-    def _encoder(self, name: str) -> Encoder:
-        local = self._site.embedding
+    def _encoders(self) -> dict[str, LoadedEncoder]:
+        """Each feature set's encoder. Those that differ only in their layer share one."""
+        alike: dict[tuple[Model, LocalModel], list[str]] = defaultdict(list)
+        for name, model in self._settings.models.items():
+            local = self._site.embedding.models.get(name, LocalModel())
+            alike[model.model_copy(update={"layer": None}), local].append(name)
+        loaded = {}
+        for (model, local), names in alike.items():
+            loaded |= dict.fromkeys(names, self._load(model, local, names))
+
+        encoders = {name: loaded[name] for name in self._settings.models}
+        for device in dict.fromkeys(encoder.device for encoder in encoders.values()):
+            names = [name for name, encoder in encoders.items() if encoder.device == device]
+            self._terminal.say(f"{self._site.name}: the device for {listing(names)} is {device}.")
+        return encoders
+
+    def _load(self, model: Model, local: LocalModel, names: Sequence[str]) -> LoadedEncoder:
+        name = listing(names)
         self._terminal.status(f"{self._site.name}: loading {name}")
         encoder = load_encoder(
-            self._settings.models[name],
-            local.models.get(name),
-            coordinates=self._atlas.coordinates,
-            device=local.device,
-            folder=local.fetched,
+            model,
+            local,
+            coordinates=self._atlas.coordinates if self._uses_an_atlas_image else None,
+            device=self._site.embedding.device,
+            folder=self._site.embedding.fetched,
+            layers=[self._settings.models[each].layer for each in names],
         )
-        self._check_input(name, reads_volumes=encoder.input == "volume")
+        self._check_input(name, reads_volumes=encoder.input != "regions")
+        if model.tr and encoder.input != "regions":
+            raise InputError(f"Only region series are resampled, and {name} reads none. Remove its tr from the study.")
+        if encoder.needs_tr:
+            self._require_trs(name)
         return encoder

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fedaudit.config.models import Model
+from fedaudit.config.models import ACTION_MODELS, Model
+from fedaudit.embedding.encoders.action import ActionGCN, ActionGCNConfig, ActionTransformer, ActionTransformerConfig
 from fedaudit.embedding.encoders.brainlm import BrainLM, BrainLMConfig
-from fedaudit.embedding.encoders.checkpoint import read_lightning, read_transformers
+from fedaudit.embedding.encoders.checkpoint import read_action, read_lightning, read_transformers
+from fedaudit.embedding.encoders.devices import choose_device
 from fedaudit.embedding.encoders.encoder import Array, Encoder
-from fedaudit.embedding.encoders.network import choose_device
+from fedaudit.embedding.encoders.fetch import CATALOGUE, locate
 from fedaudit.embedding.encoders.swift import SwiFT, SwiFTConfig
 from fedaudit.embedding.encoders.vitmae import ViTMAE, ViTMAEConfig
 from fedaudit.embedding.encoders.weights import Architecture, Tensors, untrained
@@ -67,6 +69,8 @@ PUBLISHED: dict[str, Architecture] = {
     "vitmae_111M": _VITMAE_111M,
     "vitmae_650M": _VITMAE_650M,
     "swift": _SWIFT,
+    "action_transformer": ActionTransformerConfig(),
+    "action_gcn": ActionGCNConfig(),
 }
 _SMALL_BRAINLM = {
     "hidden_size": 64,
@@ -90,6 +94,10 @@ def load_builtin(
             return BrainLM(config, tensors, torch_device, _checked(coordinates), model.token_order)
         case ViTMAEConfig():
             return ViTMAE(config, tensors, torch_device, _checked(coordinates))
+        case ActionTransformerConfig():
+            return ActionTransformer(config, tensors, torch_device)
+        case ActionGCNConfig():
+            return ActionGCN(config, tensors, torch_device)
     assert isinstance(config, SwiFTConfig)
     return SwiFT(config, tensors, torch_device)
 
@@ -103,9 +111,10 @@ def _untrained(model: Model) -> tuple[Architecture, Tensors]:
 
 def _trained(name: str, weights: Path | None, folder: Path | None) -> tuple[Architecture, Tensors]:
     if weights is None:
-        from fedaudit.embedding.encoders.fetch import locate
-
         weights = locate(name, folder)
+    if name in ACTION_MODELS:
+        (published_file,) = CATALOGUE[name].files
+        return read_action(weights, PUBLISHED[name], published_file.name)
     read = read_lightning if name == "swift" else read_transformers
     config, tensors = read(weights, type(PUBLISHED[name]))
     # The two ViT-MAE models load alike, so a mix-up would otherwise only mislabel the results.

@@ -10,6 +10,7 @@ import torch
 from pydantic import ValidationError
 from safetensors.torch import load_file
 
+from fedaudit.embedding.encoders.memory import as_memory_error
 from fedaudit.embedding.encoders.weights import Architecture, Tensors, select
 from fedaudit.errors import InputError
 
@@ -42,6 +43,15 @@ def read_lightning(path: Path, kind: type[A]) -> tuple[A, Tensors]:
             "so they cannot be guessed. Use the whole Lightning checkpoint."
         )
     config = _settings(kind, vars(settings) if isinstance(settings, Namespace) else settings, file)
+    return config, select(config, stored, file)
+
+
+def read_action(path: Path, config: A, name: str) -> tuple[A, Tensors]:
+    """Read one of ACTION's checkpoints, or the one of this ``name`` in a folder."""
+    file = _find(path, name)
+    stored = _read(file).get("state_dict")
+    if not isinstance(stored, dict):
+        raise InputError(f"{file} lacks state_dict. Use the publisher's checkpoint, {name}.")
     return config, select(config, stored, file)
 
 
@@ -89,14 +99,21 @@ def _stand_in(name: str) -> type:
     return _DictStandIn if name.lower().endswith("dict") else _Inert
 
 
+def _unpack(file: Path) -> object:
+    if file.suffix == ".safetensors":
+        return load_file(file)
+    foreign = torch.serialization.get_unsafe_globals_in_checkpoint(file)
+    with torch.serialization.safe_globals([(_stand_in(name), name) for name in foreign]):
+        # Mapped, so that a decoder or an optimizer's state is never read.
+        return torch.load(file, map_location="cpu", weights_only=True, mmap=True)
+
+
 def _read(file: Path) -> dict[str, Any]:
     try:
-        if file.suffix == ".safetensors":
-            return load_file(file)
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(file)
-        with torch.serialization.safe_globals([(_stand_in(name), name) for name in foreign]):
-            # Mapped, so that a decoder or an optimizer's state is never read.
-            content = torch.load(file, map_location="cpu", weights_only=True, mmap=True)
+        with as_memory_error():
+            content = _unpack(file)
+    except MemoryError:
+        raise
     # A damaged file can fail in any way. torch's text is left out: it suggests loading unsafely.
     except Exception as error:
         raise InputError(

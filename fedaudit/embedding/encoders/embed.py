@@ -1,13 +1,14 @@
 """From scans to embeddings, in batches that span scans."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from fedaudit.embedding.encoders.encoder import Array, Encoder, Scan
+from fedaudit.embedding.encoders.memory import as_memory_error
 from fedaudit.errors import InputError
 
 Key = TypeVar("Key")
@@ -71,7 +72,9 @@ class _Batch:
             del self.windows[:count], self.targets[:count]
 
 
-def embed_scans(encoder: Encoder, scans: Iterable[tuple[Key, Scan]]) -> Iterator[tuple[Key, Array | InputError]]:
+def embed_scans(
+    encoder: Encoder, scans: Iterable[tuple[Key, Scan]], tr_of: Callable[[Key], float | None] = lambda key: None
+) -> Iterator[tuple[Key, Array | InputError]]:
     """Embed scans lazily and in order. A batch that does not fit in memory is halved from then on.
 
     Parameters
@@ -80,6 +83,8 @@ def embed_scans(encoder: Encoder, scans: Iterable[tuple[Key, Scan]]) -> Iterator
         The model.
     scans
         Pairs of a key, which is only handed back, and a scan. One scan is held at a time.
+    tr_of
+        Gives the seconds between the frames of the scan with that key, for an encoder that needs them.
 
     Yields
     ------
@@ -92,7 +97,7 @@ def embed_scans(encoder: Encoder, scans: Iterable[tuple[Key, Scan]]) -> Iterator
     for key, scan in scans:
         pending = _PendingScan(key)
         waiting.append(pending)
-        for window in _windows(encoder, scan, pending):
+        for window in _windows(encoder, scan, tr_of(key), pending):
             batch.add(window, pending.rows)
         # Otherwise this scan would stay in memory while the next is read.
         del scan
@@ -104,11 +109,21 @@ def embed_scans(encoder: Encoder, scans: Iterable[tuple[Key, Scan]]) -> Iterator
         yield done.key, done.outcome()
 
 
-def _windows(encoder: Encoder, scan: Scan, pending: _PendingScan[Key]) -> Iterator[Array]:
+def windows_of(encoder: Any, scan: Scan, tr: float | None) -> Iterable[Array]:
+    """The scan's windows. Only an encoder that asks for the TR is given it."""
+    if not getattr(encoder, "needs_tr", False):
+        return encoder.windows(scan)
+    if not tr:
+        raise InputError("The model needs the seconds between frames, and they are unknown for this run.")
+    return encoder.windows(scan, tr)
+
+
+def _windows(encoder: Encoder, scan: Scan, tr: float | None, pending: _PendingScan[Key]) -> Iterator[Array]:
     try:
-        for window in encoder.windows(scan):
-            pending.windows += 1
-            yield window
+        with as_memory_error():
+            for window in windows_of(encoder, scan, tr):
+                pending.windows += 1
+                yield window
     except InputError as error:
         # The traceback would keep the scan alive.
         pending.error = InputError(str(error))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.floating[Any]]
-Input = Literal["regions", "volume"]
+Input = Literal["regions", "volume", "grayordinates"]
 VOLUME_SHAPE = (91, 109, 91)
 """One frame on the standard 2 mm MNI grid."""
 
@@ -20,6 +20,8 @@ class Scan(Protocol):
     ``volume``
         Shape (frames, 91, 109, 91) on the 2 mm LAS grid, exactly 0 outside the brain. A long one does
         not fit in memory, so read a few frames at a time.
+    ``grayordinates``
+        Shape (frames, grayordinates), from a dense CIFTI series, in the file's order.
     """
 
     @property
@@ -47,12 +49,27 @@ class Encoder(Protocol):
     ``weights``
         The path that the site file gives, or None.
     ``coordinates``
-        The atlas's regions in MNI millimetres, of shape (regions, 3), in the order of a scan's columns.
+        The atlas's regions in MNI millimetres, of shape (regions, 3), in the order of a scan's columns. None if
+        the site has ready series and no atlas image.
     ``device``
         ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
 
     The study says only ``name = "plugin"``. Each site's own file says ``plugin = "spread"``, so a coordinator cannot
     choose the code that a site runs.
+
+    A model that reads a whole run yields it as its one window. These members are optional:
+
+    ``needs_tr = True``
+        `windows` is then called as ``windows(scan, tr)``, with the seconds between the frames that it is given.
+    ``layer_widths`` and ``encode_layers(windows)``
+        The width of each layer by its name, and each layer's rows by the same names. The last layer is what `encode`
+        gives. All layers that a study names come from one call. One named ``"input"`` counts as the model's own input.
+    ``methods_sentence``
+        One line for the methods paragraph. It leaves the site with the fingerprint.
+    ``device``
+        The device that the model chose, to be shown to the operator.
+    ``untrained(seed, coordinates, device)``, on the factory
+        Makes the same architecture with random weights, which must be the same at every site for one seed.
 
     Examples
     --------
@@ -90,7 +107,7 @@ class Encoder(Protocol):
 
     @property
     def input(self) -> Input:
-        """The kind of `Scan` that the model reads: ``"regions"`` or ``"volume"``."""
+        """The kind of `Scan` that the model reads: ``"regions"``, ``"volume"`` or ``"grayordinates"``."""
 
     @property
     def width(self) -> int:

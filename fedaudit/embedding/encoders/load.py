@@ -1,28 +1,15 @@
 """From settings to an encoder."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from importlib.metadata import entry_points
+from collections.abc import Sequence
 from pathlib import Path
 
 from fedaudit.config.embedding import REVISION
 from fedaudit.config.models import LocalModel, Model
-from fedaudit.embedding.encoders.encoder import Array, Encoder, Input, Scan
-from fedaudit.errors import InputError, listing
-
-PLUGIN_GROUP = "fedaudit.encoders"
-
-
-@dataclass(frozen=True)
-class _Loaded:
-    """An encoder whose fingerprint also holds what the model cannot know about itself."""
-
-    input: Input
-    width: int
-    batch_size: int
-    fingerprint: dict[str, str]
-    windows: Callable[[Scan], Iterable[Array]]
-    encode: Callable[[Array], Array]
+from fedaudit.embedding.encoders.encoder import Array, Encoder
+from fedaudit.embedding.encoders.loaded import LoadedEncoder
+from fedaudit.embedding.encoders.memory import as_memory_error
+from fedaudit.embedding.encoders.plugin import load_plugin
+from fedaudit.errors import InputError
 
 
 def load_encoder(
@@ -32,7 +19,8 @@ def load_encoder(
     coordinates: Array | None = None,
     device: str = "auto",
     folder: Path | None = None,
-) -> Encoder:
+    layers: Sequence[str | None] = (),
+) -> LoadedEncoder:
     """Build the encoder that a study describes. Nothing is downloaded.
 
     Parameters
@@ -47,10 +35,12 @@ def load_encoder(
         ``cpu``, ``cuda``, ``cuda:N``, or ``auto`` for CUDA when there is one.
     folder
         Where ``fedaudit fetch`` stored the weights, if not in its default folder.
+    layers
+        The layers to compute in one pass, if not the one of ``model`` alone.
 
     Returns
     -------
-    Encoder
+    LoadedEncoder
         Its fingerprint also holds the model's name, its controls and the revision of fedaudit's code.
 
     Raises
@@ -59,26 +49,27 @@ def load_encoder(
         The weights cannot be used, or the site's file names no installed plug-in.
     """
     local = local or LocalModel()
-    if model.name == "plugin":
-        encoder = _plugin(local)(weights=local.weights, coordinates=coordinates, device=device)
-    else:
-        from fedaudit.embedding.encoders.builtin import load_builtin
-
-        encoder = load_builtin(model, local.weights, coordinates, device, folder)
-    fingerprint = encoder.fingerprint | {
+    facts = {
         "model": f"plugin {local.plugin}" if model.name == "plugin" else model.name,
         "control": ", ".join(model.controls) or "none",
         "code revision": REVISION,
     }
-    return _Loaded(encoder.input, encoder.width, encoder.batch_size, fingerprint, encoder.windows, encoder.encode)
-
-
-def _plugin(local: LocalModel) -> Callable[..., Encoder]:
-    installed = entry_points(group=PLUGIN_GROUP)
-    if local.plugin is None or local.plugin not in installed.names:
-        named = "names none" if local.plugin is None else f"names {local.plugin!r}"
+    if model.name == "plugin" and model.untrained:
+        # A built-in model's hash of its weights covers the seed, and a plug-in's fingerprint may not.
+        facts["seed"] = str(model.seed)
+    try:
+        with as_memory_error():
+            encoder = _make(model, local, coordinates, device, folder)
+    except MemoryError:
         raise InputError(
-            f"The study uses a plug-in encoder, and the site's file {named}. Installed: "
-            f"{listing(sorted(installed.names)) or 'none'}. Install the plug-in and set plugin to its name."
-        )
-    return installed[local.plugin].load()
+            f"The weights of {facts['model']} do not fit in memory. Free some, or choose another device."
+        ) from None
+    return LoadedEncoder(encoder, facts, layers or [model.layer], device)
+
+
+def _make(model: Model, local: LocalModel, coordinates: Array | None, device: str, folder: Path | None) -> Encoder:
+    if model.name == "plugin":
+        return load_plugin(model, local, coordinates, device)
+    from fedaudit.embedding.encoders.builtin import load_builtin
+
+    return load_builtin(model, local.weights, coordinates, device, folder)

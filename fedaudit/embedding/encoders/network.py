@@ -1,4 +1,4 @@
-"""What the built-in models share: a device, float32 arithmetic, and layers looked up by name."""
+"""What the built-in models share: weights on a device, and layers looked up by name."""
 
 from abc import ABC, abstractmethod
 
@@ -6,22 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedaudit.embedding.encoders.devices import float32_arithmetic
 from fedaudit.embedding.encoders.encoder import Array
 from fedaudit.embedding.encoders.weights import Architecture, Tensors, digest
-from fedaudit.errors import InputError
-
-
-def choose_device(name: str) -> torch.device:
-    """The device of that name. ``auto`` is CUDA if there is one, or else the CPU."""
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    allowed = ["auto", "cpu"]
-    if gpus:
-        allowed += ["cuda", *(f"cuda:{index}" for index in range(gpus))]
-    if name not in allowed:
-        raise InputError(f"There is no device {name!r} on this machine. Choose from {', '.join(allowed)}.")
-    if name == "auto":
-        name = "cuda" if gpus else "cpu"
-    return torch.device(name)
 
 
 class Network(ABC):
@@ -37,23 +24,15 @@ class Network(ABC):
             "weights": digest(tensors),
             "precision": "float32",
         }
-        try:
-            self.tensors = {name: tensor.to(device) for name, tensor in tensors.items()}
-        except torch.OutOfMemoryError:
-            raise InputError(f"The weights do not fit on {device}. Choose another device, or cpu.") from None
+        self.tensors = {name: tensor.to(device) for name, tensor in tensors.items()}
 
     @abstractmethod
     def forward(self, windows: Tensor) -> Tensor:
         """Embed a batch of windows of any floating-point type, leaving them unchanged."""
 
     def encode(self, windows: Array) -> Array:
-        # TF32 would make the kind of hardware a site effect. Any other code may have switched it on.
-        torch.set_float32_matmul_precision("highest")
-        torch.backends.cudnn.allow_tf32 = False
-        try:
+        with float32_arithmetic():
             return self.forward(torch.from_numpy(windows).to(self.device)).cpu().numpy()
-        except torch.OutOfMemoryError:
-            raise MemoryError from None
 
     def linear(self, name: str, x: Tensor) -> Tensor:
         return functional.linear(x, self.tensors[f"{name}.weight"], self.tensors.get(f"{name}.bias"))

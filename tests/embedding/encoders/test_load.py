@@ -43,7 +43,10 @@ def test_only_an_installed_plugin_that_the_site_names_is_loaded(plugin, name):
         ({"size": "small"}, "set untrained = true"),
         ({"seed": 3}, "set untrained = true"),
         ({"name": "swift", "token_order": "natural"}, "old_13M only"),
-        ({"name": "plugin", "untrained": True}, "no untrained control"),
+        ({"name": "plugin", "untrained": True, "size": "small"}, "one size only"),
+        ({"name": "swift", "tr": 0.8}, "only region series are resampled"),
+        ({"layer": "output"}, "embedding only"),
+        ({"name": "action_gcn", "layer": "input", "untrained": True}, "does not depend on its weights"),
     ],
 )
 def test_a_study_names_no_code_and_no_idle_setting(study, message):
