@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fedaudit.errors import InputError
+from fedaudit.inputs.numbers import is_value
+from fedaudit.inputs.rows import read_rows
 
 REPEATS = frozenset({"run", "dir"})
 """Scans that differ only in these repeat one measurement."""
@@ -103,10 +105,10 @@ def recorded_frames(path: Path) -> int | None:
     if table is None:
         return None
     try:
-        rows = [line for line in table.read_bytes().splitlines() if line.strip(b" \t,;")]
-    except OSError:
+        rows = list(read_rows(table))
+    except (OSError, InputError):
         return None
-    return len(rows[1:])
+    return sum(any(cell.strip() and is_value(cell) for cell in row.cells) for row in rows)
 
 
 def _first_beside(bold: Path, names: Iterable[str]) -> Path | None:

@@ -105,4 +105,7 @@ def _strategy(parameters: Any) -> str:
 def _number_at(content: Any, *keys: str) -> float | None:
     for key in keys:
         content = content.get(key) if isinstance(content, dict) else None
-    return float(content) if isinstance(content, int | float) else None
+    try:
+        return float(content)
+    except (TypeError, ValueError):
+        return None

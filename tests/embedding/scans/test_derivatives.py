@@ -20,7 +20,7 @@ from tests.embedding.scans.test_discovery import bold, find, plant
 
 SERIES = f"space-{SPACE}_seg-Gordon_stat-mean_timeseries.tsv"
 DENOISED = f"space-{SPACE}_res-2_desc-denoised_bold"
-BAND = {"Bandpass filter": {"Filter order": 2, "High-pass cutoff (Hz)": 0.01, "Low-pass cutoff (Hz)": 0.08}}
+BAND = {"Bandpass filter": {"Filter order": 2, "High-pass cutoff (Hz)": 0.01, "Low-pass cutoff (Hz)": "0.08"}}
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def func(tmp_path):
 
 
 def motion(path, rows):
-    path.write_text("trans_x\tframewise_displacement\n" + "0\t0.1\n" * rows)
+    path.write_text("trans_x\tframewise_displacement\r\n0\tn/a\r\n" + "0\t0.1\r\n" * (rows - 1) + "\r\n")
 
 
 @pytest.mark.filterwarnings("ignore:From release 0.14.0:DeprecationWarning")
