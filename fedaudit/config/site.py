@@ -90,6 +90,8 @@ class Site(Imaging):
     out: LocalPath = Field(Path("out"), validate_default=True)
     state: LocalPath = Field(Path("state"), validate_default=True)
     """What the node remembers between runs. Site files for the same people must share one."""
+    cover_changes: bool = False
+    """Keep the earlier split, and leave out enough people that no difference between runs is a small group's."""
     coordinator: Connection
     data: Data
     policy: Policy = Policy()

@@ -25,10 +25,12 @@ _TERMS = _with_definitions(
     "# synthetic = true",
     "# simulated = true",
     'features = ["fnc", "alff"]',
+    '# logs = ["alff"]',
     "analyses = []",
     'target = "diagnosis"',
     'covariates = ["age", "sex"]',
     "components = 20",
+    "standardize = true",
     "test_fraction = 0.3",
     "# folds = 5",
     'protocol = "inductive"',
@@ -104,8 +106,9 @@ port = 9443
 
 {_LISTENING}
 
-# The roster: `fedaudit admit` adds a table [nodes.NAME] below for each node.
+# The roster: `fedaudit invite` and `fedaudit admit` add a table [nodes.NAME] below for each request.
 # Set at_coordinator = true in that of a node which the coordinator's own institution runs.
+# Set optional = true in that of a node which may be away or leave. One that joins later gets it anyway.
 """
 
 USUAL_VARIABLES = {name: Variable(**table) for name, table in tomllib.loads(STUDY)["variables"].items()}
@@ -123,6 +126,7 @@ approved_releases = 1         # likewise: the version of the list of releases th
 plugins = []                  # installed analyses and harmonizers from other packages that this node may run
 out = "out"                   # the ledger, this site's report, and harmonized features
 state = "state"               # earlier runs and the privacy budget; one folder for all studies of the same people
+cover_changes = true          # when people leave or join, leave out a few more, so that no two runs differ by a few
 
 # What may leave. No study or invitation can loosen it. docs/privacy.md says what the limits protect against.
 [policy]

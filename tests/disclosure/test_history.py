@@ -39,7 +39,7 @@ def consent(folder, code):
 
 
 def changes_in(error):
-    return {change for difference in error.differences for change in difference.changes}
+    return {difference.change for difference in error.differences}
 
 
 def code_in(error):
@@ -68,18 +68,21 @@ def test_a_change_stops_the_node_before_it_dials(tmp_path, second, change):
 
 
 @pytest.mark.parametrize(
-    ("second", "told"),
+    ("second", "told", "smallest"),
     [
-        ({"frame": FRAME.drop(index=range(6))}, "6 participants .* fewer than 5"),
-        ({"frame": FRAME.drop(index=range(30))}, "30 participants .* this node's own"),
-        ({"x": X + (np.arange(len(X)) < 30)[:, None]}, "30 participants' x .* this node's own"),
-        ({"frame": changed(3, "age", 50.0)}, "1 participants' age"),
+        ({"frame": FRAME.drop(index=range(6))}, "left out 6 participants", 1),
+        ({"frame": FRAME.drop(index=range(2, 60, 12))}, "left out 5 participants", 5),
+        ({"frame": FRAME.drop(index=[0, 4, 12, 16, 24, 28, 36])}, "left out 7 participants", 3),
+        ({"x": X + (np.arange(len(X)) < 30)[:, None]}, "x has changed for 30 participants", 2),
+        ({"frame": changed(3, "age", 50.0)}, "age has changed for 1 participant", 1),
     ],
+    ids=["six of any kind", "all female test controls", "seven of ten", "half the scans", "one age"],
 )
-def test_the_operator_is_told_how_many_have_changed_and_what_that_would_show(tmp_path, second, told):
+def test_the_operator_is_told_how_many_have_changed_and_the_smallest_group(tmp_path, second, told, smallest):
     first_statistic(group(tmp_path))
-    with pytest.raises(ConsentNeeded, match=told):
+    with pytest.raises(ConsentNeeded, match=told) as caught:
         group(tmp_path, **second)
+    assert min(difference.smallest for difference in caught.value.differences) == smallest
 
 
 def test_another_seed(tmp_path):
@@ -113,7 +116,7 @@ def test_consent_covers_one_difference_and_no_other(tmp_path):
         group(tmp_path, FRAME.drop(index=3))
     with pytest.raises(InputError, match=code_in(caught.value)):
         consent(tmp_path / "node-0", "00000000")
-    assert "1 participants" in consent(tmp_path / "node-0", code_in(caught.value).lower())[0]
+    assert "1 participant" in consent(tmp_path / "node-0", code_in(caught.value).lower())[0]
     assert group(tmp_path, FRAME.drop(index=3)).run().n_participants == len(FRAME) - 1
     group(tmp_path)  # the same difference, the other way round
     with pytest.raises(ConsentNeeded):
@@ -155,5 +158,28 @@ def test_a_person_is_recognized_whether_or_not_another_site_shares_their_id(tmp_
     older = replace(here, variables={**here.variables, "age": here.variables["age"] + (np.arange(60) == 3)})
     first, second = ([here, other], [older]) if shared_first else ([here], [older, other])
     history.History(tmp_path, made.study, first, 5).record()
-    (difference,) = history.History(tmp_path, made.study, second, 5).differences()
-    assert Change.VALUES in difference.changes
+    differences = history.History(tmp_path, made.study, second, 5).differences()
+    assert {difference.change for difference in differences} == {Change.VALUES, Change.PEOPLE}
+
+
+def test_what_was_accepted_is_not_asked_again_when_something_else_changes(tmp_path):
+    fewer = FRAME.drop(index=3)
+    first_statistic(group(tmp_path))
+    with pytest.raises(ConsentNeeded) as caught:
+        group(tmp_path, fewer)
+    consent(tmp_path / "node-0", code_in(caught.value))
+    first_statistic(group(tmp_path, fewer))
+    two_sets = {"x": X[fewer.index], "y": X[fewer.index] ** 2}
+    first_statistic(consortium(tmp_path, fewer, two_sets, **LIGHT | {"analyses": ["permanova", "leakage"]}))
+
+    # That person's y was never accepted.
+    with pytest.raises(ConsentNeeded, match="added 1 participant"):
+        consortium(tmp_path, FRAME, {"x": X, "y": X**2}, **LIGHT)
+
+
+def test_one_summary_has_every_change_once_however_many_runs_there_were(tmp_path):
+    for analyses in (["permanova"], ["leakage"]):
+        first_statistic(group(tmp_path, analyses=analyses))
+    with pytest.raises(ConsentNeeded) as caught:
+        group(tmp_path, changed(5, "age", 50.0).drop(index=3))
+    assert [difference.change for difference in caught.value.differences] == [Change.PEOPLE, Change.VALUES]

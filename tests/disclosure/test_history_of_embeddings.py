@@ -18,4 +18,4 @@ def test_one_new_scan_after_the_scaling_has_been_fixed(deployment):  # noqa: F81
     deployment.scan("A0_1", deployment.series["A0_1"][::-1])
     with pytest.raises(ConsentNeeded, match="m_untrained") as caught:
         deployment.connect()
-    assert {difference.changes for difference in caught.value.differences} == {(Change.VALUES,)}
+    assert {difference.change for difference in caught.value.differences} == {Change.VALUES}

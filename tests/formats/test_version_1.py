@@ -104,7 +104,7 @@ def test_a_history_knows_the_same_people_and_notices_one_fewer():
 
     assert not objections()
     Path("S0.csv").write_text("".join(Path("S0.csv").read_text().splitlines(keepends=True)[:-1]))
-    assert "1 participants were added or removed" in str(objections())
+    assert "left out 1 participant" in str(objections())
 
 
 def test_a_spent_budget_stays_spent():

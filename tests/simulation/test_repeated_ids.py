@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import fedaudit
 from fedaudit.cli import app
-from fedaudit.disclosure.history import _describe_run
+from fedaudit.disclosure.history.runs import describe_run
 from fedaudit.errors import InputError
 from fedaudit.simulation.deployment import write_deployment
 from fedaudit.simulation.partition import partition_by_site
@@ -68,7 +68,7 @@ def test_a_node_with_two_sites_runs_and_writes_each_rows_site(tmp_path, data):
 def test_the_history_keeps_both_people_who_share_an_id(tmp_path, data):
     pooled = Pooled(tmp_path / "p.csv", features={"x": tmp_path / "x.csv"})
     study = partition_by_site(pooled, print).study
-    assert len(_describe_run(study, cohorts_of(pooled)).people) == len(data[0])
+    assert len(describe_run(study, cohorts_of(pooled)).people) == len(data[0])
 
 
 def test_site_in_a_path_or_a_pattern(tmp_path, data, rng):

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from fedaudit.config.site import Site
@@ -11,6 +12,7 @@ from fedaudit.enrolment.approval import site_approval_code
 from fedaudit.enrolment.join import require_place
 from fedaudit.errors import Problems
 from fedaudit.protocol.site_data import SiteData
+from fedaudit.site.earlier_runs import with_cover
 from fedaudit.site.loading import Extracted, NodeData, as_served, load_cohorts, needs_embedding
 from fedaudit.terminal import Terminal
 
@@ -45,7 +47,8 @@ def inspect_site(site: Site, study: Study, terminal: Terminal) -> NodeData:
         if not any(cohort.ids for cohort in cohorts):
             problems.add("\n  ".join(["Nobody is left who has every variable and feature set.", *notes[:3]]))
     problems.raise_any()
-    return extracted.node_data(as_served(cohorts, study, site.policy), notes)
+    data = with_cover(site, study, extracted.node_data(cohorts, notes))
+    return replace(data, cohorts=as_served(data.cohorts, study, site.policy))
 
 
 def notes_on_dominance(site: Site, study: Study, data: NodeData) -> list[str]:
