@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -7,21 +8,22 @@ from fedaudit.cli.options import SiteFile, command_line
 
 def consent(
     site: SiteFile,
-    code: Annotated[str, typer.Argument(metavar="CODE", help="The consent code that the node gave when it stopped.")],
+    code: Annotated[str, typer.Argument(metavar="CODE", help="The consent code that the check or the node gave.")],
 ) -> None:
     """Accept that a run's sums can be subtracted from those of an earlier run.
 
-    A node stops when the participants, the split or the consortium differ from an earlier run, and says
-    what the difference would show. This accepts those differences and no others, and notes it in the ledger.
+    When the participants, the split or the consortium differ from an earlier run, `fedaudit check` says what the
+    difference would show, and the node does not start. This accepts those differences and no others, once and for all
+    later runs, and notes it in the ledger.
 
     Example: fedaudit consent kki/site.toml 3FA94C07
     """
-    from fedaudit.disclosure import history
-    from fedaudit.disclosure.ledger import LEDGER, Ledger
-    from fedaudit.site.loading import load_site
-    from fedaudit.site.unfinished import alone_in
+    give_consent(site, code)
+    typer.echo(f"Next: {command_line('node', site)}")
 
-    settings = load_site(site)
-    with alone_in(settings.state):
-        accepted = history.consent(settings.state, code, Ledger(settings.out / LEDGER))
-    typer.echo("\n  ".join(["Accepted:", *accepted]) + f"\nNext: {command_line('node', site)}")
+
+def give_consent(site_file: Path, code: str) -> None:
+    from fedaudit.site import accepting
+
+    accepted = accepting.consent(site_file, code)
+    typer.echo("\n  ".join(["Accepted:", *accepted]) if accepted else "That was accepted before.")

@@ -22,7 +22,7 @@ def study(
     from fedaudit.enrolment.new_study import STUDY_FILE, create_study, parse_address
 
     create_study(folder, parse_address(address), typer.echo)
-    typer.echo(f"Next: edit it, then add the sites with {command_line('admit', folder / STUDY_FILE, 'REQUEST...')}")
+    typer.echo(f"Next: edit it, then invite the sites with {command_line('invite', folder / STUDY_FILE, 'REQUEST...')}")
 
 
 def site(

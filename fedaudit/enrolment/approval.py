@@ -1,4 +1,8 @@
-"""Approval: a short code for all that a site agrees to, and the refusal to serve anything else."""
+"""Approval: a short code for all that a site agrees to, and the refusal to serve anything else.
+
+The code shows that an invitation was not altered only if it comes by another channel. So nothing at a site prints the
+code of the files there: an operator would copy it, and approve whatever had come.
+"""
 
 import base64
 import hashlib
@@ -13,6 +17,7 @@ from cryptography.hazmat.primitives import hashes
 
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
+from fedaudit.disclosure.releases import latest_version
 from fedaudit.embedding.scaling import Scaling
 from fedaudit.errors import PolicyError
 from fedaudit.transport.flower.certificates import read_certificates
@@ -45,9 +50,27 @@ def approval_code(study: Study, address: str, ca: Sequence[x509.Certificate], sc
 
 def site_approval_code(site: Site, study: Study) -> str:
     """The value that ``approved`` must have, from the files that the site file names."""
+    return approval_code(
+        study, site.coordinator.address, read_certificates(site.coordinator.ca), scaling_of(site, study)
+    )
+
+
+def scaling_of(site: Site, study: Study) -> Scaling | None:
+    """The scaling that came with the site's copy of the study, if one did."""
     name = study.embedding.scaling_file
-    scaling = Scaling.read(site.study.with_name(name)) if name else None
-    return approval_code(study, site.coordinator.address, read_certificates(site.coordinator.ca), scaling)
+    return Scaling.read(site.study.with_name(name)) if name else None
+
+
+def page_fingerprint(site: Site, study: Study) -> str:
+    """A hash of the approval code, the site's policy and the version of the list of releases.
+
+    The steward's page carries it, and the ledger notes it at the approval, so the two can be matched. The approval code
+    cannot be worked out from it, and it does not look like one.
+    """
+    policy = site.policy.model_dump(mode="json", exclude_defaults=True)
+    signed = [site_approval_code(site, study), policy, latest_version()]
+    digest = hashlib.sha256(json.dumps(signed, sort_keys=True).encode()).hexdigest()
+    return ":".join(textwrap.wrap(digest[:24], 6))
 
 
 def is_same_code(typed: str, actual: str) -> bool:
@@ -55,17 +78,20 @@ def is_same_code(typed: str, actual: str) -> bool:
     return re.sub(r"[\W_]", "", typed).upper() == actual.replace("-", "")
 
 
+def is_approved(site: Site, study: Study) -> bool:
+    """Whether the operator has approved exactly what the site's files now hold."""
+    return is_same_code(site.approved or "", site_approval_code(site, study))
+
+
 def require_approval(site: Site, study: Study) -> None:
-    """Raise ``PolicyError`` unless the operator has approved exactly what the site's files now hold."""
-    actual = site_approval_code(site, study)
-    if is_same_code(site.approved or "", actual):
+    """Raise ``PolicyError`` unless the study is approved."""
+    if is_approved(site, study):
         return
     if site.approved:
-        why = f"The study, its roster, the address or the CA is not the one that was approved ({site.approved})."
+        why = "The study, its roster, the address or the CA is not the one that was approved."
     else:
         why = "This site has not approved the study."
     raise PolicyError(
-        f"{why} Nothing has left. Read {site.study}, see what would leave with `fedaudit check SITE`, and get "
-        "the approval code from the coordinator by another channel. Then run `fedaudit approve SITE CODE`. "
-        f"The approval code of the files here is {actual}."
+        f"{why} Nothing has left. See what would leave with `fedaudit check SITE`, and get the approval code from the "
+        "coordinator by another channel than the invitation. Then run `fedaudit approve SITE CODE`."
     )

@@ -8,15 +8,13 @@ from fedaudit.config.base import load, validate
 from fedaudit.config.study import Coordinator, Study
 from fedaudit.embedding.scaling import Scaling
 from fedaudit.enrolment.approval import approval_code, stated_terms
-from fedaudit.enrolment.letters import Invitation, as_pem, read_letter, write_letter
+from fedaudit.enrolment.letters import INVITATION_FILE, Invitation, as_pem, read_letter, write_letter
 from fedaudit.enrolment.new_study import parse_address
 from fedaudit.enrolment.roster import read_roster
 from fedaudit.errors import InputError, listing
 from fedaudit.harmonizers.registry import check_harmonizers
 from fedaudit.protocol.keys import parse_public
 from fedaudit.transport.flower.certificates import Certificates, hosts_named, read_certificates, verify
-
-INVITATION_FILE = "invitation.json"
 
 
 def write_invitation(path: Path, dialled: str | None, *, force: bool = False) -> tuple[Study, Invitation, str]:
@@ -28,7 +26,7 @@ def write_invitation(path: Path, dialled: str | None, *, force: bool = False) ->
     if len(roster) < 2:
         raise InputError(
             f"{path} is a draft: a study needs two or more nodes, and it has {len(roster)}. "
-            "Add the sites' requests with `fedaudit admit`."
+            "Add the sites' requests with `fedaudit invite STUDY REQUEST...`."
         )
     study = load(Study, path)
     chosen_analyses(study)  # raises if the study names an unknown analysis
@@ -57,6 +55,12 @@ def write_invitation(path: Path, dialled: str | None, *, force: bool = False) ->
         )
     write_letter(invitation, file)
     return study, invitation, approval_code(study, invitation.address, invitation.certificates, invitation.scaling)
+
+
+def earlier_address(path: Path) -> str | None:
+    """What sites dial by the invitation beside this study file, if there is one."""
+    file = path.with_name(INVITATION_FILE)
+    return read_letter(Invitation, file).address if file.exists() else None
 
 
 def _address_of(listening: Coordinator) -> Address:

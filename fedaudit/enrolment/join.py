@@ -8,11 +8,12 @@ import tomli_w
 from fedaudit.analyses.registry import chosen_analyses
 from fedaudit.config.base import load, validate
 from fedaudit.config.editing import editing, table_at
-from fedaudit.config.site import Site, read_study
+from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.disclosure.releases import latest_version
 from fedaudit.enrolment.approval import is_same_code, site_approval_code
-from fedaudit.enrolment.letters import Invitation, read_letter
+from fedaudit.enrolment.changes import approved_file, approved_invitation, describe_changes
+from fedaudit.enrolment.letters import Invitation, read_letter, write_letter
 from fedaudit.enrolment.mapping import complete_mapping
 from fedaudit.enrolment.roster import describe_roster
 from fedaudit.errors import InputError, PolicyError, listing
@@ -48,12 +49,17 @@ def join_study(path: Path, letter: Path, *, force: bool = False) -> list[str]:
     study = _study_in(invitation, letter)
     require_place(site, study)
     folder = path.parent / _FOLDER
+    approved = approved_invitation(site, path)
+    changes = describe_changes(approved, invitation) if approved else []
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
         files = _unpack(invitation, study, Path(scratch))
         had_other_address = (folder / _STUDY).exists() and site.coordinator.address != invitation.address
         had_other_files = any(_differs(file, folder / file.name) for file in files)
         if (had_other_address or had_other_files) and not force:
-            raise InputError(f"{folder} holds another invitation. Give --force to replace it, and then approve again.")
+            advice = f"{folder} holds another invitation. Give --force to replace it, and then approve again."
+            raise InputError("\n  ".join([advice, *changes]))
+        if approved and changes:
+            write_letter(approved, approved_file(path))
         with editing(path) as document:
             document["study"] = f"{_FOLDER}/{_STUDY}"
             table_at(document, "coordinator").update(address=invitation.address, ca=f"{_FOLDER}/{_CA}")
@@ -104,21 +110,22 @@ def require_place(site: Site, study: Study) -> None:
         )
 
 
-def approve_study(path: Path, typed: str) -> Study:
-    """Record the approval in the site file, if ``typed`` is the approval code of the files that the site holds."""
-    site = load(Site, path)
-    study = read_study(site)
+def require_code(site: Site, study: Study, typed: str) -> None:
+    """Raise ``PolicyError`` unless ``typed`` is the approval code of the files that the site holds."""
     require_place(site, study)
-    actual = site_approval_code(site, study)
-    if not is_same_code(typed, actual):
+    if not is_same_code(typed, site_approval_code(site, study)):
         raise PolicyError(
-            f"Nothing was approved. The files here have the approval code {actual}, and you gave {typed}. "
-            "If that is no slip of typing, the invitation is not the coordinator's latest, or was altered."
+            f"Nothing was approved: {typed} is not the approval code of the files here. The code has eight groups of "
+            "four letters and digits, and only the coordinator has it. If this is no slip of typing, the invitation "
+            "is not the coordinator's latest, or was altered."
         )
+
+
+def record_approval(path: Path, code: str) -> None:
+    """Write the approval code into the site file, with today's version of the list of releases."""
     with editing(path) as document:
-        document["approved"] = actual
+        document["approved"] = code
         document["approved_releases"] = latest_version()
-    return study
 
 
 def describe_study(study: Study, address: str) -> list[str]:

@@ -16,6 +16,7 @@ from fedaudit.embedding.scaling import Scaling
 from fedaudit.errors import InputError
 from fedaudit.files import replacing
 
+INVITATION_FILE = "invitation.json"
 MOST_BYTES = 1_000_000
 
 

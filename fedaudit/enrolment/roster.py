@@ -9,7 +9,7 @@ from pydantic import Field
 from fedaudit.config.base import Settings, read_toml, validate
 from fedaudit.config.editing import editing, table_at
 from fedaudit.config.study import Member
-from fedaudit.enrolment.letters import Request, read_letter
+from fedaudit.enrolment.letters import INVITATION_FILE, Request, read_letter
 from fedaudit.errors import InputError, Problems, listing
 from fedaudit.protocol.keys import line_of, parse_public
 
@@ -28,6 +28,7 @@ def read_roster(path: Path) -> dict[str, Member]:
 def change_roster(path: Path, requests: Sequence[Path], remove: Sequence[str]) -> dict[str, Member]:
     """Take the nodes ``remove`` off the study file's roster, add those of ``requests``, and return the new roster.
 
+    A node that is new after the first invitation is ``optional``, since the others may have run without it.
     If anything is wrong, nothing is changed, and one ``InputError`` lists every problem.
     """
     before = read_roster(path)
@@ -62,6 +63,9 @@ def change_roster(path: Path, requests: Sequence[Path], remove: Sequence[str]) -
                 entry.update(sites=list(member.sites), key=member.key)
                 if node in before and before[node].at_coordinator:
                     entry["at_coordinator"] = True
+                is_optional = before[node].optional if node in before else path.with_name(INVITATION_FILE).exists()
+                if is_optional:
+                    entry["optional"] = True
     return read_roster(path)
 
 
@@ -82,5 +86,7 @@ def describe_roster(roster: dict[str, Member]) -> list[str]:
         line = f"  {node}: {', '.join(member.sites)}"
         if member.at_coordinator:
             line += " (run by the coordinator)"
+        if member.optional:
+            line += " (optional)"
         lines.append(line)
     return lines

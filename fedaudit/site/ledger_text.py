@@ -10,15 +10,19 @@ from typing import Any
 from fedaudit.disclosure.ledger import NOTE, Disclosure, Entry, head_file, read_ledger
 from fedaudit.disclosure.summary import Summary, by_run, subjects, summarize
 from fedaudit.errors import listing
+from fedaudit.protocol.registry import Release
 from fedaudit.protocol.wire import size_of
 from fedaudit.report.catalogue import MEANINGS
+from fedaudit.results.words import printable
 
 _WIDTH = 110
+_OVERVIEW = ("Began", "Run", "Study", "People", "Numbers", "Fewest", "What left")
 
 
 def describe_ledger(path: Path, each: bool) -> Iterator[str]:
-    """Verify a ledger, and give the lines that describe it: a summary of each run, or ``each`` message."""
+    """Verify a ledger, and give the lines that describe it: an overview, and then each run or ``each`` message."""
     entries = read_ledger(path)
+    yield from _overview(entries)
     paragraphs = _every_message(entries) if each else _every_run(entries)
     for paragraph in paragraphs:
         for line in paragraph:
@@ -29,6 +33,53 @@ def describe_ledger(path: Path, each: bool) -> Iterator[str]:
         yield f"Verified: the {len(entries)} entries form one chain, and none was cut from its end."
     else:
         yield f"The {len(entries)} entries form one chain. Without {head_file(path).name}, its end cannot be verified."
+
+
+def _overview(entries: Sequence[Entry]) -> Iterator[str]:
+    """A table with a row for each run."""
+    runs = by_run(entries)
+    if not runs:
+        return
+    rows = [_OVERVIEW, *(_overview_row(run) for run in runs.values())]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    yield "Runs"
+    for row in rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        yield "  " + "  ".join(cells).rstrip()
+    yield ""
+
+
+def _overview_row(entries: Sequence[Entry]) -> tuple[str, ...]:
+    summary = summarize(entries)
+    last_content: dict[str, Any] = {entry.message: entry.content for entry in entries}
+    study = last_content["hello"]["terms"]["name"] if "hello" in last_content else ""
+    counts = last_content["census"]["sites"].values() if "census" in last_content else ()
+    people = sum(sum(count["sizes"].values()) for count in counts)
+    fewest = min((row.fewest for row in summary.released if row.fewest), default=0)
+    cells = (
+        f"{entries[0].time:%Y-%m-%d}",
+        entries[0].run[:8],
+        study[:24],
+        str(people or "-"),
+        f"{summary.total.numbers:,}",
+        str(fewest or "-"),
+        _outcome(entries, summary),
+    )
+    return tuple(map(printable, cells))
+
+
+def _outcome(entries: Sequence[Entry], summary: Summary) -> str:
+    if not summary.released:
+        outcome = "no statistic left"
+    elif all(row.release is Release.PRIVATE for row in summary.released):
+        outcome = "with noise"
+    elif summary.allowance is None:
+        outcome = "held to no list"
+    else:
+        outcome = "BEYOND THE LIST" if summary.beyond_the_list() else "within the list"
+    if entries[-1].message == "failure":
+        return f"{outcome}; the node stopped"
+    return outcome
 
 
 def _every_message(entries: Sequence[Entry]) -> Iterator[Iterable[str]]:
@@ -133,6 +184,7 @@ def _when(entry: Entry) -> str:
 
 def _wrapped(line: str) -> str:
     """Fit a line to the terminal. Control characters go, since some of the text came from the coordinator."""
-    printable = "".join(char if char.isprintable() else " " for char in line)
     indent = len(line) - len(line.lstrip())
-    return textwrap.fill(printable, _WIDTH, subsequent_indent=" " * (indent + 2), break_long_words=False)
+    return textwrap.fill(
+        printable(line.replace("\n", " ")), _WIDTH, subsequent_indent=" " * (indent + 2), break_long_words=False
+    )

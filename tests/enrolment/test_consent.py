@@ -150,8 +150,9 @@ def test_check_announces_a_difference_between_runs_and_consent_goes_into_the_led
         fedaudit("approve", f"{node}/site.toml", joined)
     nodes = {node: SiteNode.open(load_site(Path(node, "site.toml"))).node.handle for node in NODES}
     Rounds(read_study(load_site(Path(SITE))), InProcess(nodes)).shake_hands()
+    edit(SITE, cover_changes=False)
     Path("S0.csv").write_text("".join(Path("S0.csv").read_text().splitlines(keepends=True)[:-1]))
-    assert "1 participants were added or removed" in " ".join(fedaudit("check", SITE).split())
+    assert "left out 1 participant" in " ".join(fedaudit("check", SITE).split())
     with pytest.raises(PolicyError) as caught:
         open_node()
     fedaudit("consent", SITE, re.search(r"consent SITE (\w+)", str(caught.value))[1])

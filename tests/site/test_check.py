@@ -48,14 +48,15 @@ def test_every_problem_is_listed_at_once(joined, rng):
     assert [text for text in expected if text not in str(refusal.value)] == []
 
 
-def test_a_check_dials_nothing_writes_nothing_and_needs_no_approval(joined):
+def test_a_check_dials_nothing_writes_only_its_page_and_needs_no_approval(joined):
     before, dialled = files_here(), []
     sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and dialled.append(event))
     said = fedaudit("check", SITE)
-    assert not dialled and files_here() == before and not Path("n0/out").exists()
+    Path("n0/out/approval.html").unlink()
+    assert not dialled and files_here() == before
     assert "S0: 60 participants (40 train, 20 test)" in said and "diagnosis: 30 control, 30 patient" in said
     assert "The most that can leave in one run" in said and "sum  [n 1, total 12]  x" in said
-    assert f"Approval code: {joined}\nIt is not approved" in said
+    assert "It is not approved" in said
 
 
 def test_a_site_learns_what_it_would_sit_out(joined, rng):
@@ -122,6 +123,7 @@ def test_scans_that_wait_for_the_scaling_are_previewed_without_a_trace(deploymen
     deployment.study(scaling="consortium")
     before = files_here()
     said = fedaudit("check", "A.toml")
+    (load_site(Path("A.toml")).out / "approval.html").unlink()
     assert "region_histograms" in said and "]  m_untrained" in said and files_here() == before
 
 

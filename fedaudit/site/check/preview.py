@@ -8,7 +8,6 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.budget import BUDGET_FILE, Account
-from fedaudit.disclosure.history import History
 from fedaudit.disclosure.summary import summarize
 from fedaudit.errors import PolicyError
 from fedaudit.inputs.cohort import Cohort
@@ -54,22 +53,16 @@ def describe_private_releases(rehearsal: Rehearsal) -> Iterator[str]:
     yield wrapped(_PRIVATE)
 
 
-def describe_budget(site: Site, study: Study) -> Iterator[str]:
+def budget_statements(site: Site, study: Study) -> list[str]:
     """The real budget of a ``dp`` study, which is read and not charged."""
     try:
         account = Account(site.state / BUDGET_FILE, study, site.policy.dp, "no interrupted run has these data")
-        yield bullet(f"{account.statement()} What is left covers this study.")
+        statements = [f"{account.statement()} What is left covers this study."]
     except PolicyError as refusal:
-        yield bullet(f"{refusal} The node would not start, unless to go on with an interrupted run of this study.")
+        statements = [f"{refusal} The node would not start, unless to go on with an interrupted run of this study."]
     if not site.policy.dp:
-        yield bullet("The site file has no [policy.dp], so the limit is the study's own, and exact studies are served.")
-
-
-def describe_objections(site: Site, study: Study, cohorts: Sequence[Cohort]) -> Iterator[str]:
-    """How this run would differ from earlier ones in ways that need the operator's consent."""
-    history = History(site.state, study, cohorts, max(study.min_cell, site.policy.min_cell))
-    for difference in history.differences():
-        yield bullet(difference.text)
+        statements.append("Without [policy.dp], the limit is the study's own, and exact studies are served too.")
+    return statements
 
 
 def describe_absences(rehearsal: Rehearsal, study: Study, policy: Policy, cohorts: Sequence[Cohort]) -> Iterator[str]:

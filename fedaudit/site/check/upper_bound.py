@@ -49,6 +49,12 @@ def upper_bound(study: Study, policy: Policy, widths: Mapping[str, int], sites: 
     return [entry for entry in entries if _may_be_asked(entry, study, policy, sites)]
 
 
+def entries_for(study: Study, policy: Policy, cohorts: Sequence[Cohort]) -> list[Allowed]:
+    """The upper bound for a node that has these cohorts."""
+    widths = {name: len(features.columns) for name, features in cohorts[0].features.items()}
+    return upper_bound(study, policy, widths, [cohort.site for cohort in cohorts])
+
+
 def _may_be_asked(entry: Allowed, study: Study, policy: Policy, sites: Sequence[str]) -> bool:
     """Whether the entry concerns these sites, and their policy allows it."""
     if entry.sites and not set(entry.sites) & set(sites):
@@ -61,17 +67,16 @@ def _may_be_asked(entry: Allowed, study: Study, policy: Policy, sites: Sequence[
 
 def describe_list(study: Study, policy: Policy, cohorts: Sequence[Cohort], *, each: bool) -> Iterator[str]:
     """The upper bound in words, by statistic. With ``each``, entries that differ in their rows or steps stay apart."""
-    widths = {name: len(features.columns) for name, features in cohorts[0].features.items()}
-    entries = upper_bound(study, policy, widths, [cohort.site for cohort in cohorts])
+    entries = entries_for(study, policy, cohorts)
     yield wrapped(_HANDSHAKE)
     yield "\n  Means and covariances"
     yield from _by_statistic([entry for entry in entries if entry.statistic.name not in EXCEPTIONS], each)
     yield "\n  Counts and single numbers, from the rows"
     yield from _by_statistic([entry for entry in entries if entry.statistic.name in EXCEPTIONS], each)
 
-    numbers = sum(_answers(entry, cohorts) * entry.numbers for entry in entries)
+    numbers = sum(answers_to(entry, cohorts) * entry.numbers for entry in entries)
     yield f"\n  In all, version {latest_version()} of the list has at most {numbers:,} numbers."
-    if bits := _bits_of_counts(entries, study, cohorts):
+    if bits := bits_of_counts(entries, study, cohorts):
         yield wrapped(
             f"The counts of predictions hold at most {bits:,} bits about this node's test participants. A coordinator "
             "that breaks the protocol can aim them at any of those, and learn their label and coarse features."
@@ -127,12 +132,12 @@ def _recipe(view: View) -> str:
     return " > ".join([view.features, *map(named, view.steps())])
 
 
-def _answers(entry: Allowed, cohorts: Sequence[Cohort]) -> int:
+def answers_to(entry: Allowed, cohorts: Sequence[Cohort]) -> int:
     """A node answers once for each of its sites, or once with its share of a sum."""
     return len(cohorts) if entry.separately else 1
 
 
-def _bits_of_counts(entries: Sequence[Allowed], study: Study, cohorts: Sequence[Cohort]) -> int:
+def bits_of_counts(entries: Sequence[Allowed], study: Study, cohorts: Sequence[Cohort]) -> int:
     """The most information that the scores of predictions can hold about this node's test participants."""
     bits = 0.0
     for entry in entries:
