@@ -29,7 +29,8 @@ EXCEPTIONS = {
     "confusion": "For each classifier, a count for each pair of levels.",
     "site_predictions": "For each classifier, a count for each site.",
     "site_hits": "For each classifier, one count.",
-    "wide_hits": "For each of three probes on all columns, two counts.",
+    "wide_hits": "For each of four probes on all columns, two counts.",
+    "remainder_lengths": "Two numbers between −10 and 10, with two decimals.",
     "positives": "The number of people, and one count for each classifier.",
     "within_site_separation": "Two numbers, and one for each level of the target.",
     "site_majority": "A count for each pair of levels. It involves no features.",
@@ -44,6 +45,8 @@ EXCEPTIONS = {
     "mean_frames": "One whole number. It involves no features.",
 }
 """The statistics of exact mode that are no function of means and covariances, and how much one answer holds."""
+OF_ONE_LENGTH = ("remainder_lengths",)
+"""The exceptions that reduce each row to one length before they add anything up. They count as one column."""
 
 
 class Release(StrEnum):

@@ -7,7 +7,7 @@ from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules.contrasts import sites_that_keep_products
 from fedaudit.disclosure.rules.hiding import hides_in_each_cell
 from fedaudit.disclosure.rules.reach import grains_shown, is_harmonized, too_few_people
-from fedaudit.protocol.registry import Query, Release, Request
+from fedaudit.protocol.registry import OF_ONE_LENGTH, Query, Release, Request
 
 
 def require_width_within_limits(plan: Plan, request: Request) -> None:
@@ -20,11 +20,14 @@ def require_width_within_limits(plan: Plan, request: Request) -> None:
     A statistic of features that is declared ``Release.POOLED`` comes here when its sum hides too little, as with two
     nodes. It was not made to be a site's own at any width, so it always needs ``allow_full_width``.
 
-    An answer that only points at columns, such as those that the site lacks, holds no sum and so has no width.
+    An answer that only points at columns, such as those that the site lacks, holds no sum and so has no width. One
+    about the length of each row has the width 1, however many columns the rows have.
     """
     views = request.query.views()
     if not views or request.statistic.points_at_columns:
         width = 0
+    elif request.statistic.name in OF_ONE_LENGTH:
+        width = 1
     elif request.statistic.release is Release.SITE:
         width = max(view.narrowest for view in views)
     else:
