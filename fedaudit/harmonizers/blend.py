@@ -5,7 +5,7 @@ Each site takes the covariates' share out of its features, and then
 1. subtracts a weighted mean of its people, in which a reserve that is never shared weighs more than the others;
 2. brings each column's variance to about 1;
 3. brings its covariance of the leading components to the pooled one;
-4. divides each row by its root mean square,
+4. gives every row the same length,
 
 and puts the covariates' share back, in pooled standard deviations. ``blending.py`` has the arithmetic.
 
@@ -24,8 +24,9 @@ from fedaudit.disclosure.releases import Planning, Scope
 from fedaudit.errors import InputError, listing
 from fedaudit.federation.federation import Federation
 from fedaudit.harmonizers.adjustment import Adjustment, SiteEstimates, are_heavy_enough
-from fedaudit.harmonizers.blending import Running, SiteMap, Target, normalized, site_map
+from fedaudit.harmonizers.blending import Running, SiteMap, Target, normalized, shrunken_slopes, site_map
 from fedaudit.harmonizers.location_scale import (
+    PooledPart,
     fit_pooled_part,
     plan_pooled_part,
     pooled_part_details,
@@ -38,6 +39,7 @@ from fedaudit.protocol.affine import Affine, require_shape
 from fedaudit.protocol.selection import ALL_ROWS, Selection
 from fedaudit.protocol.views import FittedRows, View
 from fedaudit.protocol.wire import Array, Malformed, Matrix, Vector
+from fedaudit.stats.covariates import CovariateModel
 from fedaudit.stats.pca import Components, pca, plan_pca
 
 _MOST_BY_DEFAULT = 20
@@ -70,7 +72,7 @@ class BlendMethod(Method):
         pooled = await fit_pooled_part(federation, view, rows, name, self.title, fate="at 0")
         stage = Blend(
             rows=rows,
-            model=pooled.model,
+            model=_shrunken_model(pooled),
             mean=pooled.mean,
             sd=pooled.sd,
             directions=np.zeros((view.width, 0)),
@@ -107,6 +109,12 @@ class BlendMethod(Method):
 
 def _most_components(settings: Harmonizer) -> int:
     return _MOST_BY_DEFAULT if settings.components is None else settings.components
+
+
+def _shrunken_model(pooled: PooledPart) -> CovariateModel:
+    within = pooled.within
+    beta = shrunken_slopes(pooled.model.beta, pooled.sd, within.zz)
+    return pooled.model.model_copy(update={"alpha": pooled.mean - within.z @ beta / within.n, "beta": beta})
 
 
 def _orthonormal(components: Components) -> tuple[Array, Array]:
@@ -200,7 +208,7 @@ class Blend(Adjustment):
     def finished(self, rows: Array, design: Array) -> Array:
         slopes, offset = self._covariates_share()
         share = design @ slopes + offset
-        return normalized(rows - share, self.sd > 0) + share
+        return normalized(rows - share, Target(self.sd, self.directions, self.covariance)) + share
 
     def newcomers(self, estimates: SiteEstimates, x: Array, design: Array) -> tuple[Array, SiteEstimates]:
         """The finished rows of people who arrive later, one after another, and the estimates with them counted."""

@@ -11,7 +11,6 @@ covariances.
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedaudit.harmonizers.matrices import power
 from fedaudit.protocol.moments import Moments
@@ -20,7 +19,7 @@ from fedaudit.protocol.wire import Array
 _VARIANCE_FLOOR = 0.001
 """Added to a standardized variance before its logarithm is taken."""
 FEWEST_TO_NORMALIZE = 10
-"""With fewer columns, a row's length is a large part of what it says, so it is kept."""
+"""In fewer dimensions, a row's length is a large part of what it says, so it is kept."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,31 @@ class SiteMap:
     def change(self, target: Target) -> Array:
         """From scores to what is added to the columns."""
         return (self.transport - np.eye(len(self.transport))) @ target.directions.T
+
+
+def shrunken_slopes(beta: Array, sd: Array, zz: Array) -> Array:
+    """The covariates' slopes, less the share of them that chance explains, by empirical Bayes.
+
+    The slopes decide only how far sites with different covariates lie apart, since each site's own people keep their
+    differences. An error in them would move whole sites, and so tell them apart.
+
+    Parameters
+    ----------
+    beta
+        Least-squares slopes, with a row for each column of the covariates. Where ``sd`` is 0, they come back as 0.
+    sd
+        Each feature's residual SD.
+    zz
+        The covariates' sums of squares and products, within sites.
+    """
+    standardized = np.divide(beta, sd, out=np.zeros_like(beta), where=sd > 0)
+    if not (standardized.any() and zz.any()):
+        return np.zeros_like(beta)
+    # In these units, the error of each slope has a variance of 1.
+    _, sizes, patterns = np.linalg.svd(power(zz, 0.5) @ standardized, full_matrices=False)
+    by_chance = max(np.count_nonzero(sd) - len(beta) - 1, 0)
+    real_share = 1 - np.divide(by_chance, sizes**2, out=np.ones_like(sizes), where=sizes**2 > by_chance)
+    return (standardized @ patterns.T * real_share) @ patterns * sd
 
 
 def weights(n: int, reserved: int) -> tuple[float, float]:
@@ -140,13 +164,28 @@ def transport(covariance: Array, n: float, pooled: Array) -> Array:
     return root @ power(root @ shrunk @ root, -0.5) @ root
 
 
-def normalized(rows: Array, is_used: NDArray[np.bool_]) -> Array:
-    """Each row divided by its root mean square over the columns that are used. This step alone is not affine."""
-    width = np.count_nonzero(is_used)
+def normalized(rows: Array, target: Target) -> Array:
+    """Give every row the same length, which differs from site to site in its spread. This step alone is not affine.
+
+    A row's scores and its remainder each get their typical length, since their ratio would tell the site too. Where
+    either has few dimensions, the row is scaled as a whole.
+    """
+    width = np.count_nonzero(target.sd > 0)
+    count = len(target.covariance)
     if width < FEWEST_TO_NORMALIZE:
         return rows
-    size = np.sqrt(np.einsum("ij,ij->i", rows, rows) / width)
-    return rows / np.where(size > 0, size, 1)[:, None]
+    if min(count, width - count) < FEWEST_TO_NORMALIZE:
+        return _with_squared_length(rows, width)
+    leading = rows @ target.directions @ target.directions.T
+    of_leading = np.trace(target.covariance)
+    # Columns have a variance of about 1, so a whole row has a squared length of about its width.
+    of_remainder = max(width - of_leading, _VARIANCE_FLOOR * width)
+    return _with_squared_length(leading, of_leading) + _with_squared_length(rows - leading, of_remainder)
+
+
+def _with_squared_length(rows: Array, squared_length: float) -> Array:
+    squares = np.einsum("ij,ij->i", rows, rows)
+    return rows * np.sqrt(squared_length / np.where(squares > 0, squares, 1))[:, None]
 
 
 @dataclass(frozen=True)

@@ -87,8 +87,13 @@ class PooledPart:
     """α and β."""
     sd: Array
     """σ. It is 0 for a feature that is set aside, because there is a site at which it does not vary."""
-    mean: Array
-    """The features' pooled mean."""
+    within: covariates.WithinSites
+    """The sums that they came from."""
+
+    @property
+    def mean(self) -> Array:
+        """The features' pooled mean."""
+        return self.within.x / self.within.n
 
 
 async def fit_pooled_part(
@@ -122,7 +127,7 @@ async def fit_pooled_part(
     is_flat_somewhere = within.flat > 0
     _note_features_set_aside(federation, view, title, fate, sd == 0, is_flat_somewhere)
     sd[is_flat_somewhere] = 0
-    return PooledPart(model, sd, within.x / within.n)
+    return PooledPart(model, sd, within)
 
 
 def plan_pooled_part(scope: Scope, view: View, rows: Selection, name: str) -> Planning[CovariateModel]:
