@@ -37,6 +37,8 @@ class Cohort:
     """How its files were read, and who is counted in ``left_out`` and why."""
     min_cell: int = 1
     """What the cohort is held to. It sets the size of its reserve, if the study has one."""
+    earlier_reserve: NDArray[np.bool_] | None = None
+    """Who was in the reserve of an earlier run. They stay in it, as long as that is as safe as a new draw."""
 
     @property
     def frames(self) -> NDArray[np.float64]:

@@ -18,7 +18,7 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.inputs.cohort import Cohort
 from fedaudit.inputs.participants import Participant
-from fedaudit.inputs.parts import parts_of, smallest_groups
+from fedaudit.inputs.parts import Strata, parts_of, smallest_groups
 
 SHARE = 0.1
 """Of a site's people, unless that makes fewer than ``min_cell``."""
@@ -42,10 +42,29 @@ def reserved(cohort: Cohort, study: Study) -> NDArray[np.bool_]:
     if not has_reserve(study):
         return is_reserved
     min_cell = max(FEWEST, study.min_cell, cohort.min_cell)
+    if cohort.earlier_reserve is not None and _is_safe(cohort.earlier_reserve, cohort, study, min_cell):
+        return cohort.earlier_reserve
     candidates = _candidates(cohort, study)
     if len(candidates) >= min_cell:
         is_reserved[candidates[: reserve_size(len(cohort.ids), min_cell)]] = True
     return is_reserved
+
+
+def _smallest_groups(cohort: Cohort, study: Study) -> list[Strata]:
+    people = []
+    for place, person in enumerate(cohort.ids):
+        people.append(Participant(person, {name: column[place] for name, column in cohort.variables.items()}))
+    return smallest_groups(study, people, cohort.parts.tolist(), cohort.probes.tolist())
+
+
+def _is_safe(is_reserved: NDArray[np.bool_], cohort: Cohort, study: Study, min_cell: int) -> bool:
+    """Whether a reserve meets the two conditions at the top of this file."""
+    ids = {person for person, is_in in zip(cohort.ids, is_reserved, strict=True) if is_in}
+    for strata in _smallest_groups(cohort, study):
+        for stratum in strata:
+            if sum(member.id in ids for member in stratum) > len(stratum) // 2:
+                return False
+    return len(ids) >= min_cell
 
 
 def _candidates(cohort: Cohort, study: Study) -> list[int]:
@@ -55,11 +74,8 @@ def _candidates(cohort: Cohort, study: Study) -> list[int]:
     shared. Only a site that has too few of those takes some from the probe's rows, and then from the test rows.
     """
     place_of = {person: place for place, person in enumerate(cohort.ids)}
-    people = []
-    for person, place in place_of.items():
-        people.append(Participant(person, {name: column[place] for name, column in cohort.variables.items()}))
     candidates: list[int] = []
-    for strata in smallest_groups(study, people, cohort.parts.tolist(), cohort.probes.tolist()):
+    for strata in _smallest_groups(cohort, study):
         # Each level of the target gives its people at an even pace, so that it gets its share of the reserve.
         turns = []
         for stratum in strata:
