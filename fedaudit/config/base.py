@@ -68,7 +68,10 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        advice = ""
+        if "twice" in str(error) or "overwrite" in str(error):
+            advice = " A [table] or a key may stand only once. Change the lines that are there, and append none."
+        raise InputError(f"{path} is not valid TOML: {error}.{advice}") from None
 
 
 def validate(kind: type[S], data: dict[str, Any], source: Path | None) -> S:
