@@ -31,8 +31,6 @@ class Source(ABC):
     """The fingerprint of FNC and ALFF."""
     tr_origin: str
     """Where the seconds between frames come from, such as "the participants' column tr"."""
-    inputs: tuple[str, ...] = ("regions",)
-    """The kinds of input that encoders can get of these runs."""
     frame_shape: tuple[int, ...] = ()
     """The shape of one frame of the whole brain, if the runs have that."""
 

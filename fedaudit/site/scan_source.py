@@ -6,18 +6,39 @@ from pathlib import Path
 
 from fedaudit.config.scans import Preprocessing, Scans
 from fedaudit.embedding.cache import Cache
+from fedaudit.embedding.encoders.encoder import Input
 from fedaudit.embedding.scans import Atlas, DenseAtlas, DenseFiles, ScanFiles, load_atlas, load_dense_atlas
 from fedaudit.embedding.sources import Source
+from fedaudit.errors import InputError
 from fedaudit.inputs.bids import is_dense_atlas
 from fedaudit.inputs.joining import SITE_PLACE, ids_by_site, pattern_at
 from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.scans import BoldRun, find_runs
-from fedaudit.site.loading import DataSettings, stated_trs
+from fedaudit.site.loading import DataSettings, scans_of, stated_trs
+
+_FILES_WITH = {"volume": "NIfTI scans", "grayordinates": "CIFTI scans (.dtseries.nii, with a .dlabel.nii atlas)"}
 
 
 def load_own_atlas(image: Path, coordinates: Path | None) -> Atlas | DenseAtlas:
     """Read the atlas that a site file points to."""
     return load_dense_atlas(image, coordinates) if is_dense_atlas(image) else load_atlas(image, coordinates)
+
+
+def require_input(site: DataSettings, model: str, wanted: Input) -> None:
+    """Refuse a model that reads more than the site's files hold. All files give region series."""
+    if wanted == "regions":
+        return
+    if not scans_of(site):
+        files = "Ready time series"
+    elif is_dense_atlas(site.embedding.atlas):
+        files = _FILES_WITH["grayordinates"]
+    else:
+        files = _FILES_WITH["volume"]
+    if files != _FILES_WITH[wanted]:
+        raise InputError(
+            f"{files} cannot feed {model}, which reads the whole brain as its {wanted}. "
+            f"Give {_FILES_WITH[wanted]}, or take that model out of the study."
+        )
 
 
 def open_scans(

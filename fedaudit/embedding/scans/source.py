@@ -43,7 +43,6 @@ class _Scans(Source):
 class ScanFiles(_Scans):
     """4D NIfTI scans."""
 
-    inputs = ("regions", "volume")
     frame_shape = STANDARD.shape
     tr_origin = "each scan's sidecar, or else the site file, or else the scan's header"
 
@@ -73,7 +72,6 @@ class ScanFiles(_Scans):
 class DenseFiles(_Scans):
     """Dense CIFTI series. Their grayordinates take the place of the volume."""
 
-    inputs = ("regions", "grayordinates")
     tr_origin = TR_OF_CIFTI
 
     def __init__(self, runs: Runs, atlas: DenseAtlas, preprocessing: Preprocessing, cache: Cache) -> None:
