@@ -21,7 +21,7 @@ class Scan(Protocol):
         Shape (frames, 91, 109, 91) on the 2 mm LAS grid, exactly 0 outside the brain. A long one does
         not fit in memory, so read a few frames at a time.
     ``grayordinates``
-        Shape (frames, grayordinates), from a dense CIFTI series, in the file's order.
+        Shape (frames, grayordinates), from a dense CIFTI series, in the order of the atlas's grayordinates.
     """
 
     @property
