@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fedaudit.analyses.leakage.identification import identification
-from fedaudit.analyses.permanova.significance import one_way
+from fedaudit.analyses.permanova.significance import with_interval
 from fedaudit.analyses.registry import analyses_in
 from fedaudit.report.figures import Figure
 from fedaudit.report.manuscript import methods
@@ -55,7 +55,7 @@ def consortium_page(results: Results, figures: Sequence[Figure], maps: Sequence[
         comparisons=scorecard,
         columns=measured,
         identification=partial(identification, results),
-        one_way=partial(one_way, results),
+        with_interval=partial(with_interval, results),
         methods=methods(results),
     )
 

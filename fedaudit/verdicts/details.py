@@ -6,7 +6,8 @@ from fedaudit.analyses.classifiers.compute import Classification
 from fedaudit.analyses.classifiers.shortcut import Shortcut
 from fedaudit.analyses.leakage.identification import identification
 from fedaudit.analyses.permanova.compute import Permanova
-from fedaudit.analyses.permanova.significance import ends, one_way
+from fedaudit.analyses.permanova.health.tables import PermanovaOfForm
+from fedaudit.analyses.permanova.significance import ends, with_interval
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.errors import listing
@@ -35,19 +36,22 @@ def within_sites(results: Results, features: str) -> Shortcut | None:
     return None
 
 
-def _variance(results: Results, features: str) -> Iterator[str]:
-    def uncertainty(row: Permanova) -> str:
-        if results.study.dp:
-            return f"{between(*ends(row))}; {p_text(row.p_value)}"
-        return p_text(row.p_value)
+def share_in_words(row: Permanova | PermanovaOfForm, of_what: str = "") -> str:
+    """As in "4.7 % of the variance (4.3 to 5.2 %; p < 0.0001)"."""
+    uncertainty = p_text(row.p_value)
+    if row.adjusted_r2_low is not None:
+        uncertainty = f"{between(*ends(row))}; {uncertainty}"
+    return f"{percent(row.adjusted_r2)}{of_what} ({uncertainty})"
 
-    site = one_way(results, features, SITE)
+
+def _variance(results: Results, features: str) -> Iterator[str]:
+    site = with_interval(results, features, SITE)
     if site is None:
         return
-    sentence = f"Site explains {percent(site.adjusted_r2)} of the variance ({uncertainty(site)})"
-    target = one_way(results, features, results.study.target)
+    sentence = f"Site explains {share_in_words(site, ' of the variance')}"
+    target = with_interval(results, features, results.study.target)
     if target:
-        sentence += f", and {target.term} {percent(target.adjusted_r2)} ({uncertainty(target)})"
+        sentence += f", and {target.term} {share_in_words(target)}"
     yield f"{sentence}."
 
 

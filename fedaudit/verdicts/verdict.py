@@ -5,7 +5,16 @@ from typing import Literal, NamedTuple
 
 from fedaudit.analyses.leakage.identification import identification
 from fedaudit.analyses.permanova.compute import Permanova
-from fedaudit.analyses.permanova.significance import ends, is_significant, one_way, unequal_spread
+from fedaudit.analyses.permanova.health.tables import Form
+from fedaudit.analyses.permanova.significance import (
+    ends,
+    in_form,
+    is_significant,
+    lies_above,
+    one_way,
+    unequal_spread,
+    with_interval,
+)
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.results.findings import Finding
@@ -13,7 +22,7 @@ from fedaudit.results.labels import control_label, projection_label
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
 from fedaudit.results.words import percent
-from fedaudit.verdicts.caveats import caveats, doubt_about, health_of
+from fedaudit.verdicts.caveats import caveat, doubt_about, health_of
 from fedaudit.verdicts.details import details, within_sites
 from fedaudit.verdicts.findings import findings_in
 
@@ -30,7 +39,7 @@ class Outcome(StrEnum):
     SITE_OUTWEIGHS = "site_outweighs"
     TARGET_OUTWEIGHS = "target_outweighs"
     TOO_CLOSE = "too_close"
-    """There is a site effect, and noise makes its interval overlap that of the target."""
+    """There is a site effect, and the intervals leave open whether it or the target's is the larger."""
     SITE_EFFECT = "site_effect"
     """There is a site effect, and no result for the target to weigh it against."""
     SPREAD_ONLY = "spread_only"
@@ -60,7 +69,7 @@ _WORDING = {
     ),
     Outcome.TOO_CLOSE: _Wording(
         "serious",
-        "The sites differ. The noise leaves open whether {target} explains more.",
+        "The sites differ. This run cannot tell whether site or {target} explains more.",
         _DISTRUST,
     ),
     Outcome.SITE_EFFECT: _Wording(
@@ -101,7 +110,7 @@ class Verdict(TableRow):
     """What kind of control the feature set is, if it is one."""
     tone: _Tone
     caveat: str | None = None
-    """What the health check of the features found, or could not check. These sentences are among the details too."""
+    """What the health check of the features found, or could not check. It is the last of the details too."""
     details: list[str]
     alarms: list[str]
     """The findings that make an accuracy misleading."""
@@ -127,7 +136,7 @@ def _verdict(results: Results, features: str, findings: list[Finding]) -> Verdic
         outcome = Outcome.INCONCLUSIVE
         tone = "serious"
         headline, advice = doubt
-    its_caveats = caveats(results, features, findings, is_in_doubt=doubt is not None)
+    its_caveat = caveat(results, features, findings, doubt)
     return Verdict(
         features=features,
         outcome=outcome,
@@ -135,8 +144,8 @@ def _verdict(results: Results, features: str, findings: list[Finding]) -> Verdic
         advice=advice.format(target=target),
         tone=tone,
         control=control_label(results.study, features),
-        caveat=" ".join(its_caveats) or None,
-        details=[*details(results, features), *its_caveats],
+        caveat=its_caveat,
+        details=details(results, features) + ([its_caveat] if its_caveat else []),
         alarms=[finding.statement for finding in findings if finding.rule in ("shortcut", "artefact")],
     )
 
@@ -157,7 +166,31 @@ def _outcome(results: Results, features: str) -> Outcome:
         return Outcome.NO_SITE_EFFECT
     if target is None:
         return Outcome.SITE_EFFECT
+    if results.study.dp:
+        return _larger_through_noise(site, target)
+    return _larger(results, features, site, target)
 
+
+def _larger(results: Results, features: str, site: Permanova, target: Permanova) -> Outcome:
+    """The term with the larger share outweighs the other, unless other people could well have reversed that."""
+    if site.adjusted_r2 > target.adjusted_r2:
+        is_sure = not is_significant(target) or _is_surely_larger(results, features, SITE, target.term)
+        return Outcome.SITE_OUTWEIGHS if is_sure else Outcome.TOO_CLOSE
+    is_sure = _is_surely_larger(results, features, target.term, SITE)
+    return Outcome.TARGET_OUTWEIGHS if is_sure else Outcome.TOO_CLOSE
+
+
+def _is_surely_larger(results: Results, features: str, term: str, other: str) -> bool:
+    """Where a few people widen the raw intervals, the clipped form can settle it."""
+    row, other_row = (with_interval(results, features, name) for name in (term, other))
+    if row and other_row and lies_above(row, other_row):
+        return True
+    health = health_of(results, features)
+    row, other_row = (in_form(results, features, Form.CLIPPED, name) for name in (term, other))
+    return bool(health and health.rests_on_few_people and row and other_row and lies_above(row, other_row))
+
+
+def _larger_through_noise(site: Permanova, target: Permanova) -> Outcome:
     site_low, site_high = ends(site)
     target_low, target_high = ends(target)
     if site_low > target_high:

@@ -22,6 +22,7 @@ from tests.disclosure.runs import disclosures
 from tests.oracles import pooled_permanova
 
 NEW_STATISTICS = {"gaps", "column_names", "region_columns"}
+NEW_STATISTICS |= {"site_influence", "level_influence", "clipped_sites", "clipped_levels"}
 
 
 @pytest.fixture
@@ -95,7 +96,7 @@ def test_mixed_units_keep_an_all_clear_if_both_forms_agree(tmp_path, rng, frame)
     results, verdict = audited(tmp_path, frame, x, names)
     assert verdict.outcome is Outcome.NO_SITE_EFFECT and "eTIV" in verdict.caveat
     true_p = pooled_permanova(standardized(x), frame.site, 4999)[1]
-    assert one(results, "permanova_forms", term="site").p_value == pytest.approx(true_p, abs=0.03)
+    assert one(results, "permanova_forms", form="standardized", term="site").p_value == pytest.approx(true_p, abs=0.03)
 
 
 def test_a_site_effect_in_a_minority_of_small_columns_is_found(tmp_path, rng, frame):
@@ -187,7 +188,7 @@ def test_a_site_that_approved_the_first_list_releases_nothing_new(tmp_path, rng,
 def test_a_projection_is_said_to_be_unchecked(tmp_path, rng, frame):
     policy = {"allow_wide": False, "max_columns_per_person": 0.2}
     results, verdict = audited(tmp_path, frame, rng.normal(size=(len(frame), 20)), policy=policy)
-    assert "permanova_forms" not in results.tables and "projection" in verdict.caveat
+    assert set(table(results, "permanova_forms").form) == {"raw", "clipped"} and "projection" in verdict.caveat
 
 
 def test_a_site_without_releases_of_its_own_is_not_named(tmp_path, rng, frame):

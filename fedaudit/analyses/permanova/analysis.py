@@ -9,7 +9,8 @@ from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.dispersion import Dispersion
 from fedaudit.analyses.permanova.health import findings as health_findings
 from fedaudit.analyses.permanova.health.compute import health
-from fedaudit.analyses.permanova.health.tables import Flagged, Health, PermanovaOfForm
+from fedaudit.analyses.permanova.health.tables import Flagged, Form, Health, PermanovaOfForm
+from fedaudit.analyses.permanova.shares.sums import RADIUS
 from fedaudit.analyses.permanova.significance import ALPHA
 from fedaudit.analyses.private_form import PrivateAnalysis, PrivateSetting
 from fedaudit.disclosure.releases import Entries, Scope
@@ -62,10 +63,21 @@ class PermanovaAnalysis(PrivateAnalysis):
             yield "The eigenvalues that enter those moments were estimated from the training participants."
         if results.rows(Dispersion):
             yield "Unequal spread was tested by an ANOVA of distances from each site's mean (Anderson 2006)."
-        if results.rows(PermanovaOfForm):
+        forms = {row.form for row in results.rows(PermanovaOfForm)}
+        if Form.RAW in forms:
+            yield (
+                "Approximate 95 % intervals of these shares cover the sampling of participants at these sites. They "
+                "rest on the jackknife variance of an estimate that is unbiased under unequal spreads."
+            )
+        if forms - {Form.RAW, Form.CLIPPED}:
             yield (
                 "The features were checked for columns or participants that hold most of the variance, and for columns "
                 "that some sites lack. The test of site was repeated without the latter, and on standardized columns."
+            )
+        if Form.CLIPPED in forms:
+            yield (
+                "It was also repeated with each participant's deviation from their site's median features shortened to "
+                f"at most {RADIUS} times that site's median distance."
             )
 
     def private_methods(self, results: Results) -> Iterator[str]:
@@ -78,4 +90,4 @@ class PermanovaAnalysis(PrivateAnalysis):
             )
 
     def section_values(self, results: Results) -> Mapping[str, Any]:
-        return {"alpha": ALPHA}
+        return {"alpha": ALPHA, "radius": RADIUS}

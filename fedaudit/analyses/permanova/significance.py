@@ -1,9 +1,11 @@
 """The tests that verdicts and findings rest on."""
 
+import math
+
 from fedaudit.analyses.cohort.compute import CohortTest
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.dispersion import Dispersion
-from fedaudit.analyses.permanova.health.tables import PermanovaOfForm
+from fedaudit.analyses.permanova.health.tables import Form, PermanovaOfForm
 from fedaudit.config.harmonizers import NONE
 from fedaudit.results.schema import Results
 
@@ -20,11 +22,27 @@ def is_significant(row: Permanova | PermanovaOfForm | Dispersion | CohortTest | 
     return row is not None and row.p_value is not None and row.p_value <= ALPHA
 
 
-def ends(row: Permanova) -> tuple[float, float]:
-    """The interval that noise leaves around an adjusted R². Without noise, both ends are the value itself."""
+def in_form(results: Results, features: str, form: Form, term: str | None) -> PermanovaOfForm | None:
+    return next(iter(results.rows(PermanovaOfForm, features=features, form=form, term=term)), None)
+
+
+def with_interval(results: Results, features: str, term: str | None) -> Permanova | PermanovaOfForm | None:
+    """The same test as ``one_way``, from the table that has its interval if any has."""
+    row = one_way(results, features, term)
+    return row and (in_form(results, features, Form.RAW, term) or row)
+
+
+def ends(row: Permanova | PermanovaOfForm) -> tuple[float, float]:
+    """The interval of an adjusted R². If it has none, both ends are the value itself."""
     if row.adjusted_r2_low is None or row.adjusted_r2_high is None:
         return row.adjusted_r2, row.adjusted_r2
     return row.adjusted_r2_low, row.adjusted_r2_high
+
+
+def lies_above(row: Permanova | PermanovaOfForm, other: Permanova | PermanovaOfForm) -> bool:
+    """Whether the 95 % interval of the difference between two shares lies above 0, taking them as independent."""
+    margin = math.hypot(row.adjusted_r2 - ends(row)[0], ends(other)[1] - other.adjusted_r2)
+    return row.adjusted_r2 - other.adjusted_r2 > margin
 
 
 def unequal_spread(results: Results, features: str) -> Dispersion | None:

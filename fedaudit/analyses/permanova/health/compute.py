@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from fedaudit.analyses.permanova.compute import allowed_rows
 from fedaudit.analyses.permanova.health import scales
 from fedaudit.analyses.permanova.health.forms import (
+    Clipping,
     Columns,
-    Term,
+    clipped_form,
+    or_note,
     plan_forms,
-    site_term,
-    target_term,
-    weighting,
+    raw_form,
+    reweighted_form,
 )
 from fedaudit.analyses.permanova.health.missing import ListedGaps, lacking_somewhere, listed_gaps, plan_gaps
 from fedaudit.analyses.permanova.health.names import MOST_NAMES, names_at, plan_names
@@ -64,7 +65,7 @@ class _ColumnCheck:
 
 
 async def health(federation: Federation) -> list[TableRow]:
-    """Look for what could make a PERMANOVA of the raw features mislead, and repeat it without that.
+    """Give the PERMANOVA of the raw features intervals, look for what could make it mislead, and repeat it without.
 
     Returns
     -------
@@ -84,7 +85,12 @@ async def _check(federation: Federation, features: str) -> list[TableRow]:
     columns = Columns(view, rows, *await mean_and_sd(federation, view, rows))
     if data.n - len(federation.sizes(rows)) < 2:
         raise Degenerate("there are hardly more participants than sites")
-    gram, found = await gather(spectrum(federation, data), _check_columns_if_allowed(federation, columns, data))
+    gram, found, people = await gather(
+        spectrum(federation, data),
+        _check_columns_if_allowed(federation, columns, data),
+        or_note(federation, f"the intervals and the clipped form of {features}", _check_people(federation, data)),
+    )
+    raw, clipping = people or ([], None)
     summary = Health(
         features=features,
         rows=rows.name,
@@ -96,8 +102,16 @@ async def _check(federation: Federation, features: str) -> list[TableRow]:
         missing_columns=found.missing,
         unlisted_columns=found.unlisted,
         not_checked=found.not_checked,
+        clipped_share=clipping.removed if clipping else None,
     )
-    return [summary, *found.rows]
+    return [summary, *raw, *(clipping.rows if clipping else []), *found.rows]
+
+
+async def _check_people(federation: Federation, data: Centred) -> tuple[list[PermanovaOfForm], Clipping | None]:
+    """How far the shares depend on who was sampled: the raw form with its intervals, and the clipped form."""
+    federation.require_approval(_LIST_VERSION)
+    what = f"the clipped form of {data.view.features}"
+    return await gather(raw_form(federation, data), or_note(federation, what, clipped_form(federation, data)))
 
 
 @once
@@ -131,17 +145,14 @@ async def _check_columns_if_allowed(federation: Federation, columns: Columns, da
 async def _check_columns(federation: Federation, columns: Columns, data: Centred) -> _ColumnCheck:
     view = columns.view
     within, gaps = await _survey(federation, view, columns.rows)
-    site = site_term(federation, columns, within.xx)
-    is_missing = lacking_somewhere(columns, within.flat > 0.5, gaps, site.sizes)
-    forms, kept = _forms(columns.sd > 0, is_missing, gaps.unlisted, site)
-    target, weightings = await gather(
-        if_possible(target_term(federation, columns, data) if federation.study.target else None),
-        gather(*(if_possible(weighting(federation, columns, form, kept)) for form in forms)),
-    )
-    terms = [site, target] if target else [site]
+    site_shares = columns.site_shares(within.xx)
+    sizes = list(federation.sizes(columns.rows).values())
+    is_missing = lacking_somewhere(columns, within.flat > 0.5, gaps, sizes)
+    forms, kept = _forms(columns.sd > 0, is_missing, gaps.unlisted, site_shares)
+    jobs = [reweighted_form(federation, data, columns, form, kept, site_shares) for form in forms]
     tested: list[PermanovaOfForm] = []
-    for weighted in filter(None, weightings):
-        tested += [weighted.permanova(term, federation.study.seed) for term in terms]
+    for rows in await gather(*map(if_possible, jobs)):
+        tested += rows or []
 
     # A column that some site lacks has a large variance for that reason, and not for its units.
     variances = np.where(is_missing, 0, columns.sd**2)
@@ -155,12 +166,12 @@ async def _check_columns(federation: Federation, columns: Columns, data: Centred
 
 
 def _forms(
-    varies: NDArray[np.bool_], is_missing: NDArray[np.bool_], unlisted: int, site: Term
+    varies: NDArray[np.bool_], is_missing: NDArray[np.bool_], unlisted: int, site_shares: Array
 ) -> tuple[list[Form], NDArray[np.bool_]]:
     """The forms to test, and the columns that they keep."""
     kept = varies & ~is_missing
     if unlisted:
-        most_different_first = np.argsort(-site.r2 * kept, kind="stable")
+        most_different_first = np.argsort(-site_shares * kept, kind="stable")
         kept[most_different_first[:unlisted]] = False
         return [Form.WORST_CASE, Form.WORST_CASE_STANDARDIZED], kept
     if is_missing.any():

@@ -63,9 +63,9 @@ def dominant_columns(results: Results) -> Iterator[Observation]:
 @finding_rule(
     "caution",
     title="A few people hold most of the variance",
-    action="Shares of variance mostly describe those people, and can hide or inflate a site effect. Each site's own "
-    "report names its extreme participants. Look for scans or sites on another scale, correct or "
-    "exclude them, and run the audit again.",
+    action="Shares of variance mostly describe those people, and can hide or inflate a site effect. Read the clipped "
+    "form beside the raw one. Each site's own report names its extreme participants. Look for scans or sites on "
+    "another scale, correct or exclude them, and run the audit again.",
 )
 def dominant_people(results: Results) -> Iterator[Observation]:
     for health in results.rows(Health):
@@ -73,6 +73,8 @@ def dominant_people(results: Results) -> Iterator[Observation]:
             statement = (
                 f"The variance rests on a few people: in effect on {health.effective_people:.0f} of the {health.n:,}."
             )
+            if health.clipped_share:
+                statement += f" Clipping the extreme ones takes away {percent(health.clipped_share)} of it."
             yield Observation(statement, health.features, NONE)
 
 

@@ -3,10 +3,13 @@
 from enum import StrEnum
 from typing import Literal
 
+from fedaudit.config.harmonizers import NONE
 from fedaudit.results.rows import TableRow
 
 _FEW_PEOPLE = 1 / 6
 """Normally distributed features have about a third of their people as effective ones, or more."""
+_CLIPPED_AWAY = 1 / 4
+"""Clipping takes under a tenth of the variance of normally distributed features, however few their columns."""
 
 
 class Health(TableRow):
@@ -30,10 +33,12 @@ class Health(TableRow):
     """At most this many more are 0 for a group of people, at sites that had more to list than their answer holds."""
     not_checked: str | None
     """What could not be checked, and why."""
+    clipped_share: float | None = None
+    """The share of the variance that goes when extreme people are clipped. None if that was not tried."""
 
     @property
     def rests_on_few_people(self) -> bool:
-        return self.effective_people < _FEW_PEOPLE * self.n
+        return self.effective_people < _FEW_PEOPLE * self.n or (self.clipped_share or 0) > _CLIPPED_AWAY
 
 
 class Flagged(TableRow):
@@ -53,6 +58,10 @@ class Flagged(TableRow):
 class Form(StrEnum):
     """A version of a feature set. Where columns are missing, those that are standardized are the ones that are left."""
 
+    RAW = "raw"
+    """As in the paper, and in the table ``permanova``."""
+    CLIPPED = "clipped"
+    """With each site's extreme people drawn in towards its median features."""
     STANDARDIZED = "standardized"
     SHARED = "shared"
     """Without the columns that are missing at any site."""
@@ -63,12 +72,14 @@ class Form(StrEnum):
 
     @property
     def is_standardized(self) -> bool:
-        return self not in (Form.SHARED, Form.WORST_CASE)
+        return self in (Form.STANDARDIZED, Form.SHARED_STANDARDIZED, Form.WORST_CASE_STANDARDIZED)
 
     @property
     def words(self) -> str:
         """As they begin a sentence."""
         return {
+            Form.RAW: "In the raw features",
+            Form.CLIPPED: "With extreme people clipped",
             Form.STANDARDIZED: "With every column standardized",
             Form.SHARED: "In the columns that all sites have",
             Form.SHARED_STANDARDIZED: "In the columns that all sites have, standardized",
@@ -78,17 +89,22 @@ class Form(StrEnum):
 
 
 class PermanovaOfForm(TableRow):
-    """The unadjusted PERMANOVA of the raw features, in another form."""
+    """One term's share of the variance in one form of the raw features."""
 
     table = "permanova_forms"
     features: str
     form: Form
     rows: str
     term: str
+    adjusted_for: str = NONE
+    """The clipped form compares the levels of the target within each site."""
     columns: int
     pseudo_f: float
     r2: float
     adjusted_r2: float
+    adjusted_r2_low: float | None = None
+    """An approximate 95 % interval that covers the sampling of people at these sites. None if it was withheld."""
+    adjusted_r2_high: float | None = None
     p_value: float
     n: int
     df: int
