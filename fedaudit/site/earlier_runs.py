@@ -57,13 +57,18 @@ def with_cover(site: Site, study: Study, data: NodeData) -> NodeData:
     given = _sites_with_a_split_column(site, study)
     given_tests = {key for cohort, own in zip(cohorts, keys, strict=True) if cohort.site in given for key in own}
     drawn = describe_run(study, cohorts)
-    places = Cover(study, earlier, drawn, _min_cell(site, study), given_tests, is_shown_alone).places()
+    cover = Cover(study, earlier, drawn, _min_cell(site, study), given_tests, is_shown_alone)
+    places = cover.places()
 
     covered = []
     notes = list(data.notes)
     for cohort, own in zip(cohorts, keys, strict=True):
         by_row = {row: places[key] for row, key in enumerate(own) if key in places}
-        covered.append(_placed(cohort, by_row))
+        placed = _placed(cohort, by_row)
+        if cover.earlier_reserve is not None:
+            is_reserved = np.array([own[row] in cover.earlier_reserve for row in by_row], dtype=bool)
+            placed = replace(placed, earlier_reserve=is_reserved)
+        covered.append(placed)
         notes += _notes(cohort, by_row)
     return replace(data, cohorts=covered, notes=notes)
 

@@ -8,6 +8,7 @@ import pytest
 
 from fedaudit.config.site import read_study
 from fedaudit.disclosure.history import Change, History
+from fedaudit.inputs.reserve import reserved
 from fedaudit.site.earlier_runs import history_of, with_cover
 from fedaudit.site.loading import NodeData, as_served, load_cohorts, load_site
 from tests.enrolment.conftest import SITE, STUDY, edit, here, invite_again, joined  # noqa: F401
@@ -44,6 +45,7 @@ def serve(frame):
     differences = history_of(site, study, [cohort]).differences()
     History(site.state, study, [cohort], MIN_CELL).record()
     served = pd.DataFrame({"part": cohort.parts, "probe": cohort.probes, **cohort.variables}, cohort.ids)
+    served["reserved"] = reserved(cohort, study)
     assert 2 * served.probe.sum() <= (served.part != "test").sum(), "other nodes would refuse these head counts"
     return served, differences
 
@@ -66,6 +68,20 @@ def test_a_withdrawal_takes_four_others_along_and_moves_nobody(rng):
     assert len(gone) == MIN_CELL and "p7" in gone.index and len(gone.drop(columns="age").drop_duplicates()) == 1
     pd.testing.assert_frame_equal(after, before.loc[after.index])
     assert (difference.change, difference.smallest) == (Change.PEOPLE, MIN_CELL)
+
+
+def test_the_reserve_of_blend_stays_as_it_was(rng):
+    start(rng, harmonizers={"blend": {"method": "blend"}})
+    frame = newcomers(rng, 0, 200)
+    before, _ = serve(frame)
+    leaving = before.index[before.part == "test"][0]
+    after, (difference,) = serve(frame[frame.participant_id != leaving])
+    assert list(after.index[after.reserved]) == list(before.index[before.reserved]) != []
+    assert (difference.change, difference.smallest) == (Change.PEOPLE, MIN_CELL)
+
+    edit(SITE, cover_changes=False)
+    _, differences = serve(pd.concat([frame, newcomers(rng, 200, 60)]))
+    assert Change.RESERVE in {difference.change for difference in differences}
 
 
 def test_without_cover_a_withdrawal_shows_one_person(rng):
@@ -115,7 +131,11 @@ def test_an_optional_node_has_no_small_group_from_its_first_run(rng):
     assert len(served) == 50 and set(served.part) == {"train", "test"}
 
 
-@pytest.mark.parametrize("terms", [{}, {"folds": 3}, {"protocol": "disjoint"}], ids=str)
+@pytest.mark.parametrize(
+    "terms",
+    [{}, *(pytest.param(terms, marks=pytest.mark.slow) for terms in ({"folds": 3}, {"protocol": "disjoint"}))],
+    ids=str,
+)
 def test_random_changes_never_part_a_small_group_and_a_restart_changes_nothing(rng, terms):
     start(rng, **terms)
     frame = newcomers(rng, 0, 180)

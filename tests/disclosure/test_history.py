@@ -85,6 +85,13 @@ def test_the_operator_is_told_how_many_have_changed_and_the_smallest_group(tmp_p
     assert min(difference.smallest for difference in caught.value.differences) == smallest
 
 
+def test_logarithms_of_what_has_left_as_it_is(tmp_path):
+    first_statistic(group(tmp_path, x=np.exp(X / 4)))
+    with pytest.raises(ConsentNeeded) as caught:
+        group(tmp_path, x=np.exp(X / 4), logs=["x"])
+    assert changes_in(caught.value) == {Change.LOGS}
+
+
 def test_another_seed(tmp_path):
     frame = FRAME.drop(columns="split")
     first_statistic(group(tmp_path, frame))

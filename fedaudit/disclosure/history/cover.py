@@ -2,7 +2,7 @@
 
 Three things are done, and each only if something has changed:
 
-1. Everyone keeps their earlier place in the split. A new draw would move a few people, and so show them.
+1. Everyone keeps their earlier place in the split, and in the reserve. A new draw would move a few people, and so show them.
 2. Newcomers enter in groups of ``min_cell`` or more who share their kind and their place. The rest wait.
 3. Whoever has left, or has other values, takes others with the same trace (``groups.py``) along, until both those
    who go and those who stay are none or ``min_cell``.
@@ -66,6 +66,8 @@ class Cover:
         self._traces = Traces(study, earlier)
         self._training, *_, self._test = parts_of(study)
         self._people: dict[str, Person] = {}
+        self.earlier_reserve = _latest_reserve(earlier)
+        """Who was in the reserve of ``blend``, in the last run that had one. Nobody else enters it."""
 
     def places(self) -> dict[str, Place]:
         """The place of each person who takes part."""
@@ -188,7 +190,10 @@ class Cover:
 
     def _put(self, keys: Collection[str], place: Place) -> None:
         for key in keys:
-            self._people[key] = self._drawn.people[key].model_copy(update=place._asdict())
+            person = self._drawn.people[key].model_copy(update=place._asdict())
+            if self.earlier_reserve is not None and person.is_reserved is not None:
+                person.is_reserved = key in self.earlier_reserve
+            self._people[key] = person
 
     # Step 3: who goes along
 
@@ -242,6 +247,13 @@ class Cover:
             n_probes = sum(bool(self._people[key].is_probe) for key in keys)
             if fewest < self._min_cell or n_probes > len(keys) // 2:
                 self._put(keys, Place(self._training, False))
+
+
+def _latest_reserve(runs: Sequence[RecordedRun]) -> set[str] | None:
+    for run in reversed(runs):
+        if reserve := {key for key, person in run.people.items() if person.is_reserved}:
+            return reserve
+    return None
 
 
 def _place_of(person: Person) -> Place:
