@@ -4,7 +4,7 @@ Each site takes the covariates' share out of its features, and then
 
 1. subtracts a weighted mean of its people, in which a reserve that is never shared weighs more than the others;
 2. brings each column's variance to about 1;
-3. brings its covariance of the leading components to the pooled one;
+3. brings its covariance of the leading components to the pooled one, and the rest of its rows to the pooled size;
 4. gives every row the same length,
 
 and puts the covariates' share back, in pooled standard deviations. ``blending.py`` has the arithmetic.

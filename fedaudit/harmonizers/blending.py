@@ -18,8 +18,10 @@ from fedaudit.protocol.wire import Array
 
 _VARIANCE_FLOOR = 0.001
 """Added to a standardized variance before its logarithm is taken."""
+_MOST_STRETCH = 2
+"""A remainder that is next to nothing is not blown up."""
 FEWEST_TO_NORMALIZE = 10
-"""In fewer dimensions, a row's length is a large part of what it says, so it is kept."""
+"""With fewer columns, a row's length is a large part of what it says, so it is kept."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,22 @@ def site_map(everyone: Moments, reserve: Moments | None, target: Target) -> Site
     to_scores = factor[:, None] * target.directions
     scatters = [weight * _scatter_around(group.times(to_scores), centre @ to_scores) for weight, group in groups]
     covariance = unbiased * np.sum(scatters, axis=0)
-    return SiteMap(centre, factor, transport(covariance, n_effective, target.covariance))
+    return _aligned(centre, factor, variance, covariance, n_effective, target)
+
+
+def _aligned(centre: Array, factor: Array, variance: Array, covariance: Array, n: float, target: Target) -> SiteMap:
+    """The map that transports a site's scores, and gives the remainder of its rows the pooled size too.
+
+    ``variance`` is that of the columns before ``factor``, and ``covariance`` that of the scores after it.
+    """
+    width = np.count_nonzero(factor)
+    floor = _VARIANCE_FLOOR * max(width, 1)
+    # The columns have a variance of 1 on average, so a whole row has a squared length of about its width.
+    pooled_remainder = np.maximum(width - np.trace(target.covariance), floor)
+    remainder = np.maximum(variance @ factor**2 - np.trace(covariance), floor)
+    stretch = np.clip(np.sqrt(pooled_remainder / remainder), 1 / _MOST_STRETCH, _MOST_STRETCH)
+    # The whole row is stretched, and the transport takes that back from the scores.
+    return SiteMap(centre, factor * stretch, transport(covariance, n, target.covariance) / stretch)
 
 
 def _scatter_around(scores: Moments, centre: Array) -> Array:
@@ -165,27 +182,12 @@ def transport(covariance: Array, n: float, pooled: Array) -> Array:
 
 
 def normalized(rows: Array, target: Target) -> Array:
-    """Give every row the same length, which differs from site to site in its spread. This step alone is not affine.
-
-    A row's scores and its remainder each get their typical length, since their ratio would tell the site too. Where
-    either has few dimensions, the row is scaled as a whole.
-    """
+    """Each row divided by its root mean square over the columns that are used. This step alone is not affine."""
     width = np.count_nonzero(target.sd > 0)
-    count = len(target.covariance)
     if width < FEWEST_TO_NORMALIZE:
         return rows
-    if min(count, width - count) < FEWEST_TO_NORMALIZE:
-        return _with_squared_length(rows, width)
-    leading = rows @ target.directions @ target.directions.T
-    of_leading = np.trace(target.covariance)
-    # Columns have a variance of about 1, so a whole row has a squared length of about its width.
-    of_remainder = max(width - of_leading, _VARIANCE_FLOOR * width)
-    return _with_squared_length(leading, of_leading) + _with_squared_length(rows - leading, of_remainder)
-
-
-def _with_squared_length(rows: Array, squared_length: float) -> Array:
-    squares = np.einsum("ij,ij->i", rows, rows)
-    return rows * np.sqrt(squared_length / np.where(squares > 0, squares, 1))[:, None]
+    size = np.sqrt(np.einsum("ij,ij->i", rows, rows) / width)
+    return rows / np.where(size > 0, size, 1)[:, None]
 
 
 @dataclass(frozen=True)
@@ -213,8 +215,9 @@ class Running:
     def welcome(self, residual: Array, target: Target) -> tuple[Array, "Running"]:
         """One newcomer's row before it is normalized, and the moments with that person in them."""
         n = self.n
-        factor = column_factors(self.squares / (n - 1), n, target.sd)
-        so_far = SiteMap(self.mean, factor, transport(self.scatter / (n - 1), n, target.covariance))
+        variance = self.squares / (n - 1)
+        factor = column_factors(variance, n, target.sd)
+        so_far = _aligned(self.mean, factor, variance, self.scatter / (n - 1), n, target)
         deviation = (residual - self.mean) * np.sqrt(n / (n + 1))
         scores = (deviation * factor) @ target.directions
         updated = Running(

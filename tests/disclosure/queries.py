@@ -133,6 +133,19 @@ class Filler:
                 return {"model": self._model(step.model.design, before)}
             case "Combat" | "Plugin":
                 return {"model": self._model(step.model.design, before), "sd": np.abs(self._draw(before))}
+            case "Blend":
+                k = min(step.most, before)
+                root = self._rng.normal(size=(k, 3 * k))
+                return {
+                    "model": self._model(step.model.design, before),
+                    "mean": self._draw(before),
+                    "sd": np.abs(self._draw(before)),
+                    "directions": np.linalg.qr(self._rng.normal(size=(before, before)))[0][:, :k],
+                    "covariance": root @ root.T * np.abs(self._draw()),
+                }
+            case "Leace":
+                maps = {"to_gaps": self._draw(before, step.most), "from_gaps": self._draw(step.most, before)}
+                return {"model": self._model(step.model.design, before), **maps}
             case "Rescore":
                 k = min(step.most, before)
                 root = self._rng.normal(size=(k, 3 * k))

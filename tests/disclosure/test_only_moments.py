@@ -40,8 +40,10 @@ def cases(tmp_path_factory):
     """For narrow features and for wide ones: the plan, the entries that see moments, and a site's two cohorts."""
     narrow = pair(tmp_path_factory.mktemp("narrow"), {"x": 6, "alff": 4})
     wide = pair(tmp_path_factory.mktemp("wide"), {"x": 2001}, harmonizers={}, analyses=["projections"])
+    later = {"blend": {"method": "blend", "components": 2}, "leace": {"method": "leace"}}
+    with_reserve = pair(tmp_path_factory.mktemp("reserve"), {"x": 12}, harmonizers=later, analyses=["projections"])
     found = []
-    for first, second in (narrow, wide):
+    for first, second in (narrow, wide, with_reserve):
         plan = first.connect().plan
         entries = [entry for entry in plan.releases.values() if entry.statistic.name not in EXCEPTIONS]
         if first is wide[0]:

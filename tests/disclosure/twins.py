@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.stats import ortho_group
 
+from fedaudit.inputs.reserve import reserved
 from fedaudit.protocol.design import design_columns, design_matrix, harmonizer_design, with_splines
 from tests.consortium import consortium
 
@@ -14,7 +15,9 @@ def twins(folder, frame, features, **settings):
     rng, rotation = np.random.default_rng(7), np.eye(len(frame))
     for cohort in first.cohorts:
         places, fixed = np.flatnonzero(frame.site == cohort.site), _fixed_columns(first.study, cohort)
-        labels = np.column_stack([cohort.parts, cohort.probes, cohort.variables["diagnosis"]])
+        labels = np.column_stack(
+            [cohort.parts, cohort.probes, reserved(cohort, first.study), cohort.variables["diagnosis"]]
+        )
         for label in np.unique(labels, axis=0):
             cell = (labels == label).all(axis=1)
             rotation[np.ix_(places[cell], places[cell])] = _rotation_that_keeps(fixed[cell], rng)

@@ -24,7 +24,7 @@ def study_with(**harmonizers):
 def test_an_unknown_method_is_named_with_the_choices_and_fits_nothing():
     study = study_with(mine={"method": "kombat"})
     assert plugin_methods(study) == ["kombat"]
-    with pytest.raises(InputError, match=r"mine has the method kombat.*align, combat, covbat"):
+    with pytest.raises(InputError, match=r"mine has the method kombat.*align, blend, combat, covbat, leace"):
         check_harmonizers(study)
     with pytest.raises(InputError, match="kombat"):
         method_of(study, "mine")
