@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import click
 
 _PANELS = {
-    "To begin": ("demo", "simulate"),
+    "To begin": ("demo", "example", "simulate"),
     "For the coordinator": ("admit", "invite", "serve", "report"),
     "For a site": ("join", "fetch", "embed", "check", "approve", "node", "consent", "ledger"),
     "With the results": ("probe", "harmonize", "export"),

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from fedaudit.analyses.private_form import PrivateAnalysis
 from fedaudit.analyses.registry import analyses_in, has_rows
 from fedaudit.harmonizers.wording import describe_harmonizers
+from fedaudit.results.encoders import REFERENCES as ENCODER_REFERENCES
+from fedaudit.results.encoders import encoder_sentences
 from fedaudit.results.labels import control_label, guarantee, projection_label
 from fedaudit.results.schema import Results
 from fedaudit.results.words import joined
 
 _SOURCES = {
-    "Kim et al. 2023": "Kim, P. Y., et al. (2023). SwiFT: Swin 4D fMRI Transformer. Advances in Neural Information "
-    "Processing Systems, 36.",
-    "Ortega Caro et al. 2024": "Ortega Caro, J., et al. (2024). BrainLM: A foundation model for brain activity "
-    "recordings. International Conference on Learning Representations.",
+    **ENCODER_REFERENCES,
     "Tao et al. 2026": "Tao et al. (2026). Batch Effects in Brain Foundation Model Embeddings.",
     "Yousefpour et al. 2021": "Yousefpour, A., et al. (2021). Opacus: User-friendly differential privacy library in "
     "PyTorch. arXiv:2109.12298.",
@@ -108,20 +107,12 @@ def _features(results: Results) -> Iterator[str]:
     for name in study.features:
         if projection := projection_label(results, name):
             yield projection
-    for name, model in study.embedding.models.items():
-        yield f"{name} came from {_encoder(model.name)}."
+    for name in study.embedding.models:
+        yield from encoder_sentences(results, name)
         if control := control_label(study, name):
             yield control
     if study.embedding.models:
         yield _what_encoders_were_given(results)
-
-
-def _encoder(name: str) -> str:
-    if name == "swift":
-        return "SwiFT (Kim et al. 2023)"
-    if name == "plugin":
-        return "a plug-in encoder"
-    return f"BrainLM {name} (Ortega Caro et al. 2024)"
 
 
 def _what_encoders_were_given(results: Results) -> str:

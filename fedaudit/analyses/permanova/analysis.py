@@ -10,6 +10,9 @@ from fedaudit.analyses.permanova.dispersion import Dispersion
 from fedaudit.analyses.permanova.health import findings as health_findings
 from fedaudit.analyses.permanova.health.compute import health
 from fedaudit.analyses.permanova.health.tables import Flagged, Form, Health, PermanovaOfForm
+from fedaudit.analyses.permanova.pretraining import findings as pretraining_findings
+from fedaudit.analyses.permanova.pretraining.comparison import comparisons
+from fedaudit.analyses.permanova.pretraining.rank import EffectiveRank, effective_ranks
 from fedaudit.analyses.permanova.shares.sums import RADIUS
 from fedaudit.analyses.permanova.significance import ALPHA
 from fedaudit.analyses.private_form import PrivateAnalysis, PrivateSetting
@@ -32,8 +35,8 @@ _REFERENCES = {
 
 class PermanovaAnalysis(PrivateAnalysis):
     title = "Variance explained"
-    tables = (Permanova, Dispersion, Health, Flagged, PermanovaOfForm)
-    rules = (*findings.RULES, *health_findings.RULES)
+    tables = (Permanova, Dispersion, Health, Flagged, PermanovaOfForm, EffectiveRank)
+    rules = (*findings.RULES, *health_findings.RULES, *pretraining_findings.RULES)
     references = _REFERENCES
     budget = private_rows.BUDGET
 
@@ -41,8 +44,9 @@ class PermanovaAnalysis(PrivateAnalysis):
         return compute.releases(scope)
 
     async def compute(self, federation: Federation) -> Sequence[TableRow]:
-        tests, checks = await gather(compute.permanova(federation), health(federation))
-        return [*tests, *checks] if tests else []
+        jobs = (compute.permanova(federation), health(federation), effective_ranks(federation))
+        tests, checks, ranks = await gather(*jobs)
+        return [*tests, *checks, *ranks] if tests else []
 
     def charts(self, results: Results) -> Iterable[Chart]:
         from fedaudit.analyses.permanova.figures import charts
@@ -79,6 +83,8 @@ class PermanovaAnalysis(PrivateAnalysis):
                 "It was also repeated with each participant's deviation from their site's median features shortened to "
                 f"at most {RADIUS} times that site's median distance."
             )
+        if results.rows(EffectiveRank):
+            yield "Effective rank was the participation ratio of the eigenvalues of the features' covariance."
 
     def private_methods(self, results: Results) -> Iterator[str]:
         if results.rows(Permanova):
@@ -90,4 +96,4 @@ class PermanovaAnalysis(PrivateAnalysis):
             )
 
     def section_values(self, results: Results) -> Mapping[str, Any]:
-        return {"alpha": ALPHA, "radius": RADIUS}
+        return {"alpha": ALPHA, "radius": RADIUS, "pretraining": comparisons(results)}
