@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 from fedaudit.cli import app
 from fedaudit.config.embedding import SERIES
 from fedaudit.coordinator.rounds import Rounds
+from fedaudit.disclosure.history import ConsentNeeded, consent_code
+from fedaudit.disclosure.history.record import as_pending
 from fedaudit.disclosure.ledger import Ledger
 from fedaudit.embedding.scaling import Scaling
 from fedaudit.errors import FederationError, InputError, PolicyError
@@ -20,6 +22,7 @@ from fedaudit.protocol.views import Recipe
 from fedaudit.results.schema import read_results
 from fedaudit.simulation.simulate import simulate
 from fedaudit.simulation.synthetic_scans import write_scans
+from fedaudit.site.accepting import consent
 from fedaudit.stats.quartiles import Bins, region_histograms
 from fedaudit.terminal import Terminal
 from tests.consortium import one
@@ -109,7 +112,9 @@ def test_the_hello_does_not_depend_on_participants(pooling):
     pooling.audit()
     for number in range(2):
         (pooling.folder / f"A{number}_1.nii.gz").unlink()
-    (pooling.folder / "A-state/history.json").unlink()
+    with pytest.raises(ConsentNeeded) as stop:
+        pooling.connect()
+    consent(pooling.folder / "A.toml", consent_code(as_pending(stop.value.differences)))
     pooling.audit()
     first, second = (entry.content["features"] for entry in ledger(pooling) if entry.message == "hello")
     assert first == second and first["m_untrained"]["fingerprint"].keys() >= {"weights", "scaling", "frames", "atlas"}
