@@ -94,7 +94,7 @@ def test_a_withheld_count_is_in_no_table_test_or_total(tmp_path, rng):
             harmonizers={},
             policies={"S0": {"min_count": 5}},
         )
-        outcomes.append((group.run().tables, group.nodes["S0"]._gate.plan.counts))
+        outcomes.append((group.run().tables, group.nodes["S0"].gate.plan.counts))
     (tables, counts), (other_tables, other_counts) = outcomes
     assert counts == other_counts and tables.keys() == other_tables.keys()
     for name, rows in tables.items():
