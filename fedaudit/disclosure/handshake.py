@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
+from fedaudit.config.scans import RECORDED_DENOISING
 from fedaudit.config.study import Study
 from fedaudit.disclosure.census import fits
 from fedaudit.disclosure.plan import Plan
@@ -125,7 +126,9 @@ def _differences_between_nodes(hellos: Mapping[str, Hello]) -> Iterator[str]:
     for fact in sorted(set().union(*facts.values())):
         nodes_with_value = defaultdict(list)
         for node in hellos:
-            nodes_with_value[facts[node].get(fact, "absent")].append(node)
+            # Series whose files do not say how they were denoised are taken on trust, like tables.
+            if fact in facts[node] or not fact.startswith(f"the {RECORDED_DENOISING} of "):
+                nodes_with_value[facts[node].get(fact, "absent")].append(node)
         if len(nodes_with_value) > 1:
             values = sorted(nodes_with_value, key=lambda value: len(nodes_with_value[value]))
             sides = [f"{value} at {listing(nodes_with_value[value])}" for value in values]
