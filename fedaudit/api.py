@@ -1,10 +1,11 @@
 """The Python interface: an audit of pooled data frames, through the same nodes, gates and masks as a real run."""
 
 import os
+import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from fedaudit.analyses.loading import load_named_plugins
+from fedaudit.config.base import validate
+from fedaudit.config.site import Imaging
 from fedaudit.config.study import SITE
 from fedaudit.coordinator.run import RunOutput
 from fedaudit.errors import InputError, listing
@@ -28,9 +31,9 @@ from fedaudit.report.tables import concluded
 from fedaudit.results.schema import Results, read_results
 from fedaudit.simulation.consortium import SITES, Consortium
 from fedaudit.simulation.mapping import GivenMapping
-from fedaudit.simulation.partition import partition_by_site
+from fedaudit.simulation.partition import Partition, partition_by_site
 from fedaudit.simulation.pooled import Pooled
-from fedaudit.simulation.reading import account_of_run, consortium_of
+from fedaudit.simulation.reading import Workspace, account_of_run, consortium_of
 from fedaudit.terminal import Terminal
 from fedaudit.verdicts.verdict import verdicts
 
@@ -256,6 +259,8 @@ def audit(
     analyses: Sequence[str] | None = None,
     study: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     data: Mapping[str, Any] | None = None,
+    timeseries: str | os.PathLike[str] | None = None,
+    embedding: Mapping[str, Any] | None = None,
 ) -> Audit:
     """Divide pooled data by site, and audit them as a consortium would, in this process.
 
@@ -278,6 +283,12 @@ def audit(
         The headers and codes of ``participants``, as in a site file's ``[data]``:
         ``{"columns": {"age": "years"}, "codes": {"sex": {1: "M", 2: "F"}}}``. The usual headers of ABIDE, ADHD-200 and
         BIDS need no entry. Numeric codes of sex always do.
+    timeseries : str or path-like, optional
+        A glob with ``{id}`` in it, for region series or CIFTI files. They give ``fnc``, ``alff`` and the input of the
+        study's models, and ``features`` may then be ``{}``.
+    embedding : mapping, optional
+        A site file's ``[embedding]``. Dense CIFTI series need ``{"atlas": "Glasser.dlabel.nii"}`` here, and a name for
+        that atlas in the study: ``{"embedding": {"atlas": "Glasser"}}``.
 
     Returns
     -------
@@ -325,7 +336,7 @@ def audit(
     Traceback (most recent call last):
     fedaudit.errors.InputError: features['short'] has the shape (100, 8). An array needs two dimensions, ...
     """
-    if not isinstance(features, Mapping) or not features:
+    if not isinstance(features, Mapping) or not (features or timeseries):
         raise InputError('features must name at least one feature set, as in {"brainlm": embeddings}.')
     mapping = GivenMapping(data or {}, where=DATA_ARGUMENT)
     settings = mapping.data()
@@ -337,15 +348,34 @@ def audit(
         tables[str(name)] = features_table(
             values, participants.index, ids, f"features[{name!r}]", settings.columns, sites
         )
-    only = _names(analyses or ())
+    pooled = Pooled(
+        table,
+        timeseries=os.fspath(timeseries) if timeseries else None,
+        features=tables,
+        only=_names(analyses or ()),
+        imaging=validate(Imaging, {"embedding": embedding or {}}, None),
+        mapping=mapping,
+    )
     if study is None or isinstance(study, Mapping):
-        pooled = Pooled(table, features=tables, only=only, overrides=study or {}, mapping=mapping)
+        pooled = replace(pooled, overrides=study or {})
     else:
-        pooled = Pooled(table, features=tables, only=only, study=Path(study).expanduser(), mapping=mapping)
+        pooled = replace(pooled, study=Path(study).expanduser())
 
     remarks: list[str] = []
     partition = partition_by_site(pooled, remarks.append)
-    consortium = consortium_of(partition, Terminal(quiet=True))
+    if timeseries:
+        return _audit_of_series(partition, remarks)
+    return _audit_of(partition, consortium_of(partition, Terminal(quiet=True)), remarks)
+
+
+def _audit_of_series(partition: Partition, remarks: list[str]) -> Audit:
+    """The cache must outlast the run, during which models may embed the series that it holds."""
+    with tempfile.TemporaryDirectory(prefix="fedaudit-") as scratch:
+        workspace = Workspace(out=Path(scratch), cache=Path(scratch, "cache"))
+        return _audit_of(partition, consortium_of(partition, Terminal(quiet=True), workspace), remarks)
+
+
+def _audit_of(partition: Partition, consortium: Consortium, remarks: list[str]) -> Audit:
     remarks += account_of_run(partition, consortium).lines()
     output = _run_in_a_thread(consortium)
     remarks += consortium.notes_on_harmonized()
