@@ -93,7 +93,7 @@ def dominant_participants(sites: Iterable[SiteData], min_cell: int) -> list[Domi
 
 
 def dominance_notes(found: Sequence[Dominant], policy: Policy) -> list[str]:
-    """What the operator is told about these findings.
+    """What the operator is told about these findings: one note, or none if there are none.
 
     Raises
     ------
@@ -113,7 +113,7 @@ def dominance_notes(found: Sequence[Dominant], policy: Policy) -> list[str]:
         raise PolicyError("\n  ".join([heading, *lines, remedy]))
     if policy.allow_dominant is None:
         lines.append(remedy)
-    return lines
+    return [" ".join(lines)]
 
 
 def outweighs_consortium(data: SiteData, design: Design, asked: Sequence[Selection], people: int) -> bool:
