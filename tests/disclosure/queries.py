@@ -6,6 +6,7 @@ import pytest
 from fedaudit.analyses.controlled.compute import Count, Leading
 from fedaudit.analyses.leakage.demographics import NaiveBayes
 from fedaudit.analyses.permanova.partition import TwoModels
+from fedaudit.analyses.permanova.shares.sums import Consortium
 from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.rules import judge
 from fedaudit.harmonizers.combat import Combat
@@ -129,7 +130,7 @@ class Filler:
                 return {"weights": self._draw(before, after)}
             case "Leading":
                 return {"count": Count(value=after)}
-            case "Residual":
+            case "Residual" | "LessLevelMeans":
                 return {"model": self._model(step.model.design, before)}
             case "Combat" | "Plugin":
                 return {"model": self._model(step.model.design, before), "sd": np.abs(self._draw(before))}
@@ -186,6 +187,10 @@ class Filler:
                 counts = {"sex": np.abs(self._draw(len(study.sites), 2))}
                 moments = {"age": self._draw(len(study.sites), 3)}
                 return {"model": NaiveBayes(sites=study.sites, counts=counts, moments=moments)}
+            case "site_influence" | "clipped_sites":
+                return {"consortium": Consortium(n=1 + abs(float(self._draw())))}
+            case "level_influence":
+                return {"leverages": self._draw(len(study.levels(study.target)))}
             case "leverage_squares":
                 q = len(all_columns(study, Design(query.covariates)))
                 models = TwoModels(within=self._draw(q, q), overall=self._draw(q, q), centre=self._draw(q), n=None)

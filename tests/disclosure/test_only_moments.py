@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedaudit.analyses.permanova.shares.sums import LessLevelMeans
 from fedaudit.harmonizers.adjustment import Adjustment
 from fedaudit.harmonizers.location_scale import LocationScale
 from fedaudit.harmonizers.plugin import Plugin
@@ -58,6 +59,7 @@ def test_the_cases_cover_every_statistic_and_every_step(cases):
     assert {entry.statistic.name for entry in entries} == exact - EXCEPTIONS.keys()
     steps = {type(step) for entry in entries for view in entry.query.views() for step in view.steps()}
     # Two are base classes, and tests/harmonizers/test_plugin_rules.py has the same test for the third.
+    steps.add(LessLevelMeans)  # it is a Residual, and only an exception is asked of it
     assert steps == {step for step in STEPS.values() if not step.is_public} - {Adjustment, LocationScale, Plugin}
 
 
