@@ -19,7 +19,6 @@ from fedaudit.embedding.ahead import read_ahead
 from fedaudit.embedding.cache import NoCache, key_of
 from fedaudit.embedding.encoders import LoadedEncoder, Scan, embed_scans, noise_scan
 from fedaudit.embedding.encoders.embed import windows_of
-from fedaudit.embedding.encoders.encoder import VOLUME_SHAPE
 from fedaudit.embedding.feeding import frames_on_offer, series_for
 from fedaudit.embedding.records import Record, by_participant
 from fedaudit.embedding.scaling import POOLED_FRAMES, Scaling, pooled_row, scaled_alone
@@ -40,7 +39,7 @@ def survey(source: Source, participants: Sequence[str], settings: Embedding, pro
     for number, record in enumerate(records, 1):
         try:
             record.frames = source.length(record.run)
-            tr = source.read(record.run).quality.tr if settings.resamples else None
+            tr = source.tr(record.run) if settings.resamples else None
             record.frames_on_offer = frames_on_offer(settings, record.frames, tr)
         except InputError as error:
             record.skip(error)
@@ -199,7 +198,7 @@ class Extraction:
         for name, encoder in self._encoders.items():
             place = self._place_in_row(name)
             columns = tuple(f"e{number:04d}" for number in range(place.stop - place.start))
-            fingerprint = self._fingerprint(name)
+            fingerprint = self._fingerprint(name) | self._source.recorded
             # The sentence is no part of the cache's keys, since rewording it changes no embedding.
             if encoder.methods_sentence:
                 fingerprint[METHODS_FACT] = encoder.methods_sentence
@@ -329,7 +328,7 @@ class Extraction:
         length = self._settings.length
         if self._encoders[name].input != "regions":
             if model.noise:
-                return self._noise(record, (len(data.series[:length]), *VOLUME_SHAPE))
+                return self._noise(record, (len(data.series[:length]), *self._source.frame_shape))
             assert data.volume is not None
             return data.volume
         if model.noise:

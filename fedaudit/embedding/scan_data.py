@@ -25,5 +25,5 @@ class ScanData:
     series: Floats
     """(frames, regions): every frame after the dummies, and every region of the atlas."""
     volume: Scan | None
-    """SwiFT's input, if it was asked for."""
+    """The whole brain, as voxels or as grayordinates, if it was asked for."""
     quality: Quality

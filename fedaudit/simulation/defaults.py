@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from fedaudit.config.site import UNDECIDED
 from fedaudit.config.study import MAX_LEVELS, SITE
 from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.errors import InputError, listing
+from fedaudit.inputs.bids import cifti_kind
 from fedaudit.inputs.levels import level_key, levels_in
 from fedaudit.inputs.participants import ParticipantsFile
 from fedaudit.inputs.tables import folded
@@ -176,7 +178,7 @@ def _feature_sets(pooled: Pooled, columns: _Columns, say: Callable[[str], None])
     """All that the inputs give: the models' embeddings, FNC and ALFF, and the tables."""
     hand_made = []
     has_tr = columns.has("tr") or any(file.data.tr for file in columns.files)
-    if pooled.timeseries and not has_tr:
+    if pooled.timeseries and not has_tr and not cifti_kind(Path(pooled.timeseries)):
         say(f"{columns.source} has no column tr, so the time series give no {ALFF}.")
         hand_made = [FNC]
     elif pooled.timeseries or pooled.imaging.scans:

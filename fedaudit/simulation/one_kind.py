@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedaudit.errors import InputError
 from fedaudit.inputs.array_roles import split_choice
+from fedaudit.inputs.bids import is_dense_atlas
 from fedaudit.inputs.kinds import ANY, Surround, require_one_kind
 from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.patterns import match_files
@@ -17,12 +18,13 @@ def require_one_kind_at_all_sites(pooled: Pooled, people: Mapping[str, Sequence[
     """Raise ``InputError`` if the files' names say that people differ in task, denoising, atlas or statistic."""
     ids = []
     scans = []
+    dense = is_dense_atlas(pooled.imaging.embedding.atlas)
     for at_node in people.values():
         their_ids = [person.id for person in at_node]
         ids += their_ids
         if pooled.imaging.scans:
             with suppress(InputError):  # the node will say what is wrong with its own scans
-                scans += choose_scans(pooled.imaging.scans, their_ids)
+                scans += choose_scans(pooled.imaging.scans, their_ids, dense)
     require_one_kind(scans)
     if pooled.timeseries:
         require_one_kind(match_files(pooled.timeseries.replace("{site}", ANY), ids))

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import chain
 
+import numpy as np
+
 from fedaudit.config.embedding import A424, SERIES
 from fedaudit.config.models import ACTION_MODELS, ACTION_REGIONS, BRAINLM_MODELS, LocalModel, Model
 from fedaudit.config.study import SITE, Study
@@ -13,15 +15,17 @@ from fedaudit.embedding.encoders import LoadedEncoder, fetch, load_encoder
 from fedaudit.embedding.extraction import Extraction, survey
 from fedaudit.embedding.records import length_costs, write_quality
 from fedaudit.embedding.scaling import Scaling
-from fedaudit.embedding.scans import Atlas, ScanFiles, load_atlas
+from fedaudit.embedding.scans import Atlas, DenseAtlas, load_atlas
 from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.embedding.sources import SeriesFiles, Source
 from fedaudit.errors import InputError, listing
+from fedaudit.inputs.bids import cifti_kind
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.participants import Participant
-from fedaudit.inputs.scans import BoldRun, find_runs
-from fedaudit.site.loading import DataSettings, Extracted, hand_made_features, series_files, tr_origin
+from fedaudit.inputs.scans import BoldRun
+from fedaudit.site.loading import DataSettings, Extracted, hand_made_features, scans_of, series_files, tr_origin
 from fedaudit.site.people import load_people
+from fedaudit.site.scan_source import load_own_atlas, open_scans, require_input
 from fedaudit.terminal import Terminal
 
 
@@ -57,6 +61,7 @@ class SiteRuns:
         people: Sequence[Participant] | None = None,
     ) -> None:
         self._site = site
+        self._scans = scans_of(site)
         self._settings = study.embedding
         self._terminal = terminal
         self._hand_made = hand_made_features(site.data, study)
@@ -92,7 +97,7 @@ class SiteRuns:
         """Compute all that can be, write the QC table, and return notes for the operator."""
         self.extraction.compute(partial(self._terminal.progress, f"{self._site.name}: runs"))
         write_quality(self.records, self.without_runs, self.quality_file)
-        notes = []
+        notes = self._source.warnings()
         if skipped := [record for record in self.records if record.skipped]:
             reasons = listing((f"{record.run.bold.name} ({record.skipped})" for record in skipped), 3, "; ")
             notes.append(f"{len(skipped)} of {len(self.records)} runs are skipped: {reasons}.")
@@ -113,7 +118,7 @@ class SiteRuns:
 
     def _show_survey(self, done: int, total: int) -> None:
         # A scan's header gives its length at once, but a ready series must be parsed for it.
-        if not self._site.scans:
+        if not self._scans:
             self._terminal.progress(f"{self._site.name}: reading series", done, total)
 
     def _check_settings(self) -> None:
@@ -139,21 +144,14 @@ class SiteRuns:
                 "or timeseries under [data]."
             )
         for name, model in models.items():
-            self._check_input(name, reads_volumes=model.name == "swift")
-
-    def _check_input(self, name: str, reads_volumes: bool) -> None:
-        if reads_volumes and not self._site.scans:
-            raise InputError(
-                f"Ready time series cannot feed {name}: SwiFT and models like it read whole volumes. "
-                "Give NIfTI scans, or take that model out of the study."
-            )
+            if model.name == "swift":
+                require_input(site, name, "volume")
 
     def _find_runs(self, study: Study, everyone: Sequence[Participant], cache: Cache) -> Source:
         site = self._site
         people = [person for person in everyone if person.values[SITE] is not None]
-        if site.scans:
-            runs = find_runs(site.scans, [person.id for person in people])
-            return ScanFiles(runs, self._atlas, self._settings.preprocessing, cache)
+        if self._scans:
+            return open_scans(site, self._scans, people, lambda: self._atlas, self._settings.preprocessing, cache)
 
         files, trs = series_files(study, site.data, people, self._hand_made)
         series_runs = {}
@@ -173,13 +171,18 @@ class SiteRuns:
                     f"The time series have {regions} regions, and {name} ({model.name}) reads the {ACTION_REGIONS} "
                     "regions of the AAL atlas, in the order of their labels. Use that atlas, or another model."
                 )
+            if model.name in BRAINLM_MODELS and np.isnan(self._atlas.coordinates).any():
+                raise InputError(
+                    f"{name} needs each region's place, which a CIFTI atlas does not hold. Set coordinates under "
+                    "[embedding] in the site file to a file with rows of label, X, Y, Z."
+                )
             if model.tr:
                 self._require_trs(f"{name} is resampled to a TR of {model.tr:g} s, which")
 
     def _require_trs(self, who: str) -> None:
-        """A scan's file holds its TR, and a ready series does not."""
+        """A scan or a CIFTI file holds its TR, and any other ready series does not."""
         runs = chain.from_iterable(self._source.runs.values())
-        if not self._site.scans and not any(run.tr for run in runs):
+        if not self._scans and not any(run.tr or cifti_kind(run.bold) for run in runs):
             raise InputError(
                 f"{who} needs the seconds between frames. Add a column tr to the participants file, "
                 "or set tr under [data] in the site file."
@@ -200,7 +203,7 @@ class SiteRuns:
             )
 
     @cached_property
-    def _atlas(self) -> Atlas:
+    def _atlas(self) -> Atlas | DenseAtlas:
         name = self._settings.atlas
         local = self._site.embedding
         if name != A424:
@@ -208,7 +211,7 @@ class SiteRuns:
                 raise InputError(
                     f"The study's atlas is {name}. Set atlas under [embedding] in the site file to its image."
                 )
-            return load_atlas(local.atlas, local.coordinates)
+            return load_own_atlas(local.atlas, local.coordinates)
         if local.atlas or local.coordinates:
             raise InputError(
                 f"The study's atlas is {A424}, which `fedaudit fetch atlas` provides. Take atlas and coordinates "
@@ -244,7 +247,7 @@ class SiteRuns:
             folder=self._site.embedding.fetched,
             layers=[self._settings.models[each].layer for each in names],
         )
-        self._check_input(name, reads_volumes=encoder.input != "regions")
+        require_input(self._site, name, encoder.input)
         if model.tr and encoder.input != "regions":
             raise InputError(f"Only region series are resampled, and {name} reads none. Remove its tr from the study.")
         if encoder.needs_tr:
