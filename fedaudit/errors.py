@@ -30,6 +30,20 @@ class PolicyError(FedauditError):
     exit_code = 4
 
 
+class Busy(InputError):
+    """Another process is at work in the same folder."""
+
+
+RUN_GOES_ON = 5
+"""The exit status of a command with ``--once`` that has done what it could, in a run that is not over."""
+
+
+def error_with_status(exit_code: int, message: str) -> FedauditError:
+    """An error of the kind that ends a command with this exit status, for a failure that was stored."""
+    kinds = {kind.exit_code: kind for kind in (InputError, FederationError, PolicyError)}
+    return kinds.get(exit_code, FedauditError)(message)
+
+
 def out_of_memory(error: MemoryError) -> InputError:
     """What a user is told when the data are within the limits of the readers, and too large for this machine."""
     detail = f" ({error})" if str(error) else ""

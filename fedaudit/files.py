@@ -1,5 +1,6 @@
 """Writing files, state and tables so that a reader never finds half of one."""
 
+import fcntl
 import os
 import re
 import secrets
@@ -33,6 +34,23 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def try_lock(path: Path) -> IO[bytes] | None:
+    """Lock a file until the result is closed or the process ends. Returns None if another process has it.
+
+    Whoever has the lock may delete the file.
+    """
+    while True:
+        file = path.open("ab")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            return None
+        if os.fstat(file.fileno()).st_nlink:
+            return file
+        file.close()
 
 
 def read_state(kind: type[M], path: Path) -> M:

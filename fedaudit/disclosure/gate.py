@@ -46,7 +46,7 @@ from fedaudit import __version__
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.disclosure.answers import Answer, Chunk, cut_into_chunks, take_chunks
-from fedaudit.disclosure.handshake import agreed_hellos, agreed_plan
+from fedaudit.disclosure.handshake import agreed_hellos, agreed_plan, require_same_study
 from fedaudit.disclosure.ledger import Allowance, BaseLedger, Disclosure
 from fedaudit.disclosure.mode import Mode, Sites
 from fedaudit.disclosure.plan import Plan
@@ -56,6 +56,7 @@ from fedaudit.errors import FederationError, listing
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.protocol.keys import PrivateKey, sign
 from fedaudit.protocol.masking import Masks
+from fedaudit.protocol.messages import Greeting
 from fedaudit.protocol.registry import Release, Request
 from fedaudit.protocol.replies import (
     AnyReply,
@@ -145,15 +146,17 @@ class Gate:
 
     # The handshake: hello, census, plan. No statistic leaves before it is complete.
 
-    def hello(self, run: str, absent: Sequence[str]) -> bytes:
-        """Begin a handshake for the run of this name, which goes without the ``absent`` nodes of the roster."""
+    def hello(self, greeting: Greeting) -> bytes:
+        """Begin a handshake for the run that the greeting names, with new masks."""
+        run = greeting.run
         if run != self._run:
             self._enter_run(run)
         self._round += 1
         self._waiting.clear()  # What is left of an unfinished round never leaves.
         self._masks = Masks(self._node)
-        self._absent = absent
-        self._check_absent(absent)
+        self._absent = greeting.absent
+        require_same_study(greeting, self._study)
+        self._check_absent(greeting.absent)
         hello = Hello(
             run=run,
             version=__version__,
@@ -172,11 +175,9 @@ class Gate:
         ``transcript`` is a hash of the coordinator's messages so far. It ties the counts to this handshake.
         """
         self._round += 1
-        self._hellos = agreed_hellos(hellos, self._study, self._run, self._absent)
+        self.adopt_hellos(hellos, transcript)
         if self._hellos[self._node].masking_key != self._masks.public:
             raise FederationError("The coordinator returned an earlier hello of this node.")
-        self._masks.agree({node: hello.masking_key for node, hello in self._hellos.items()})
-        self._census_transcript = transcript
         min_cells = [hello.policy.min_cell for hello in self._hellos.values()]
         census = Census(
             transcript=transcript.hex(),
@@ -184,6 +185,12 @@ class Gate:
             columns=self._column_names(),
         )
         return self._send_signed(census, "census", census.model_dump(mode="json"))
+
+    def adopt_hellos(self, hellos: Mapping[str, Signed], transcript: bytes) -> None:
+        """Check every node's signed hello, and agree on a secret for the masks with each."""
+        self._hellos = agreed_hellos(hellos, self._study, self._run, self._absent)
+        self._masks.agree({node: hello.masking_key for node, hello in self._hellos.items()})
+        self._census_transcript = transcript
 
     def adopt_plan(self, censuses: Mapping[str, Signed]) -> None:
         """Work out the plan from every node's signed head counts. The coordinator's own plan is never used."""
@@ -229,6 +236,23 @@ class Gate:
     def _feature_sets(self) -> Mapping[str, FeatureSet]:
         """Those of any one site. All sites of a node have the same columns, made in the same way."""
         return next(iter(self._sites.values())).cohort.features
+
+    # A new process of the node takes up the handshake of an earlier one. Nothing leaves in these.
+
+    @property
+    def masking_secret(self) -> bytes:
+        """What a later process needs to draw this handshake's masks. It never leaves the node."""
+        return self._masks.secret
+
+    def recall_hello(self, greeting: Greeting, masking_secret: bytes | None) -> None:
+        """Stand where ``hello`` left the gate. Without the secret, the masks are new ones that no other node has."""
+        self._enter_run(greeting.run)
+        self._masks = Masks(self._node, masking_secret)
+        self._absent = greeting.absent
+
+    def recall_answer(self) -> None:
+        """Stand where ``answer`` left the gate. What it spent is in the state folder and the ledger."""
+        self._allowance_to_record = None
 
     # A round of statistics
 

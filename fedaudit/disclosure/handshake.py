@@ -10,18 +10,44 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
+from fedaudit import __version__
 from fedaudit.config.scans import RECORDED_DENOISING
 from fedaudit.config.study import Study
 from fedaudit.disclosure.census import fits
 from fedaudit.disclosure.plan import Plan
 from fedaudit.errors import FederationError, listing
 from fedaudit.protocol.keys import is_signed, parse_public
+from fedaudit.protocol.messages import Greeting
 from fedaudit.protocol.replies import Census, HeadCount, Hello, Signed
 from fedaudit.protocol.wire import Model, decode
 
 M = TypeVar("M", bound=Model)
 
 _MOST_PROBLEMS_SHOWN = 20
+_LONGEST_PROBLEM = 300
+
+
+class StaleInvitation(FederationError):
+    """The coordinator runs another study, or another release of fedaudit, than this node has."""
+
+
+def require_same_study(greeting: Greeting, study: Study) -> None:
+    """Raise ``StaleInvitation`` if the greeting is for another study than the node's own, and say what differs."""
+    if greeting.version not in (None, __version__):
+        raise StaleInvitation(
+            f"The coordinator has fedaudit {str(greeting.version)[:40]!r}, and this node has {__version__!r}. "
+            "Install the same release, and start the node again. The coordinator waits."
+        )
+    if greeting.terms is None:
+        return
+    problems = list(_differences_of_terms(study.terms(), greeting.terms, "the coordinator"))
+    if problems:
+        # These hold the coordinator's text, and reach the operator's terminal.
+        shown = ["".join(filter(str.isprintable, text[:_LONGEST_PROBLEM])) for text in problems[:_MOST_PROBLEMS_SHOWN]]
+        raise StaleInvitation(
+            "\n  ".join(["The coordinator runs another version of the study, and nothing has left this node:", *shown])
+            + "\nAsk for the current invitation, join and approve it, and start the node again. The coordinator waits."
+        )
 
 
 def agreed_hellos(signed: Mapping[str, Signed], study: Study, run: str, absent: Collection[str]) -> dict[str, Hello]:
@@ -103,12 +129,16 @@ def _verified(kind: type[M], signed: Mapping[str, Signed], study: Study, nodes: 
 
 def _differences_from_study(hellos: Mapping[str, Hello], study: Study) -> Iterator[str]:
     """Such as: the study's seed is 1 here, but 2 at A."""
-    here = dict(_flattened(study.terms(), "the study's"))
     for node, hello in hellos.items():
-        there = dict(_flattened(hello.terms, "the study's"))
-        for term in sorted(here.keys() | there.keys()):
-            if here.get(term) != there.get(term):
-                yield f"{term} is {here.get(term, 'absent')} here, but {there.get(term, 'absent')} at {node}"
+        yield from _differences_of_terms(study.terms(), hello.terms, node)
+
+
+def _differences_of_terms(own_terms: dict[str, Any], other_terms: dict[str, Any], other: str) -> Iterator[str]:
+    here = dict(_flattened(own_terms, "the study's"))
+    there = dict(_flattened(other_terms, "the study's"))
+    for term in sorted(here.keys() | there.keys()):
+        if here.get(term) != there.get(term):
+            yield f"{term} is {here.get(term, 'absent')} here, but {there.get(term, 'absent')} at {other}"
 
 
 def _flattened(value: Any, name: str) -> Iterator[tuple[str, str]]:

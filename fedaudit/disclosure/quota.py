@@ -49,12 +49,27 @@ class _QuotaFile(BaseModel):
     runs: dict[str, int] = Field(default_factory=dict)
     """For the digest of each study, how many of its runs have released statistics."""
     unfinished: _RunUsage | None = None
+    held: dict[str, _RunUsage | None] = Field(default_factory=dict)
+    """For each study that ``hold_list`` was called for, what has been used since the operator last renewed its list."""
+
+
+def hold_list(state: Path, study: Study, *, renew: bool) -> None:
+    """Let all later processes of the node share one list of releases for the study, whatever runs they serve.
+
+    A node that cron starts would otherwise give the coordinator a new list for each new name of the run. With
+    ``renew``, the next run gets a list of its own, and a run that is under way goes on with what it has left.
+    """
+    stored = State(_QuotaFile, state / QUOTA_FILE)
+    if renew or study.digest not in stored.content.held:
+        stored.content.held[study.digest] = None
+        stored.save()
 
 
 class Quota:
     """Counts a run's requests against the list of releases, and a study's runs against ``max_runs``.
 
-    One process of a node has one quota, so a coordinator gains nothing by giving the run another name.
+    One process of a node has one quota, so a coordinator gains nothing by giving the run another name. After
+    ``hold_list``, so have all its processes together.
 
     Parameters
     ----------
@@ -70,7 +85,7 @@ class Quota:
         self._state = State(_QuotaFile, file_in(state, QUOTA_FILE))
         self._study = study
         self._max_runs = max_runs
-        self._usage: _RunUsage | None = None
+        self._usage = self._state.content.held.get(study.digest)
 
     @property
     def runs(self) -> int:
@@ -102,12 +117,14 @@ class Quota:
                 raise
             raise AnotherRun(
                 f"The coordinator has begun another run, which asks for more than the first left: {refusal}. "
-                "Start the node again to serve it as a new run."
+                "To serve it as a new run, start the node again with --new-run."
             ) from refusal
         if so_far is None:
             self._state.content.runs[self._study.digest] = self.runs + 1
         self._usage = usage
         self._state.content.unfinished = usage
+        if self._study.digest in self._state.content.held:
+            self._state.content.held[self._study.digest] = usage
         self._state.save()
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedaudit.errors import InputError
 
@@ -62,6 +63,12 @@ def parse_public(line: str, node: str) -> PublicKey:
     if not isinstance(key, PublicKey):
         raise InputError(f"The roster's key for {node} is not an ECDSA public key in OpenSSH format. {_HOW}")
     return key
+
+
+def derived_key(key: PrivateKey, purpose: bytes) -> bytes:
+    """A symmetric key of 32 bytes that only the holder of ``key`` has, and that serves one purpose."""
+    secret = key.private_numbers().private_value.to_bytes((key.curve.key_size + 7) // 8)
+    return HKDF(hashes.SHA256(), 32, salt=None, info=purpose).derive(secret)
 
 
 def sign(key: PrivateKey, content: bytes) -> bytes:

@@ -16,14 +16,19 @@ _ZEROS = memoryview(bytes(_BLOCK))
 
 
 class Masks:
-    """One node's masks for one handshake. Its X25519 key is never stored."""
+    """One node's masks for one handshake. With the ``secret`` of an earlier object, they are that one's again."""
 
-    def __init__(self, node: str) -> None:
+    def __init__(self, node: str, secret: bytes | None = None) -> None:
         self._node = node
-        self._private = X25519PrivateKey.generate()
+        self._private = X25519PrivateKey.from_private_bytes(secret) if secret else X25519PrivateKey.generate()
         self._secrets: dict[str, bytes] = {}
         self._streams: dict[str, CipherContext] = {}
         self.public = self._private.public_key().public_bytes_raw()
+
+    @property
+    def secret(self) -> bytes:
+        """The private X25519 key. A node keeps it, encrypted, until its run is over."""
+        return self._private.private_bytes_raw()
 
     def agree(self, peers: Mapping[str, bytes]) -> None:
         """Derive a shared secret with each other node, from the public key in its signed hello."""

@@ -2,16 +2,19 @@
 
 A run goes ``Greeting``, ``Introduce``, any number of ``Ask`` and ``Scale``, ``Finish`` and ``Dismiss``. ``Piece``
 and ``More`` carry what is too large for one message, and ``Abort`` ends a run early.
+
+No two messages of a run are equal, so a node knows a repeated one by its hash.
 """
 
 import hashlib
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, RootModel
 
 from fedaudit.embedding.scaling import Scaling
 from fedaudit.protocol.replies import Signed
-from fedaudit.protocol.wire import Blob, Model
+from fedaudit.protocol.wire import Blob, Model, encode
 
 MOST_BYTES = 16_000_000
 """Of one message, in either direction. Anything larger travels in pieces or slices."""
@@ -24,16 +27,29 @@ class Greeting(Model):
     run: str = Field(pattern=r"^[0-9a-f]{32}$")
     absent: tuple[str, ...] = ()
     """Nodes of the roster that the run goes without."""
+    handshake: str = ""
+    """Random, to tell a new handshake from a repeat of the last greeting."""
+    terms: dict[str, Any] | None = None
+    """The coordinator's copy of the study. A node that has another says so at once, and the others need not stop."""
+    version: str | None = None
+    """The coordinator's release of fedaudit, likewise."""
 
 
-class Introduce(Model):
+class Sequel(Model):
+    """A message that continues what a greeting began."""
+
+    after: str | None = None
+    """The hash of the messages since the greeting. A node that has had others asks for a new handshake."""
+
+
+class Introduce(Sequel):
     """Passes every node's hello on to all nodes. Each answers with its census."""
 
     kind: Literal["introduce"] = "introduce"
     hellos: dict[str, Signed]
 
 
-class Planned(Model):
+class Planned(Sequel):
     """A message that comes after the handshake. The first of them ends it, which saves a round."""
 
     censuses: dict[str, Signed] | None = None
@@ -105,12 +121,20 @@ class Piece(Model):
     kind: Literal["piece"] = "piece"
     data: Blob
     last: bool
+    of: str = ""
+    """The hash of the whole message."""
+    start: int = 0
+    """Where in that message it belongs."""
 
 
 class More(Model):
     """Asks for the next slice of a round's answers."""
 
     kind: Literal["more"] = "more"
+    of: str = ""
+    """The hash of the message that the first slice answered."""
+    slice: int = 1
+    """How many slices have come."""
 
 
 AnyMessage = Greeting | Introduce | Ask | Scale | Finish | Dismiss | Abort | Piece | More
@@ -123,3 +147,24 @@ class Message(RootModel[Annotated[AnyMessage, Field(discriminator="kind")]]):
 def extended(transcript: bytes, message: bytes | bytearray) -> bytes:
     """The hash of a run's messages, with one more."""
     return hashlib.sha256(transcript + hashlib.sha256(message).digest()).digest()
+
+
+def digest(message: bytes | bytearray) -> str:
+    """The hash by which one message is known."""
+    return hashlib.sha256(message).hexdigest()
+
+
+def more(answered: str, slices: int) -> bytes:
+    """The message that asks for the next slice, when so many have come for the message with the hash ``answered``."""
+    return encode(More(of=answered, slice=slices))
+
+
+def in_pieces(message: bytes, most_bytes: int) -> Iterator[tuple[bytes, bool]]:
+    """The message itself, or its pieces if it is larger than ``most_bytes``. Each comes with whether it is the last."""
+    if len(message) <= most_bytes:
+        yield message, True
+        return
+    whole = digest(message)
+    for start in range(0, len(message), most_bytes):
+        is_last = start + most_bytes >= len(message)
+        yield encode(Piece(data=message[start : start + most_bytes], last=is_last, of=whole, start=start)), is_last

@@ -143,9 +143,10 @@ class Reason(StrEnum):
 
     MESSAGE = "it got a message that it does not understand, or did not expect"
     HANDSHAKE = "the handshake does not match its roster or its study"
+    STALE = "it has another version of the study or of fedaudit, and needs the current invitation or release"
     POLICY = "its policy forbids what was asked"
     CONSENT = "its operator must first consent to the difference from an earlier run"
-    RESTARTED = "it has restarted, and needs a new handshake"
+    RESTARTED = "it cannot go on from where it was, and needs a new handshake"
     ANOTHER_RUN = "it has served a part of another run, and its operator must start it again for this one"
     LOCAL = "something failed there; its operator has the details"
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from fedaudit.disclosure.gate import Gate
+from fedaudit.disclosure.handshake import StaleInvitation
 from fedaudit.disclosure.history import ConsentNeeded
 from fedaudit.disclosure.quota import AnotherRun
 from fedaudit.disclosure.refusals import Rule, Withheld
@@ -114,11 +115,17 @@ class Node:
         self._transcript = b""
         self._pieces = bytearray()
         self._views: dict[str, View] = {}
+        self._has_masks = False
 
     @property
     def aborted(self) -> bool:
         """Whether it was the coordinator that ended the run early."""
         return isinstance(self.error, Aborted)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the last round has come, even if its results could not be stored."""
+        return self._previous_kind is messages.Finish
 
     def handle(self, data: bytes) -> bytes:
         """The reply to one message. It is empty when the coordinator waits for none.
@@ -140,8 +147,10 @@ class Node:
             note = None if reason is Reason.LOCAL else str(self.error)
             return self._gate.failure(reason, note)
 
-    def _dispatch(self, data: bytes | bytearray) -> bytes:
+    def _dispatch(self, data: bytes | bytearray, came_in_pieces: bool = False) -> bytes:
         message = decode(messages.Message, data).root
+        if came_in_pieces and not isinstance(message, messages.Sequel):
+            raise OutOfTurn(f"{message.kind} cannot come in pieces")
         match message:
             case messages.Abort():
                 self._abort(message.reason)
@@ -150,28 +159,80 @@ class Node:
                 self._dismiss()
                 return b""
             case messages.Greeting():
-                self._host.begin()
-                self._pieces = bytearray()
-                self._n_messages = 0
-                self._transcript = b""
-                self._add_to_transcript(message, data)
-                return self._gate.hello(message.run, message.absent)
-            case _ if self._previous_kind is None:
+                self._begin(message, data)
+                self._has_masks = True
+                return self._gate.hello(message)
+            case _ if not self._can_follow(message):
                 return self._gate.failure(Reason.RESTARTED)
             case messages.More():
                 return self._gate.next_slice()
             case messages.Piece():
-                return self._add_piece(message)
+                whole = self._add_piece(message)
+                return self._gate.received() if whole is None else self._dispatch(whole, came_in_pieces=True)
             case _:
                 self._check_turn(message)
                 self._add_to_transcript(message, data)
                 return self._serve_round(message)
 
+    def recall(self, served: Iterable[bytes], masking_secret: bytes | None) -> None:
+        """Stand where an earlier process of the node stood. No statistic is computed, and nothing leaves.
+
+        Parameters
+        ----------
+        served
+            The messages that it answered, from the greeting on.
+        masking_secret
+            The gate's, of that handshake. Without it the node can still take the results, and answers no question
+            before a new handshake.
+        """
+        self._previous_kind = None
+        try:
+            for data in served:
+                self._recall(data, masking_secret)
+        except BaseException:
+            self._previous_kind = None
+            raise
+        self._has_masks = masking_secret is not None
+
+    def _recall(self, data: bytes | bytearray, masking_secret: bytes | None) -> None:
+        message = decode(messages.Message, data).root
+        match message:
+            case messages.Greeting():
+                self._begin(message, data)
+                self._gate.recall_hello(message, masking_secret)
+            case messages.Piece():
+                whole = self._add_piece(message)
+                if whole is not None:
+                    self._recall(whole, masking_secret)
+            case messages.Introduce():
+                self._add_to_transcript(message, data)
+                self._gate.adopt_hellos(message.hellos, self._transcript)
+            case messages.Planned():
+                self._add_to_transcript(message, data)
+                self._take_in(message)
+                if isinstance(message, messages.Ask):
+                    self._gate.recall_answer()
+
+    def _begin(self, greeting: messages.Greeting, data: bytes | bytearray) -> None:
+        self._host.begin()
+        self._pieces = bytearray()
+        self._n_messages = 0
+        self._transcript = b""
+        self._add_to_transcript(greeting, data)
+
+    def _can_follow(self, message: messages.AnyMessage) -> bool:
+        """Whether the node is where the coordinator takes it to be, and has the masks that the message needs."""
+        if self._previous_kind is None:
+            return False
+        if isinstance(message, messages.Introduce | messages.Ask) and not self._has_masks:
+            return False
+        if isinstance(message, messages.Piece):
+            return message.start in (0, len(self._pieces))
+        return not isinstance(message, messages.Sequel) or message.after in (None, self._transcript.hex())
+
     def _abort(self, reason: str) -> None:
-        # The coordinator's text reaches the operator's terminal, so it is cut short and loses its control characters.
-        printable = "".join(char for char in reason[:4000] if char.isprintable() or char == "\n")
         self.done = True
-        self.error = Aborted(f"The coordinator ended the run: {printable}")
+        self.error = aborted(reason)
         self.cause = None
 
     def _dismiss(self) -> None:
@@ -180,16 +241,18 @@ class Node:
         if not self.has_results and self.error is None:
             self.error = FederationError("The run ended while this node was away.")
 
-    def _add_piece(self, piece: messages.Piece) -> bytes:
-        """Collect a message that comes in pieces, and serve it when the last has come."""
+    def _add_piece(self, piece: messages.Piece) -> bytearray | None:
+        """Collect a message that comes in pieces, and return it when the last has come."""
+        if piece.start == 0:
+            self._pieces = bytearray()
         self._pieces += piece.data
         if len(self._pieces) > self._most_bytes:
             raise TooLarge(f"it has over {self._most_bytes:,} bytes")
         if not piece.last:
-            return self._gate.received()
+            return None
         whole = self._pieces
         self._pieces = bytearray()
-        return self._dispatch(whole)
+        return whole
 
     def _check_turn(self, message: messages.AnyMessage) -> None:
         assert self._previous_kind is not None
@@ -209,26 +272,29 @@ class Node:
         self._transcript = messages.extended(self._transcript, data)
 
     def _serve_round(self, message: messages.AnyMessage) -> bytes:
-        if isinstance(message, messages.Planned) and message.censuses is not None:
+        if isinstance(message, messages.Introduce):
+            return self._gate.census(message.hellos, self._transcript)
+        assert isinstance(message, messages.Planned)
+        self._take_in(message)
+        if not isinstance(message, messages.Ask):
+            return self._gate.acknowledge()
+        requests = [self._read_request(question) for question in message.questions]
+        return self._gate.answer(requests, self._transcript)
+
+    def _take_in(self, message: messages.Planned) -> None:
+        """Learn what the message brings: the plan, views, the scaling or the results."""
+        if message.censuses is not None:
             self._gate.adopt_plan(message.censuses)
             self._reset_views()
         match message:
-            case messages.Introduce():
-                return self._gate.census(message.hellos, self._transcript)
             case messages.Ask():
-                return self._ask(message)
+                if message.number != self._n_messages:
+                    raise OutOfTurn(f"round {message.number} is replayed or out of turn, at round {self._n_messages}")
+                self._define_views(message.views)
             case messages.Scale():
                 self._scale(message)
             case messages.Finish():
                 self._finish(message)
-        return self._gate.acknowledge()
-
-    def _ask(self, message: messages.Ask) -> bytes:
-        if message.number != self._n_messages:
-            raise OutOfTurn(f"round {message.number} is replayed or out of turn, at round {self._n_messages}")
-        self._define_views(message.views)
-        requests = [self._read_request(question) for question in message.questions]
-        return self._gate.answer(requests, self._transcript)
 
     def _scale(self, message: messages.Scale) -> None:
         if not self._host.before_scaling:
@@ -293,6 +359,12 @@ class Node:
         return Request(statistic, query, question.sites, question.separately, question.bound, question.excused)
 
 
+def aborted(reason: str) -> Aborted:
+    """The coordinator's text reaches the operator's terminal, so it is cut short and loses its control characters."""
+    printable = "".join(char for char in reason[:4000] if char.isprintable() or char == "\n")
+    return Aborted(f"The coordinator ended the run: {printable}")
+
+
 def _most_bytes_in_pieces(site: SiteData) -> int:
     """Room for several bases of every feature set, harmonizer and fold of the study, at 8 bytes a number."""
     study = site.study
@@ -313,6 +385,8 @@ def _reason_for_coordinator(error: Exception) -> Reason:
             return Reason.ANOTHER_RUN
         case PolicyError():
             return Reason.POLICY
+        case StaleInvitation():
+            return Reason.STALE
         case FederationError():
             return Reason.HANDSHAKE
     return Reason.LOCAL

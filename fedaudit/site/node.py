@@ -26,6 +26,7 @@ from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.protocol.keys import PrivateKey, load_key, parse_public
 from fedaudit.protocol.registry import Statistic
 from fedaudit.protocol.site_data import SiteData
+from fedaudit.site.earlier_runs import after_earlier_runs
 from fedaudit.site.harmonized import LocalFit
 from fedaudit.site.loading import as_served, load_study, read_node_data
 from fedaudit.site.message_loop import Node, Outcome, error_for_operator
@@ -80,8 +81,12 @@ class SiteNode:
     ----------
     node
         The message loop.
+    gate
+        What makes its replies.
     ledger
         The record of what has left.
+    data_hash
+        A hash of all that a statistic can see.
     finished
         The run's results, once the last round has brought them, and None before.
     """
@@ -104,7 +109,7 @@ class SiteNode:
         _require_known_analyses(policy)
         state = state or out
         cohorts = as_served(cohorts, study, policy)
-        data_hash = hashlib.sha256(b"".join(cohort.digest() for cohort in cohorts)).hexdigest()
+        self.data_hash = hashlib.sha256(b"".join(cohort.digest() for cohort in cohorts)).hexdigest()
 
         self.key = key
         self._name = name
@@ -126,12 +131,12 @@ class SiteNode:
         # This is the one place where a node chooses its mode.
         self._mode: Mode
         if study.dp:
-            self._mode = PrivateMode(study, policy, self.sites, state, data_hash)
+            self._mode = PrivateMode(study, policy, self.sites, state, self.data_hash)
         else:
             self._mode = ExactMode(study, policy, self.sites, state)
         self.ledger = MemoryLedger() if out is None else Ledger(out / LEDGER)
-        self._unfinished = Unfinished(state, data_hash)
-        self._gate = Gate(
+        self._unfinished = Unfinished(state, self.data_hash)
+        self.gate = Gate(
             name,
             study,
             policy,
@@ -142,7 +147,7 @@ class SiteNode:
             token=self._unfinished.token,
             approved_releases=approved_releases,
         )
-        self.node = Node(self._gate, self)
+        self.node = Node(self.gate, self)
 
     @classmethod
     def open(cls, site: Site, terminal: Terminal | None = None) -> "SiteNode":
@@ -152,7 +157,7 @@ class SiteNode:
         roster = {node: parse_public(member.key, node) for node, member in study.nodes.items()}
         if roster[site.name] != key.public_key():
             raise InputError(f"{site.key} is not the key that the roster of {site.study} lists for {site.name}.")
-        data = read_node_data(site, study, terminal or Terminal(quiet=True))
+        data = after_earlier_runs(site, study, read_node_data(site, study, terminal or Terminal(quiet=True)))
         return cls(
             site.name,
             study,
@@ -191,10 +196,10 @@ class SiteNode:
         for site, data in self._sites_as_read.items():
             cohort = _with_embeddings(data.cohort, self._study, embedded, scans)
             self.sites[site] = SiteData(cohort, self._study)
-        self._mode.adopt_embeddings(self._gate.plan, self.sites)
+        self._mode.adopt_embeddings(self.gate.plan, self.sites)
 
     def store(self, outcome: Outcome) -> None:
-        members = [data for site, data in self.sites.items() if site in self._gate.plan.members]
+        members = [data for site, data in self.sites.items() if site in self.gate.plan.members]
         finished = check_outcome(outcome, self._study, members)
         if self._out is not None:
             write_results(finished, self._out)

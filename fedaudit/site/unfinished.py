@@ -1,6 +1,5 @@
 """What a node keeps of a run until it is dismissed, so that a restart changes no result."""
 
-import fcntl
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,8 +9,10 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from fedaudit.disclosure.state import State, file_in
-from fedaudit.errors import InputError
-from fedaudit.files import write_state
+from fedaudit.errors import Busy, InputError
+from fedaudit.files import try_lock, write_state
+
+_UNFINISHED = "unfinished.json"
 
 
 class _Token(BaseModel):
@@ -35,7 +36,7 @@ class Unfinished:
     """
 
     def __init__(self, state: Path | None, data: str) -> None:
-        self._path = file_in(state, "unfinished.json")
+        self._path = file_in(state, _UNFINISHED)
         self._token = _Token(data=data)
         with suppress(InputError):
             stored = State(_Token, self._path).content
@@ -55,17 +56,20 @@ class Unfinished:
             self._path.unlink(missing_ok=True)
 
 
+def forget_token(state: Path) -> None:
+    """Give an unfinished run up, so that the coordinator has to start it again."""
+    (state / _UNFINISHED).unlink(missing_ok=True)
+
+
 @contextmanager
 def alone_in(state: Path) -> Iterator[None]:
     """Lock a state folder. Two processes that shared one would each overlook what the other has released."""
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (state / "lock").open("w")
+        lock = try_lock(state / "lock")
     except OSError as error:
         raise InputError(f"Cannot write to the state folder {state}: {error.strerror}. Nothing has left.") from None
+    if lock is None:
+        raise Busy(f"A node with the state folder {state} is running already.")
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"A node with the state folder {state} is running already.") from None
         yield

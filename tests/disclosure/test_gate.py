@@ -119,8 +119,10 @@ def test_a_site_that_differs_is_named_before_any_count_leaves(tmp_path, rng):
 
 def test_another_study_or_protocol_is_named(group, monkeypatch):
     study, group.study = group.study, group.study.model_copy(update={"seed": 7})
-    with pytest.raises(FederationError, match="seed is 7 here, but 0 at S0"):
+    with pytest.raises(FederationError, match=Reason.STALE):
         group.run()
+    assert "seed is 0 here, but 7 at the coordinator" in str(group.nodes["S0"].node.error)
+    assert messages_in_ledger(group) == ["failure"]
     group.study = study
     monkeypatch.setattr(group.nodes["S0"].node, "handle", lambda _: b"\x09\0\0\0\0\0")
     with pytest.raises(FederationError, match="S0 speaks protocol version 9"):
