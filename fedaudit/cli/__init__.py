@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _PANELS = {
     "To begin": ("demo", "example", "simulate"),
-    "For the coordinator": ("admit", "invite", "serve", "report"),
+    "For the coordinator": ("admit", "invite", "serve", "status", "report"),
     "For a site": ("join", "fetch", "embed", "check", "approve", "node", "consent", "ledger"),
     "With the results": ("probe", "harmonize", "export"),
 }
@@ -44,6 +44,8 @@ Exit status:
 - 3: the other side is unreachable or lost, or disagrees about the study
 
 - 4: a site's policy forbids it, or it lacks the operator's approval or consent
+
+- 5: with --once, the run goes on
 
 - 128+n: stopped by signal n"""
 

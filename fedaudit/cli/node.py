@@ -1,43 +1,98 @@
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
-from fedaudit.cli.options import Device, NoReport, SiteFile
+from fedaudit.cli.approve import accept_code
+from fedaudit.cli.options import Device, Mailbox, NoReport, Once, SiteFile, goes_on, when_busy
 from fedaudit.terminal import Terminal, record_event
 
+if TYPE_CHECKING:
+    from fedaudit.site.durable import DurableNode
 
-def node(site: SiteFile, device: Device = None, no_report: NoReport = False) -> None:
+NewRun = Annotated[
+    bool, typer.Option("--new-run", help="Allow the coordinator one more run. With --once, nothing else does.")
+]
+Approve = Annotated[
+    str | None,
+    typer.Option(metavar="CODE", help="First approve the study, or what differs from earlier runs, with this code."),
+]
+
+
+def node(
+    site: SiteFile,
+    device: Device = None,
+    no_report: NoReport = False,
+    mailbox: Mailbox = None,
+    once: Once = False,
+    new_run: NewRun = False,
+    approve: Approve = None,
+) -> None:
     """Take part in an audit: read and embed this site's data, dial the coordinator, and answer with sums.
 
-    Example: fedaudit node kki/site.toml
-    """
-    from fedaudit.config.policy import warnings
-    from fedaudit.disclosure.summary import last_run, summarize
-    from fedaudit.site.loading import load_site
-    from fedaudit.site.node import SiteNode, after_the_run
-    from fedaudit.site.remarks import as_notes
-    from fedaudit.site.unfinished import alone_in
-    from fedaudit.transport.flower.client import serve_node
+    A node may be stopped at any time. The same command goes on where it was.
 
+    Example: fedaudit node kki/site.toml
+
+    Example: fedaudit node kki/site.toml --mailbox /media/stick --once
+    """
+    from fedaudit.site.by_mail import serve_by_mail
+    from fedaudit.site.durable import DurableNode
+    from fedaudit.site.loading import load_site
+    from fedaudit.site.standing import Stage
+
+    if approve:
+        accept_code(site, approve)
     settings = load_site(site, device)
-    with alone_in(settings.state), Terminal() as terminal:
-        terminal.status("Reading the data")
-        local = SiteNode.open(settings, terminal)
-        terminal.say(str(local.account))
-        record_event(account=local.account.model_dump())
-        for note in (*local.notes, *warnings(settings.policy)):
-            terminal.say(note)
-        serve_node(local.node, settings.coordinator, local.key, terminal.status)
-        with after_the_run("The run is over."):
-            terminal.status("Writing the harmonized features")
-            local.write_harmonized()
-            remarks = local.remarks()
-            record_event(remarks=[remark.model_dump() for remark in remarks])
-            for note in as_notes(remarks):
-                terminal.say(note)
-            if not no_report:
-                terminal.status("Drawing the report")
-                local.write_report()
+    with when_busy(once), Terminal() as terminal, DurableNode.open(settings, terminal, once, new_run) as running:
+        # Faults in the data show before the run. Later, cron's calls read the data only if there is a message.
+        if running.stage is Stage.NONE or not (once or running.stage is Stage.HARMONIZING):
+            _show_data(running, terminal)
+        if once or running.stage is not Stage.HARMONIZING:
+            if mailbox:
+                serve_by_mail(running, mailbox, terminal.status, once)
+            else:
+                from fedaudit.transport.flower.client import serve_node
+
+                # A node that has its results needs the coordinator no more, and only offers it a receipt.
+                is_brief = once or running.stage is Stage.FINISHED
+                serve_node(running, settings.coordinator, running.key, terminal.status, is_brief)
+        was_over = running.stage is Stage.OVER
+        is_over = running.conclude(report=not no_report)
+        if is_over and not was_over:
+            _show_remarks(running, terminal)
+    if not is_over:
+        goes_on("The run goes on." if running.stage is Stage.RUNNING else "The run has not begun.")
+    _show_ending(running, "results" if no_report else "report")
+
+
+def _show_data(running: "DurableNode", terminal: Terminal) -> None:
+    from fedaudit.config.policy import warnings
+
+    local = running.local
+    terminal.say(str(local.account))
+    record_event(account=local.account.model_dump())
+    for note in (*local.notes, *warnings(running.site.policy)):
+        terminal.say(note)
+
+
+def _show_remarks(running: "DurableNode", terminal: Terminal) -> None:
+    from fedaudit.site.node import after_the_run
+    from fedaudit.site.remarks import as_notes
+
     with after_the_run("The run is over."):
-        summary = summarize(last_run(local.ledger.entries()))
+        remarks = running.local.remarks()
+        record_event(remarks=[remark.model_dump() for remark in remarks])
+        for note in as_notes(remarks):
+            terminal.say(note)
+
+
+def _show_ending(running: "DurableNode", written: str) -> None:
+    from fedaudit.disclosure.ledger import LEDGER, read_ledger
+    from fedaudit.disclosure.summary import last_run, summarize
+    from fedaudit.site.node import after_the_run
+
+    out = running.site.out
+    with after_the_run("The run is over."):
+        summary = summarize(last_run(read_ledger(out / LEDGER)))
         typer.echo(f"{summary.traffic()} {summary.comparison()}")
-        written = "results" if no_report else "report"
-        typer.echo(f"The run is complete. This site's {written} and ledger are in {settings.out}.")
+        typer.echo(f"The run is complete. This site's {written} and ledger are in {out}.")

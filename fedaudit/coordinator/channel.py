@@ -1,7 +1,7 @@
 """The coordinator's channel to its nodes. It encodes messages, and decodes and checks the replies."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -13,8 +13,9 @@ from fedaudit.protocol.wire import PROTOCOL, OtherProtocol, decode, encode
 from fedaudit.transport.base import Lost, Transport
 
 Expected = TypeVar("Expected", Signed, Slice, Received)
-_RECOVERABLE = {Reason.RESTARTED, Reason.CONSENT, Reason.ANOTHER_RUN, Reason.LOCAL}
+_RECOVERABLE = {Reason.RESTARTED, Reason.CONSENT, Reason.ANOTHER_RUN, Reason.LOCAL, Reason.STALE}
 """Failures after which a node, or its operator, can come back to the same run."""
+_RECEIPT_BYTES = len(encode(Received()))
 
 
 class Channel:
@@ -29,46 +30,77 @@ class Channel:
         """The running hash of the messages since the last greeting, which starts a handshake."""
         self.sent = 0
         """The number of those messages, the greeting included."""
+        self._last_part = b""
+        self._slices = 0
 
     def broadcast(self, message: messages.AnyMessage, kind: type[Expected]) -> Iterator[tuple[str, Expected]]:
         """Send a message to all nodes, in pieces if it is large, and return their replies as ``exchange`` does."""
+        data = self._encode_next(message)
+        may_be_cut = not isinstance(message, messages.Greeting)
+        del message  # it can hold a second copy of hundreds of megabytes
+        for part, is_last in messages.in_pieces(data, gate.SLICE_BYTES if may_be_cut else len(data)):
+            if not is_last:
+                self._enclose(part)
+        self._last_part = part
+        self._slices = 0
+        return self.exchange(self.nodes, part, kind)
+
+    def tell(self, message: messages.Scale | messages.Finish) -> None:
+        """Send all nodes a message that they only acknowledge. The transport may hold it back until the next."""
+        for part, _ in messages.in_pieces(self._encode_next(message), gate.SLICE_BYTES):
+            self._enclose(part)
+
+    def next_slices(self, nodes: Collection[str]) -> Iterator[tuple[str, Slice]]:
+        """One more slice of these nodes' answers to the last broadcast."""
+        self._slices += 1
+        return self.exchange(nodes, messages.more(messages.digest(self._last_part), self._slices), Slice)
+
+    def _encode_next(self, message: messages.AnyMessage) -> bytes:
         if isinstance(message, messages.Greeting):
             self.transcript = b""
             self.sent = 0
+        elif isinstance(message, messages.Sequel):
+            message = message.model_copy(update={"after": self.transcript.hex()})
         data = encode(message)
-        del message  # it can hold a second copy of hundreds of megabytes
         self.transcript = messages.extended(self.transcript, data)
         self.sent += 1
-        size = gate.SLICE_BYTES
-        if len(data) > size:
-            *starts, last_start = range(0, len(data), size)
-            for start in starts:
-                piece = messages.Piece(data=data[start : start + size], last=False)
-                list(self.exchange(self.nodes, encode(piece), Received))
-            data = encode(messages.Piece(data=data[last_start:], last=True))
-        return self.exchange(self.nodes, data, kind)
+        return data
+
+    def _enclose(self, data: bytes) -> None:
+        self.bytes_down.update(dict.fromkeys(self.nodes, len(data)))
+        self.bytes_up.update(dict.fromkeys(self.nodes, _RECEIPT_BYTES))
+        for _ in _checked(self._transport.enclose(self.nodes, data), Received):
+            pass
 
     def exchange(self, nodes: Collection[str], data: bytes, kind: type[Expected]) -> Iterator[tuple[str, Expected]]:
         """Send ``data`` to ``nodes``, and yield each node's name and its reply of the expected kind as it arrives.
 
         If some nodes report a failure, the others' replies are yielded first, and then one error names them all.
         """
-        failed = defaultdict(list)
+        return _checked(self._counted(nodes, data), kind)
+
+    def _counted(self, nodes: Collection[str], data: bytes) -> Iterator[tuple[str, bytes]]:
         for node, raw in self._transport.exchange(nodes, data):
             self.bytes_down[node] += len(data)
             self.bytes_up[node] += len(raw)
-            with blaming(node):
-                if len(raw) > messages.MOST_BYTES:
-                    raise ValueError(f"it has over {messages.MOST_BYTES:,} bytes")
-                reply = decode(Reply, raw).root
-            if isinstance(reply, Failure):
-                failed[reply.reason].append(node)
-            elif isinstance(reply, kind):
-                yield node, reply
-            else:
-                raise FederationError(f"{node} answered out of turn.")
-        if failed:
-            raise _error_for(failed)
+            yield node, raw
+
+
+def _checked(replies: Iterable[tuple[str, bytes]], kind: type[Expected]) -> Iterator[tuple[str, Expected]]:
+    failed = defaultdict(list)
+    for node, raw in replies:
+        with blaming(node):
+            if len(raw) > messages.MOST_BYTES:
+                raise ValueError(f"it has over {messages.MOST_BYTES:,} bytes")
+            reply = decode(Reply, raw).root
+        if isinstance(reply, Failure):
+            failed[reply.reason].append(node)
+        elif isinstance(reply, kind):
+            yield node, reply
+        else:
+            raise FederationError(f"{node} answered out of turn.")
+    if failed:
+        raise _error_for(failed)
 
 
 def _error_for(failed: Mapping[Reason, list[str]]) -> FedauditError:

@@ -5,10 +5,9 @@ cut short or from another release is never used: its questions are asked again.
 """
 
 import secrets
-import shutil
 import zipfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,12 +15,17 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from fedaudit.config.study import Study
+from fedaudit.coordinator.folder import LOCK
 from fedaudit.errors import InputError
 from fedaudit.federation.federation import Refusal
 from fedaudit.files import read_state, replacing, write_state
+from fedaudit.protocol.messages import Greeting
 from fedaudit.protocol.registry import Request
-from fedaudit.protocol.wire import Model, decode, encode
+from fedaudit.protocol.replies import Signed
+from fedaudit.protocol.wire import Blob, Model, decode, encode
 from fedaudit.transport.base import Suspended
+
+_POSITION = "position"
 
 
 class _About(BaseModel):
@@ -35,6 +39,31 @@ class _Traffic(Model):
     down: dict[str, int]
 
 
+class Handshake(Model):
+    """What the nodes signed in a handshake."""
+
+    hellos: dict[str, Signed]
+    censuses: dict[str, Signed]
+    transcript: Blob
+
+
+class Position(Model):
+    """Where the coordinator stands with its nodes between two rounds. ``Rounds`` describes the fields."""
+
+    format_version: Literal[1] = 1
+    greeting: Greeting
+    handshake: Handshake | None
+    is_connected: bool
+    owes_censuses: bool
+    is_scaled: bool
+    defined: tuple[str, ...]
+    count: int
+    transcript: Blob
+    sent: int
+    bytes_up: dict[str, int]
+    bytes_down: dict[str, int]
+
+
 @dataclass(frozen=True)
 class SavedRound:
     """A round's answers, and the bytes that each node sent and received for them."""
@@ -45,7 +74,7 @@ class SavedRound:
 
 
 class Checkpoint:
-    """A folder with ``run.json``, which names the study and the run, and an archive for each round."""
+    """A folder with ``run.json``, which names the study and the run, the position, and an archive for each round."""
 
     def __init__(self, folder: Path, study: Study) -> None:
         self._folder = folder
@@ -63,7 +92,7 @@ class Checkpoint:
         """Start the folder afresh, unless its run is resumed."""
         if not self.resumes:
             self.remove()
-            self._folder.mkdir(mode=0o700, parents=True)
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_state(self._about, self._folder / "run.json")
 
     def load(self, key: str, requests: Sequence[Request]) -> SavedRound | None:
@@ -77,20 +106,45 @@ class Checkpoint:
         return SavedRound(answers, traffic.up, traffic.down)
 
     def save(self, key: str, saved: SavedRound) -> None:
+        with self._writing(key) as archive:
+            for number, answer in enumerate(saved.answers):
+                _write_answer(archive, number, answer)
+            archive.writestr("traffic", encode(_Traffic(up=saved.bytes_up, down=saved.bytes_down)))
+
+    def load_position(self) -> Position | None:
+        try:
+            with zipfile.ZipFile(self._folder / _POSITION) as archive:
+                return decode(Position, archive.read(_POSITION))
+        except Exception:  # however it is damaged
+            return None
+
+    def save_position(self, position: Position) -> None:
+        with self._writing(_POSITION) as archive:
+            archive.writestr(_POSITION, encode(position))
+
+    def forget_position(self) -> None:
+        (self._folder / _POSITION).unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        """Delete the checkpoint's own files, and the folder unless it also holds the lock or the outbox."""
+        with suppress(OSError):
+            (self._folder / "run.json").unlink(missing_ok=True)
+            for path in self._folder.iterdir():
+                if path.is_file() and path.name != LOCK:
+                    path.unlink()
+            self._folder.rmdir()
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[zipfile.ZipFile]:
         try:
             with (
-                replacing(self._folder / key) as scratch,
+                replacing(self._folder / name) as scratch,
                 scratch.open("wb") as file,
                 zipfile.ZipFile(file, "w") as archive,
             ):
-                for number, answer in enumerate(saved.answers):
-                    _write_answer(archive, number, answer)
-                archive.writestr("traffic", encode(_Traffic(up=saved.bytes_up, down=saved.bytes_down)))
+                yield archive
         except OSError as error:
             raise Suspended(f"Cannot write to {self._folder}: {error.strerror}.") from None
-
-    def remove(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def _write_answer(archive: zipfile.ZipFile, number: int, answer: Any) -> None:

@@ -5,17 +5,18 @@ import secrets
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from fedaudit import __version__
 from fedaudit.config.study import Study
 from fedaudit.coordinator.answers import Answer
 from fedaudit.coordinator.channel import Channel, blaming
-from fedaudit.coordinator.checkpoint import Checkpoint, SavedRound
+from fedaudit.coordinator.checkpoint import Checkpoint, Handshake, Position, SavedRound
 from fedaudit.disclosure.handshake import agreed_hellos, agreed_plan
 from fedaudit.disclosure.plan import Plan
 from fedaudit.embedding.scaling import Scaling
-from fedaudit.errors import listing
+from fedaudit.errors import FedauditError, listing
 from fedaudit.protocol import messages
 from fedaudit.protocol.registry import Request
-from fedaudit.protocol.replies import Hello, Received, Signed, Slice
+from fedaudit.protocol.replies import Hello, Signed, Slice
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import encode
 from fedaudit.transport.base import Lost, Suspended, Transport
@@ -32,8 +33,9 @@ _HANDSHAKE_ROUNDS = 2
 class Rounds:
     """The rounds of one run, in order: ``shake_hands``, any number of ``ask``, and ``finish`` or ``abort``.
 
-    If a node is lost in a round, the coordinator waits for it, shakes hands with all nodes again, and repeats the
-    round. Callers notice nothing of that.
+    If a node has lost its place in the run, the coordinator shakes hands with all nodes again, and repeats the round.
+    Callers notice nothing of that. Nor do they notice a restart of the coordinator: they ask their questions from the
+    first round on, and get the saved answers until they reach the round that was under way.
 
     Parameters
     ----------
@@ -75,10 +77,19 @@ class Rounds:
         self._absent = tuple(sorted(set(absent)))
         # In a private study the censuses hold no head counts, since no exact count may leave.
         self._census_purpose = "comparing studies" if study.dp else "head counts"
+        self._greeting = self._new_greeting()
+        """That of the handshake which is in force, or under way."""
+        self._handshake: Handshake | None = None
+        """The last one that was completed."""
         self._is_connected = False
-        self._censuses: dict[str, Signed] | None = None
-        """The censuses of the last handshake, until the next message has taken them to the nodes."""
+        """Whether it is still in force."""
+        self._owes_censuses = False
+        """Whether the next message has yet to take its censuses to the nodes."""
         self._scaling: Scaling | None = None
+        self._is_scaled = False
+        """Whether the nodes have been sent the scaling since the last handshake."""
+        self._completed = 0
+        """The last round that the nodes have answered, to this process or to one whose position it has taken over."""
         self._defined: set[str] = set()
         """The keys of the views that the nodes have been sent since the last handshake."""
         self._used: dict[View, None] = {}
@@ -86,7 +97,10 @@ class Rounds:
 
     def shake_hands(self) -> None:
         """Exchange hellos and censuses with all nodes, which gives ``hellos`` and ``plan``."""
-        self._with_recovery(lambda: None)
+        self._resume()
+        if self._handshake is None:
+            self._save_position()
+            self._with_recovery(lambda: None)
 
     def ask(self, requests: Sequence[Request]) -> list[Any]:
         """Run one round, and return an answer for each request, as ``Answer.result`` describes it."""
@@ -102,14 +116,11 @@ class Rounds:
     def scale(self, scaling: Scaling) -> None:
         """Give the nodes the consortium's scaling, and wait until they have embedded their series with it."""
         self._begin("sites embed their series")
-        self._with_recovery(lambda: self._tell(messages.Scale(scaling=scaling)))
         self._scaling = scaling
+        self._with_recovery(self._send_scaling)
 
     def finish(self, results: bytes, harmonized: Mapping[str, Sequence[View]]) -> None:
-        """Give the nodes the results, and the views to keep for each harmonizer. Then dismiss them.
-
-        No node leaves until all have their results, since one that restarts needs the rest for its handshake.
-        """
+        """Give the nodes the results, and the views to keep for each harmonizer. Then dismiss them."""
         views = list(self._used)
         keys = {}
         for harmonizer, kept in harmonized.items():
@@ -121,13 +132,15 @@ class Rounds:
 
         self._begin("sites keep their results")
         self._with_recovery(hand_over)
+        self._transport.farewell(encode(messages.Dismiss()))
         if self._checkpoint:
             self._checkpoint.remove()
-        self._transport.farewell(encode(messages.Dismiss()))
 
-    def abort(self, reason: str) -> None:
+    def abort(self, failure: FedauditError) -> None:
         """Tell the nodes that the run ends without results."""
-        self._transport.farewell(encode(messages.Abort(reason=reason)))
+        if self._checkpoint:
+            self._checkpoint.forget_position()
+        self._transport.farewell(encode(messages.Abort(reason=str(failure))), failure)
 
     def _begin(self, purpose: str) -> None:
         self.count += 1
@@ -149,8 +162,8 @@ class Rounds:
                 return act()
             except Lost as lost:
                 last_loss = lost
-                self._is_connected = False
-                self._report(f"{lost} Waiting until all nodes are back.")
+                self._disconnect()
+                self._report(f"{lost} All nodes shake hands again.")
                 self._transport.recover(self.channel.nodes, lost)
         raise Suspended(f"Round {self.count} broke off {_MOST_ATTEMPTS} times. {last_loss}")
 
@@ -158,8 +171,7 @@ class Rounds:
         """The handshake. The first one is rounds 1 and 2; a later one counts as part of the round that broke off."""
         self.count = max(self.count, 1)
         self._report("handshake")
-        greeting = messages.Greeting(run=self.run, absent=self._absent)
-        signed_hellos = dict(self.channel.broadcast(greeting, Signed))
+        signed_hellos = dict(self.channel.broadcast(self._greeting, Signed))
         hellos = agreed_hellos(signed_hellos, self.study, self.run, self._absent)
         if self.count > _HANDSHAKE_ROUNDS:
             self._require_unchanged(hellos)
@@ -169,42 +181,113 @@ class Rounds:
         self._report(self._census_purpose)
         censuses = dict(self.channel.broadcast(messages.Introduce(hellos=signed_hellos), Signed))
         self.plan = agreed_plan(censuses, self.study, hellos, self.channel.transcript)
-        self._censuses = censuses
+        self._handshake = Handshake(hellos=signed_hellos, censuses=censuses, transcript=self.channel.transcript)
+        self._owes_censuses = True
+        self._is_scaled = False
         self._defined.clear()
-        if self._scaling:
-            self._tell(messages.Scale(scaling=self._scaling))
         self._is_connected = True
+        self._save_position()
+        self._send_scaling()
+
+    def _disconnect(self) -> None:
+        self._is_connected = False
+        self._greeting = self._new_greeting()
+        self._save_position()
+
+    def _new_greeting(self) -> messages.Greeting:
+        return messages.Greeting(
+            run=self.run,
+            absent=self._absent,
+            handshake=secrets.token_hex(16),
+            terms=self.study.terms(),
+            version=__version__,
+        )
+
+    def _send_scaling(self) -> None:
+        if self._scaling and not self._is_scaled:
+            self._tell(messages.Scale(scaling=self._scaling))
+            self._is_scaled = True
+
+    def _save_position(self) -> None:
+        """From here, a later process makes the very same next message, which the nodes may have answered by then."""
+        if not (self._checkpoint and self._transport.keeps_messages):
+            return
+        position = Position(
+            greeting=self._greeting,
+            handshake=self._handshake,
+            is_connected=self._is_connected,
+            owes_censuses=self._owes_censuses,
+            is_scaled=self._is_scaled,
+            defined=tuple(self._defined),
+            count=self._completed,
+            transcript=self.channel.transcript,
+            sent=self.channel.sent,
+            bytes_up=self.channel.bytes_up,
+            bytes_down=self.channel.bytes_down,
+        )
+        self._checkpoint.save_position(position)
+
+    def _resume(self) -> None:
+        """Take over the position of an earlier process, if it served the same nodes with the same release."""
+        position = self._checkpoint.load_position() if self._checkpoint and self._transport.keeps_messages else None
+        if position is None or (position.greeting.absent, position.greeting.version) != (self._absent, __version__):
+            return
+        self._greeting = position.greeting
+        self._handshake = position.handshake
+        self._is_connected = position.is_connected
+        self._owes_censuses = position.owes_censuses
+        self._is_scaled = position.is_scaled
+        self._defined = set(position.defined)
+        self._completed = position.count
+        self.channel.transcript = position.transcript
+        self.channel.sent = position.sent
+        self.channel.bytes_up.update(position.bytes_up)
+        self.channel.bytes_down.update(position.bytes_down)
+        if position.handshake:
+            self.count = _HANDSHAKE_ROUNDS
+            self.hellos = agreed_hellos(position.handshake.hellos, self.study, self.run, self._absent)
+            self.plan = agreed_plan(position.handshake.censuses, self.study, self.hellos, position.handshake.transcript)
 
     def _require_unchanged(self, hellos: Mapping[str, Hello]) -> None:
         """Earlier rounds' answers fit later ones only if every node has come back as it was."""
         changed = [node for node in hellos if _node_state(hellos[node]) != _node_state(self.hellos[node])]
         if changed:
+            if self._checkpoint:
+                self._checkpoint.remove()
             raise Suspended(f"{listing(changed)} came back with other data or settings, so the run must start again.")
 
     def _tell(self, message: messages.Scale | messages.Finish) -> None:
         """Send a message that the nodes only acknowledge."""
-        list(self.channel.broadcast(self._with_censuses(message), Received))
+        self.channel.tell(self._with_censuses(message))
 
     def _with_censuses(self, message: P) -> P:
         """The first message after a handshake carries all censuses, so that each node can make the plan itself."""
-        censuses = self._censuses
-        self._censuses = None
-        return message.model_copy(update={"censuses": censuses})
+        if not (self._handshake and self._owes_censuses):
+            return message
+        self._owes_censuses = False
+        return message.model_copy(update={"censuses": self._handshake.censuses})
 
     def _ask_unless_saved(self, requests: Sequence[Request], purpose: str, checkpoint: Checkpoint) -> list[Any]:
         key = self._checkpoint_key(requests)
         saved = checkpoint.load(key, requests)
         if saved:
             self._report(f"{purpose} (answered before the restart)")
-            self.channel.bytes_up.update(saved.bytes_up)
-            self.channel.bytes_down.update(saved.bytes_down)
+            if self.count > self._completed:
+                self.channel.bytes_up.update(saved.bytes_up)
+                self.channel.bytes_down.update(saved.bytes_down)
             return saved.answers
+        if self.count <= self._completed:
+            # The round's file is damaged, and the nodes have gone past it.
+            self._completed = self.count - 1
+            self._disconnect()
         self._report(purpose)
         up_before = self.channel.bytes_up.copy()
         down_before = self.channel.bytes_down.copy()
         answers = self._with_recovery(lambda: self._ask_nodes(requests))
         saved = SavedRound(answers, self.channel.bytes_up - up_before, self.channel.bytes_down - down_before)
         checkpoint.save(key, saved)
+        self._completed = self.count
+        self._save_position()
         return answers
 
     def _ask_nodes(self, requests: Sequence[Request]) -> list[Any]:
@@ -212,7 +295,7 @@ class Rounds:
         answers = [Answer(request, self.plan.node_of) for request in requests]
         slices = self.channel.broadcast(self._ask_message(requests), Slice)
         while unfinished := _add_slices(slices, answers):
-            slices = self.channel.exchange(unfinished, encode(messages.More()), Slice)
+            slices = self.channel.next_slices(unfinished)
         with blaming("A node"):
             return [answer.result() for answer in answers]
 

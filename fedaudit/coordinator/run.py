@@ -88,7 +88,7 @@ def coordinate(
     except (Suspended, OSError):
         raise  # as after a signal, nodes wait for the run to be resumed
     except Exception as error:
-        rounds.abort(str(error) if isinstance(error, FedauditError) else "it failed.")
+        rounds.abort(error if isinstance(error, FedauditError) else FedauditError("it failed."))
         raise
     return results
 

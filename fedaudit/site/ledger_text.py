@@ -148,6 +148,18 @@ def _sum_of_runs(entries: Sequence[Entry]) -> Iterator[str]:
         yield f"In all, {len(totals)} runs released {answers:,} answers, with {numbers:,} numbers."
 
 
+def describe_entries(entries: Sequence[Entry]) -> Iterator[str]:
+    """The lines for some messages of a verified ledger, with the head counts in any census among them."""
+    for entry in entries:
+        yield from map(_wrapped, _describe_messages([entry]))
+        if entry.message == "hello":
+            yield "  The node's copy of the study, its policy, and how each feature set was made."
+        if entry.message == "census" and entry.content:
+            content: dict[str, Any] = entry.content
+            for site, count in content["sites"].items():
+                yield _wrapped(f"  {_describe_head_count(site, count)}")
+
+
 def _describe_messages(entries: Sequence[Entry]) -> Iterator[str]:
     for entry in entries:
         yield _describe_entry(entry)

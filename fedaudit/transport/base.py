@@ -16,6 +16,13 @@ class Lost(Suspended):
 
 
 class Transport(Protocol):
+    keeps_messages: bool
+    """Whether a later process of the coordinator can go on in mid-round, without a new handshake."""
+
+    def enclose(self, nodes: Collection[str], message: bytes) -> Iterator[tuple[str, bytes]]:
+        """Like ``exchange``, for a message that gets a mere receipt. It may instead go with the next message."""
+        ...
+
     def exchange(self, nodes: Collection[str], message: bytes) -> Iterator[tuple[str, bytes]]:
         """Send one message to ``nodes``, and yield each one's reply as it comes. May raise ``Lost``."""
         ...
@@ -24,8 +31,8 @@ class Transport(Protocol):
         """Return when all of ``nodes`` are there again, or raise ``Suspended``."""
         ...
 
-    def farewell(self, message: bytes) -> None:
-        """Send a last message to whichever nodes still listen. They do not reply."""
+    def farewell(self, message: bytes, failure: FedauditError | None = None) -> None:
+        """Send the last message, which gets no reply. ``failure`` is what has ended the run early, if anything."""
         ...
 
 

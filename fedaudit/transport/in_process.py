@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+from fedaudit.errors import FedauditError
 from fedaudit.transport.base import Lost
 
 
@@ -14,8 +15,13 @@ class InProcess:
         For each node, the function that takes a message and returns the reply.
     """
 
+    keeps_messages = False
+
     def __init__(self, handlers: Mapping[str, Callable[[bytes], bytes]]) -> None:
         self._handlers = handlers
+
+    def enclose(self, nodes: Collection[str], message: bytes) -> Iterator[tuple[str, bytes]]:
+        return self.exchange(nodes, message)
 
     def exchange(self, nodes: Collection[str], message: bytes) -> Iterator[tuple[str, bytes]]:
         for node in nodes:
@@ -25,6 +31,6 @@ class InProcess:
         """A node in this process cannot be restarted, so waiting for it would not help."""
         raise lost
 
-    def farewell(self, message: bytes) -> None:
+    def farewell(self, message: bytes, failure: FedauditError | None = None) -> None:
         for handle in self._handlers.values():
             handle(message)

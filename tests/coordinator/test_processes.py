@@ -42,7 +42,7 @@ def test_a_killed_node_and_then_a_killed_coordinator_change_nothing(tmp_path, po
         nodes["S1"].kill()
         finish(nodes["S1"])
         nodes["S1"] = start(tmp_path, "node", files.site_files["S1"])
-        assert any("Lost the node S1" in line for line in coordinator.stderr)
+        await_line(nodes["S1"], "Joined")
         twin = fedaudit(tmp_path, "node", files.site_files["S0"])
         assert twin.returncode == 2 and "running already" in twin.stderr
         await_line(coordinator, "Round 6")
@@ -59,7 +59,7 @@ def test_a_killed_node_and_then_a_killed_coordinator_change_nothing(tmp_path, po
     assert json.loads((tmp_path / "out/results.json").read_text())["rounds"] == calm.rounds
     assert (tmp_path / "out/report.html").is_file() and not list((tmp_path / "out").glob(".*"))
     said = fedaudit(tmp_path, "ledger", files.site_files["S1"]).stdout
-    assert "It was resumed" in said and "Verified" in said
+    assert "Verified" in said
     assert_tidy(tmp_path, 5)
 
 
@@ -75,7 +75,7 @@ def test_a_node_that_never_comes_is_named_and_the_others_go_on_without_it(tmp_pa
             await_line(node, "Dialling")
         waited = fedaudit(tmp_path, "serve", files.study_file, "--out", "out")
         assert waited.returncode == 3 and "S1 did not join within 4 seconds" in waited.stderr
-        assert not (tmp_path / "out").exists() and not read_ledger(tmp_path / "sites/S0/ledger.jsonl")
+        assert {entry.message for entry in read_ledger(tmp_path / "sites/S0/ledger.jsonl")} <= {"hello"}
         edit(files.study_file, "coordinator", timeout=120)
         ended = fedaudit(tmp_path, "serve", files.study_file, "--out", "out", "--without", "S1", "--no-report")
         assert ended.returncode == 0

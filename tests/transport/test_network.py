@@ -12,13 +12,14 @@ import pytest
 
 from fedaudit.config.base import load
 from fedaudit.config.site import Site
-from fedaudit.coordinator.run import coordinate
+from fedaudit.coordinator.serve import serve_study
 from fedaudit.errors import FederationError
 from fedaudit.processes import free_port
 from fedaudit.protocol.keys import new_key
 from fedaudit.simulation.deployment import write_deployment
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.site.node import SiteNode
+from fedaudit.terminal import Terminal
 from fedaudit.transport.flower import api
 from fedaudit.transport.flower.certificates import issue
 from fedaudit.transport.flower.client import serve_node
@@ -94,11 +95,10 @@ def test_a_pushed_app_bundle_is_not_run(tmp_path, rng, monkeypatch):
 
     files = deploy(tmp_path, rng)
     sites = [load(Site, path) for path in files.site_files.values()]
-    with ThreadPoolExecutor(3) as pool, serving(files.study, files.study.coordinator) as transport:
+    with ThreadPoolExecutor(3) as pool:
         nodes = [(site, SiteNode.open(site)) for site in sites]
         served = [pool.submit(serve_node, local.node, site.coordinator, local.key, print) for site, local in nodes]
-        transport.await_nodes(files.study.nodes, print)
-        assert coordinate(files.study, transport, lambda results: None).tables["permanova"]
+        assert serve_study(files.study_file, tmp_path / "out", Terminal(quiet=True), report=False).tables["permanova"]
     assert [future.result() for future in served] == [None] * 3
     assert "/v1/fleet/pull-messages" in routes and not {"/v1/fleet/get-fab", "/v1/fleet/get-run"} & routes
     assert not marker.exists()

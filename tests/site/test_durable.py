@@ -1,0 +1,156 @@
+"""What a node that is a new process for each message answers, and what it never answers twice."""
+
+import json
+import shutil
+
+import pytest
+
+from fedaudit.disclosure.quota import AnotherRun
+from fedaudit.disclosure.tally import StateIsBehind
+from fedaudit.protocol import messages
+from fedaudit.protocol.replies import Failure, Reason, Reply, Slice
+from fedaudit.protocol.wire import decode, encode
+from fedaudit.site import durable
+from fedaudit.site.loading import load_site
+from fedaudit.site.message_loop import Aborted
+from tests.coordinator.visits import GOES_ON, Parties, answer, conclude, pooled_data
+
+PRIVATE = "[dp]\nepsilon = 4\n"
+
+
+class Recorded:
+    """A consortium that has answered so many rounds, with all that went to and from S0."""
+
+    def __init__(self, folder, monkeypatch, study=None):
+        self.parties = Parties.of(folder, monkeypatch, pooled_data(folder, study=study), online=["S0", "S2"])
+        self.site_file = self.parties.files.site_files["S0"]
+        self.state = self.parties.state("S0")
+        self.exchanges = []
+        self.parties.link.carry = self._carry
+
+    def _carry(self, node, message, deliver):
+        reply = deliver(message)
+        if node == "S0":
+            self.exchanges.append((message, reply))
+        return reply
+
+    def ask(self, message):
+        data = answer(self.site_file, message if isinstance(message, bytes) else encode(message))
+        return decode(Reply, data).root
+
+    def last_message(self):
+        return decode(messages.Message, self.exchanges[-1][0]).root
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    return Recorded(tmp_path, monkeypatch)
+
+
+def restore(backup, folder):
+    shutil.rmtree(folder)
+    shutil.copytree(backup, folder)
+
+
+NEW_HANDSHAKE = Failure(reason=Reason.RESTARTED)
+
+
+@pytest.mark.parametrize("study", [None, PRIVATE], ids=["exact", "dp"])
+def test_every_earlier_message_gets_its_bytes_again_and_releases_nothing(tmp_path, monkeypatch, study):
+    run = Recorded(tmp_path, monkeypatch, study)
+    run.parties.go(4)
+    assert isinstance(decode(Reply, run.exchanges[-1][1]).root, Slice)
+    before = run.parties.ledger("S0"), {path: path.read_bytes() for path in run.state.glob("*.json")}
+    for message, reply in reversed(run.exchanges):
+        assert answer(run.site_file, message) == reply
+    assert before == (run.parties.ledger("S0"), {path: path.read_bytes() for path in run.state.glob("*.json")})
+    assert run.parties.finish() and run.parties.handshakes("S0") == 1
+    assert run.parties.trip() == [0, 0] and conclude(run.site_file)
+    if study:
+        assert len(json.loads((run.state / "budget.json").read_text())["runs"]) == 1
+        with pytest.raises(Aborted):
+            run.ask(messages.Abort(reason="to be rid of the finished run"))
+        with pytest.raises(AnotherRun):
+            run.ask(messages.Greeting(run="1" * 32))
+
+
+def test_an_answered_round_is_not_answered_in_another_form(run):
+    run.parties.go(3)
+    data = run.exchanges[-1][0]
+    ask = run.last_message()
+    released = run.parties.released("S0")
+    assert run.ask(ask.model_copy(update={"questions": ask.questions[:1]})) == NEW_HANDSHAKE
+    assert run.ask(messages.Piece(data=data, last=True)) == NEW_HANDSHAKE
+    assert run.ask(messages.More(of="other")).segments == ()
+    assert run.ask(messages.Piece(data=run.exchanges[0][0], last=True)) == Failure(reason=Reason.MESSAGE)
+    assert run.parties.released("S0") == released
+
+
+def test_a_journal_from_an_earlier_day_or_from_other_code_gives_no_masks(run, monkeypatch):
+    run.parties.go(2)
+    shutil.copytree(run.state / "journal", backup := run.parties.folder / "backup")
+    run.parties.go(1)
+    restore(backup, run.state / "journal")
+    assert run.ask(run.exchanges[-1][0]) == NEW_HANDSHAKE
+    while run.parties.handshakes("S0") < 2 or not isinstance(run.last_message(), messages.Ask):
+        run.parties.go(1)
+
+    released = run.parties.released("S0")
+    monkeypatch.setattr(durable, "_software", lambda: "another")
+    run.parties.go(1)
+    assert NEW_HANDSHAKE in [decode(Reply, reply).root for _, reply in run.exchanges[-2:]]
+    assert run.parties.released("S0") == released
+    assert run.parties.finish() and run.parties.handshakes("S0") == 3
+
+
+@pytest.mark.parametrize("trips_before_backup", [0, 2, 3])
+def test_a_restored_state_folder_releases_nothing_until_the_operator_allows_a_new_run(run, trips_before_backup):
+    run.state.mkdir()
+    run.parties.go(trips_before_backup)
+    shutil.copytree(run.state, backup := run.parties.folder / "backup")
+    run.parties.go(4 - trips_before_backup)
+    ledger = run.parties.ledger("S0")
+    restore(backup, run.state)
+    for message, _ in run.exchanges:
+        with pytest.raises(StateIsBehind):
+            run.ask(message)
+    with pytest.raises(StateIsBehind), durable.DurableNode.open(load_site(run.site_file)):
+        pass
+    assert run.parties.ledger("S0") == ledger
+
+    assert run.parties.node("S0", "--new-run").status == GOES_ON
+    assert "accepted a state folder" in run.parties.ledger("S0")[len(ledger)].note
+    assert run.ask(run.exchanges[-1][0]) == NEW_HANDSHAKE
+
+
+def test_a_restored_state_folder_never_gives_privacy_budget_back(tmp_path, monkeypatch):
+    run = Recorded(tmp_path, monkeypatch, PRIVATE)
+    run.parties.go(2)
+    shutil.copytree(run.state, backup := tmp_path / "backup")
+    run.parties.go(1)
+    restore(backup, run.state)
+    assert isinstance(run.parties.node("S0", "--new-run").error, StateIsBehind)
+
+
+def test_a_changed_policy_holds_back_a_reply_that_is_stored(run):
+    run.parties.go(3)
+    run.site_file.write_text(run.site_file.read_text().replace("[policy]", "[policy]\nmax_runs = 7"))
+    assert run.ask(run.exchanges[-1][0]) == NEW_HANDSHAKE
+
+
+def test_after_a_refusal_cron_gives_the_coordinator_no_second_try(run):
+    run.parties.go(3)
+    assert run.ask(b"nonsense") == run.ask(b"nonsense") == Failure(reason=Reason.MESSAGE)
+    greeting = messages.Greeting(run="1" * 32)
+    assert run.ask(greeting) == Failure(reason=Reason.ANOTHER_RUN)
+    with durable.DurableNode.open(load_site(run.site_file)) as started_by_the_operator:
+        assert not isinstance(decode(Reply, started_by_the_operator.handle(encode(greeting))).root, Failure)
+
+
+def test_no_message_makes_a_node_harmonize_its_rows(run, tmp_path):
+    while run.parties.trip() != [0, 0]:
+        assert run.parties.trips < 20
+    out = tmp_path / "sites/S0"
+    assert isinstance(run.last_message(), messages.Dismiss)
+    assert (out / "consortium/results.json").is_file() and not (out / "harmonized").exists()
+    assert conclude(run.site_file) and list((out / "harmonized").iterdir())
