@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _PANELS = {
     "To begin": ("demo", "example", "simulate"),
-    "For the coordinator": ("admit", "invite", "serve", "status", "report"),
+    "For the coordinator": ("plan", "admit", "invite", "serve", "status", "report"),
     "For a site": ("join", "fetch", "embed", "check", "approve", "node", "consent", "ledger"),
     "With the results": ("probe", "harmonize", "export"),
 }

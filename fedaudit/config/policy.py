@@ -4,9 +4,11 @@ The description at each field is that setting's one definition. The site file's 
 operator quote it, so a change of meaning is made here and in ``disclosure/``, and nowhere else.
 """
 
+from typing import Literal
+
 from pydantic import Field
 
-from fedaudit.config.base import Settings
+from fedaudit.config.base import Settings, added
 
 
 class Budget(Settings):
@@ -14,6 +16,13 @@ class Budget(Settings):
 
     epsilon: float = Field(ge=0.01, le=100)
     delta: float = Field(1e-5, ge=1e-10, le=1e-2)
+
+
+class StudyBudget(Budget):
+    """What one run of a private study may spend, and who adds the noise."""
+
+    noise: Literal["local", "shared"] = added("local")
+    """With "local", each site adds the whole noise. With "shared", each node adds a share inside a masked sum."""
 
 
 class Policy(Settings):
@@ -118,8 +127,15 @@ class Policy(Settings):
         None,
         description="If set, this site serves only differentially private studies, and spends no more than this "
         "budget on all of them together. Unset, the limit is the budget that the study itself names. In any "
-        "private study, only analyses, features, min_nodes, allow_site_releases, max_rounds and max_bytes hold beside "
-        "the budget: noise takes the place of the other limits.",
+        "private study, only analyses, features, min_nodes, allow_site_releases, max_rounds, max_bytes and "
+        "honest_nodes hold beside the budget: noise takes the place of the other limits.",
+    )
+    honest_nodes: int | None = added(
+        None,
+        ge=1,
+        description="Allows a private study to share its noise, and says how many nodes of the roster, this one "
+        "included, the site trusts to add their share and to keep it and their masks secret. The budget holds only "
+        "if that many do. Unset, the site relies on nobody else's noise, and serves no such study.",
     )
 
     @property

@@ -11,7 +11,7 @@ from pydantic import Field, StringConstraints, model_validator
 from fedaudit.config.base import LocalPath, Settings, added
 from fedaudit.config.embedding import Embedding
 from fedaudit.config.harmonizers import NONE, Harmonizer
-from fedaudit.config.policy import Budget
+from fedaudit.config.policy import StudyBudget
 from fedaudit.errors import listing
 
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
@@ -145,7 +145,7 @@ class Study(Settings):
     regions: Regions = Regions()
     seed: int = Field(0, ge=0, description="Fixes the split, the permutations and the random projections.")
     min_cell: int = Field(1, ge=1, description="Raises the min_cell of any site whose own is lower.")
-    dp: Budget | None = Field(
+    dp: StudyBudget | None = Field(
         None,
         description="Makes the study differentially private, and says what one run may spend. Every statistic that "
         "leaves a site then carries noise. docs/dp.md says what else must change.",

@@ -15,6 +15,7 @@ from fedaudit.coordinator.modes import Outcome, mode_of
 from fedaudit.coordinator.progress import expected_rounds
 from fedaudit.coordinator.rounds import Progress, Rounds
 from fedaudit.coordinator.scaling import note_embedding
+from fedaudit.disclosure.dp.promise import shared_noise
 from fedaudit.disclosure.plan import Plan
 from fedaudit.embedding.scaling import SCALING_FILE, Scaling
 from fedaudit.errors import FedauditError, PolicyError
@@ -163,4 +164,5 @@ def _provenance(rounds: Rounds) -> Provenance:
         features=features,
         nodes=nodes,
         plugins=plugins_of(plan.study),
+        shared_noise=shared_noise(plan),
     )

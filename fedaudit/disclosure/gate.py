@@ -164,7 +164,7 @@ class Gate:
             features={name: _describe(features) for name, features in self._feature_sets().items()},
             policy=self._policy,
             releases=self._approved_releases,
-            token=self._token,
+            token=self._mode.token_for_hello(self._token),
             masking_key=self._masks.public,
         )
         return self._send_signed(hello, "hello", hello.model_dump(mode="json", exclude={"masking_key"}))
@@ -190,6 +190,7 @@ class Gate:
         """Check every node's signed hello, and agree on a secret for the masks with each."""
         self._hellos = agreed_hellos(hellos, self._study, self._run, self._absent)
         self._masks.agree({node: hello.masking_key for node, hello in self._hellos.items()})
+        self._mode.adopt_hellos(self._hellos)
         self._census_transcript = transcript
 
     def adopt_plan(self, censuses: Mapping[str, Signed]) -> None:
@@ -363,6 +364,10 @@ class Gate:
         ring = ring_for(request)
         shares = []
         for site, values in chunk.values.items():
+            if chunk.answer.release is Release.PRIVATE:
+                # Noisy values lie on a grid that the ring holds exactly, so the total tells their sum and no more.
+                shares.append(ring.embed(values))
+                continue
             # Each site's values are rounded on their own, so the total is the same however sites are spread over nodes.
             rng = self._sites[site].secret_generator(f"last digits {request.digest} {chunk.start}")
             shares.append(embed_blurred(ring, values, rng))

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from fedaudit.disclosure.ledger import Allowance
 from fedaudit.disclosure.plan import Plan
 from fedaudit.protocol.registry import Release, Request
-from fedaudit.protocol.replies import HeadCount, Objection
+from fedaudit.protocol.replies import HeadCount, Hello, Objection
 from fedaudit.protocol.rings import Floats
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.wire import Layout
@@ -26,6 +26,13 @@ class Mode(ABC):
     """What the mode's checks of the data have found. It is for the operator, and never leaves."""
     may_report_disk_errors: bool
     """Whether the coordinator may learn that a disk failed while the node stored its results."""
+
+    def token_for_hello(self, token: str) -> str:
+        """What the hello has as the node's ``token``, by which others tell that its earlier answers still hold."""
+        return token
+
+    def adopt_hellos(self, hellos: Mapping[str, Hello]) -> None:  # noqa: B027
+        """Take note of the nodes in this handshake, once their signatures have been checked."""
 
     @abstractmethod
     def release_head_counts(self, sites: Sites, largest_min_cell: int) -> dict[str, HeadCount]:

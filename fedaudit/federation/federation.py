@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 import numpy as np
 
 from fedaudit.config.study import Study
-from fedaudit.disclosure.dp.calibration import noise_sd
+from fedaudit.disclosure.dp.calibration import noise_saving, noise_sd
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.releases import first_version
@@ -236,6 +236,18 @@ class Federation:
         assert self.study.dp
         request = Request(statistic, query, self.sites, separately=True)
         return [*(await self._request(request)).values()], noise_sd(self.study.dp, request)
+
+    async def noisy_sum(self, statistic: Statistic[Q, R], query: Q) -> tuple[R, float]:
+        """With shared noise, the masked sum of a statistic over all sites, and the SD of the noise on each value."""
+        assert self.study.dp
+        request = Request(statistic, query, self.sites)
+        sd = noise_sd(self.study.dp, request) * (len(self.sites) / self.noise_saving) ** 0.5
+        return await self._request(request), sd
+
+    @property
+    def noise_saving(self) -> float:
+        """In ``dp`` mode, the factor by which sharing lowers the variance of the noise on a total."""
+        return noise_saving(self._plan)
 
     def refusal(self, statistic: Statistic[Q, R], query: Q, site: str | None = None) -> Withheld | None:
         """Why the sum, or one site's own statistic, would be withheld. It asks nobody."""

@@ -71,7 +71,7 @@ class Release(StrEnum):
     COUNTS = "counts"
     """Numbers of people, such as right and wrong predictions."""
     PRIVATE = "private"
-    """A site's own, with noise, and charged to its budget. Only ``dp`` mode has it, and has nothing else."""
+    """With noise, and charged to each site's budget. Only ``dp`` mode has it, and has nothing else."""
 
 
 class Query(Model):

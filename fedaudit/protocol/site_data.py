@@ -29,7 +29,7 @@ from fedaudit.protocol.rounding import blurred, is_out_of_range
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.view_cache import ViewCache
 from fedaudit.protocol.views import FittedRows, PublicStep, View
-from fedaudit.protocol.wire import Array
+from fedaudit.protocol.wire import Array, Malformed
 
 # The rows of a mixed array.
 _DEVIATIONS = slice(None, -2)
@@ -106,6 +106,8 @@ class SiteData:
     def affine(self, view: View) -> Affine:
         """What the view's last step does at this site. A step that is fitted here sees moments alone."""
         assert view.parent and view.step
+        if self.study.dp:
+            raise Malformed("a step that is not public, in a private study")
         if view.key not in self._maps:
             fitted = None
             rows = view.step.fitted_on()

@@ -44,6 +44,6 @@ def _drawn(results_json: str, analyses: tuple[tuple[str, Analysis], ...]) -> tup
             if not has_rows(analysis, results):
                 continue
             for chart in analysis.charts(results):
-                svg = to_svg(chart.figure, stamp(results.study))
+                svg = to_svg(chart.figure, stamp(results))
                 drawn.append(Figure(chart.group, chart.subject, svg, name))
     return tuple(drawn)

@@ -8,7 +8,7 @@ from fedaudit.analyses.registry import analyses_in, has_rows
 from fedaudit.harmonizers.wording import describe_harmonizers
 from fedaudit.results.encoders import REFERENCES as ENCODER_REFERENCES
 from fedaudit.results.encoders import encoder_sentences
-from fedaudit.results.labels import control_label, guarantee, projection_label
+from fedaudit.results.labels import control_label, guarantee_of_run, projection_label
 from fedaudit.results.schema import Results
 from fedaudit.results.words import joined
 
@@ -68,7 +68,7 @@ def _federation(results: Results) -> Iterator[str]:
     if study.dp:
         yield (
             f"The analysis was federated over {len(study.nodes)} nodes, under differential privacy for each "
-            f"participant ({guarantee(study.dp)}): each site added Gaussian noise to every sum and count that it "
+            f"participant ({guarantee_of_run(results)}): each site added Gaussian noise to every sum and count that it "
             "released, and accounted for it with Opacus (Yousefpour et al. 2021). All reported numbers, sample sizes "
             "included, carry this noise."
         )
@@ -133,7 +133,10 @@ def _analyses(results: Results) -> Iterator[str]:
 
 
 def _private_analyses(results: Results) -> Iterator[str]:
-    yield "Each participant's features were mapped to a unit vector in at most 32 dimensions by a seeded projection."
+    yield (
+        "Features were reduced to at most 128 columns by a seeded orthonormal projection. Each participant's deviation "
+        "from a privately estimated centre was clipped at a radius near the median distance."
+    )
     for analysis in analyses_in(results).values():
         if isinstance(analysis, PrivateAnalysis):
             yield from analysis.private_methods(results)

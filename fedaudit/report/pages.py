@@ -28,7 +28,7 @@ def render(template: str, results: Results, figures: Sequence[Figure], **more: A
     """A whole page, with the verdicts and findings that every page opens with."""
     return TEMPLATES.get_template(template).render(
         **common_values(results, figures),
-        privacy=privacy_label(results.study),
+        privacy=privacy_label(results),
         verdicts=verdicts(results),
         concerns=findings_in(results),
         rules=_evidence_of_rules(results),

@@ -26,7 +26,7 @@ def site_figures(results: Results, details: SiteDetails) -> list[Figure]:
     with style():
         charts = list(_participant_charts(results, details))
         charts += [_parameter_chart(parameters) for parameters in details.parameters]
-        return [Figure(chart.group, chart.subject, to_svg(chart.figure, stamp(results.study))) for chart in charts]
+        return [Figure(chart.group, chart.subject, to_svg(chart.figure, stamp(results))) for chart in charts]
 
 
 def _participant_charts(results: Results, details: SiteDetails) -> Iterator[Chart]:

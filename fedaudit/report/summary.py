@@ -37,7 +37,7 @@ def _attendance(results: Results) -> Iterator[str]:
         yield f"Left out for lack of a study variable or a feature set: {sum(left_out.values())} ({by_site})."
     if absent:
         yield f"Sat out: {listing(absent)}."
-    if privacy := privacy_label(results.study):
+    if privacy := privacy_label(results):
         yield privacy
 
 

@@ -9,7 +9,7 @@ from fedaudit.analyses.registry import analyses_in
 from fedaudit.harmonizers.study import harmonizations
 from fedaudit.report.figures import Figure
 from fedaudit.results import words
-from fedaudit.results.labels import guarantee
+from fedaudit.results.labels import guarantee, guarantee_of_run
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
 
@@ -28,7 +28,7 @@ TEMPLATES.filters |= {
     "state": words.state,
     "cell": words.cell,
 }
-TEMPLATES.globals |= {"between": words.between, "guarantee": guarantee}
+TEMPLATES.globals |= {"between": words.between, "guarantee": guarantee, "guarantee_of_run": guarantee_of_run}
 
 
 def common_values(results: Results, figures: Sequence[Figure]) -> dict[str, Any]:

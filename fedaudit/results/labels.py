@@ -1,5 +1,7 @@
 """What every output must say about a run, wherever it is copied to."""
 
+import math
+
 from fedaudit.config.policy import Budget
 from fedaudit.config.study import Study
 from fedaudit.results.schema import Results
@@ -28,17 +30,34 @@ def guarantee(budget: Budget) -> str:
     return f"ε = {budget.epsilon:g}, δ = {budget.delta:g}"
 
 
-def privacy_label(study: Study) -> str | None:
-    if not study.dp:
+def rounded_up(epsilon: float) -> str:
+    """A bound on ε as text, which never claims more than the bound does."""
+    return f"{math.ceil(100 * epsilon) / 100:g}"
+
+
+def guarantee_of_run(results: Results) -> str:
+    """The ε and δ of a private run. With shared noise, that is ε under its assumption and under none."""
+    assert results.study.dp
+    shared = results.provenance.shared_noise
+    if shared is None:
+        return guarantee(results.study.dp)
+    return (
+        f"{guarantee(results.study.dp)} if {shared.honest_nodes} of the {len(results.provenance.nodes)} nodes are "
+        f"honest, and ε = {rounded_up(shared.epsilon_without_trust)} if only a site's own is"
+    )
+
+
+def privacy_label(results: Results) -> str | None:
+    if not results.study.dp:
         return None
-    return f"Differentially private at {guarantee(study.dp)}: all figures are noised, counts included."
+    return f"Differentially private at {guarantee_of_run(results)}: all figures are noised, counts included."
 
 
-def stamp(study: Study) -> str:
+def stamp(results: Results) -> str:
     """For the corner of a figure."""
     labels = []
-    if study.synthetic:
+    if results.study.synthetic:
         labels.append("Synthetic data.")
-    if privacy := privacy_label(study):
+    if privacy := privacy_label(results):
         labels.append(privacy)
     return " ".join(labels)

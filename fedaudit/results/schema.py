@@ -53,6 +53,15 @@ class PluginSummary(BaseModel):
         return f"the {self.kind} {self.name} from {self.package}"
 
 
+class SharedNoise(BaseModel):
+    """What the ε of a run with shared noise rests on."""
+
+    honest_nodes: int
+    """The study's ε holds if this many of the nodes that took part added their share of the noise in secret."""
+    epsilon_without_trust: float
+    """What holds for a site's participants if only its own node did."""
+
+
 class Provenance(BaseModel):
     run: str
     """Also in every line of each node's ledger."""
@@ -63,6 +72,7 @@ class Provenance(BaseModel):
     nodes: dict[str, NodeSummary]
     plugins: list[PluginSummary] = Field(default_factory=list)
     """As the coordinator had them installed."""
+    shared_noise: SharedNoise | None = None
 
 
 class Results(BaseModel):

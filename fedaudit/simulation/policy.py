@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from fedaudit.config.harmonizers import LEACE
-from fedaudit.config.policy import Policy
+from fedaudit.config.policy import Budget, Policy
 from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.plan import MIN_NODES
 from fedaudit.inputs.participants import Participant
@@ -15,7 +15,7 @@ def simulated_policy(study: Study, people: Sequence[Participant], say: Callable[
     """The policy that every simulated site gets. The user is told how it differs from a real site's."""
     if study.dp:
         say("Each simulated site starts with a fresh privacy budget. If you publish several runs, their ε compose.")
-        return Policy(dp=study.dp)
+        return _private_policy(study, say)
     policy = Policy(
         allow_wide=True,
         allow_full_width=_needs_full_width(study, people),
@@ -24,6 +24,16 @@ def simulated_policy(study: Study, people: Sequence[Participant], say: Callable[
     keys = "allow_wide and allow_full_width" if policy.allow_full_width else "allow_wide"
     say(f"Whoever simulates holds all the rows already, so every site's policy sets {keys}.")
     return policy
+
+
+def _private_policy(study: Study, say: Callable[[str], None]) -> Policy:
+    assert study.dp
+    limit = Budget(epsilon=study.dp.epsilon, delta=study.dp.delta)
+    if study.dp.noise == "local":
+        return Policy(dp=limit)
+    honest_nodes = max(sum(not member.at_coordinator for member in study.nodes.values()), 1)
+    say(f"Every simulated site sets honest_nodes = {honest_nodes}. Real sites that trust fewer nodes get more noise.")
+    return Policy(dp=limit, honest_nodes=honest_nodes)
 
 
 def _needs_full_width(study: Study, people: Sequence[Participant]) -> bool:

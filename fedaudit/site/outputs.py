@@ -76,9 +76,11 @@ def check_outcome(outcome: Outcome, study: Study, members: Sequence[SiteData]) -
     study_without_paths = study.model_copy(update={"coordinator": None, "regions": Regions()})
     sent = Results.model_validate_json(outcome.results)
     results = concluded(sent.model_copy(update={"study": study_without_paths}))
+    # A private run has no planes and no fits, so nothing that the coordinator sends has a view evaluated after it.
+    views = {} if study.dp else outcome.views
     if members:
-        _check_planes(results, outcome.views)
-    return FinishedRun(results, members, outcome.harmonized, outcome.views)
+        _check_planes(results, views)
+    return FinishedRun(results, members, outcome.harmonized, views)
 
 
 def _is_blend(view: View) -> bool:

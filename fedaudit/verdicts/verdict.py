@@ -191,11 +191,9 @@ def _is_surely_larger(results: Results, features: str, term: str, other: str) ->
 
 
 def _larger_through_noise(site: Permanova, target: Permanova) -> Outcome:
-    site_low, site_high = ends(site)
-    target_low, target_high = ends(target)
-    if site_low > target_high:
+    if lies_above(site, target):
         return Outcome.SITE_OUTWEIGHS
-    if target_low >= site_high:
+    if lies_above(target, site):
         return Outcome.TARGET_OUTWEIGHS
     return Outcome.TOO_CLOSE
 

@@ -12,7 +12,7 @@ from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import STEPS, Recipe
 from fedaudit.stats.classifiers.predictions import confusion
 from fedaudit.stats.moments import scatter, sums
-from fedaudit.stats.private.sketch import Sketch
+from fedaudit.stats.private.space import Projection
 from tests.consortium import consortium, embeddings, people
 from tests.disclosure.queries import Filler, listed, pooled, refused_by
 from tests.disclosure.runs import computed, disclosures
@@ -31,7 +31,7 @@ def test_no_sum_of_normalized_or_clipped_rows_leaves(tmp_path, statistic):
     """Beside the plain sum it would give the rows, or those that were clipped. Only dp mode's step changes lengths."""
     group = consortium(tmp_path, FRAME, X)
     rounds = group.connect()
-    normalized = Recipe.of("x", 6).then(Sketch())
+    normalized = Recipe.of("x", 6).then(Projection())
     assert refused_by(group, rounds, pooled(rounds.plan, statistic, normalized, TRAINING_ROWS)) is Rule.NOT_LISTED
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import fedaudit as api
 from fedaudit.config.base import load
-from fedaudit.config.policy import Budget
+from fedaudit.config.policy import Budget, Policy
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.budget import Account
@@ -110,7 +110,7 @@ def test_a_history_knows_the_same_people_and_notices_one_fewer():
 def test_a_spent_budget_stays_spent():
     study = Study(**json.loads(Path("private/results.json").read_text())["study"])
     with pytest.raises(PolicyError, match=r"ε = 3\.81 of 4 is spent"):
-        Account(Path("n0/state/budget.json"), study, Budget(epsilon=4), "")
+        Account(Path("n0/state/budget.json"), study, Policy(dp=Budget(epsilon=4)), "")
 
 
 def test_a_cache_and_a_scaling_spare_all_the_work(monkeypatch):

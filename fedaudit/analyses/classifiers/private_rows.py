@@ -13,9 +13,9 @@ from fedaudit.inputs.participants import TEST
 from fedaudit.inputs.parts import FIT, PROBE
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.private.models import Name, scores
-from fedaudit.stats.private.scoring import Score
+from fedaudit.stats.private.scoring import AnyScore
 
-MODELS_BUDGET = BudgetItem(weight=40, part_counts={FIT: 0.05, PROBE: 0.05, TEST: 0.15})
+MODELS_BUDGET = BudgetItem(weight=40, part_counts={FIT: 0.05, PROBE: 0.05, TEST: 0.15}, rests_on_own_answers=True)
 
 
 def require_test_rows(federation: Federation) -> None:
@@ -24,14 +24,14 @@ def require_test_rows(federation: Federation) -> None:
 
 
 @once
-async def model_scores(federation: Federation, setting: PrivateSetting) -> Mapping[Name, Score]:
+async def model_scores(federation: Federation, setting: PrivateSetting) -> Mapping[Name, AnyScore]:
     """Train and score all models of one feature set.
 
     Nobody is in two parts of the split, so each part can spend all of the share that counting it has left.
     """
-    training_share = (1 - MODELS_BUDGET.part_counts[FIT]) * setting.share
-    test_share = (1 - MODELS_BUDGET.part_counts[TEST]) * setting.share
-    return await scores(federation, setting.centre, setting.sizes, training_share, test_share)
+    training_share = setting.share - MODELS_BUDGET.part_counts[FIT] * setting.planned_share
+    test_share = setting.share - MODELS_BUDGET.part_counts[TEST] * setting.planned_share
+    return await scores(federation, setting.ball, setting.sizes, training_share, test_share)
 
 
 async def classifications(federation: Federation, setting: PrivateSetting) -> list[TableRow]:
@@ -43,7 +43,7 @@ async def classifications(federation: Federation, setting: PrivateSetting) -> li
         is_site = target == SITE
         rows.append(
             Classification(
-                features=setting.centre.view.features,
+                features=setting.ball.view.features,
                 harmonization=harmonization,
                 target=target,
                 classifier=classifier,

@@ -48,7 +48,7 @@ def write_maps(results: Results, folder: Path) -> list[BrainMap]:
         name = f"{row.target}_from_{row.features}_{row.harmonization}"
         title = printable(f"{row.target} from {row.features}, {state(row.harmonization)}")
         with style():
-            svg = to_svg(_glass_brain(image, f"R² of {title}"), stamp(results.study)).encode()
+            svg = to_svg(_glass_brain(image, f"R² of {title}"), stamp(results)).encode()
         folder.mkdir(exist_ok=True)
         image.to_filename(folder / file_name(f"{name}.nii.gz"))
         (folder / file_name(f"{name}.svg")).write_bytes(svg)

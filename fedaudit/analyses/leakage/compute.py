@@ -174,7 +174,7 @@ def strongest(
     best = max(probes, key=lambda probe: probe.balanced_accuracy)
     z = simultaneous_z(len(probes))
     low, high = np.max([interval_at(probe, z) for probe in probes], axis=0)
-    scored_sites = sum(recall is not None for recall in best.recalls)
+    scored_sites = round(1 / best.chance)
     return Identifiability(
         **best.model_dump(exclude={"balanced_accuracy_low", "balanced_accuracy_high"}),
         balanced_accuracy_low=low,

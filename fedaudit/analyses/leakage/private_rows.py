@@ -1,7 +1,5 @@
 """The private form of the leakage analysis: how well the private classifiers tell the site."""
 
-import numpy as np
-
 from fedaudit.analyses.classifiers.private_rows import model_scores
 from fedaudit.analyses.leakage.compute import Leakage, strongest
 from fedaudit.analyses.private_form import PrivateSetting
@@ -9,13 +7,13 @@ from fedaudit.config.harmonizers import LOCATION, NONE
 from fedaudit.config.study import SITE
 from fedaudit.federation.federation import Federation
 from fedaudit.results.rows import TableRow
-from fedaudit.stats.private.scoring import Score
+from fedaudit.stats.private.scoring import AnyScore
 
 
 async def leakages(federation: Federation, setting: PrivateSetting) -> list[TableRow]:
     """Each probe's accuracy and that of the strongest, before and after each site's noisy mean is subtracted."""
     all_scores = await model_scores(federation, setting)
-    features = setting.centre.view.features
+    features = setting.ball.view.features
     rows: list[TableRow] = []
     for harmonization in (NONE, LOCATION):
         probes = {}
@@ -27,7 +25,7 @@ async def leakages(federation: Federation, setting: PrivateSetting) -> list[Tabl
 
 
 def _rows_with_strongest(
-    federation: Federation, features: str, harmonization: str, probes: dict[str, Score]
+    federation: Federation, features: str, harmonization: str, probes: dict[str, AnyScore]
 ) -> list[Leakage]:
     def interval_at(row: Leakage, z: float) -> tuple[float, float]:
         return probes[row.probe].mean(balanced=True, z=z).interval
@@ -36,7 +34,7 @@ def _rows_with_strongest(
     return [*rows, strongest(rows, interval_at)]
 
 
-def _row(federation: Federation, features: str, harmonization: str, probe: str, score: Score) -> Leakage:
+def _row(federation: Federation, features: str, harmonization: str, probe: str, score: AnyScore) -> Leakage:
     accuracy, low, high = score.mean(balanced=True)
     return Leakage(
         features=features,
@@ -49,6 +47,6 @@ def _row(federation: Federation, features: str, harmonization: str, probe: str, 
         balanced_accuracy_high=high,
         n_test=round(score.sizes.sum()),
         labels=list(federation.sites),
-        recalls=np.clip(score.recalls, 0, 1).tolist(),
+        recalls=score.reported_recalls,
         confusion=[],
     )

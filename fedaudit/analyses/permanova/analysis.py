@@ -4,7 +4,7 @@ from asyncio import gather
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from fedaudit.analyses.permanova import compute, findings, private_rows
+from fedaudit.analyses.permanova import compute, findings
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.dispersion import Dispersion
 from fedaudit.analyses.permanova.health import findings as health_findings
@@ -13,6 +13,8 @@ from fedaudit.analyses.permanova.health.tables import Flagged, Form, Health, Per
 from fedaudit.analyses.permanova.pretraining import findings as pretraining_findings
 from fedaudit.analyses.permanova.pretraining.comparison import comparisons
 from fedaudit.analyses.permanova.pretraining.rank import EffectiveRank, effective_ranks
+from fedaudit.analyses.permanova.private import rows as private_rows
+from fedaudit.analyses.permanova.private.design import MODEST, Design
 from fedaudit.analyses.permanova.shares.sums import RADIUS
 from fedaudit.analyses.permanova.significance import ALPHA
 from fedaudit.analyses.private_form import PrivateAnalysis, PrivateSetting
@@ -22,6 +24,7 @@ from fedaudit.plots.charts import Chart
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
 from fedaudit.results.words import terms_of
+from fedaudit.stats.private.forecast import Forecast
 
 _REFERENCES = {
     "Anderson 2001": "Anderson, M. J. (2001). A new method for non-parametric multivariate analysis of variance. "
@@ -52,6 +55,9 @@ class PermanovaAnalysis(PrivateAnalysis):
         from fedaudit.analyses.permanova.figures import charts
 
         return charts(results)
+
+    def private_columns(self, forecast: Forecast, share: float, width: int) -> int:
+        return Design.best(forecast, share, width, MODEST).columns
 
     async def compute_privately(self, federation: Federation, setting: PrivateSetting) -> Sequence[TableRow]:
         return await private_rows.permanovas(federation, setting)
@@ -89,10 +95,10 @@ class PermanovaAnalysis(PrivateAnalysis):
     def private_methods(self, results: Results) -> Iterator[str]:
         if results.rows(Permanova):
             yield (
-                f"The variance of these vectors explained by {terms_of(results.study)} was measured by PERMANOVA "
+                f"The variance of these rows explained by {terms_of(results.study)} was measured by PERMANOVA "
                 "(Anderson 2001), less the known contribution of the noise, and compared by 95 % intervals of adjusted "
-                "R² that cover the noise. P-values were simulated under a conservative null that includes the noise, "
-                f"and judged at α = {ALPHA}."
+                "R² that cover the noise and the projection. P-values were simulated under a conservative null that "
+                f"includes the noise, and judged at α = {ALPHA}."
             )
 
     def section_values(self, results: Results) -> Mapping[str, Any]:

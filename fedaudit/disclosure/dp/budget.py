@@ -6,6 +6,7 @@ exactly. The total is turned into ε only to compare it with the site's limit, a
 
 import hashlib
 import math
+import secrets
 import warnings
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,15 +15,16 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeFloat
 
-from fedaudit.config.policy import Budget
+from fedaudit.config.policy import Budget, Policy
 from fedaudit.config.study import Study
-from fedaudit.disclosure.dp.calibration import noise_sd, run_strength
-from fedaudit.disclosure.dp.noise import noised
+from fedaudit.disclosure.dp.calibration import run_strength
+from fedaudit.disclosure.dp.noise import Noise, noised
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.state import State
 from fedaudit.errors import InputError, PolicyError
 from fedaudit.protocol.registry import PrivateQuery, Request
 from fedaudit.protocol.wire import Array, encode
+from fedaudit.results.labels import rounded_up
 
 BUDGET_FILE = "budget.json"
 
@@ -44,26 +46,41 @@ class _ChargedRun(BaseModel):
     """μ², for each site and each part of the split."""
     answers: dict[str, list[float]] | None = Field(default_factory=dict)
     """The noised values that have left, until the run has finished. After a restart they leave again at no cost."""
+    honest_nodes: int = 1
+    """The most nodes whose noise the run has relied on, the site's own included."""
+    noise_token: str = Field(default_factory=lambda: secrets.token_hex(16))
+    """Names this record of answers, so that other nodes can tell when it has been replaced by a new one."""
 
     @property
     def cost(self) -> float:
-        """The most that any one person has paid.
+        """The most that any one person has paid, if the nodes that the run relied on were honest.
 
         A person is in one part at one site. If a site's training rows have paid 0.6 and its test rows 0.4, the run
         costs 0.6, and not 1.
         """
         return max((max(parts.values(), default=0) for parts in self.spent.values()), default=0)
 
+    def surcharge(self, trusted: int) -> int:
+        """The factor on its cost for a site that trusts this many nodes.
+
+        If the run relied on more, only the site's own share of the noise is counted on.
+        """
+        return 1 if trusted >= self.honest_nodes else self.honest_nodes
+
 
 class Spending(BaseModel):
-    """The content of the budget file."""
+    """The content of the budget file. Version 1 has no shared noise."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     runs: list[_ChargedRun] = Field(default_factory=list)
 
-    def epsilon(self, limit: Budget) -> float:
-        """What all runs together have spent, at the limit's δ."""
-        return _epsilon(sum(run.cost for run in self.runs), limit)
+    def epsilon(self, limit: Budget, trusted: int = 1) -> float:
+        """What all runs together have spent, at the limit's δ, for a site that trusts this many nodes."""
+        return _epsilon(_total_cost(self.runs, trusted), limit)
+
+
+def _total_cost(runs: list[_ChargedRun], trusted: int) -> float:
+    return sum(run.cost * run.surcharge(trusted) for run in runs)
 
 
 class Account:
@@ -75,8 +92,8 @@ class Account:
         The budget file, or None for a simulated node.
     study
         A study with ``[dp]``.
-    limit
-        What the site allows for all its runs together. A site without a limit can afford the study once.
+    policy
+        Its ``dp`` is what the site allows for all its runs together. Without it the site can afford the study once.
     data
         A hash of the node's data. An unfinished run of the same study goes on only if this is the same too.
 
@@ -86,38 +103,56 @@ class Account:
         Unless the whole run fits into what is left.
     """
 
-    def __init__(self, path: Path | None, study: Study, limit: Budget | None, data: str) -> None:
+    def __init__(self, path: Path | None, study: Study, policy: Policy, data: str) -> None:
         assert study.dp
         self._study = study
-        self._study_budget = study.dp
-        self._limit = limit or study.dp
+        self._limit = policy.dp or study.dp
+        self._trusted = policy.honest_nodes or 1
         self._most_cost = run_strength(study.dp) ** 2
         self._state = State(Spending, path)
+        self._state.content.format_version = 2
         self._run = self._resume_or_begin(data)
-        earlier_runs = self._state.content.runs[:-1]
-        after_this_run = _epsilon(sum(run.cost for run in earlier_runs) + self._most_cost, self._limit)
+        earlier_cost = _total_cost(self._state.content.runs[:-1], self._trusted)
+        after_this_run = _epsilon(earlier_cost + self._most_cost * self._run.surcharge(self._trusted), self._limit)
         if after_this_run > self._limit.epsilon:
             raise BudgetTooSmall(
                 f"The privacy budget does not cover this study. {self.statement()} The study would bring that to "
                 f"{after_this_run:.3g}. The budget is set under [policy.dp] in the site file, and kept in {path}."
             )
 
-    def statement(self) -> str:
-        """How much is spent, as a sentence."""
-        spent = self._state.content.epsilon(self._limit)
-        return f"ε = {spent:.3g} of {self._limit.epsilon:g} is spent, at δ = {self._limit.delta:g}."
+    @property
+    def noise_token(self) -> str:
+        return self._run.noise_token
 
-    def release(self, request: Request, site: str, exact: Array) -> Array:
+    def statement(self) -> str:
+        """How much is spent, in words."""
+        spending = self._state.content
+        spent = spending.epsilon(self._limit, self._trusted)
+        sentence = f"ε = {spent:.3g} of {self._limit.epsilon:g} is spent, at δ = {self._limit.delta:g}"
+        without_trust = spending.epsilon(self._limit)
+        if without_trust == spent:
+            return f"{sentence}."
+        return (
+            f"{sentence}, if {self._trusted} nodes are honest. If only this one is, it is at most "
+            f"ε = {rounded_up(without_trust)}."
+        )
+
+    def release(self, request: Request, site: str, exact: Array, noise: Noise, sharers: str) -> Array:
         """Charge for one site's answer, and return it with noise. It may leave only after ``save``.
 
-        A question that this run has answered before gets the same values, and costs nothing more.
+        A question that this run has answered before gets the same values, and costs nothing more. For a share of a
+        masked sum that holds only while the ``sharers`` are the same, and so all repeat their own shares too. The same
+        noise in two different sums would cancel in their difference.
         """
         answers = self._run.answers
         assert isinstance(request.query, PrivateQuery) and answers is not None
-        question = hashlib.sha256(repr((site, request.statistic.name)).encode() + encode(request.query)).hexdigest()
+        asked = (site, request.statistic.name) if request.separately else (site, request.statistic.name, sharers)
+        question = hashlib.sha256(repr(asked).encode() + encode(request.query)).hexdigest()
         if question not in answers:
             self._charge(site, request.query)
-            answers[question] = noised(exact, noise_sd(self._study_budget, request)).tolist()
+            if not request.separately:
+                self._run.honest_nodes = max(self._run.honest_nodes, self._trusted)
+            answers[question] = noised(exact, noise).tolist()
         return np.array(answers[question])
 
     def save(self) -> None:

@@ -4,18 +4,20 @@ Nothing else that leaves may depend on the participants. So in this mode there a
 declines a request because of its data.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.budget import BUDGET_FILE, Account
+from fedaudit.disclosure.dp.calibration import noise_of_site
+from fedaudit.disclosure.dp.promise import require_trust
 from fedaudit.disclosure.mode import Mode, Sites
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.rules.private import require_one_pipeline
 from fedaudit.disclosure.state import file_in
 from fedaudit.protocol.registry import Release, Request
-from fedaudit.protocol.replies import HeadCount
+from fedaudit.protocol.replies import HeadCount, Hello
 from fedaudit.protocol.rings import Floats
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.wire import Layout
@@ -37,6 +39,8 @@ class PrivateMode(Mode):
     ------
     BudgetTooSmall
         If what is left of the budget does not cover the whole study.
+    SharedNoiseNotAllowed
+        If the study shares its noise, and the policy does not accept that.
     """
 
     # Even a full disk can depend on the data, since a site with more participants has larger files to store.
@@ -45,8 +49,22 @@ class PrivateMode(Mode):
     def __init__(self, study: Study, policy: Policy, sites: Sites, state: Path | None, data_hash: str) -> None:
         any_site = next(iter(sites.values()))
         require_one_pipeline(any_site.cohort.features)
-        self._account = Account(file_in(state, BUDGET_FILE), study, policy.dp, data_hash)
+        require_trust(study, policy)
+        self._account = Account(file_in(state, BUDGET_FILE), study, policy, data_hash)
+        self._shares_noise = study.dp is not None and study.dp.noise == "shared"
+        self._sharers = ""
         self.notes = []
+
+    def token_for_hello(self, token: str) -> str:
+        """With shared noise, the token also changes whenever the node no longer has its earlier shares to repeat."""
+        if not self._shares_noise:
+            return token
+        self._account.save()
+        return f"{token}-{self._account.noise_token}"
+
+    def adopt_hellos(self, hellos: Mapping[str, Hello]) -> None:
+        """Note who shares in the noise: the nodes, the record from which each repeats its shares, and their size."""
+        self._sharers = repr(sorted((node, hello.token, hello.policy.honest_nodes) for node, hello in hellos.items()))
 
     def release_head_counts(self, sites: Sites, largest_min_cell: int) -> dict[str, HeadCount]:
         """None leave. The coordinator asks for noised counts as it does for any other statistic."""
@@ -63,7 +81,8 @@ class PrivateMode(Mode):
         self, plan: Plan, data: SiteData, request: Request, release: Release, layout: Layout, exact: Floats
     ) -> Floats:
         """The values with noise. A query that was answered before gets the same values again."""
-        return self._account.release(request, data.cohort.site, exact)
+        site = data.cohort.site
+        return self._account.release(request, site, exact, noise_of_site(plan, request, site), self._sharers)
 
     def objection(self, plan: Plan, data: SiteData, request: Request, release: Release) -> None:
         """A site never declines, since that would tell something about its data without noise."""

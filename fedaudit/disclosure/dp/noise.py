@@ -5,6 +5,7 @@ is as private as one whose μ² is their sum (Smith and Thakurta 2022, arXiv:221
 """
 
 import math
+from dataclasses import dataclass
 from secrets import token_bytes
 
 import numpy as np
@@ -16,27 +17,48 @@ _DRAWS = 8
 
 
 def strength(epsilon: float, delta: float) -> float:
-    """The largest μ that is (ε, δ)-private, by the exact condition of Balle and Wang (2018).
+    """The largest μ that is (ε, δ)-private."""
+    from scipy.optimize import brentq  # here, so that a node in exact mode starts without SciPy
 
-    It solves δ = Φ(μ/2 - ε/μ) - exp(ε) Φ(-μ/2 - ε/μ), whose right side grows with μ.
-    """
-    # Imported here, so that a node in exact mode starts without SciPy.
+    return float(brentq(lambda mu: _delta(epsilon, mu) - delta, 1e-9, 1e3, xtol=1e-24, maxiter=200))
+
+
+def epsilon_of(mu: float, delta: float) -> float:
+    """The smallest ε at which a strength of μ is (ε, δ)-private."""
     from scipy.optimize import brentq
-    from scipy.special import ndtr
 
-    def excess_delta(mu: float) -> float:
-        return float(ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon) * ndtr(-mu / 2 - epsilon / mu)) - delta
-
-    return float(brentq(excess_delta, 1e-9, 1e3, xtol=1e-24, maxiter=200))
+    if _delta(0, mu) <= delta:
+        return 0.0
+    return float(brentq(lambda epsilon: _delta(epsilon, mu) - delta, 0, mu**2 / 2 + 10 * mu))
 
 
-def noised(values: Array, sd: float) -> Array:
+def _delta(epsilon: float, mu: float) -> float:
+    """δ = Φ(μ/2 - ε/μ) - exp(ε) Φ(-μ/2 - ε/μ): the exact condition of Balle and Wang (2018)."""
+    from scipy.special import log_ndtr, ndtr
+
+    return float(ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu)))
+
+
+@dataclass(frozen=True)
+class Noise:
+    """What one site adds to each value of an answer."""
+
+    sd: float
+    grid: float
+    """The noisy value is rounded to a multiple of this power of two. All shares of one sum have the same grid."""
+
+    @classmethod
+    def of(cls, sd: float, least_sd: float | None = None) -> "Noise":
+        """Noise whose grid is about a thousandth of ``least_sd``, the smallest SD among the shares of a sum."""
+        return cls(sd, 2.0 ** (math.floor(math.log2(least_sd or sd)) - 10))
+
+
+def noised(values: Array, noise: Noise) -> Array:
     """``values`` plus Gaussian noise from the operating system's cryptographic source, never from a seed."""
-    noisy = values + sd * _standard_normal(values.shape)
-    # The last bits of a floating-point sum can tell what the noise was added to (Mironov 2012). So the sum is rounded
-    # to a power of two that is about a thousandth of the SD. Adding 0 turns -0 into 0, whose sign would tell too.
-    grid = 2.0 ** (math.floor(math.log2(sd)) - 10)
-    return np.rint(noisy / grid) * grid + 0.0
+    noisy = values + noise.sd * _standard_normal(values.shape)
+    # The last bits of a floating-point sum can tell what the noise was added to (Mironov 2012). So the sum is rounded.
+    # Adding 0 turns -0 into 0, whose sign would tell too.
+    return np.rint(noisy / noise.grid) * noise.grid + 0.0
 
 
 def _standard_normal(shape: tuple[int, ...]) -> Array:

@@ -16,7 +16,7 @@ In exact mode, an answer that passes is of one of three classes:
 ``Release.COUNTS``
     The answer holds numbers of people, such as right and wrong predictions, for one site or summed over sites.
 
-In ``dp`` mode every answer is ``Release.PRIVATE``: a site's own, with noise. ``rules.private`` has those rules.
+In ``dp`` mode every answer is ``Release.PRIVATE``: it has noise. ``rules.private`` has those rules.
 
 Passing the rules is not the only condition. The gate also checks the answer's shape against the list of releases, and
 ``quota`` how often it was asked. A site may decline after a look at its own data (``objections``). Before any of

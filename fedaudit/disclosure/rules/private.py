@@ -1,4 +1,4 @@
-"""The rules of ``dp`` mode, in which every answer is one site's own, with noise.
+"""The rules of ``dp`` mode, in which every answer has noise.
 
 No head counts leave in this mode, so there are no cells, and ``min_cell`` protects nobody. The noise does, and these
 rules see to it that one person cannot move an answer by more than the noise was made for. Whether the site's budget
@@ -23,6 +23,7 @@ def judge_private(plan: Plan, request: Request) -> Release:
     require_allowed_analysis(plan, request)
     require_site_releases(plan)
     require_whole_parts_of_every_site(plan, request)
+    require_plain_sum_of_shared_noise(plan, request)
     for view in request.query.views():
         require_public_steps(view)
         require_one_step(view)
@@ -53,25 +54,40 @@ def require_allowed_analysis(plan: Plan, request: Request) -> None:
 
 
 def require_site_releases(plan: Plan) -> None:
-    """Forbid everything if any site's policy turns ``allow_site_releases`` off, since no answer here is masked."""
+    """Forbid everything if any site's policy turns ``allow_site_releases`` off.
+
+    Even with shared noise, each site's noisy head counts are its own.
+    """
     sites = [site for site in plan.members if not plan.policy[site].allow_site_releases]
     if sites:
-        text = f"in dp mode every release is a site's own, and {listing(sites)} lacks allow_site_releases"
+        text = f"dp mode needs releases that are a site's own, and {listing(sites)} lacks allow_site_releases"
         raise Withheld(text, Rule.NO_SITE_RELEASES, sites)
 
 
 def require_whole_parts_of_every_site(plan: Plan, request: Request) -> None:
-    """Forbid a request unless it asks every site for its own answer, about whole parts, and without covariates.
+    """Forbid a request unless it asks every site, about whole parts, and without covariates.
 
     The budget is kept for each part of the split. For example, the test rows can be selected, and the test patients
     cannot.
     """
     query = request.query
     selects_whole_parts = query.rows.within(plan.study) and query.rows.level is None and query.rows.half is None
-    asks_each_site = request.separately and request.sites == plan.members
-    if not selects_whole_parts or not asks_each_site or query.covariates:
+    if not selects_whole_parts or request.sites != plan.members or query.covariates:
         text = "a private statistic is asked of every site, about whole parts of the split"
         raise Withheld(text, Rule.NOT_WHOLE_PARTS)
+
+
+def require_plain_sum_of_shared_noise(plan: Plan, request: Request) -> None:
+    """Forbid a masked sum unless the study shares its noise, and forbid one that names a bound.
+
+    A bound sets how finely each share is rounded. The coordinator could choose it so that the total tells more than the
+    sum of the noisy values.
+    """
+    assert plan.study.dp
+    if request.separately:
+        return
+    if plan.study.dp.noise != "shared" or request.bound is not None:
+        raise Withheld("a private sum is masked only with shared noise, and has no bound", Rule.NOT_SHARED)
 
 
 def require_public_steps(view: View) -> None:

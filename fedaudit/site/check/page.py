@@ -14,6 +14,7 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.calibration import run_strength
+from fedaudit.disclosure.dp.promise import promise
 from fedaudit.disclosure.history import Difference
 from fedaudit.disclosure.ledger import Amount
 from fedaudit.disclosure.plan import MIN_NODES
@@ -188,7 +189,7 @@ def _of_private_study(checked: Checked) -> dict[str, Any]:
         whose = "sum" if row.masked else "own"
         lines.append(_Line(row.statistic, whose, Amount(times=row.times, numbers=row.numbers), row.description))
     return {
-        "promise": [f"One run spends ε = {checked.study.dp.epsilon:g}, at δ = {checked.study.dp.delta:g}."],
+        "promise": promise(checked.study, checked.site.policy),
         "budget": budget_statements(checked.site, checked.study),
         "total": summary.total,
         "lines": lines,

@@ -56,7 +56,7 @@ def describe_private_releases(rehearsal: Rehearsal) -> Iterator[str]:
 def budget_statements(site: Site, study: Study) -> list[str]:
     """The real budget of a ``dp`` study, which is read and not charged."""
     try:
-        account = Account(site.state / BUDGET_FILE, study, site.policy.dp, "no interrupted run has these data")
+        account = Account(site.state / BUDGET_FILE, study, site.policy, "no interrupted run has these data")
         statements = [f"{account.statement()} What is left covers this study."]
     except PolicyError as refusal:
         statements = [f"{refusal} The node would not start, unless to go on with an interrupted run of this study."]

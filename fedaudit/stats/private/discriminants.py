@@ -25,7 +25,7 @@ def shrunk_means(sums: Noisy, sizes: Array) -> Array:
 
 
 def covariance(scatter: Noisy, n: float, mean: Array) -> Array:
-    """The covariance of n unit vectors, from their noisy Σzzᵀ and their mean.
+    """The covariance of n clipped rows, from their noisy Σddᵀ and their mean.
 
     Noise spreads the eigenvalues out. So each is moved back towards their average, by as much as the largest
     eigenvalue of the noise alone would be.
@@ -33,7 +33,7 @@ def covariance(scatter: Noisy, n: float, mean: Array) -> Array:
     width = len(mean)
     second_moments = (scatter.values + scatter.values.T) / (2 * n)
     values, vectors = np.linalg.eigh(second_moments - np.outer(mean, mean))
-    # The covariance of unit vectors has the trace 1 − ‖mean‖².
+    # The covariance of rows no longer than 1 has a trace of at most 1 − ‖mean‖², and about half are that long.
     average = max(1 - float(mean @ mean), 0.05) / width
     largest_of_noise = np.sqrt(2 * width * scatter.variance) / n
     gaps = values - average

@@ -9,7 +9,7 @@ from fedaudit.protocol.registry import PrivateQuery, Q, Release, Rows, Statistic
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.wire import Array
 from fedaudit.stats.moments import Values
-from fedaudit.stats.private.sketch import Centre, Space
+from fedaudit.stats.private.space import Ball, Space
 
 OVER_SITES = 0
 """The axis to sum over for a value of each level."""
@@ -29,16 +29,16 @@ def private_counts(rows: Rows, query: PrivateQuery) -> Values:
 
 @statistic(Release.PRIVATE, sensitivity=1)
 def private_sums(rows: Rows, query: Grouped) -> Values:
-    """Σz of unit vectors z, in all or for each level of the target."""
+    """Σd of clipped rows d, which are no longer than 1, in all or for each level of the target."""
     membership = rows.levels() if query.by_level else np.ones((1, rows.n))
-    return Values(values=membership @ query.directions(rows))
+    return Values(values=membership @ query.clipped(rows))
 
 
 @statistic(Release.PRIVATE, sensitivity=1)
 def private_scatter(rows: Rows, query: Space) -> Values:
-    """Σzzᵀ of unit vectors z."""
-    z = query.directions(rows)
-    return Values(values=z.T @ z)
+    """Σddᵀ of clipped rows d."""
+    clipped = query.clipped(rows)
+    return Values(values=clipped.T @ clipped)
 
 
 @dataclass(frozen=True)
@@ -63,17 +63,30 @@ async def by_site(federation: Federation, asked: Statistic[Q, Values], query: Q)
     return Noisy(np.array([answer.values for answer in answers]), sd**2)
 
 
+async def total(federation: Federation, asked: Statistic[Q, Values], query: Q) -> Noisy:
+    """The total over all sites. With shared noise it is one masked sum, and so has less noise."""
+    assert federation.study.dp
+    if federation.study.dp.noise == "local":
+        return (await by_site(federation, asked, query)).sum(OVER_SITES)
+    answer, sd = await federation.noisy_sum(asked, query)
+    return Noisy(answer.values, sd**2)
+
+
 async def counts(federation: Federation, rows: Selection, share: float) -> Noisy:
     """Head counts, as sites by levels. ``share`` is the part of the run's budget that they cost, here and below."""
     return await by_site(federation, private_counts, PrivateQuery(rows=rows, share=share))
 
 
-async def sums(federation: Federation, space: Centre, rows: Selection, share: float, *, by_level: bool) -> Noisy:
-    """Σz, as sites by levels by dimensions. Without ``by_level``, the middle axis has one entry."""
-    return await by_site(federation, private_sums, Grouped(**vars(space), rows=rows, share=share, by_level=by_level))
+async def site_sums(federation: Federation, ball: Ball, rows: Selection, share: float, *, by_level: bool) -> Noisy:
+    """Σd, as sites by levels by columns. Without ``by_level``, the middle axis has one entry."""
+    return await by_site(federation, private_sums, Grouped(**vars(ball), rows=rows, share=share, by_level=by_level))
 
 
-async def scatter(federation: Federation, space: Centre, rows: Selection, share: float) -> Noisy:
-    """Σzzᵀ over all sites."""
-    at_each_site = await by_site(federation, private_scatter, Space(**vars(space), rows=rows, share=share))
-    return at_each_site.sum(OVER_SITES)
+async def level_sums(federation: Federation, ball: Ball, rows: Selection, share: float) -> Noisy:
+    """Σd over all sites, as levels by columns."""
+    return await total(federation, private_sums, Grouped(**vars(ball), rows=rows, share=share, by_level=True))
+
+
+async def scatter(federation: Federation, ball: Ball, rows: Selection, share: float) -> Noisy:
+    """Σddᵀ over all sites."""
+    return await total(federation, private_scatter, Space(**vars(ball), rows=rows, share=share))

@@ -12,10 +12,10 @@ from fedaudit.protocol.registry import Release, Rows, statistic
 from fedaudit.protocol.selection import TRAINING_ROWS
 from fedaudit.protocol.wire import Array
 from fedaudit.stats.moments import Values
+from fedaudit.stats.private import groups
 from fedaudit.stats.private.discriminants import Linear
-from fedaudit.stats.private.groups import OVER_SITES, by_site
 from fedaudit.stats.private.scoring import MODELS, Classifier
-from fedaudit.stats.private.sketch import Centre
+from fedaudit.stats.private.space import Ball
 
 _STEPS = 15
 _CLIP = 1.0
@@ -33,7 +33,7 @@ def private_gradient(rows: Rows, query: Classifier) -> Values:
     from opacus.optimizers import DPOptimizer
 
     truth = query.truth(rows)
-    layer = torch.nn.Linear(query.view.width + 1, len(truth), bias=False, dtype=torch.float64)
+    layer = torch.nn.Linear(len(query.centre) + 1, len(truth), bias=False, dtype=torch.float64)
     weights = np.vstack([query.weights, query.offsets[rows.site] / _INTERCEPT])
     layer.weight.data = torch.tensor(weights.T)
     model = GradSampleModule(layer, loss_reduction="sum")
@@ -41,7 +41,7 @@ def private_gradient(rows: Rows, query: Classifier) -> Values:
     optimizer = DPOptimizer(
         descent, noise_multiplier=0, max_grad_norm=_CLIP, expected_batch_size=None, loss_reduction="sum"
     )
-    x = torch.tensor(np.column_stack([query.directions(rows), np.full(rows.n, _INTERCEPT)]))
+    x = torch.tensor(np.column_stack([query.clipped(rows), np.full(rows.n, _INTERCEPT)]))
     labels = torch.tensor(truth.argmax(axis=0))
     with warnings.catch_warnings(action="ignore"):  # that the input has no gradient
         loss = torch.nn.functional.cross_entropy(model(x), labels, reduction="sum")
@@ -51,7 +51,7 @@ def private_gradient(rows: Rows, query: Classifier) -> Values:
 
 
 async def logistic(
-    federation: Federation, space: Centre, start: Linear, sizes: Array, total: Array, share: float, *, of_site: bool
+    federation: Federation, ball: Ball, start: Linear, sizes: Array, total: Array, share: float, *, of_site: bool
 ) -> Linear:
     """Logistic regression at equal priors, by noisy gradient descent.
 
@@ -61,8 +61,8 @@ async def logistic(
     ----------
     federation
         The consortium to ask.
-    space
-        Where people are unit vectors.
+    ball
+        Where rows are clipped.
     start
         The LDA solution at equal priors.
     sizes
@@ -87,14 +87,14 @@ async def logistic(
     for _ in range(_STEPS):
         offsets = dict.fromkeys(federation.sites, weights[-1] * _INTERCEPT)
         query = Classifier(
-            **vars(space),
+            **vars(ball),
             rows=TRAINING_ROWS,
             share=share / _STEPS,
             weights=weights[:-1],
             offsets=offsets,
             of_site=of_site,
         )
-        gradient = (await by_site(federation, private_gradient, query)).sum(OVER_SITES)
+        gradient = await groups.total(federation, private_gradient, query)
         # With the covariance as preconditioner, steps up to 2 lower the mean loss.
         longest_that_descends = 2 / sizes.sum()
         longest_within_noise = _LOGIT_NOISE / np.sqrt(_STEPS * gradient.variance * np.trace(preconditioner))

@@ -4,7 +4,7 @@ import pytest
 from fedaudit.coordinator.run import coordinate
 from fedaudit.protocol.registry import Request
 from fedaudit.protocol.views import Recipe
-from fedaudit.stats.private.sketch import Sketch
+from fedaudit.stats.private.space import Projection
 
 
 @pytest.fixture(autouse=True)
@@ -14,16 +14,16 @@ def seeded_noise(monkeypatch):
 
 def switch_noise_off(monkeypatch):
     """Nodes add nothing, and the coordinator allows for next to nothing."""
-    monkeypatch.setattr("fedaudit.disclosure.dp.budget.noised", lambda values, sd: values)
+    monkeypatch.setattr("fedaudit.disclosure.dp.budget.noised", lambda values, noise: values)
     monkeypatch.setattr("fedaudit.federation.federation.noise_sd", lambda *_: 1e-9)
 
 
-def sketched(width):
-    return Recipe.of("x", width).then(Sketch())
+def projected(width):
+    return Recipe.of("x", width).then(Projection())
 
 
-def request(study, statistic, **query):
-    return Request(statistic, statistic.query(**query), study.sites, separately=True)
+def request(study, statistic, separately=True, **query):
+    return Request(statistic, statistic.query(**query), study.sites, separately=separately)
 
 
 class _Computed(Exception):

@@ -1,6 +1,7 @@
 """dp mode's accounting and its space, worked out without fedaudit or Opacus."""
 
 import numpy as np
+import pandas as pd
 from scipy.integrate import quad
 from scipy.optimize import brentq
 from scipy.stats import norm
@@ -21,8 +22,14 @@ def strength(of, at):
     return brentq(lambda mu: delta(of, mu) - at, of / 20, of / 20 + 10)
 
 
-def sketch(x, seed=0):
-    if x.shape[1] > 30:
-        x = x @ np.random.default_rng(seed).normal(size=(30, x.shape[1])).T
-    angle = np.log(np.linalg.norm(x, axis=1))
-    return normalize(np.column_stack([normalize(x), np.cos(angle), np.sin(angle)]))
+def clipped(x, centre, radius):
+    deviations = x - centre
+    is_far = np.linalg.norm(deviations, axis=1, keepdims=True) > radius
+    return np.where(is_far, normalize(deviations), deviations / radius)
+
+
+def adjusted_r2(x, labels):
+    x = pd.DataFrame(x)
+    labels = np.asarray(labels)
+    within = (x - x.groupby(labels).transform("mean")).pow(2).to_numpy().sum() / (len(x) - len(set(labels)))
+    return 1 - within / x.var().sum()

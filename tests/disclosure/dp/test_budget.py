@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from fedaudit.config.policy import Budget
+from fedaudit.config.policy import Budget, Policy
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.budget import Account, BudgetTooSmall, Spending
-from fedaudit.disclosure.dp.noise import strength
+from fedaudit.disclosure.dp.calibration import noise_sd
+from fedaudit.disclosure.dp.noise import Noise, epsilon_of, strength
 from fedaudit.disclosure.exact import PrivateStudiesOnly
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.errors import FederationError, InputError
@@ -33,10 +34,14 @@ def counting(share, rows=ALL_ROWS):
     return Request(private_counts, private_counts.query(rows=rows, share=share), ("A", "B", "C"), separately=True)
 
 
+def release(account, own, asked, site="A"):
+    return account.release(asked, site, ZERO, Noise.of(noise_sd(own.dp, asked)), "")
+
+
 def spend(path, own, limit=None, share=1, data="data"):
     """The account is dropped unclosed, as in a crash."""
-    account = Account(path, own, limit, data)
-    answer = account.release(counting(share), "A", ZERO)
+    account = Account(path, own, Policy(dp=limit), data)
+    answer = release(account, own, counting(share))
     account.save()
     return account, answer
 
@@ -49,12 +54,13 @@ def path(tmp_path):
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.01, 1e-2), (0.1, 1e-10), (1, 1e-5), (4, 1e-5), (100, 1e-10)])
 def test_a_study_fits_a_budget_of_its_own_size_and_spends_what_the_definition_gives(path, monkeypatch, epsilon, delta):
     sds = []
-    monkeypatch.setattr("fedaudit.disclosure.dp.budget.noised", lambda values, sd: sds.append(sd) or values)
+    monkeypatch.setattr("fedaudit.disclosure.dp.budget.noised", lambda values, noise: sds.append(noise.sd) or values)
     own = study(epsilon, delta)
     spend(path, own)
     true = oracles.epsilon(1 / sds[0], delta)
     assert 0.98 * epsilon < true <= read_state(Spending, path).epsilon(own.dp) <= min(1.005 * true, epsilon)
     assert oracles.delta(epsilon, strength(epsilon, delta)) == pytest.approx(delta, rel=1e-6)
+    assert epsilon_of(1 / sds[0], delta) == pytest.approx(true, rel=1e-6)
 
 
 def test_runs_compose_at_the_sites_own_delta_until_the_budget_refuses(path):
@@ -65,7 +71,7 @@ def test_runs_compose_at_the_sites_own_delta_until_the_budget_refuses(path):
     spent = read_state(Spending, path).epsilon(limit)
     assert afforded > 4 and 0 <= spent - oracles.epsilon(mu * afforded**0.5, 1e-7) < 0.01
     with pytest.raises(BudgetTooSmall, match=f"ε = {spent:.3g} of 4"):
-        Account(path, study(1, seed=afforded), limit, "data")
+        Account(path, study(1, seed=afforded), Policy(dp=limit), "data")
 
 
 def test_a_tiny_charge_is_stated_as_a_small_upper_bound(path):
@@ -78,14 +84,14 @@ def test_a_tiny_charge_is_stated_as_a_small_upper_bound(path):
 
 def test_no_order_of_shares_sites_and_parts_costs_anyone_more_than_the_study(tmp_path, rng, monkeypatch):
     sds = []
-    monkeypatch.setattr("fedaudit.disclosure.dp.budget.noised", lambda values, sd: sds.append(sd) or values)
+    monkeypatch.setattr("fedaudit.disclosure.dp.budget.noised", lambda values, noise: sds.append(noise.sd) or values)
     parts = ("fit", "probe", "test")
     choices = {ALL_ROWS: parts, TRAINING_ROWS: parts[:2], **{Selection(parts=(p, p)): (p,) for p in parts}}
-    account, costs, refused = Account(tmp_path / "budget.json", study(), None, "data"), np.zeros((2, 3)), 0
+    account, costs, refused = Account(tmp_path / "budget.json", study(), Policy(), "data"), np.zeros((2, 3)), 0
     for _ in range(600):
         site, rows = rng.integers(2), list(choices)[rng.integers(len(choices))]
         try:
-            account.release(counting(rng.random() ** 5 * 0.9 + 1e-6, rows), "AB"[site], ZERO)
+            release(account, study(), counting(rng.random() ** 5 * 0.9 + 1e-6, rows), "AB"[site])
             costs[site, np.isin(parts, choices[rows])] += sds[-1] ** -2
         except Withheld:
             refused += 1
@@ -97,9 +103,9 @@ def test_after_a_crash_old_questions_get_their_old_answers_and_new_ones_what_is_
     account, again = spend(path, study(), share=0.6)
     assert first.any() and (first == again).all()
     with pytest.raises(Withheld) as caught:
-        account.release(counting(0.5, TEST_ROWS), "A", ZERO)
+        release(account, study(), counting(0.5, TEST_ROWS))
     assert caught.value.code is Rule.EPSILON_SPENT
-    assert account.release(counting(0.4), "A", ZERO).any()
+    assert release(account, study(), counting(0.4)).any()
 
 
 @pytest.mark.parametrize("limit", [None, Budget(epsilon=4)])
@@ -110,7 +116,7 @@ def test_a_spent_budget_refuses_any_other_run(path, limit, change):
         account.close()
     before, settings = path.read_bytes(), {"seed": {"seed": 1}, "name": {"name": "other"}}.get(change, {})
     with pytest.raises(BudgetTooSmall):
-        Account(path, study(**settings), limit, "other" if change == "data" else "data")
+        Account(path, study(**settings), Policy(dp=limit), "other" if change == "data" else "data")
     assert path.read_bytes() == before
 
 
@@ -121,11 +127,11 @@ def test_a_run_that_another_interrupted_is_charged_anew(path):
     assert (answers[0] != answers[2]).all() and read_state(Spending, path).epsilon(limit) >= three
 
 
-@pytest.mark.parametrize("text", ["", '{"format_version": 2}', '{"runs": [{}]}'])
+@pytest.mark.parametrize("text", ["", '{"format_version": 3}', '{"runs": [{}]}'])
 def test_a_damaged_budget_is_no_fresh_start(path, text):
     path.write_text(text)
     with pytest.raises(InputError, match="damaged"):
-        Account(path, study(), None, "data")
+        Account(path, study(), Policy(), "data")
 
 
 def small(folder, **settings):

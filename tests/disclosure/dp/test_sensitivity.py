@@ -13,7 +13,7 @@ from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import STEPS
 from fedaudit.protocol.wire import flatten
 from tests.consortium import column_names
-from tests.disclosure.dp.conftest import sketched
+from tests.disclosure.dp.conftest import projected
 
 LEVELS = ("control", "patient", "other")
 STUDY = Study.model_validate(
@@ -36,7 +36,7 @@ def site(ids, levels, x):
 
 def neighbours(rng):
     """A site, which may be empty or hold copies of one row, and the same with one more person anywhere in it."""
-    n, width = rng.choice([0, 1, 2, 7, 40]) + 1, rng.choice([1, 3, 30, 31, 77])
+    n, width = rng.choice([0, 1, 2, 7, 40]) + 1, rng.choice([1, 3, 30, 130])
     x = rng.normal(size=(n, width)) * rng.choice([1e-6, 1, 1e6])
     x[rng.random(n) < 0.4] = x[-1]
     x[0] = rng.uniform(-1, 1, width) * rng.choice(EXTREMES)
@@ -46,19 +46,23 @@ def neighbours(rng):
 
 def crafted(rng, kind, data):
     """A query that may be centred on a participant, and may put them on the edge between two classes."""
-    view = sketched(len(data.cohort.features["x"].columns))
+    view = projected(len(data.cohort.features["x"].columns))
     aim = data.evaluate(view)[rng.integers(len(data.cohort.ids))]
-    centre = aim + rng.normal(size=view.width) * rng.choice([0, 1e-16, 1e-6, 1, 1e5])
+    aim = np.clip(aim[: rng.choice([1, view.width])], -1e99, 1e99)
+    centre = aim + rng.normal(size=len(aim)) * rng.choice([0, 1e-16, 1e-6, 1, 1e5])
+    radius = rng.choice([1e-100, 1e-6, 0.1, 1, 1e100])
     of_site = bool(rng.integers(2))
-    weights = rng.uniform(-1, 1, (view.width, 2 if of_site else 3)) * rng.choice([0, 1, 1e5])
-    way = (aim - centre) / max(np.linalg.norm(aim - centre), 1e-6)
+    weights = rng.uniform(-1, 1, (len(aim), 2 if of_site else 3)) * rng.choice([0, 1, 1e5])
+    way = (aim - centre) / max(np.linalg.norm(aim - centre), radius)
     offsets = -(way[:, None] * weights).sum(axis=0) if rng.integers(2) else rng.uniform(-1e6, 1e6, weights.shape[1])
     fields = {
         "rows": ALL_ROWS if rng.integers(2) else Selection(parts=[rng.choice(["fit", "probe", "test", "train"])]),
         "share": 1,
         "view": view,
         "centre": centre,
-        "radius": rng.choice([1e-6, 0.1, 1, 1e300]),
+        "radius": radius,
+        "bound": rng.choice([0.05, 0.4, 1]),
+        "site_weights": {"A": rng.choice([0, 0.3, 1])},
         "by_level": bool(rng.integers(2)),
         "of_site": of_site,
         "weights": weights,
@@ -81,13 +85,13 @@ def test_one_participant_moves_a_statistic_by_its_sensitivity_and_no_more(statis
 
 
 def test_the_registry_holds_the_private_statistics_and_the_one_public_step():
-    assert len(PRIVATE) >= 6
-    assert [name for name, step in STEPS.items() if step.is_public] == ["PublicStep", "Sketch"]
+    assert len(PRIVATE) >= 9
+    assert [name for name, step in STEPS.items() if step.is_public] == ["PublicStep", "Projection"]
 
 
 def test_no_bit_of_a_row_and_no_part_depends_on_who_else_is_there(rng):
     for _ in range(100):
         without, with_ = neighbours(rng)
-        view, common = sketched(len(with_.cohort.features["x"].columns)), np.isin(with_.cohort.ids, without.cohort.ids)
+        view, common = projected(len(with_.cohort.features["x"].columns)), np.isin(with_.cohort.ids, without.cohort.ids)
         assert without.evaluate(view).tobytes() == with_.evaluate(view)[common].tobytes()
         assert without.cohort.parts.tolist() == with_.cohort.parts[common].tolist()

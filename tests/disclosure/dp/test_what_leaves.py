@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from fedaudit.analyses.projections.compute import Plane
 from fedaudit.analyses.registry import ANALYSES, chosen_analyses, private_forms
 from fedaudit.config.scans import Preprocessing
 from fedaudit.disclosure.dp import budget
@@ -20,12 +21,15 @@ from fedaudit.protocol.registry import STATISTICS, Query, Release, Request
 from fedaudit.protocol.replies import Reply, Signed, Slice
 from fedaudit.protocol.selection import ALL_ROWS, HALVES, Selection
 from fedaudit.protocol.views import STEPS, Recipe
-from fedaudit.protocol.wire import decode
+from fedaudit.protocol.wire import Malformed, decode
+from fedaudit.results.schema import Results
+from fedaudit.site.message_loop import Outcome
+from fedaudit.stats.moments import Linear
 from fedaudit.stats.private.groups import private_counts, private_sums
-from fedaudit.stats.private.sketch import Sketch
+from fedaudit.stats.private.space import Projection
 from tests.consortium import column_names, consortium, embeddings, people
 from tests.disclosure.dp import oracles
-from tests.disclosure.dp.conftest import request, results_of, sketched
+from tests.disclosure.dp.conftest import projected, request, results_of
 
 DP = {"epsilon": 4}
 HOSTS = {"N": ["S0", "S1"], "M": ["S2"]}
@@ -45,7 +49,7 @@ def rule_against(judging, plan, asked):
 def test_with_the_noised_values_blanked_nothing_tells_two_cohorts_apart(tmp_path, rng, monkeypatch):
     """The second has an empty site, a site of one, and rows that overflow."""
     blank, seen = np.random.default_rng(1).normal(5, 1, 10_000), []
-    monkeypatch.setattr(budget, "noised", lambda values, sd: blank[: len(values)])
+    monkeypatch.setattr(budget, "noised", lambda values, noise: blank[: len(values)])
     for name, sizes in (("usual", (30, 40, 50)), ("odd", (0, 1, 9))):
         frame = people(rng, sizes)
         x = rng.normal(size=(len(frame), 33))
@@ -72,8 +76,8 @@ def without_keys(data):
 def test_all_that_a_run_sends_is_noised_listed_and_within_the_study(tmp_path, rng, monkeypatch):
     calls, noised = [], budget.noised
 
-    def spy(values, sd):
-        calls.append((values, sd, noised(values, sd)))
+    def spy(values, noise):
+        calls.append((values, noise.sd, noised(values, noise)))
         return calls[-1][2]
 
     monkeypatch.setattr(budget, "noised", spy)
@@ -94,7 +98,7 @@ def test_all_that_a_run_sends_is_noised_listed_and_within_the_study(tmp_path, rn
             used.add(name := disclosure["statistic"])
             mu = STATISTICS[name].sensitivity / sd_of[segment.data]
             costs.setdefault(segment.site, np.zeros(3))[parts[disclosure["rows"]]] += mu**2
-    assert used == {name for name, own in STATISTICS.items() if own.release is Release.PRIVATE}
+    assert used == {name for name, own in STATISTICS.items() if own.release is Release.PRIVATE} - {"private_gains"}
     assert [oracles.epsilon(cost**0.5, 1e-5) for own in costs.values() for cost in own] == pytest.approx([3.96] * 9)
 
 
@@ -107,8 +111,10 @@ def test_the_gate_refuses_every_exact_statistic_and_every_other_step(tmp_path, r
             assert rule_against(judge, plan, asked) is Rule.NO_PRIVATE_FORM, name
     for name, step in STEPS.items():
         if not step.is_public:
-            view = Recipe("key", "x", 3, root, step.model_construct()).then(Sketch())
-            asked = request(group.study, private_sums, rows=ALL_ROWS, share=1, view=view, centre=[0], by_level=False)
+            view = Recipe("key", "x", 3, root, step.model_construct()).then(Projection())
+            asked = request(
+                group.study, private_sums, rows=ALL_ROWS, share=1, view=view, centre=[0], radius=1, by_level=False
+            )
             assert rule_against(judge_private, plan, asked) is Rule.STEP_NOT_PUBLIC, name
 
 
@@ -126,16 +132,22 @@ def test_a_private_study_of_one_analysis_refuses_what_serves_the_others(tmp_path
         ({"rows": HALVES[0]}, {}),
         ({"rows": Selection(parts=())}, {}),
         ({"covariates": ("age",)}, {}),
-        ({"view": Recipe.of("x", 3), "centre": np.zeros(3)}, {}),
-        ({"view": sketched(3).then(Sketch()), "centre": np.zeros(7)}, {}),
+        ({"view": Recipe.of("x", 3)}, {}),
+        ({"view": projected(3).then(Projection())}, {}),
         ({}, {"sites": ("S0",)}),
         ({}, {"sites": ("S0", "S0", "S1", "S2")}),
-        ({}, {"separately": False}),
     ],
 )
 def test_a_node_refuses_a_crafted_request_and_the_rest_of_its_round(tmp_path, rng, query, asking):
     group = small(tmp_path, rng)
-    usual = {"rows": ALL_ROWS, "share": 0.1, "view": sketched(3), "centre": np.zeros(5), "by_level": False}
+    usual = {
+        "rows": ALL_ROWS,
+        "share": 0.1,
+        "view": projected(3),
+        "centre": np.zeros(3),
+        "radius": 1,
+        "by_level": False,
+    }
     crafted = replace(request(group.study, private_sums, **usual | query), **asking)
     with pytest.raises(PolicyError):
         group.connect().ask([request(group.study, private_sums, **usual), crafted])
@@ -195,3 +207,27 @@ def test_a_fingerprint_that_would_tell_of_one_run_stops_the_node(tmp_path, rng):
     facts = fingerprint_facts(runs, SimpleNamespace(sha256=""), Preprocessing())
     with pytest.raises(InputError, match="differ in their template"):
         consortium(tmp_path, frame, FeatureSet(tuple(frame.participant_id), column_names(x), x, facts), dp=DP)
+
+
+@pytest.mark.parametrize("by", ["harmonized", "plane"])
+def test_the_last_message_cannot_have_a_view_evaluated(tmp_path, rng, monkeypatch, by):
+    group = small(tmp_path, rng, dp={"epsilon": 100}, analyses=["permanova"])
+    results = results_of(group)
+    view = Recipe.of("x", 3).then(Linear(most=2, weights=np.ones((3, 2))))
+    plane = dict.fromkeys(Plane.model_fields) | {"features": "x", "view": view.key, "axes": ["a", "b"]}
+    if by == "plane":
+        monkeypatch.setattr(Results, "rows", only_this_plane(Plane.model_construct(**plane)))
+    outcome = Outcome(
+        results=results.model_dump_json().encode(),
+        harmonized={"location": [view]} if by == "harmonized" else {},
+        views={view.key: view},
+    )
+    with pytest.raises(Malformed, match="plane" if by == "plane" else "harmonizer"):
+        group.nodes["N"].store(outcome)
+    with pytest.raises(Malformed, match="not public"):
+        group.nodes["N"].sites["S0"].evaluate(view)
+
+
+def only_this_plane(plane):
+    rows = Results.rows
+    return lambda results, kind, **wanted: [plane] if kind is Plane else rows(results, kind, **wanted)
