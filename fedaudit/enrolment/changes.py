@@ -83,7 +83,10 @@ def _changes_of_roster(before: dict[str, Any], after: dict[str, Any]) -> Iterato
             continue
         if member["key"] != before[node]["key"]:
             yield f"The node {node} has another key. Ask its operator whether that is so."
-        yield from _changes_of_terms(before[node] | {"key": ""}, member | {"key": ""}, f"nodes.{node}.")
+        if member.get("optional") != before[node].get("optional"):
+            yield f"The node {node} is {'now' if member.get('optional') else 'no longer'} optional."
+        said = {"key": None, "optional": None}
+        yield from _changes_of_terms(before[node] | said, member | said, f"nodes.{node}.")
     for node in before:
         if node not in after:
             yield f"The node {node} leaves."

@@ -80,7 +80,7 @@ def test_the_page_follows_the_policy(joined):  # noqa: F811
     assert "outsider 65 times" in words_of() and "Any number of features" not in words_of()
     edit(SITE, "policy", allow_wide=True, allow_site_releases=False)
     fedaudit("check", SITE)
-    for expected in ("outsider 94 times", "Any number of features", "In our own average None", "own averages 0 0"):
+    for expected in ("outsider 94 times", "Any number of features", "In our own average None", "of our own 0 0"):
         assert expected in words_of()
 
 

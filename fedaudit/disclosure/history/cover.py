@@ -2,7 +2,7 @@
 
 Three things are done, and each only if something has changed:
 
-1. Everyone keeps their earlier place in the split, and in the reserve. A new draw would move a few people, and so show them.
+1. Everyone keeps their earlier place in the split and the reserve. A new draw would move a few, and so show them.
 2. Newcomers enter in groups of ``min_cell`` or more who share their kind and their place. The rest wait.
 3. Whoever has left, or has other values, takes others with the same trace (``groups.py``) along, until both those
    who go and those who stay are none or ``min_cell``.

@@ -16,6 +16,7 @@ from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.calibration import run_strength
 from fedaudit.disclosure.dp.promise import promise
 from fedaudit.disclosure.history import Difference
+from fedaudit.disclosure.history.consortium import may_be_shown_alone
 from fedaudit.disclosure.ledger import Amount
 from fedaudit.disclosure.plan import MIN_NODES
 from fedaudit.disclosure.releases import latest_version
@@ -156,12 +157,14 @@ def _of_exact_study(checked: Checked) -> dict[str, Any]:
             amount.numbers += answers * entry.numbers
     lines = []
     for (name, whose), amount in sorted(by_statistic.items()):
-        lines.append(_Line(name, whose, amount, f"{described(name)} {EXCEPTIONS.get(name, '')}"))
+        source = " It is computed from the rows." if name in EXCEPTIONS else ""
+        lines.append(_Line(name, whose, amount, described(name) + source))
     return {
         "list_version": latest_version(),
         "kinds": kinds,
         "lines": lines,
         "bits": bits_of_counts(entries, study, checked.cohorts),
+        "is_shown_alone": may_be_shown_alone(study, study.nodes[checked.site.name].sites),
         "min_cell": max(study.min_cell, policy.min_cell),
         "smallest_count": smallest.smallest_count(study, policy, checked.cohorts),
         "smallest_own": smallest.smallest_in_own_sum(study, policy, checked.cohorts),
