@@ -23,6 +23,7 @@ ROOT = Path(__file__).parents[2]
 NODES = {"kki": ["KKI"], "nyu": ["NYU"], "peking": ["Peking_1", "Peking_2", "Peking_3"]}
 TRS = {"kki": 2.5, "nyu": 2.0, "peking": 2.0}
 NOBODY = 65534
+TEST_OF_CONNECTION = "fedaudit check kki/site.toml --connect"
 
 # Every Python process records each address that it dials, binds or looks up.
 WATCHER = """
@@ -44,7 +45,34 @@ sys.addaudithook(record)
 
 
 def steps(page):
-    """For each numbered section, its blocks as (language, text)."""
+    """For each numbered section, its blocks as (language, text). A diff is given as the TOML that it leads to."""
+    return [[as_toml(*block) for block in blocks] for blocks in written_steps(page)]
+
+
+def as_toml(language, text):
+    if language != "diff":
+        return language, text
+    return "toml", "".join(f"{line[1:]}\n" for line in text.splitlines() if not line.startswith("-"))
+
+
+def edited(text, diff):
+    """A file after someone has made a page's diff in an editor: under each heading, lines go and lines come."""
+    lines = text.splitlines()
+    place = 0
+    for change in filter(None, diff.splitlines()):
+        sign, line = change[0], change[1:]
+        if sign == "+":
+            lines.insert(place, line)
+            place += 1
+        elif sign == "-":
+            place = next(number for number in range(place, len(lines)) if lines[number].startswith(line))
+            del lines[place]
+        else:
+            place = lines.index(line) + 1
+    return "\n".join(lines) + "\n"
+
+
+def written_steps(page):
     sections = re.findall(r"^## \d+\..*?(?=^## |\Z)", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
     return [re.findall(r"^```(\w+)\n(.*?)^```", section, re.DOTALL | re.MULTILINE) for section in sections]
 
@@ -143,7 +171,7 @@ def follow_the_pages(folder, data, address, prefixes=None):
                 for series in data.glob(f"timeseries/sfnwmrda{number:07d}_*"):
                     (folder / node / "timeseries" / series.name).symlink_to(series)
 
-    start_study, admit, invite, [(_, serve)] = steps("coordinator.md")
+    start_study, invite, [(_, serve)] = steps("coordinator.md")
     (one_site, several_sites), *prepare, take_part = steps("site.md")
     with ThreadPoolExecutor(len(NODES)) as pool:
 
@@ -154,7 +182,7 @@ def follow_the_pages(folder, data, address, prefixes=None):
         everyone(lambda node: operators[node].follow([several_sites if NODES[node][1:] else one_site]))
         for node in operators:
             shutil.copy(folder / node / node / f"{node}.request.json", coordinator.folder)
-        coordinator.follow(admit, invite)
+        coordinator.follow(invite)
         for operator in operators.values():
             shutil.copy(coordinator.folder / "adhd/invitation.json", operator.folder)
             operator.words["CODE"] = re.search(r"Approval code: (\S+)", coordinator.said)[1]
@@ -162,7 +190,7 @@ def follow_the_pages(folder, data, address, prefixes=None):
         try:
             everyone(lambda node: operators[node].follow(*prepare))
             assert any(line.startswith("Waiting for") for line in serving.stdout)
-            everyone(lambda node: operators[node].follow(take_part))
+            everyone(lambda node: operators[node].follow([("sh", TEST_OF_CONNECTION)], take_part))
             coordinator.finish(serving)
         finally:
             serving.terminate()

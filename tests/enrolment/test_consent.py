@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from fedaudit.cli.approve import accept_code
 from fedaudit.config.base import read_toml
 from fedaudit.config.site import read_study
 from fedaudit.config.study import Study
 from fedaudit.coordinator.rounds import Rounds
+from fedaudit.disclosure.history import Change, ConsentNeeded
 from fedaudit.embedding.scaling import Scaling
 from fedaudit.enrolment.approval import approval_code, site_approval_code
 from fedaudit.errors import InputError, PolicyError
@@ -157,3 +159,68 @@ def test_check_announces_a_difference_between_runs_and_consent_goes_into_the_led
         open_node()
     fedaudit("consent", SITE, re.search(r"consent SITE (\w+)", str(caught.value))[1])
     assert open_node() and "The operator consented" in fedaudit("ledger", SITE)
+
+
+def first_run(code):
+    for node in NODES:
+        fedaudit("approve", f"{node}/site.toml", code)
+    nodes = {node: SiteNode.open(load_site(Path(node, "site.toml"))).node.handle for node in NODES}
+    Rounds(read_study(load_site(Path(SITE))), InProcess(nodes)).shake_hands()
+
+
+def drop_last_participant():
+    Path("S0.csv").write_text("".join(Path("S0.csv").read_text().splitlines(keepends=True)[:-1]))
+
+
+@pytest.mark.parametrize("is_restored", [False, True], ids=["deleted", "an old copy"])
+def test_a_history_that_lacks_a_run_of_the_ledger_stops_the_node_once(joined, is_restored):
+    history = Path("n0/state/history.json")
+    first_run(joined)
+    old_copy = history.read_bytes()
+    first_run(joined)
+    history.write_bytes(old_copy) if is_restored else history.unlink()
+    with pytest.raises(ConsentNeeded) as caught:
+        open_node()
+    assert [(each.change, len(each.keys)) for each in caught.value.differences] == [(Change.LOST, 2 - is_restored)]
+    fedaudit("consent", SITE, re.search(r"consent SITE (\w+)", str(caught.value))[1])
+    first_run(joined)
+    assert open_node()
+
+
+def test_join_shows_the_difference_from_the_approved_study_however_many_came_between(joined):
+    fedaudit("approve", SITE, joined)
+    edit(STUDY, seed=1)
+    invite_again()
+    edit(STUDY, seed=2, analyses=["cohort", "permanova"])
+    edit(STUDY, "nodes", "n1", key=public_line(new_key()))
+    fedaudit("admit", STUDY, "--remove", "n2")
+    fedaudit("invite", STUDY, "--force")
+    with pytest.raises(InputError, match="seed is 2, and was 0"):
+        fedaudit("join", SITE, INVITATION)
+    said = fedaudit("join", SITE, INVITATION, "--force")
+    assert re.findall(r"^  - (.*?)\.", said, re.MULTILINE) == [
+        "The node n1 has another key",
+        "The node n2 leaves",
+        "analyses is cohort, permanova, and was permanova",
+        "seed is 2, and was 0",
+    ]
+
+
+def test_one_approval_accepts_what_the_page_showed_and_is_no_standing_consent(joined):
+    first_run(joined)
+    drop_last_participant()
+    edit(STUDY, analyses=["cohort"])
+    code = invite_again()
+    fedaudit("check", SITE)
+    accept_code(Path(SITE), code)
+    assert open_node()
+
+    Path("S0.csv").write_text(re.sub(r"sub-P00000X.*\n", "", Path("S0.csv").read_text()))
+    consent_code = re.search(r"--approve (\w+)", fedaudit("check", SITE))[1]
+    accept_code(Path(SITE), code)
+    fedaudit("approve", SITE, code)
+    with pytest.raises(ConsentNeeded):
+        open_node()
+    for _ in range(2):
+        accept_code(Path(SITE), consent_code)
+    assert open_node()

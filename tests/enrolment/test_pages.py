@@ -30,7 +30,7 @@ def test_the_pages_lead_to_the_pooled_answer(audit, shared):
     for node, operator in operators.items():
         assert (operator.folder / node / "out/report.html").is_file()
         assert all(f"  {site}: " in operator.said for site in NODES[node])
-        assert operator.said.count("allow_wide is set") == 3, "by check, approve and node"
+        assert operator.said.count("allow_wide is set") == 2, "by the check and the node"
         assert "Key: it is on the coordinator's roster." in operator.said
 
 

@@ -10,8 +10,10 @@ from fedaudit.config.site import Data
 from fedaudit.config.study import Study
 from fedaudit.config.templates import USUAL_VARIABLES
 from fedaudit.errors import InputError
+from fedaudit.site.loading import load_site
 from fedaudit.site.people import load_people
 from tests.enrolment.conftest import SITE, STUDY, edit, fedaudit, invite_again
+from tests.enrolment.pages import edited, written_steps
 
 HEADER = "participant_id,site,age,sex,diagnosis\n"
 
@@ -24,6 +26,26 @@ def read(sites, variables=USUAL_VARIABLES, /, **data):
     nodes = {"here": {"sites": sites, "key": "a"}, "there": {"sites": ["Far"], "key": "b"}}
     study = Study(features=["x"], variables=variables, covariates=[], nodes=nodes)
     return {person.id: person.values for person in load_people(study, validate(Data, data, None), sites)}
+
+
+def test_the_manuals_edits_work_as_written_and_appending_them_names_the_cause(here):
+    rows = "".join(f"{number},{number % 2},9,{number}\n" for number in range(4))
+    Path("KKI.csv").write_text(f"ScanDir ID,Gender,Age,DX\n{rows}")
+    fedaudit("init", "site", "kki", "KKI=KKI.csv")
+    fedaudit("init", "study", "adhd", "127.0.0.1")
+    for page, file in (("site.md", Path("kki/site.toml")), ("coordinator.md", Path("adhd/study.toml"))):
+        blocks = [block for step in written_steps(page) for block in step]
+        assert "toml" not in {language for language, _ in blocks}, "a reader would append it"
+        for diff in (text for language, text in blocks if language == "diff"):
+            file.write_text(edited(file.read_text(), diff))
+    site = load_site(Path("kki/site.toml"))
+    assert (site.data.tr, site.data.codes["diagnosis"]["3"], site.policy.allow_dominant) == (2.5, "patient", True)
+    assert read_toml(Path("adhd/study.toml"))["analyses"] == ["cohort", "permanova"]
+
+    with Path("kki/site.toml").open("a") as file:
+        file.write("[policy]\nmin_cell = 6\n")
+    with pytest.raises(InputError, match=r"policy.*Change the lines that are there"):
+        load_site(Path("kki/site.toml"))
 
 
 def test_headers_are_guessed_and_numbers_are_not(here, shared):
