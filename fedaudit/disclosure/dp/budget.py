@@ -4,6 +4,7 @@ Costs are counted in μ², the square of the Gaussian mechanism's strength (see 
 exactly. The total is turned into ε only to compare it with the site's limit, and to tell the operator.
 """
 
+import functools
 import hashlib
 import math
 import secrets
@@ -190,6 +191,7 @@ class Account:
         self._run.spent[site] = spent
 
 
+@functools.lru_cache(64)
 def _epsilon(mu_squared: float, limit: Budget) -> float:
     """The ε of a total cost, at the limit's δ. Opacus's accountant works it out, and gives an upper bound."""
     try:

@@ -16,6 +16,7 @@ from fedaudit.disclosure.mode import Mode, Sites
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.rules.private import require_one_pipeline
 from fedaudit.disclosure.state import file_in
+from fedaudit.errors import FederationError
 from fedaudit.protocol.registry import Release, Request
 from fedaudit.protocol.replies import HeadCount, Hello
 from fedaudit.protocol.rings import Floats
@@ -52,6 +53,7 @@ class PrivateMode(Mode):
         require_trust(study, policy)
         self._account = Account(file_in(state, BUDGET_FILE), study, policy, data_hash)
         self._shares_noise = study.dp is not None and study.dp.noise == "shared"
+        self._honest_nodes = policy.honest_nodes
         self._sharers = ""
         self.notes = []
 
@@ -64,6 +66,13 @@ class PrivateMode(Mode):
 
     def adopt_hellos(self, hellos: Mapping[str, Hello]) -> None:
         """Note who shares in the noise: the nodes, the record from which each repeats its shares, and their size."""
+        # A node that takes up an earlier process's handshake must still have the record and the trust that it signed.
+        still_true = [
+            hello.token.endswith(self._account.noise_token) and hello.policy.honest_nodes == self._honest_nodes
+            for hello in hellos.values()
+        ]
+        if self._shares_noise and not any(still_true):
+            raise FederationError("This node's budget or its honest_nodes have changed since the run's handshake.")
         self._sharers = repr(sorted((node, hello.token, hello.policy.honest_nodes) for node, hello in hellos.items()))
 
     def release_head_counts(self, sites: Sites, largest_min_cell: int) -> dict[str, HeadCount]:

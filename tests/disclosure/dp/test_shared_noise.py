@@ -12,9 +12,10 @@ from fedaudit.config.policy import Policy
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.disclosure.dp import budget
 from fedaudit.disclosure.dp.budget import Account, BudgetTooSmall, Spending
+from fedaudit.disclosure.dp.mode import PrivateMode
 from fedaudit.disclosure.dp.promise import SharedNoiseNotAllowed, promise
 from fedaudit.disclosure.refusals import Rule
-from fedaudit.errors import PolicyError
+from fedaudit.errors import FederationError, PolicyError
 from fedaudit.files import read_state
 from fedaudit.protocol.replies import Reply, Slice
 from fedaudit.protocol.rings import WideRing
@@ -158,3 +159,20 @@ def test_a_site_that_withdraws_its_trust_counts_earlier_runs_without_it(tmp_path
     assert "ε = 0.99" in statement and "at most ε = 2.14" in statement
     with pytest.raises(BudgetTooSmall, match=r"ε = 2\.14 of 2"):
         Account(path, study, Policy(dp=limit, honest_nodes=3), "")
+
+
+@pytest.mark.parametrize("change", ["budget", "trust"])
+def test_a_later_process_does_not_go_on_with_a_handshake_that_is_no_longer_true(tmp_path, change):
+    group = five(tmp_path)
+    hellos = group.connect().hellos
+    state = tmp_path / "node-0"
+    data = read_state(Spending, state / "budget.json").runs[-1].data
+
+    def later_process(honest_nodes):
+        return PrivateMode(group.study, Policy(honest_nodes=honest_nodes), group.nodes["S0"].sites, state, data)
+
+    later_process(4).adopt_hellos(hellos)
+    if change == "budget":
+        (state / "budget.json").unlink()
+    with pytest.raises(FederationError, match="changed since"):
+        later_process(4 if change == "budget" else 3).adopt_hellos(hellos)
