@@ -85,6 +85,8 @@ nav:
   - For a site's operator:
       - site.md
       - The site file: sites/site.toml.md
+      - changes.md
+      - it.md
       - embedding.md
       - scans.md
       - models.md
