@@ -97,7 +97,7 @@ def _check_data(site: "Site", study: "Study", site_file: Path, each: bool) -> "C
         rehearsal = rehearse(site.name, study, site.policy, data, lambda *_: terminal.status("Rehearsing the run"))
     absences = preview.describe_absences(rehearsal, study, site.policy, data.cohorts)
     if study.dp:
-        _show("What would leave", preview.describe_private_releases(rehearsal))
+        _show("What would leave", preview.describe_private_releases(rehearsal, study, site.policy))
         _show(_ABSENCES, absences)
         _show("The privacy budget", map(bullet, preview.budget_statements(site, study)))
     else:

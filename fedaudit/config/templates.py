@@ -59,6 +59,7 @@ _POLICY = _with_definitions(
     "max_rounds = 200",
     "max_bytes = 10_000_000_000",
     "# dp = { epsilon = 4, delta = 1e-5 }",
+    "# honest_nodes = 3",
 )
 
 STUDY = f"""\

@@ -138,6 +138,8 @@ def describe_study(study: Study, address: str) -> list[str]:
     ]
     if study.dp:
         lines.append(f"Differential privacy: ε = {study.dp.epsilon:g}, δ = {study.dp.delta:g} for each run")
+        if study.dp.noise == "shared":
+            lines.append("The nodes share that noise, so each must trust some of the others.")
     variables = []
     for name, variable in study.variables.items():
         variables.append(f"{name} ({', '.join(variable.levels)})" if variable.levels else name)

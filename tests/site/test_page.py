@@ -92,18 +92,21 @@ def test_the_measured_risks_are_those_of_the_threat_model():
         assert figure in threats, "the template of the page quotes this"
 
 
-def private_page():
+def test_a_private_study_promises_epsilon_and_no_group_size(joined):  # noqa: F811
     edit(STUDY, protocol="disjoint", harmonizers={}, dp={"epsilon": 4})
     edit(SITE, "policy", "dp", epsilon=8)
     invite_again()
     fedaudit("check", SITE)
-
-
-def test_a_private_study_promises_epsilon_and_no_group_size(joined):  # noqa: F811
-    private_page()
     sheet = words_of().partition("Appendix")[0]
     assert "ε = 4" in sheet and "ε = 0 of 8 is spent" in sheet and "more than 75 times in 100" in sheet
     assert "fewer than 5" not in sheet and "ADHD" not in sheet
+
+    edit(STUDY, "dp", noise="shared")
+    edit(SITE, "policy", honest_nodes=3)
+    invite_again()
+    fedaudit("check", SITE)
+    sheet = words_of().partition("Appendix")[0]
+    assert "if at least 3 of the 3 nodes" in sheet and "holds if the other sites add their noise" in sheet
 
 
 def crowded_page(code):

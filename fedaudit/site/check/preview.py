@@ -8,6 +8,7 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.budget import BUDGET_FILE, Account
+from fedaudit.disclosure.dp.promise import promise
 from fedaudit.disclosure.summary import summarize
 from fedaudit.errors import PolicyError
 from fedaudit.inputs.cohort import Cohort
@@ -16,8 +17,8 @@ from fedaudit.site.check.layout import bullet, wrapped
 from fedaudit.site.check.rehearsal import Rehearsal
 
 _PRIVATE = (
-    "private: this site's own, unmasked, with noise, and charged to its budget. The guarantee holds for any "
-    "number of people, so min_cell does not apply. "
+    "private: with noise, and charged to this site's budget. It is the site's own, unless the study shares its noise "
+    "in masked sums. The guarantee holds for any number of people, so min_cell does not apply. "
     "This is a rehearsal with generated stand-ins for the other sites, and it spent nothing."
 )
 
@@ -38,7 +39,7 @@ def describe_cohorts(study: Study, cohorts: Sequence[Cohort]) -> Iterator[str]:
     yield "  Columns: " + ", ".join(f"{name} {len(cohorts[0].features[name].columns):,}" for name in study.features)
 
 
-def describe_private_releases(rehearsal: Rehearsal) -> Iterator[str]:
+def describe_private_releases(rehearsal: Rehearsal, study: Study, policy: Policy) -> Iterator[str]:
     """What left this node in the rehearsal of a ``dp`` study."""
     yield wrapped(
         "First a hello, with the study, this site's policy and each feature set's width and fingerprint. "
@@ -50,7 +51,7 @@ def describe_private_releases(rehearsal: Rehearsal) -> Iterator[str]:
         yield wrapped(row.description, "    ")
         yield f"      {row.release}: {row.times} times, {row.numbers:,} numbers"
     yield f"\n  In all: {summary.total.numbers:,} numbers, in {rehearsal.results.rounds} rounds."
-    yield wrapped(_PRIVATE)
+    yield wrapped(" ".join([_PRIVATE, *promise(study, policy)]))
 
 
 def budget_statements(site: Site, study: Study) -> list[str]:

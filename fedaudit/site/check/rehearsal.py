@@ -112,6 +112,7 @@ def _nodes(name: str, study: Study, policy: Policy, data: NodeData, widths: Mapp
         allow_dominant=True,
         allow_full_width=True,
         max_components=max(policy.max_components, study.components),
+        honest_nodes=policy.honest_nodes,
     )
     nodes: dict[str, SiteNode] = {}
     for node, member in roster.items():
