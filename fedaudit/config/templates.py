@@ -82,7 +82,7 @@ levels = ["control", "patient"]
 
 # One table for each harmonizer to compare with the raw features.
 [harmonizers.combat]
-method = "combat"                # or "covbat", or "align"
+method = "combat"                # or "covbat", "align", "leace"; "blend" for rows to share
 empirical_bayes = "parametric"   # or "nonparametric", or "none"
 mean_only = false
 # reference = "North"            # a site that stays as it is
