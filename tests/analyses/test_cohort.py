@@ -111,7 +111,11 @@ def test_small_counts_of_the_target_do_not_come_back_through_predictions(tmp_pat
     assert table(results, "cohort", by="diagnosis", variable="age").n.isna().all()
     assert "S0" not in set(table(results, "leave_one_site_out").site)
     counts = [d for entry in group.nodes["S0"].ledger.entries() for d in entry.disclosures if d.release == "counts"]
-    by_level = [d for d in counts if d.statistic not in ("site_predictions", "site_hits", "demographic_predictions")]
+    by_level = [
+        d
+        for d in counts
+        if d.statistic not in ("site_predictions", "site_hits", "wide_hits", "demographic_predictions")
+    ]
     assert by_level and all(disclosure.masked_with >= 2 for disclosure in by_level)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from fedaudit.analyses.controlled.compute import Count, Leading
 from fedaudit.analyses.leakage.demographics import NaiveBayes
+from fedaudit.analyses.leakage.wide_statistics import SiteRemainders, Whitening, WideProbe
 from fedaudit.analyses.permanova.partition import TwoModels
 from fedaudit.analyses.permanova.shares.sums import Consortium
 from fedaudit.disclosure.refusals import Withheld
@@ -126,7 +127,7 @@ class Filler:
         match type(step).__name__:
             case "Scale" | "Reweighted":
                 return {"centre": self._draw(before), "factor": self._draw(before)}
-            case "Linear":
+            case "Linear" | "Predicted":
                 return {"weights": self._draw(before, after)}
             case "Leading":
                 return {"count": Count(value=after)}
@@ -179,6 +180,10 @@ class Filler:
                 return {"weights": self._draw(view.width, *shapes["total"]), "offset": self._draw(*shapes["total"])}
             case "confusion" | "site_predictions" | "site_hits":
                 return {"models": self._classifiers(query.by, view.width, shapes["values"][0])}
+            case "score_squares":
+                return {"directions": self._draw(view.width, len(study.sites))}
+            case "wide_hits":
+                return self._wide_probes(view, shapes["values"][0])
             case "within_site_separation":
                 return {"models": self._classifiers(query.by, view.width, 1)}
             case "site_majority":
@@ -199,6 +204,23 @@ class Filler:
                 bins = self._rng.integers(1, len(EDGES), (shapes["counts"][0], 3))
                 return {"divided": Division(bins=bins.tolist())}
         return {}
+
+    def _wide_probes(self, view, count):
+        width, sites = view.parent.width, len(self._study.sites)
+        linear_and_quadratic = self._classifiers(None, view.width, 2)
+        probes = [
+            WideProbe(
+                narrow=linear_and_quadratic[number % 2], direction_weight=self._draw(), length_weight=self._draw()
+            )
+            for number in range(count)
+        ]
+        remainders = SiteRemainders(
+            directions=self._draw(width, sites),
+            whitening=Whitening(directions=self._draw(width, 2), shrinkage=self._draw(2)),
+            log_length_means=self._draw(sites),
+            log_length_sds=self._draw(sites),
+        )
+        return {"probes": probes, "remainders": remainders}
 
     def _classifiers(self, by, width, count):
         """The three kinds in turn."""

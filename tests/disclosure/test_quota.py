@@ -21,7 +21,15 @@ from tests.disclosure.twins import difference
 
 FRAME = people(np.random.default_rng(0), (60, 66, 72))
 X = embeddings(np.random.default_rng(1), FRAME, 6)
-WITHOUT_NUMBERS = ["cross_counts", "distances_to_own_mean", "fourth_powers", "gaps", "mean_frames", "tail_weight"]
+WITHOUT_NUMBERS = [
+    "cross_counts",
+    "distances_to_own_mean",
+    "fourth_powers",
+    "gaps",
+    "mean_frames",
+    "remainder_lengths",
+    "tail_weight",
+]
 
 
 def small(folder, **settings):
