@@ -18,6 +18,8 @@ from fedaudit.stats.moments import Centred, OfView, Values, allow_triangle, scat
 
 NARROW = 2000
 """Up to this many features, the scatter matrix itself is summed."""
+SPECTRUM_BLOCK = 16
+"""The directions in a round when PERMANOVA estimates the spectrum of wider features."""
 
 
 class Along(OfView):
@@ -90,6 +92,8 @@ class Krylov:
         self._rng = np.random.default_rng(federation.study.seed)
         self._basis = _Basis()
         self._next_block: Array | None = None
+        self._start = np.zeros((0, 0))
+        """A times the first random signs, within the first block."""
         self.projected = np.zeros((0, 0))
         """QᵀAQ, which is A within the basis."""
         self.coupling = np.zeros((0, 0))
@@ -124,7 +128,7 @@ class Krylov:
         if self._next_block is None:
             # Starting from A's image keeps the whole basis within the span of the rows.
             image = await self.times(self.random_signs())
-            self._next_block, _ = _orthonormalized(image, np.linalg.norm(image))
+            self._next_block, self._start = _orthonormalized(image, np.linalg.norm(image))
         image = await self.times(self._next_block)
         self._basis.append(self._next_block)
 
@@ -141,6 +145,13 @@ class Krylov:
         in_last_block = vectors[-self.coupling.shape[1] :]
         residuals = np.linalg.norm(self.coupling @ in_last_block, axis=0) / values
         return values, vectors, residuals
+
+    def root_times_signs(self, count: int) -> Array:
+        """A^½ times up to ``count`` columns of the random signs G that began the basis. It is found as A^−½ · AG."""
+        values, vectors = np.linalg.eigh(self.projected)
+        kept = values > 1e-10 * values[-1]
+        root = vectors[:, kept] / values[kept] ** 0.25
+        return self.expand(root @ (root[: len(self._start)].T @ self._start[:, :count]))
 
     def expand(self, vectors: Array) -> Array:
         """Vectors within the basis, as directions among the features."""

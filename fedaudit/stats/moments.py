@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedaudit.disclosure.releases import Allowed, Planning, allow
 from fedaudit.federation.federation import Federation, once
@@ -185,20 +186,25 @@ async def standardized(federation: Federation, view: View, rows: Selection, with
         If no feature varies.
     """
     n, mean, sd = await mean_and_sd(federation, view, rows)
-    factor = 1 / np.where(sd > 0, sd, np.inf)
-    factor[list(without)] = 0
-    if not factor.any():
-        raise Degenerate("no feature varies at every site")
+    factor = 1 / np.where(_kept_columns(sd, without), sd, np.inf)
     return _scaled(view, Scale(rows=rows, each_column=True, centre=mean, factor=factor), n)
 
 
-async def centred(federation: Federation, view: View, rows: Selection) -> Centred:
+async def centred(federation: Federation, view: View, rows: Selection, without: tuple[int, ...] = ()) -> Centred:
     """As ``standardized``, but with one scale for all features, which keeps the ratios of Euclidean distances."""
     n, mean, sd = await mean_and_sd(federation, view, rows)
-    varies = sd > 0
+    varies = _kept_columns(sd, without)
     typical_sd = np.sqrt(np.mean(sd[varies] ** 2))
     factor = np.where(varies, 1 / typical_sd, 0)
     return _scaled(view, Scale(rows=rows, each_column=False, centre=mean, factor=factor), n)
+
+
+def _kept_columns(sd: Array, without: tuple[int, ...]) -> NDArray[np.bool_]:
+    kept = sd > 0
+    kept[list(without)] = False
+    if not kept.any():
+        raise Degenerate("no feature varies at every site")
+    return kept
 
 
 def _scaled(view: View, scale: Scale, n: int) -> Centred:

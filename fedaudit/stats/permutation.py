@@ -18,15 +18,13 @@ from fedaudit.protocol.selection import TRAINING_ROWS, Selection
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array, Layout, Result
 from fedaudit.stats.covariates import WithinSite
-from fedaudit.stats.krylov import NARROW, Krylov, plan_scatter
+from fedaudit.stats.krylov import NARROW, SPECTRUM_BLOCK, Krylov, plan_scatter
 from fedaudit.stats.moments import Centred, OfView, Values
 from fedaudit.stats.pca import pooled_scatter
 
 DRAWS = 99_999
 _LEADING = 20
 """How many eigenvalues give the distribution its shape."""
-_BLOCK = 16
-"""For wide features, the directions in a round."""
 _PRODUCTS = 5
 """For wide features, the rounds: three to build a basis, and two to probe outside it."""
 
@@ -81,7 +79,7 @@ def plan_spectrum(scope: Scope, view: View, rows: Selection) -> Entries:
             view = view.parent.planned(WithinSite, rows=TRAINING_ROWS)
         rows = TRAINING_ROWS
         yield allow(scatter_norms, shapes, view=view, rows=rows)
-    yield from plan_scatter(view, rows, _BLOCK, _PRODUCTS)
+    yield from plan_scatter(view, rows, SPECTRUM_BLOCK, _PRODUCTS)
 
 
 @once
@@ -144,7 +142,7 @@ async def _exact(federation: Federation, data: Centred) -> tuple[Array, float]:
 
 async def _estimated(federation: Federation, data: Centred) -> tuple[Array, float]:
     """The leading eigenvalues, and Σλ²: exactly within a small Krylov basis, and from random probes outside it."""
-    krylov = Krylov(federation, data, block=_BLOCK)
+    krylov = Krylov(federation, data, block=SPECTRUM_BLOCK)
     for _ in range(2):
         if not krylov.exhausted:
             await krylov.extend()

@@ -57,8 +57,9 @@ class ClassifiersAnalysis(PrivateAnalysis):
             names["rbf"] = "an RBF-kernel SVM"
         used = dict.fromkeys(names.get(row.classifier, row.classifier) for row in rows)
         verb = "were" if study.target else "was"
+        scaled = "standardized" if study.standardize else "centred"
         sentence = (
-            f"From up to {study.components} principal components of the standardized features, {terms_of(study)} "
+            f"From up to {study.components} principal components of the {scaled} features, {terms_of(study)} "
             f"{verb} predicted by {joined(used)}, and scored on test participants with 95 % Wilson intervals"
         )
         if study.target:
