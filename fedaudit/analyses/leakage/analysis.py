@@ -7,10 +7,12 @@ from fedaudit.analyses.classifiers import labels
 from fedaudit.analyses.classifiers.private_rows import MODELS_BUDGET, require_test_rows
 from fedaudit.analyses.leakage import compute, findings, private_rows
 from fedaudit.analyses.leakage.attributes import Attribute
+from fedaudit.analyses.leakage.biology import Biology
 from fedaudit.analyses.leakage.compute import Identifiability, Leakage
 from fedaudit.analyses.leakage.demographics import Demographics
 from fedaudit.analyses.leakage.membership import Membership
 from fedaudit.analyses.leakage.tradeoff import TradeOff
+from fedaudit.analyses.leakage.twins import TwinTest
 from fedaudit.analyses.private_form import PrivateAnalysis, PrivateSetting
 from fedaudit.disclosure.releases import Entries, Scope
 from fedaudit.federation.federation import Federation
@@ -22,7 +24,7 @@ from fedaudit.results.words import joined
 
 class LeakageAnalysis(PrivateAnalysis):
     title = "Leakage"
-    tables = (Leakage, Attribute, Identifiability, Demographics, Membership, TradeOff)
+    tables = (Leakage, Attribute, Identifiability, Demographics, Membership, TradeOff, Biology, TwinTest)
     rules = findings.RULES
     budget = MODELS_BUDGET
 
@@ -46,12 +48,19 @@ class LeakageAnalysis(PrivateAnalysis):
     def methods(self, results: Results) -> Iterator[str]:
         rows = results.rows(Leakage)
         if rows:
-            probes = dict.fromkeys(row.probe for row in rows)
+            probes = dict.fromkeys(row.probe.removesuffix(compute.INVERTED) for row in rows)
             protocols = dict.fromkeys(row.protocol for row in rows)
             yield (
                 f"Site identifiability is the balanced accuracy of the strongest of the probes {joined(probes)} "
                 f"(protocol: {joined(protocols)}), with an interval that allows for that choice."
             )
+            if any(row.probe.endswith(compute.INVERTED) for row in rows):
+                yield "Each probe was also scored inverted, by the site that it found least likely."
+            if any(row.is_estimate for row in rows):
+                yield (
+                    "The accuracy of the probes on all columns was estimated: each site scored its test participants "
+                    "along its own mean, and along synthetic stand-ins for the other sites' means."
+                )
             if "disjoint" in protocols and results.study.harmonizers:
                 yield (
                     "Under the disjoint protocol, separate participants fitted harmonizers, trained probes and scored "
@@ -59,6 +68,17 @@ class LeakageAnalysis(PrivateAnalysis):
                 )
             if labels.used_stand_ins(results):
                 yield labels.STAND_IN_METHODS
+        if results.rows(Biology):
+            yield (
+                "Biological signal is that of the strongest of four linear regressions, one on the components and "
+                "three ridge regressions on all columns, by the correlation of its predictions with the test "
+                "participants' values."
+            )
+        if any(row.p_value is not None for row in results.rows(TwinTest)):
+            yield (
+                "Differences beyond location and scale were tested by standardizing each site's training and test "
+                "participants apart, training QDA on the first and scoring it on the second, and permuting whole sites."
+            )
         risks = results.rows(Membership)
         if risks:
             yield (

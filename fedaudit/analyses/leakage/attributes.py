@@ -189,7 +189,7 @@ async def _infer_continuous(federation: Federation, view: View, harmonization: s
         chance=0,
         low=None,
         high=None,
-        is_covariate=_is_covariate(federation.study, harmonization, variable),
+        is_covariate=is_covariate(federation.study, harmonization, variable),
     )
     return [row]
 
@@ -210,7 +210,7 @@ async def _infer_categorical(federation: Federation, view: View, harmonization: 
         chance=1 / len(classes.names),
         low=low,
         high=high,
-        is_covariate=_is_covariate(federation.study, harmonization, variable),
+        is_covariate=is_covariate(federation.study, harmonization, variable),
     )
     return [row]
 
@@ -228,5 +228,6 @@ def _classes(levels: Sequence[str], products: Products, xx: Array) -> Classes:
     return Classes(names, n[occurs], totals[occurs] / n[occurs, None], xx)
 
 
-def _is_covariate(study: Study, harmonization: str, variable: str) -> bool:
+def is_covariate(study: Study, harmonization: str, variable: str) -> bool:
+    """Whether the harmonizer is given each person's own value of the variable."""
     return harmonization != NONE and variable in study.covariates

@@ -5,30 +5,49 @@ would blind it by construction. A probe that succeeds proves a leak; one that fa
 """
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from asyncio import gather
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from fedaudit.analyses.leakage.attributes import attributes, plan_attributes
+from fedaudit.analyses.leakage.biology import biology, plan_biology
 from fedaudit.analyses.leakage.demographics import demographics, plan_demographics
 from fedaudit.analyses.leakage.membership import membership
 from fedaudit.analyses.leakage.space import plan_probed, probed
 from fedaudit.analyses.leakage.tradeoff import plan_tradeoff, tradeoffs
+from fedaudit.analyses.leakage.twins import plan_twin_test, twin_test
+from fedaudit.analyses.leakage.wide import WIDE_PROBES, plan_wide_probes, wide_probes
 from fedaudit.config.study import SITE
-from fedaudit.disclosure.releases import Entries, Scope
+from fedaudit.disclosure.releases import Entries, Scope, allow, releases_of
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate, side_by_side
 from fedaudit.harmonizers.study import harmonizations, spaces
 from fedaudit.protocol.selection import TEST_ROWS, disjoint_split
+from fedaudit.protocol.wire import Array
 from fedaudit.results.rows import TableRow
-from fedaudit.stats.classifiers.classes import Problem
-from fedaudit.stats.classifiers.predictions import allow_confusions, balanced, confusions, labels
-from fedaudit.stats.classifiers.scoring import Metrics, simultaneous_z
+from fedaudit.stats.classifiers.classes import Problem, require_means
+from fedaudit.stats.classifiers.models import Classifier
+from fedaudit.stats.classifiers.predictions import (
+    Predicting,
+    allow_confusions,
+    balanced,
+    confusions,
+    labels,
+    scored_sites,
+    site_hits,
+)
+from fedaudit.stats.classifiers.scoring import Metrics, Z, score_interval, strongest_of
 from fedaudit.stats.classifiers.standins import plan_stand_ins
-from fedaudit.stats.classifiers.training import TRAINED_ON, trained
+from fedaudit.stats.classifiers.training import MOMENTS, TRAINED_ON, trained
 
+INVERTED = "_inverted"
+"""Ends the name of a probe that names the site which it finds least likely."""
 _PURPOSE = "probes"
+_INVERTED_PURPOSE = "inverted probes"
 
 
 class Leakage(TableRow):
@@ -48,8 +67,13 @@ class Leakage(TableRow):
     recalls: list[float | None]
     """None for a site without test rows."""
     confusion: list[list[int]]
+    """Empty where the sites counted only the people who were traced to them."""
     trained_on: str | None = None
     """The training rows' ``moments``, ``stand-ins`` that were drawn from those, or the ``rows`` themselves."""
+    is_estimate: bool = False
+    """Stand-ins took the place of the other sites' means, so the accuracy is not that of a real classifier."""
+    sizes: list[int] = Field(default_factory=list)
+    """Each site's test rows."""
 
 
 class Identifiability(Leakage):
@@ -74,10 +98,24 @@ def releases(scope: Scope) -> Entries:
         yield from plan_tradeoff(scope, view)
 
 
-async def leakage(federation: Federation) -> list[TableRow]:
-    """Measure what the features tell of a person: their site, their age and sex, and that they took part.
+@releases_of("leakage", version=2)
+def _releases_of_version_2(scope: Scope) -> Entries:
+    """The inverted probes, those on all columns, and the twin test."""
+    for features in scope.study.features:
+        yield from plan_twin_test(scope, features)
+    for features, harmonization in spaces(scope.study):
+        view = yield from plan_probed(scope, features, harmonization)
+        query = {"view": view, "rows": TEST_ROWS, "purpose": _INVERTED_PURPOSE}
+        yield allow(site_hits, {"values": (len(TRAINED_ON),)}, separately=True, times=1, **query)
+        yield from plan_wide_probes(scope, view, harmonization)
+        yield from plan_biology(scope, view)
 
-    It also gives what the study's variables alone tell of the site, and what hiding the site would cost in utility.
+
+async def leakage(federation: Federation) -> list[TableRow]:
+    """Measure what the features tell of a person: their site, their biology, and that they took part.
+
+    It also gives what the study's variables alone tell of the site, what hiding the site would cost in utility, and
+    whether the sites differ in more than location and scale.
 
     Raises
     ------
@@ -102,33 +140,79 @@ async def leakage(federation: Federation) -> list[TableRow]:
     for features in study.features:
         jobs[f"the membership measure of {features}"] = membership(federation, features)
         jobs[f"the trade-off of {features}"] = tradeoffs(federation, features)
+        jobs[f"the twin test of {features}"] = twin_test(federation, features)
         for harmonization in harmonizations(study):
             space = f"{features} (harmonization {harmonization})"
             jobs[f"the leakage probe of {space}"] = _probes(federation, features, harmonization)
             jobs[f"inferring age and sex from {space}"] = attributes(federation, features, harmonization)
+            jobs[f"inferring biology from all columns of {space}"] = biology(federation, features, harmonization)
     return await side_by_side(federation, jobs)
 
 
 async def _probes(federation: Federation, features: str, harmonization: str) -> list[TableRow]:
-    """A row for each classifier of the site, and one for the strongest."""
+    """A row for each probe of the site, and one for the strongest."""
     view = await probed(federation, features, harmonization)
     problem = Problem(view, disjoint_split(federation.study).train, SITE)
+    require_means(federation, problem)
+    about = {"features": features, "harmonization": harmonization, "protocol": "disjoint"}
+    space = f"{features} (harmonization {harmonization})"
+    wide_job = {f"the probes on all columns of {space}": _wide_rows(federation, problem, about)}
+    narrow, wide = await gather(_narrow_rows(federation, problem, about, space), side_by_side(federation, wide_job))
+    rows = [row for row in [*narrow, *wide] if isinstance(row, Leakage)]
+    return [*rows, strongest(rows)]
+
+
+async def _narrow_rows(
+    federation: Federation, problem: Problem, about: Mapping[str, str], space: str
+) -> list[TableRow]:
+    """The four classifiers on the components, as they are and inverted."""
     models = await trained(federation, problem, equal_priors=True)
-    counts = await confusions(federation, view, TEST_ROWS, SITE, _PURPOSE, models)
+    inverted_job = {f"the inverted probes of {space}": _inverted_rows(federation, problem, models, about)}
+    counts, inverted = await gather(
+        confusions(federation, problem.view, TEST_ROWS, SITE, _PURPOSE, models), side_by_side(federation, inverted_job)
+    )
     sites = labels(federation.study, SITE, models[0].classes)
     rows = [
-        scored(
-            balanced(confusion, SITE),
-            sites,
-            features=features,
-            harmonization=harmonization,
-            protocol="disjoint",
-            probe=probe,
-            trained_on=TRAINED_ON[probe],
-        )
+        scored(balanced(confusion, SITE), sites, **about, probe=probe, trained_on=TRAINED_ON[probe])
         for probe, confusion in zip(TRAINED_ON, counts, strict=True)
     ]
-    return [*rows, strongest(rows)]
+    return [*rows, *inverted]
+
+
+async def _inverted_rows(
+    federation: Federation, problem: Problem, models: Sequence[Classifier], about: Mapping[str, str]
+) -> list[Leakage]:
+    federation.require_approval(2)
+    inverted = tuple(model.inverted() for model in models)
+    query = Predicting(view=problem.view, rows=TEST_ROWS, purpose=_INVERTED_PURPOSE, models=inverted)
+    answers = await federation.each(site_hits, query, sites=scored_sites(federation, TEST_ROWS, models[0].classes))
+    rows = []
+    for number, (probe, trained_on) in enumerate(TRAINED_ON.items()):
+        hits = {site: answer.values[number] for site, answer in answers.items()}
+        rows.append(_from_hits(federation, problem, hits, **about, probe=probe + INVERTED, trained_on=trained_on))
+    return rows
+
+
+async def _wide_rows(federation: Federation, problem: Problem, about: Mapping[str, str]) -> list[Leakage]:
+    found = await wide_probes(federation, about["features"], about["harmonization"])
+    if found is None:
+        return []
+    rows = []
+    for column, ending in enumerate(["", INVERTED]):
+        for number, probe in enumerate(WIDE_PROBES):
+            hits = {site: counts[number, column] for site, counts in found.by_site.items()}
+            name = f"{probe}_estimate{ending}" if found.is_estimate else probe + ending
+            row = _from_hits(federation, problem, hits, **about, probe=name, trained_on=MOMENTS)
+            rows.append(row.model_copy(update={"is_estimate": found.is_estimate}))
+    return rows
+
+
+def _from_hits(federation: Federation, problem: Problem, hits: Mapping[str, float], **names: str) -> Leakage:
+    """The row of one probe, from the people that it traced to their site at each site that was scored."""
+    sites = labels(federation.study, SITE, list(federation.sizes(problem.rows)))
+    tested = federation.sizes(TEST_ROWS)
+    sizes = np.array([tested[site] if site in hits else 0 for site in sites])
+    return _row(np.array([hits.get(site, 0) for site in sites]), sizes, sites, confusion=[], **names)
 
 
 def scored(metrics: Metrics, labels: Sequence[str], **names: str) -> Leakage:
@@ -136,52 +220,55 @@ def scored(metrics: Metrics, labels: Sequence[str], **names: str) -> Leakage:
 
     ``names`` are the row's ``features``, ``harmonization``, ``protocol``, ``probe`` and ``trained_on``.
     """
-    low, high = metrics.balanced_interval
-    recalls = [hits / n if n else None for hits, n in zip(metrics.hits, metrics.support, strict=True)]
+    return _row(metrics.hits, metrics.support, labels, confusion=metrics.counts.tolist(), **names)
+
+
+def _row(hits: Array, sizes: Array, labels: Sequence[str], **fields: Any) -> Leakage:
+    is_tested = sizes > 0
+    low, high = score_interval(hits[is_tested], sizes[is_tested], Z)
     return Leakage(
-        **names,
-        balanced_accuracy=metrics.balanced_accuracy,
+        **fields,
+        # Sorted, so that not even the rounding depends on the order of the sites.
+        balanced_accuracy=np.sort(hits[is_tested] / sizes[is_tested]).mean(),
         chance=1 / len(labels),
         balanced_accuracy_low=low,
         balanced_accuracy_high=high,
-        n_test=metrics.support.sum(),
+        n_test=sizes.sum(),
         labels=list(labels),
-        recalls=recalls,
-        confusion=metrics.counts.tolist(),
+        recalls=[right / n if n else None for right, n in zip(hits, sizes, strict=True)],
+        sizes=sizes.tolist(),
     )
 
 
 def _interval_from_counts(probe: Leakage, z: float) -> tuple[float, float]:
-    return Metrics(np.array(probe.confusion, float)).balanced_interval_at(z)
+    sizes = np.array([n for n in probe.sizes if n], float)
+    recalls = np.array([recall for recall in probe.recalls if recall is not None])
+    return score_interval(np.rint(recalls * sizes), sizes, z)
 
 
 def strongest(
     probes: Sequence[Leakage], interval_at: Callable[[Leakage, float], tuple[float, float]] = _interval_from_counts
 ) -> Identifiability:
-    """The probe with the highest balanced accuracy, with an interval that allows for having picked it.
-
-    The best of several probes looks better than it is. Bonferroni's intervals hold for all probes at once, so the
-    largest of their lower ends and the largest of their upper ends enclose the true accuracy of the strongest.
+    """The probe of the site with the highest balanced accuracy, with the interval of ``strongest_of``.
 
     Parameters
     ----------
     probes
-        Classifiers of the same sites from the same features. The first of equally good ones is picked.
+        Classifiers of the same sites from the same features.
     interval_at
-        Gives a probe's interval at a normal quantile. By default it is the score interval from the confusion matrix.
-        ``dp`` mode has no such matrix, and passes an interval that covers the noise.
+        Gives a probe's interval at a normal quantile. By default it is the score interval from each site's counts.
+        ``dp`` mode has no such counts, and passes an interval that covers the noise.
     """
-    best = max(probes, key=lambda probe: probe.balanced_accuracy)
-    z = simultaneous_z(len(probes))
-    low, high = np.max([interval_at(probe, z) for probe in probes], axis=0)
-    scored_sites = round(1 / best.chance)
+    best, low, high = strongest_of(probes, lambda probe: probe.balanced_accuracy, interval_at)
+    # With shared noise, ``dp`` mode has only the mean of the recalls, and scores all sites.
+    tested_sites = sum(recall is not None for recall in best.recalls) or len(best.labels)
     return Identifiability(
         **best.model_dump(exclude={"balanced_accuracy_low", "balanced_accuracy_high"}),
         balanced_accuracy_low=low,
         balanced_accuracy_high=high,
         probes=len(probes),
-        bits=fano_bits(low, scored_sites),
-        most_bits=math.log2(scored_sites),
+        bits=fano_bits(low, tested_sites),
+        most_bits=math.log2(tested_sites),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fedaudit.analyses.leakage.compute import Identifiability, Leakage
+from fedaudit.analyses.leakage.compute import INVERTED, Identifiability, Leakage
 from fedaudit.analyses.leakage.demographics import Demographics
 from fedaudit.analyses.leakage.tradeoff_figures import tradeoff_charts
 from fedaudit.plots.charts import Chart
@@ -21,7 +21,12 @@ def charts(results: Results) -> Iterator[Chart]:
 
 
 def _probe_chart(results: Results) -> Iterator[Chart]:
-    rows = results.rows(Leakage)
+    """An inverted probe is shown only where it beats chance."""
+    rows = [
+        row
+        for row in results.rows(Leakage)
+        if not row.probe.endswith(INVERTED) or row.balanced_accuracy_low > row.chance
+    ]
     if not rows:
         return
     protocols_differ = len({row.protocol for row in rows}) > 1

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedaudit.analyses.classifiers.compute import Classification
-from fedaudit.analyses.leakage.compute import Identifiability
+from fedaudit.analyses.leakage.compute import INVERTED, Identifiability
 from fedaudit.config.study import SITE
 from fedaudit.results.schema import Results
 from fedaudit.results.words import between, percent
-from fedaudit.stats.classifiers.scoring import Z, simultaneous_z
+from fedaudit.stats.classifiers.scoring import Z, strongest_of
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,21 @@ class Identification:
     low: float
     high: float
     chance: float
+    is_estimate: bool = False
+    """No site's mean could leave in all columns, so stand-ins took their place."""
+
+    @property
+    def is_inverted(self) -> bool:
+        """The probe names the site that it finds least likely."""
+        return self.probe.endswith(INVERTED)
 
     @property
     def succeeds(self) -> bool:
         return self.low > self.chance
 
     def __str__(self) -> str:
-        return f"{percent(self.accuracy)} ({between(self.low, self.high)}; chance {percent(self.chance)})"
+        label = "estimated; " if self.is_estimate else ""
+        return f"{percent(self.accuracy)} ({label}{between(self.low, self.high)}; chance {percent(self.chance)})"
 
 
 def identification(results: Results, features: str, harmonization: str) -> Identification | None:
@@ -42,6 +50,7 @@ def identification(results: Results, features: str, harmonization: str) -> Ident
             low=row.balanced_accuracy_low,
             high=row.balanced_accuracy_high,
             chance=row.chance,
+            is_estimate=row.is_estimate,
         )
     classifiers = results.rows(Classification, features=features, harmonization=harmonization, target=SITE)
     if classifiers:
@@ -50,15 +59,20 @@ def identification(results: Results, features: str, harmonization: str) -> Ident
 
 
 def _by_best_classifier(classifiers: Sequence[Classification]) -> Identification:
-    """An approximation to ``strongest`` from stored rows: the best one's interval, stretched to Bonferroni's width."""
-    best = max(classifiers, key=lambda row: row.balanced_accuracy)
-    accuracy = best.balanced_accuracy
-    stretch = simultaneous_z(len(classifiers)) / Z
+    """The strongest of the classifiers. Their stored 95 % intervals are stretched, which is an approximation."""
+
+    def interval_at(row: Classification, z: float) -> tuple[float, float]:
+        accuracy = row.balanced_accuracy
+        low = accuracy - z / Z * (accuracy - row.balanced_accuracy_low)
+        high = accuracy + z / Z * (row.balanced_accuracy_high - accuracy)
+        return max(low, 0), min(high, 1)
+
+    best, low, high = strongest_of(classifiers, lambda row: row.balanced_accuracy, interval_at)
     return Identification(
         probe=best.classifier,
         protocol=best.protocol,
-        accuracy=accuracy,
-        low=max(accuracy - stretch * (accuracy - best.balanced_accuracy_low), 0),
-        high=min(accuracy + stretch * (best.balanced_accuracy_high - accuracy), 1),
+        accuracy=best.balanced_accuracy,
+        low=low,
+        high=high,
         chance=best.chance,
     )

@@ -5,13 +5,18 @@ from fedaudit.federation.federation import Federation
 from fedaudit.harmonizers.study import harmonized, plan_harmonized
 from fedaudit.protocol.selection import TRAINING_ROWS, disjoint_split
 from fedaudit.protocol.views import View
-from fedaudit.stats.pca import pca, plan_pca
+from fedaudit.stats.pca import Components, pca, plan_pca
+
+
+async def probed_components(federation: Federation, features: str, harmonization: str) -> Components:
+    """The components after a harmonizer that has seen neither the probe's rows nor the test rows."""
+    view = await harmonized(federation, features, harmonization, disjoint_split(federation.study).harmonize)
+    return await pca(federation, view, TRAINING_ROWS)
 
 
 async def probed(federation: Federation, features: str, harmonization: str) -> View:
-    """The components after a harmonizer that has seen neither the probe's rows nor the test rows."""
-    view = await harmonized(federation, features, harmonization, disjoint_split(federation.study).harmonize)
-    components = await pca(federation, view, TRAINING_ROWS)
+    """The view of their scores."""
+    components = await probed_components(federation, features, harmonization)
     return components.scores
 
 

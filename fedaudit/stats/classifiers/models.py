@@ -20,6 +20,8 @@ class _Classifier(Numbers):
     """It sees this many leading columns."""
     noise: NonNegativeFloat = 0
     """The SD of Gaussian noise that the site adds first. It stands for a defence under study, and protects nothing."""
+    is_inverted: bool = False
+    """It names the class that it finds least likely."""
 
     def scores(self, x: Array) -> Array:
         """A column for each class. The first of the largest wins."""
@@ -28,12 +30,17 @@ class _Classifier(Numbers):
     def with_noise(self, noise: float) -> Self:
         return self.model_copy(update={"noise": noise})
 
+    def inverted(self) -> Self:
+        return self.model_copy(update={"is_inverted": True})
+
     def predict(self, x: Array, draws: Array) -> NDArray[np.str_]:
         """The class of each row of ``x``. ``draws`` are standard normal, of the same shape, and make the noise."""
         if self.components > x.shape[1]:
             raise Malformed("a classifier has more components than its view")
         seen = (x + self.noise * draws)[:, : self.components]
-        return np.array(self.classes)[self.scores(seen).argmax(axis=1)]
+        scores = self.scores(seen)
+        chosen = scores.argmin(axis=1) if self.is_inverted else scores.argmax(axis=1)
+        return np.array(self.classes)[chosen]
 
 
 class LinearScores(_Classifier):

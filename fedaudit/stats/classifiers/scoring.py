@@ -1,11 +1,15 @@
 """Scoring a classifier from counts of its predictions."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import TypeVar
 
 import numpy as np
 
 from fedaudit.protocol.wire import Array
+
+T = TypeVar("T")
 
 
 def simultaneous_z(intervals: int) -> float:
@@ -17,6 +21,28 @@ def simultaneous_z(intervals: int) -> float:
 
 
 Z = simultaneous_z(1)
+
+
+def strongest_of(
+    probes: Sequence[T], score: Callable[[T], float], interval_at: Callable[[T, float], tuple[float, float]]
+) -> tuple[T, float, float]:
+    """The probe with the highest score, and a 95 % interval that allows for having picked it.
+
+    The best of several probes looks better than it is. Bonferroni's intervals hold for all probes at once, so the
+    largest of their lower ends and the largest of their upper ends enclose the true score of the strongest.
+
+    Parameters
+    ----------
+    probes
+        All that were tried, the inverted ones included. The first of equally good ones is picked.
+    score
+        Gives a probe's score.
+    interval_at
+        Gives a probe's interval at a normal quantile.
+    """
+    z = simultaneous_z(len(probes))
+    low, high = np.max([interval_at(probe, z) for probe in probes], axis=0)
+    return max(probes, key=score), float(low), float(high)
 
 
 def score_interval(right: Array, n: Array, z: float = Z) -> tuple[float, float]:
