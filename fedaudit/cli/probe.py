@@ -29,8 +29,8 @@ def probe(
 ) -> None:
     """Measure how well the site can be told from rows that are shared, or are about to be.
 
-    The rows are judged as they are, by the leakage analysis and by an exact SVM, nearest neighbours and gradient
-    boosting. Nothing leaves this machine.
+    The rows are judged as they are, by the leakage analysis and by five probes that need the rows themselves. Each
+    probe is also scored inverted, since an accuracy below chance is a leak too. Nothing leaves this machine.
 
     Example: fedaudit probe north.tsv east.tsv south.tsv --out probed
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedaudit.analyses.leakage.compute import Identifiability, Leakage, scored, strongest
+from fedaudit.analyses.leakage.compute import INVERTED, Identifiability, Leakage, scored, strongest
 from fedaudit.analyses.leakage.membership import Membership
 from fedaudit.config.base import read_toml
 from fedaudit.config.harmonizers import NONE
@@ -37,7 +37,17 @@ from fedaudit.site.loading import not_features
 from fedaudit.stats.classifiers.scoring import Metrics
 from fedaudit.terminal import Terminal
 
-_SETTINGS = ("format_version", "name", "synthetic", "variables", "target", "components", "test_fraction", "seed")
+_SETTINGS = (
+    "format_version",
+    "name",
+    "synthetic",
+    "variables",
+    "target",
+    "components",
+    "standardize",
+    "test_fraction",
+    "seed",
+)
 """The keys of a study file that bear on a probe."""
 
 
@@ -67,7 +77,9 @@ def probe_rows(shared: Shared, out: Path, terminal: Terminal, *, force: bool = F
             for note in node_data.notes:
                 terminal.say(note)
         terminal.say(str(Account.merged([partition.account, account_of(cohorts.values())])))
-        consortium = Consortium.of(partition.study, partition.policy, partition.keys, data)
+        # The rows are at hand, so the sites' means need no hiding, and the probes on all columns are exact.
+        policy = partition.policy.model_copy(update={"allow_full_width": True})
+        consortium = Consortium.of(partition.study, policy, partition.keys, data)
         federated = consortium.run(terminal.round).results
         results = _with_row_probes(federated, cohorts, terminal)
         write_outputs(results, stage)
@@ -155,15 +167,17 @@ def _with_row_probes(results: Results, cohorts: Mapping[str, Cohort], terminal: 
     site_numbers = np.repeat(np.arange(len(sites)), [len(cohorts[site].ids) for site in sites])
     for probe in PROBES:
         terminal.status(f"Cross-validating {probe} in {FOLDS} folds")
-        metrics = Metrics(cross_validated(probe, x, site_numbers, results.study.seed % 2**32))
-        about = {"features": features, "harmonization": NONE, "protocol": PROTOCOL}
-        rows.append(scored(metrics, sites, **about, probe=probe, trained_on="rows"))
+        counts, inverted_counts = cross_validated(probe, x, site_numbers, results.study.seed % 2**32)
+        about = {"features": features, "harmonization": NONE, "protocol": PROTOCOL, "trained_on": "rows"}
+        rows.append(scored(Metrics(counts), sites, **about, probe=probe))
+        rows.append(scored(Metrics(inverted_counts), sites, **about, probe=probe + INVERTED))
 
     # What the audit's sums give away is beside the point when the rows themselves are shared.
     tables = {name: table for name, table in results.tables.items() if name != Membership.table}
     tables[Leakage.table] = [row.model_dump(mode="json") for row in rows]
-    tables[Identifiability.table] = [strongest(rows).model_dump(mode="json")]
-    notes = [*_caveats(rows, x), *results.coded_notes]
+    best = strongest(rows)
+    tables[Identifiability.table] = [best.model_dump(mode="json")]
+    notes = [*_caveats(best, x), *results.coded_notes]
     provenance = results.provenance.model_copy(update={"nodes": {}})  # or the report would say that no row was pooled
     return results.model_copy(
         update={
@@ -175,14 +189,15 @@ def _with_row_probes(results: Results, cohorts: Mapping[str, Cohort], terminal: 
     )
 
 
-def _caveats(rows: Sequence[Leakage], x: Array) -> list[Note]:
+def _caveats(best: Identifiability, x: Array) -> list[Note]:
     """What a reader must know before trusting the probes' accuracies."""
     text = "These rows were pooled on one machine, and judged as they came. A probe that fails does not make them safe."
     notes = [Note(code="pooled_rows", text=text)]
-    if below := [row.probe for row in rows if row.balanced_accuracy_high < row.chance]:
+    if best.probe.endswith(INVERTED) and best.balanced_accuracy_low > best.chance:
         text = (
-            f"Accuracy below chance ({listing(below)}) is an artefact, and no sign of safety. It arises when rows "
-            "were harmonized by a fit to those same rows, which blinds a probe that is trained on them."
+            f"{best.probe.removesuffix(INVERTED)} scores below chance, and that is a leak: the site that it finds "
+            "least likely is often the right one. It arises when rows were harmonized by a fit to those same rows, "
+            "which makes each site's rows point away from each other. The harmonizer blend avoids it."
         )
         notes.append(Note(code="below_chance", text=text))
     if copies := len(x) - len(np.unique(x, axis=0)):
