@@ -81,6 +81,7 @@ nav:
       - sharing.md
   - For a coordinator:
       - coordinator.md
+      - flower.md
       - The study file: coordinator/study.toml.md
   - For a site's operator:
       - site.md

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from fedaudit.cli.flower import flower
 from fedaudit.cli.options import command_line
 
 
@@ -49,7 +50,7 @@ def site(
 
 
 def init() -> None:
-    """Set up a study's folder, or a site's.
+    """Set up a study's folder, a site's, or that of a stock Flower app.
 
     Example: fedaudit init study adhd audit.example.org:9443
 
@@ -57,4 +58,4 @@ def init() -> None:
     """
 
 
-SUBCOMMANDS = (study, site)
+SUBCOMMANDS = (study, site, flower)
