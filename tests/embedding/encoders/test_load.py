@@ -54,6 +54,12 @@ def test_a_study_names_no_code_and_no_idle_setting(study, message):
         validate(Model, study, None)
 
 
+def test_a_model_of_brainmarks_says_how_to_install_the_package(monkeypatch):
+    monkeypatch.setitem(sys.modules, "brainmarks.models.registry", None)
+    with pytest.raises(InputError, match="pip install brainmarks"):
+        load_encoder(Model(name="plugin"), LocalModel(plugin="brainmarks:connectome_schaefer400"))
+
+
 def test_the_example_of_an_encoder_runs():
     examples = {example.name: example for example in doctest.DocTestFinder().find(Encoder)}
     failed, attempted = doctest.DocTestRunner().run(examples["Encoder"])
