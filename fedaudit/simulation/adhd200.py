@@ -30,7 +30,7 @@ _DIAGNOSES = {"0": "control", "1": "patient", "2": "patient", "3": "patient"}
 _TABLES = {f"{site}_phenotypic.csv": site for site in _TRS}
 # "sfnwmrda" marks the series that were band-pass filtered.
 _FIRST_RUN = re.compile(r"sfnwmrda(?P<id>\d{7})_session_\d_rest_1_aal_TCs\.1D(\.gz)?")
-MODELS = {
+MODELS: dict[str, dict[str, str | bool]] = {
     "transformer": {"name": "action_transformer"},
     "transformer_untrained": {"name": "action_transformer", "untrained": True},
     "gcn": {"name": "action_gcn"},

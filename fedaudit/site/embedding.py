@@ -226,7 +226,7 @@ class SiteRuns:
         for name, model in self._settings.models.items():
             local = self._site.embedding.models.get(name, LocalModel())
             alike[model.model_copy(update={"layer": None}), local].append(name)
-        loaded = {}
+        loaded: dict[str, LoadedEncoder] = {}
         for (model, local), names in alike.items():
             loaded |= dict.fromkeys(names, self._load(model, local, names))
 
