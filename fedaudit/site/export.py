@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from fedaudit.config.policy import Budget
 from fedaudit.config.site import Site, read_study
 from fedaudit.config.study import SITE, Study
-from fedaudit.disclosure.dp.noise import noised, strength
+from fedaudit.disclosure.dp.noise import Noise, noised, strength
 from fedaudit.disclosure.ledger import LEDGER, Ledger
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.files import file_name, replacing
@@ -263,7 +263,7 @@ def _clip(x: Array, bound: float) -> int:
 
 def _add_noise(x: Array, sd: float) -> None:
     for row in x:
-        row[:] = noised(row, sd)
+        row[:] = noised(row, Noise.of(sd))
         # Noised values lie on a grid, so they can hit a number that readers take for a missing value.
         row[np.isin(row, MISSING_CODES)] += 1e-9
 
