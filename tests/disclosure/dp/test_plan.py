@@ -15,6 +15,7 @@ from tests.enrolment.conftest import fedaudit
 SIZES = (60, 80, 100, 120, 140)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("noise", "epsilon"), [("local", 3), ("shared", 1.5)])
 def test_the_forecast_effect_is_mostly_found_and_a_third_of_it_mostly_not(tmp_path, rng, monkeypatch, noise, epsilon):
     monkeypatch.setattr(between, "DRAWS", 999)
@@ -43,5 +44,6 @@ def test_the_command_says_what_is_not_worth_its_share():
 
     assert "not worth their share" in said("--epsilon", "1") and '["permanova"]' in said("--epsilon", "1")
     assert "worth" not in said("--epsilon", "8", "--honest-nodes", "5")
-    assert "at most ε = 1.45" in said("--epsilon", "1", "--honest-nodes", "2")
+    alone = oracles.epsilon(oracles.strength(0.99, 1e-5) * 2**0.5, 1e-5)
+    assert f"at most ε = {np.ceil(100 * alone) / 100}" in said("--epsilon", "1", "--honest-nodes", "2")
     assert "any size" in said("--epsilon", "0.05", "--only", "permanova")

@@ -1,6 +1,7 @@
 """Apart from the noised values, a node's bytes are the same whoever its participants are."""
 
 import json
+from collections import defaultdict
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -83,7 +84,10 @@ def test_all_that_a_run_sends_is_noised_listed_and_within_the_study(tmp_path, rn
     monkeypatch.setattr(budget, "noised", spy)
     group = small(tmp_path, rng)
     results_of(group)
-    sd_of = {out.tobytes(): sd for _, sd, out in calls}
+    # Two single numbers can come out equal, so each value has a list of the SDs with which it was drawn.
+    sds_of = defaultdict(list)
+    for _, sd, out in calls:
+        sds_of[out.tobytes()].append(sd)
     errors = np.concatenate([(out - values) / sd for values, sd, out in calls])
     assert abs(errors.std() - 1) < 0.05
     parts, costs, used = {"all": [0, 1, 2], "train": [0, 1], "fit": [0], "probe": [1], "test": [2]}, {}, set()
@@ -96,7 +100,7 @@ def test_all_that_a_run_sends_is_noised_listed_and_within_the_study(tmp_path, rn
         for segment, disclosure in zip(segments, listed, strict=True):
             assert (disclosure["release"], disclosure["people"]) == ("private", {segment.site: None})
             used.add(name := disclosure["statistic"])
-            mu = STATISTICS[name].sensitivity / sd_of[segment.data]
+            mu = STATISTICS[name].sensitivity / sds_of[segment.data].pop(0)
             costs.setdefault(segment.site, np.zeros(3))[parts[disclosure["rows"]]] += mu**2
     assert used == {name for name, own in STATISTICS.items() if own.release is Release.PRIVATE} - {"private_gains"}
     assert [oracles.epsilon(cost**0.5, 1e-5) for own in costs.values() for cost in own] == pytest.approx([3.96] * 9)
