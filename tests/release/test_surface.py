@@ -12,7 +12,7 @@ from fedaudit.cli import app
 from fedaudit.config.base import Settings
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
-from fedaudit.embedding.encoders.load import PLUGIN_GROUP
+from fedaudit.embedding.encoders.plugin import PLUGIN_GROUP
 from fedaudit.extend import analyses, harmonizers
 from fedaudit.harmonizers.registry import HARMONIZERS
 from fedaudit.report import tables  # noqa: F401  # its findings are tables too
