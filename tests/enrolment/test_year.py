@@ -1,4 +1,4 @@
-"""A consortium's year, by the commands of the manual, on synthetic data. Run with ``-s`` to see the counts.
+"""A consortium's year, by the commands of the manual, on synthetic data. ``-s -n0`` shows the counts.
 
 All commands run in this process, through a mailbox and with ``--once``. A command that someone types is counted. Its
 repeats, which cron or a process that stays would make, are not.
@@ -98,6 +98,7 @@ class Year:
         return outcome
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("here")
 def test_a_year_takes_few_commands_and_no_consent_in_mid_run(rng):
     frame = people(rng, (120, 140, 160, 100, 100)).drop(columns="split")

@@ -175,10 +175,10 @@ class Comparison:
 
     def _own_small_groups(self, run: RecordedRun, parts: Collection[str]) -> Iterator[Difference]:
         cells = [people for (part, _), people in run.people_by_cell().items() if part in parts]
-        small = [people for people in cells if self.traces.size(people, run) < self.min_cell]
+        small = [people for people in cells if len(people) < self.min_cell]
         if not small:
             return
-        smallest = min(self.traces.size(keys, run) for keys in small)
+        smallest = min(map(len, small))
         keys = tuple(short_hash((Change.CELLS.value, sorted(people))) for people in small)
         text = (
             f"This node has groups under the min_cell of {self.min_cell}, which other sites hide by holding back "

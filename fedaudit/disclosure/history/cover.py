@@ -106,7 +106,7 @@ class Cover:
             self._place_together(sorted(keys), choices[alike])
 
     def _places_open_to(self, key: str) -> tuple[Place, ...]:
-        """One place for someone who has had one, and for others all that the file and their relatives leave open."""
+        """One place for someone who has had one, and for others all that their participants file leaves open."""
         person = self._drawn.people[key]
         before = [run.people[key] for run in self._alike if key in run.people]
         parts = list(parts_of(self._study))
@@ -114,8 +114,6 @@ class Cover:
             parts = [part for part in parts if (part == self._test) == (person.part == self._test)]
         if before and before[-1].part in parts:
             parts = [before[-1].part]
-        elif person.group:
-            parts = [self._part_of_group(person)]
 
         halves_before = [earlier.is_probe for earlier in before if earlier.is_probe is not None]
         places = []
@@ -127,14 +125,6 @@ class Cover:
             else:
                 places += [Place(part, half) for half in halves_before[-1:] or (False, True)]
         return tuple(places)
-
-    def _part_of_group(self, person: Person) -> str:
-        """All rows of one person or family are in one part: the one that they had, or else the one that was drawn."""
-        for run in reversed(self._alike):
-            for relative in run.people.values():
-                if relative.group == person.group:
-                    return relative.part
-        return person.part
 
     def _place_together(self, keys: Sequence[str], places: Sequence[Place]) -> None:
         """Place people who are alike so far: as drawn if that parts no small group from them, or else in blocks."""
@@ -160,20 +150,14 @@ class Cover:
         """A cell of 2 that grew to 7 would be released, and less its 5 newcomers that is the first 2."""
         if not self._alike:
             return list(places)
-        latest = self._alike[-1]
-        cells = latest.people_by_cell()
-        sizes = {place: self._traces.size(cells.get((place.part, cell), ()), latest) for place in places}
+        cells = self._alike[-1].people_by_cell()
+        sizes = {place: len(cells.get((place.part, cell), ())) for place in places}
         return [place for place in places if not 0 < sizes[place] < self._min_cell]
 
-    def _blocks(self, keys: Sequence[str]) -> list[list[str]]:
-        """As many blocks of ``min_cell`` people or more as there can be, with each family in one."""
-        families = defaultdict(list)
-        for key in keys:
-            families[self._drawn.people[key].group or key].append(key)
-        blocks: list[list[str]] = [[] for _ in range(max(1, len(families) // self._min_cell))]
-        for number, family in enumerate(families.values()):
-            blocks[number % len(blocks)] += family
-        return blocks
+    def _blocks(self, keys: Sequence[str]) -> list[Sequence[str]]:
+        """As many blocks of ``min_cell`` people or more as there can be, and at least one."""
+        n_blocks = max(1, len(keys) // self._min_cell)
+        return [keys[first::n_blocks] for first in range(n_blocks)]
 
     def _emptiest(self, places: Sequence[Place], block: Sequence[str]) -> Place:
         """The place that is furthest below its drawn size, at the block's level of the target."""
@@ -225,7 +209,7 @@ class Cover:
         return going if self._is_large(rest) else going + rest
 
     def _is_large(self, keys: Collection[str]) -> bool:
-        return self._traces.size(keys, self._drawn) >= self._min_cell
+        return len(keys) >= self._min_cell
 
     def _give_up_lopsided_halves(self) -> None:
         """Join the halves of a site whose probe half is no longer safe beside its cells. That parts no trace.
@@ -238,12 +222,9 @@ class Cover:
             if person.part == self._training and person.is_probe is not None:
                 training[person.values[SITE]].append(key)
         for keys in training.values():
-            halves: dict[tuple[str, bool | None], list[str]] = defaultdict(list)
-            for key in keys:
-                halves[self._people[key].cell, self._people[key].is_probe].append(key)
-            fewest = 0
-            for cell in {cell for cell, _ in halves}:
-                fewest += min(self._traces.size(halves[cell, half], self._drawn) for half in (False, True))
+            sizes = Counter((self._people[key].cell, self._people[key].is_probe) for key in keys)
+            cells = {cell for cell, _ in sizes}
+            fewest = sum(min(sizes[cell, False], sizes[cell, True]) for cell in cells)
             n_probes = sum(bool(self._people[key].is_probe) for key in keys)
             if fewest < self._min_cell or n_probes > len(keys) // 2:
                 self._put(keys, Place(self._training, False))

@@ -11,8 +11,8 @@ run splits them into traces of 11 and 1. If four others are left out too, the tr
 This is a lower bound. A study that releases no sums by sex does not really part the women from the men.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Sequence
 
 from fedaudit.config.study import Study
 from fedaudit.disclosure.history.runs import Person, RecordedRun
@@ -36,7 +36,6 @@ class Traces:
         self._versions: dict[str, dict[str, list[str]]] = defaultdict(dict)
         self._had_half: set[str] = set()
         self._had_reserve: set[str] = set()
-        self._group: dict[str, str] = {}
         for number, run in enumerate(earlier):
             for key, person in run.people.items():
                 self._add(number, key, person)
@@ -51,8 +50,6 @@ class Traces:
             self._had_half.add(key)
         if person.is_reserved is not None:
             self._had_reserve.add(key)
-        if person.group:
-            self._group[key] = person.group
 
     def everyone(self) -> set[str]:
         """All who were in any of the earlier runs."""
@@ -90,29 +87,20 @@ class Traces:
                 changed.add((name, version))
         return frozenset(changed)
 
-    def size(self, keys: Iterable[str], now: RecordedRun) -> int:
-        """The number of independent people among these rows."""
-        independent = set()
-        for key in keys:
-            group = now.people[key].group if key in now.people else self._group.get(key)
-            independent.add(group or key)
-        return len(independent)
-
     def smallest_near(self, changed: Collection[str], now: RecordedRun) -> int:
         """The smallest trace after the run ``now``, of those that these people have or shared until now.
 
         The unchanged rest counts too. The earlier sum over seven people, less that over five who have left, is two.
         """
         touched = {self.of(key) for key in changed}
-        traces = defaultdict(list)
+        sizes: Counter[Hashable] = Counter()
         for key in self.everyone() | now.people.keys():
             if self.of(key) in touched:
-                traces[self.of(key), self.step(key, now.people.get(key))].append(key)
-        return min(self.size(keys, now) for keys in traces.values())
+                sizes[self.of(key), self.step(key, now.people.get(key))] += 1
+        return min(sizes.values())
 
     def smallest_of_all(self, now: RecordedRun) -> int:
         """The smallest trace after the run ``now``, which is what shows if all of a node's sums become its own."""
-        traces = defaultdict(list)
-        for key in self.everyone() | now.people.keys():
-            traces[self.of(key), self.full_step(key, now.people.get(key))].append(key)
-        return min((self.size(keys, now) for keys in traces.values()), default=0)
+        everyone = self.everyone() | now.people.keys()
+        sizes = Counter((self.of(key), self.full_step(key, now.people.get(key))) for key in everyone)
+        return min(sizes.values(), default=0)

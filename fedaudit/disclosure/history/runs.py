@@ -35,8 +35,6 @@ class Person(BaseModel):
     """A hash of the site, of each variable and of each feature set."""
     is_reserved: bool | None = added(None)
     """None in a run without a reserve."""
-    group: str | None = added(None)
-    """In a study with ``groups``, a hash of the person or family that this row belongs to."""
 
 
 class Member(BaseModel):
