@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,9 @@ def unpacked_invitation(site: Site) -> Invitation:
 
 def approved_invitation(site: Site, site_file: Path) -> Invitation | None:
     """The invitation whose code the site file has as ``approved``. None if there is none, or no copy of it."""
-    for read in (lambda: unpacked_invitation(site), lambda: read_letter(Invitation, approved_file(site_file))):
+    for read in (partial(unpacked_invitation, site), partial(read_letter, Invitation, approved_file(site_file))):
         try:
-            invitation = read()
+            invitation: Invitation = read()
             code = approval_code(_study_of(invitation), invitation.address, invitation.certificates, invitation.scaling)
         except InputError:
             continue

@@ -91,19 +91,16 @@ class Cover:
     # Steps 1 and 2: places
 
     def _place_everyone(self) -> None:
-        undecided: dict[Hashable, list[str]] = defaultdict(list)
-        choices: dict[Hashable, tuple[Place, ...]] = {}
+        undecided: dict[tuple[Hashable, Hashable, tuple[Place, ...]], list[str]] = defaultdict(list)
         for key, person in self._drawn.people.items():
             places = self._places_open_to(key)
             is_known = any(self._traces.of(key))
             if is_known and len(places) == 1:
                 self._put([key], places[0])
             else:
-                alike = (self._traces.of(key), self._traces.kind(person), places)
-                undecided[alike].append(key)
-                choices[alike] = places
-        for alike, keys in undecided.items():
-            self._place_together(sorted(keys), choices[alike])
+                undecided[self._traces.of(key), self._traces.kind(person), places].append(key)
+        for (_, _, places), keys in undecided.items():
+            self._place_together(sorted(keys), places)
 
     def _places_open_to(self, key: str) -> tuple[Place, ...]:
         """One place for someone who has had one, and for others all that their participants file leaves open."""
@@ -203,7 +200,8 @@ class Cover:
         if not going or self._is_large(going) or not large:
             return going
         # The keys are hashes, so their order has nothing to do with anyone's values.
-        rest = list(max(large, key=len))
+        large.sort(key=len)
+        rest = large[-1].copy()
         while rest and not self._is_large(going):
             going.append(rest.pop())
         return going if self._is_large(rest) else going + rest
