@@ -95,7 +95,7 @@ def test_a_change_that_moves_the_cover_of_a_small_group_is_asked_where_it_is_mad
     leaving = frame.index[(frame.site == "S2") & (frame.split == "test")][:6]
     made, asked = started(tmp_path, frame.drop(index=leaving))
     assert asked == {"S2": {Change.PEOPLE, Change.CELLS}} and first_statistic(made) == []
-    then, now = (group.nodes["S1"]._gate.plan.cells["test"].sites["S1"] for group in (before, made))
+    then, now = (group.nodes["S1"].gate.plan.cells["test"].sites["S1"] for group in (before, made))
     assert now > then
 
 
@@ -115,4 +115,4 @@ def test_a_run_is_no_difference_from_itself(tmp_path):
     made, _ = started(tmp_path, frame, optional=["S4"], analyses=["leakage"])
     first_statistic(made)
     for name, cohort in zip(made.study.sites, made.cohorts, strict=True):
-        assert not History(tmp_path / name, made.study, [cohort], 5).differences(made.nodes[name]._gate.plan)
+        assert not History(tmp_path / name, made.study, [cohort], 5).differences(made.nodes[name].gate.plan)
