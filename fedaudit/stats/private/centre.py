@@ -65,15 +65,19 @@ async def find_ball(federation: Federation, features: str, columns: int, forecas
         return _median_distance(await total(federation, private_lengths, around), n, before)
 
     to_find_the_unit = min(forecast.total_noise(1) * (_PEOPLE_PER_NOISE / n) ** 2, forecast.centre_share / 2)
-    spent = max(forecast.histogram_share, to_find_the_unit)
-    radius = await radius_here(spent, before=None)
+    last_look = spent = max(forecast.histogram_share, to_find_the_unit)
+    radius = await radius_here(last_look, before=None)
     for _ in range(_MOST_STEPS):
         share = forecast.step_share
         query = Grouped(view=view, rows=ALL_ROWS, centre=centre, radius=radius, by_level=False, share=share)
         step, was_near = _step(await total(federation, private_sums, query), n)
+        spent += share
+        if not step.any() and last_look == forecast.histogram_share:
+            break  # the same question would get the same histogram
         centre = centre + radius * step
-        before, radius = radius, await radius_here(forecast.histogram_share, before=radius)
-        spent += share + forecast.histogram_share
+        last_look = forecast.histogram_share
+        before, radius = radius, await radius_here(last_look, before=radius)
+        spent += last_look
         if was_near and before / 3 < radius < 3 * before:
             break
     return Ball(view, centre, radius), spent
