@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -35,7 +36,6 @@ def node(
 
     Example: fedaudit node kki/site.toml --mailbox /media/stick --once
     """
-    from fedaudit.site.by_mail import serve_by_mail
     from fedaudit.site.durable import DurableNode
     from fedaudit.site.loading import load_site
     from fedaudit.site.standing import Stage
@@ -44,18 +44,9 @@ def node(
         accept_code(site, approve)
     settings = load_site(site, device)
     with when_busy(once), Terminal() as terminal, DurableNode.open(settings, terminal, once, new_run) as running:
-        # Faults in the data show before the run. Later, cron's calls read the data only if there is a message.
-        if running.stage is Stage.NONE or not (once or running.stage is Stage.HARMONIZING):
-            _show_data(running, terminal)
+        # If the node's own files could not be written, a restart for that reason must not show at the coordinator.
         if once or running.stage is not Stage.HARMONIZING:
-            if mailbox:
-                serve_by_mail(running, mailbox, terminal.status, once)
-            else:
-                from fedaudit.transport.flower.client import serve_node
-
-                # A node that has its results needs the coordinator no more, and only offers it a receipt.
-                is_brief = once or running.stage is Stage.FINISHED
-                serve_node(running, settings.coordinator, running.key, terminal.status, is_brief)
+            _attend(running, mailbox, once, terminal)
         was_over = running.stage is Stage.OVER
         is_over = running.conclude(report=not no_report)
         if is_over and not was_over:
@@ -63,6 +54,23 @@ def node(
     if not is_over:
         goes_on("The run goes on." if running.stage is Stage.RUNNING else "The run has not begun.")
     _show_ending(running, "results" if no_report else "report")
+
+
+def _attend(running: "DurableNode", mailbox: Path | None, once: bool, terminal: Terminal) -> None:
+    from fedaudit.site.by_mail import serve_by_mail
+    from fedaudit.site.standing import Stage
+
+    # Faults in the data show before the run. Later, cron's calls read the data only if there is a message.
+    if not once or running.stage is Stage.NONE:
+        _show_data(running, terminal)
+    # A node that has its results needs the coordinator no more, and only offers it a receipt.
+    is_brief = once or running.stage is Stage.FINISHED
+    if mailbox:
+        serve_by_mail(running, mailbox, terminal.status, is_brief)
+    else:
+        from fedaudit.transport.flower.client import serve_node
+
+        serve_node(running, running.site.coordinator, running.key, terminal.status, is_brief)
 
 
 def _show_data(running: "DurableNode", terminal: Terminal) -> None:

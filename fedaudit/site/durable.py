@@ -193,7 +193,7 @@ class DurableNode:
         """Refuse what would make a second run out of the operator's leave for one."""
         released_from = self._tally.data_of(self.study)
         advice = "To allow a new run, start the node with --new-run."
-        if released_from and self.study.dp and self.stage is Stage.OVER:
+        if released_from and self.study.dp and self.stage.has_results:
             raise AnotherRun(f"The coordinator has begun another run, which would spend more privacy budget. {advice}")
         data = self.local.data_hash  # Reading the data also empties a journal that was written for others.
         if released_from and data != released_from:
@@ -266,12 +266,11 @@ class DurableNode:
     def _leave(self, message: messages.Dismiss | messages.Abort) -> None:
         self.done = True
         self.is_dismissed = True
-        has_finished = self.stage in (Stage.FINISHED, Stage.HARMONIZING, Stage.OVER)
         if isinstance(message, messages.Abort):
             self.error = aborted(message.reason)
-        elif not has_finished:
+        elif not self.stage.has_results:
             self.error = FederationError("The run ended while this node was away.")
-        if has_finished:
+        if self.stage.has_results:
             return
         self.standing.content.stage = Stage.FAILED
         self.standing.content.failure = str(self.error)
@@ -294,6 +293,7 @@ class DurableNode:
             raise FederationError(self.standing.content.failure)
         if self.stage not in (Stage.FINISHED, Stage.HARMONIZING):
             return self.stage is Stage.OVER
+        forget_token(self.site.state)  # Otherwise the next hello would show whether what follows has failed.
         self._reach(Stage.HARMONIZING)
         local = self.local
         try:

@@ -22,6 +22,10 @@ class Stage(StrEnum):
     FAILED = "failed"
     """The run ended without results."""
 
+    @property
+    def has_results(self) -> bool:
+        return self in (Stage.FINISHED, Stage.HARMONIZING, Stage.OVER)
+
 
 class Stop(BaseModel):
     """A failure after which only the operator can let the node answer anything else.

@@ -1,5 +1,6 @@
 """What a node that is a new process for each message answers, and what it never answers twice."""
 
+import errno
 import json
 import shutil
 
@@ -7,10 +8,11 @@ import pytest
 
 from fedaudit.disclosure.quota import AnotherRun
 from fedaudit.disclosure.tally import StateIsBehind
+from fedaudit.errors import InputError
 from fedaudit.protocol import messages
 from fedaudit.protocol.replies import Failure, Reason, Reply, Slice
 from fedaudit.protocol.wire import decode, encode
-from fedaudit.site import durable
+from fedaudit.site import durable, outputs
 from fedaudit.site.loading import load_site
 from fedaudit.site.message_loop import Aborted
 from tests.coordinator.visits import GOES_ON, Parties, answer, conclude, pooled_data
@@ -154,3 +156,17 @@ def test_no_message_makes_a_node_harmonize_its_rows(run, tmp_path):
     assert isinstance(run.last_message(), messages.Dismiss)
     assert (out / "consortium/results.json").is_file() and not (out / "harmonized").exists()
     assert conclude(run.site_file) and list((out / "harmonized").iterdir())
+
+
+def test_the_next_hello_does_not_show_that_harmonizing_failed_and_a_disk_gets_another_try(run, monkeypatch):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    while run.parties.trip() != [0, 0]:
+        assert run.parties.trips < 20
+    token = json.loads((run.state / "unfinished.json").read_text())["token"]
+    with monkeypatch.context() as patch, pytest.raises(InputError):
+        patch.setattr(outputs, "write_harmonized", full_disk)
+        conclude(run.site_file)
+    assert token not in (run.state / "unfinished.json").read_text()
+    assert conclude(run.site_file) and list((run.parties.folder / "sites/S0/harmonized").iterdir())
