@@ -33,6 +33,10 @@ def parties(request, tmp_path, monkeypatch):
     return Parties.of(tmp_path, monkeypatch, online=request.param)
 
 
+def slow(*cases):
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
 def kill_before(patch, owner, method, call):
     """Kill whichever party makes this call of the method."""
     real = getattr(owner, method)
@@ -85,7 +89,9 @@ def test_a_coordinator_that_is_killed_between_any_two_of_its_writes(parties, mon
     assert not summarize(parties.ledger("S0")).repeats
 
 
-@pytest.mark.parametrize("damaged", [".checkpoint/*", ".checkpoint/[0-9a-f]*", ".checkpoint/outbox/*", "journal/*"])
+@pytest.mark.parametrize(
+    "damaged", ["journal/*", *slow(".checkpoint/*", ".checkpoint/[0-9a-f]*", ".checkpoint/outbox/*")]
+)
 def test_damaged_files_only_cost_rounds(tmp_path, monkeypatch, simulated, damaged):
     parties = Parties.of(tmp_path, monkeypatch, online=["S0", "S2"])
     parties.go(4)
@@ -115,7 +121,9 @@ def test_every_reply_is_lost_once_and_comes_again_unchanged(tmp_path, monkeypatc
     assert len(lost) == len(parties.ledger("S1")) + 1, "one entry for each message but the dismissal"
 
 
-@pytest.mark.parametrize("where", ["ledger.jsonl", "releases.json", "journal", "consortium", "outbox", "mailbox"])
+@pytest.mark.parametrize(
+    "where", ["journal", "consortium", *slow("ledger.jsonl", "releases.json", "outbox", "mailbox")]
+)
 def test_a_disk_that_fills_in_mid_run(tmp_path, monkeypatch, simulated, where):
     parties = Parties.of(tmp_path, monkeypatch)
     opened = Path.open
@@ -135,6 +143,7 @@ def test_a_disk_that_fills_in_mid_run(tmp_path, monkeypatch, simulated, where):
     assert_within_the_list(parties)
 
 
+@pytest.mark.slow
 def test_a_node_changes_its_route_in_mid_round(tmp_path, monkeypatch, simulated):
     parties = Parties.of(tmp_path, monkeypatch, online=["S0"])
     parties.go(3)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,9 +17,11 @@ from fedaudit.disclosure.quota import AnotherRun
 from fedaudit.enrolment.approval import site_approval_code
 from fedaudit.errors import Busy
 from fedaudit.protocol.replies import Reason
+from fedaudit.simulation.simulate import simulate
 from fedaudit.site.loading import load_site
 from fedaudit.site.unfinished import alone_in
-from tests.coordinator.visits import GOES_ON, Parties, command
+from fedaudit.terminal import Terminal
+from tests.coordinator.visits import GOES_ON, Parties, command, pooled_data, products
 
 NODES = ["S0", "S1", "S2"]
 
@@ -226,3 +229,15 @@ def test_a_second_process_in_the_same_folder_does_nothing(parties):
         assert "The coordinator is running." in command("status", parties.out).text
         assert snapshot(parties.folder) == before
     assert "is not running" in command("status", parties.out).text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("study", [None, "[dp]\nepsilon = 4\n"], ids=["exact", "dp"])
+def test_every_analysis_asks_the_same_again_at_each_start_of_the_coordinator(tmp_path, monkeypatch, study):
+    pooled = replace(pooled_data(tmp_path, study=study), only=())
+    parties = Parties.of(tmp_path, monkeypatch, pooled)
+    found = parties.finish()
+    assert parties.handshakes("S0") == 1 and len(found[0]) > 8
+    if study is None:
+        simulate(pooled, tmp_path / "calm", Terminal(quiet=True), in_process=True, report=False)
+        assert found == products(tmp_path / "calm", tmp_path / "calm/sites")
