@@ -237,7 +237,7 @@ def test_every_analysis_asks_the_same_again_at_each_start_of_the_coordinator(tmp
     pooled = replace(pooled_data(tmp_path, study=study), only=())
     parties = Parties.of(tmp_path, monkeypatch, pooled)
     found = parties.finish()
-    assert parties.handshakes("S0") == 1 and len(found[0]) > 8
+    assert parties.handshakes("S0") == 1 and {"classifiers.tsv", "leakage.tsv"} <= found[0].keys()
     if study is None:
         simulate(pooled, tmp_path / "calm", Terminal(quiet=True), in_process=True, report=False)
         assert found == products(tmp_path / "calm", tmp_path / "calm/sites")

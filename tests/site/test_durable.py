@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from fedaudit.disclosure.history import ConsentNeeded
 from fedaudit.disclosure.quota import AnotherRun
 from fedaudit.disclosure.tally import StateIsBehind
 from fedaudit.errors import InputError
@@ -120,9 +121,12 @@ def test_a_restored_state_folder_releases_nothing_until_the_operator_allows_a_ne
         pass
     assert run.parties.ledger("S0") == ledger
 
-    assert run.parties.node("S0", "--new-run").status == GOES_ON
+    started = run.parties.node("S0", "--new-run")
     assert "accepted a state folder" in run.parties.ledger("S0")[len(ledger)].note
-    assert run.ask(run.exchanges[-1][0]) == NEW_HANDSHAKE
+    if trips_before_backup == 0:
+        assert isinstance(started.error, ConsentNeeded), "this backup lacks the history of the run too"
+    else:
+        assert started.status == GOES_ON and run.ask(run.exchanges[-1][0]) == NEW_HANDSHAKE
 
 
 def test_a_restored_state_folder_never_gives_privacy_budget_back(tmp_path, monkeypatch):
