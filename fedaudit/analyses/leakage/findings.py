@@ -74,10 +74,7 @@ def still_identifiable(results: Results) -> Iterator[Observation]:
             found = identification(results, features, name)
             if not (found and found.succeeds):
                 continue
-            text = (
-                f"Harmonized by {name}, the site is identifiable, partly from the fit itself: "
-                f"{found.probe} reaches {found}."
-            )
+            text = f"After {name}, the site is still identified: {found.probe} reaches {found}."
             if raw and not raw.succeeds:
                 text += " No probe identified it before."
             yield Observation(text, features, name)
