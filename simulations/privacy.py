@@ -33,7 +33,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "local, 8": {"dp": {"epsilon": 8}},
     "shared, 1, alone, shuffled": {"dp": {"epsilon": 1, "noise": "shared"}, "shuffled": True, **FNC_ALONE},
     "shared, 4, shuffled": {"dp": {"epsilon": 4, "noise": "shared"}, "shuffled": True},
-    "local, 4, shuffled": {"dp": {"epsilon": 4}, "shuffled": True},
+    "local, 4, alone, shuffled": {"dp": {"epsilon": 4}, "shuffled": True, **FNC_ALONE},
 }
 ERROR = "Its root mean square error"
 
