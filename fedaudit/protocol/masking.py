@@ -1,5 +1,6 @@
 """Pairwise masks: of each two nodes, one adds what the other subtracts, so only the sum over all can be read."""
 
+import json
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -44,7 +45,10 @@ class Masks:
         No mask can then serve twice, and nodes that were told different things produce a sum of pure noise.
         """
         for peer, secret in self._secrets.items():
-            key = HKDF(hashes.SHA256(), 32, salt=transcript, info=b"fedaudit masks").derive(secret)
+            # A peer can sign another's public key as its own. Without the names in the key, this node would then have
+            # the same mask with both, and could add it for one and subtract it for the other.
+            pair = json.dumps(sorted([self._node, peer])).encode()
+            key = HKDF(hashes.SHA256(), 32, salt=transcript, info=b"fedaudit masks " + pair).derive(secret)
             self._streams[peer] = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
 
     def hide(self, elements: Elements, ring: Ring, peers: Collection[str]) -> bytes:
