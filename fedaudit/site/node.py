@@ -15,6 +15,7 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.mode import PrivateMode
+from fedaudit.disclosure.dp.promise import shared_noise
 from fedaudit.disclosure.exact import ExactMode
 from fedaudit.disclosure.gate import Gate
 from fedaudit.disclosure.ledger import LEDGER, Ledger, MemoryLedger
@@ -200,7 +201,7 @@ class SiteNode:
 
     def store(self, outcome: Outcome) -> None:
         members = [data for site, data in self.sites.items() if site in self.gate.plan.members]
-        finished = check_outcome(outcome, self._study, members)
+        finished = check_outcome(outcome, self._study, members, shared_noise(self.gate.plan))
         if self._out is not None:
             write_results(finished, self._out)
             require_room_for_harmonized(finished, self._out)

@@ -23,7 +23,7 @@ from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Malformed
 from fedaudit.report.tables import concluded, write_tables
-from fedaudit.results.schema import Results
+from fedaudit.results.schema import Results, SharedNoise
 from fedaudit.site.harmonized import LocalFit, harmonize_sites, write_harmonized
 from fedaudit.site.message_loop import Outcome
 
@@ -55,8 +55,12 @@ class FinishedRun:
                 yield harmonize_sites(self.members, view, harmonizer)
 
 
-def check_outcome(outcome: Outcome, study: Study, members: Sequence[SiteData]) -> FinishedRun:
+def check_outcome(
+    outcome: Outcome, study: Study, members: Sequence[SiteData], shared_noise: SharedNoise | None = None
+) -> FinishedRun:
     """Check what the coordinator sent against the node's own copy of the study.
+
+    ``shared_noise`` is what the node's own handshake gives. Its pages state that, and never the coordinator's claim.
 
     Raises
     ------
@@ -75,7 +79,8 @@ def check_outcome(outcome: Outcome, study: Study, members: Sequence[SiteData]) -
     # The node's own copy of the study labels its pages, and no path that the coordinator sent is kept.
     study_without_paths = study.model_copy(update={"coordinator": None, "regions": Regions()})
     sent = Results.model_validate_json(outcome.results)
-    results = concluded(sent.model_copy(update={"study": study_without_paths}))
+    provenance = sent.provenance.model_copy(update={"shared_noise": shared_noise})
+    results = concluded(sent.model_copy(update={"study": study_without_paths, "provenance": provenance}))
     # A private run has no planes and no fits, so nothing that the coordinator sends has a view evaluated after it.
     views = {} if study.dp else outcome.views
     if members:
