@@ -10,6 +10,7 @@ from fedaudit.config.base import load, validate
 from fedaudit.config.editing import editing, table_at
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
+from fedaudit.disclosure.dp.promise import epsilon_without_trust
 from fedaudit.disclosure.releases import latest_version
 from fedaudit.enrolment.approval import is_same_code, site_approval_code
 from fedaudit.enrolment.changes import approved_file, approved_invitation, describe_changes
@@ -19,6 +20,7 @@ from fedaudit.enrolment.roster import describe_roster
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.harmonizers.registry import check_harmonizers
 from fedaudit.protocol.keys import load_key, parse_public
+from fedaudit.results.labels import rounded_up
 
 # An invitation chooses one file name, that of the scaling. In a folder of its own, that can replace nothing.
 _FOLDER = "study"
@@ -139,7 +141,9 @@ def describe_study(study: Study, address: str) -> list[str]:
     if study.dp:
         lines.append(f"Differential privacy: ε = {study.dp.epsilon:g}, δ = {study.dp.delta:g} for each run")
         if study.dp.noise == "shared":
+            alone = rounded_up(epsilon_without_trust(study.dp, len(study.nodes)))
             lines.append("The nodes share that noise, so each must trust some of the others.")
+            lines.append(f"If only a site's own node is honest, a run spends at most ε = {alone}.")
     variables = []
     for name, variable in study.variables.items():
         variables.append(f"{name} ({', '.join(variable.levels)})" if variable.levels else name)
