@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field, NonNegativeFloat
 from fedaudit.config.policy import Budget, Policy
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.calibration import run_strength
-from fedaudit.disclosure.dp.noise import Noise, noised
+from fedaudit.disclosure.dp.noise import Noise, epsilon_of, noised
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.state import State
 from fedaudit.errors import InputError, PolicyError
@@ -31,6 +31,8 @@ BUDGET_FILE = "budget.json"
 
 _ROUNDING = 1e-9
 """Shares that add up to 1 may come out this much above it in floating point."""
+_MOST_FOR_OPACUS = 1000
+"""Opacus's accountant overflows at a larger μ² than about this. Shared noise without its trust can cost that much."""
 
 
 class BudgetTooSmall(PolicyError):
@@ -193,7 +195,10 @@ class Account:
 
 @functools.lru_cache(64)
 def _epsilon(mu_squared: float, limit: Budget) -> float:
-    """The ε of a total cost, at the limit's δ. Opacus's accountant works it out, and gives an upper bound."""
+    """The ε of a total cost, at the limit's δ. Opacus's accountant works it out, and gives an upper bound.
+
+    Beyond its range, the exact formula for the Gaussian mechanism does.
+    """
     try:
         from opacus.accountants import PRVAccountant
     except ModuleNotFoundError:
@@ -202,6 +207,8 @@ def _epsilon(mu_squared: float, limit: Budget) -> float:
         ) from None
     if not mu_squared:
         return 0.0
+    if mu_squared > _MOST_FOR_OPACUS:
+        return epsilon_of(math.sqrt(mu_squared), limit.delta)
     # The accountant's grid is as fine as this error. One in proportion to a tiny charge would take gigabytes.
     error = max(limit.epsilon / 500, mu_squared / 1000)
     mu = max(math.sqrt(mu_squared), error)
