@@ -54,6 +54,7 @@ class PrivateMode(Mode):
         self._account = Account(file_in(state, BUDGET_FILE), study, policy, data_hash)
         self._shares_noise = study.dp is not None and study.dp.noise == "shared"
         self._honest_nodes = policy.honest_nodes
+        self._node = next(node for node, member in study.nodes.items() if any_site.cohort.site in member.sites)
         self._sharers = ""
         self.notes = []
 
@@ -67,11 +68,10 @@ class PrivateMode(Mode):
     def adopt_hellos(self, hellos: Mapping[str, Hello]) -> None:
         """Note who shares in the noise: the nodes, the record from which each repeats its shares, and their size."""
         # A node that takes up an earlier process's handshake must still have the record and the trust that it signed.
-        still_true = [
-            hello.token.endswith(self._account.noise_token) and hello.policy.honest_nodes == self._honest_nodes
-            for hello in hellos.values()
-        ]
-        if self._shares_noise and not any(still_true):
+        signed = hellos[self._node]
+        has_same_record = signed.token.endswith(self._account.noise_token)
+        has_same_trust = signed.policy.honest_nodes == self._honest_nodes
+        if self._shares_noise and not (has_same_record and has_same_trust):
             raise FederationError("This node's budget or its honest_nodes have changed since the run's handshake.")
         self._sharers = repr(sorted((node, hello.token, hello.policy.honest_nodes) for node, hello in hellos.items()))
 
