@@ -4,19 +4,22 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
 import pytest
 
-from fedaudit.config.policy import Policy
+from fedaudit.config.policy import Budget, Policy
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.disclosure.dp import budget
 from fedaudit.disclosure.dp.budget import Account, BudgetTooSmall, Spending
 from fedaudit.disclosure.dp.mode import PrivateMode
 from fedaudit.disclosure.dp.promise import SharedNoiseNotAllowed, promise
 from fedaudit.disclosure.refusals import Rule
+from fedaudit.enrolment.join import describe_study
 from fedaudit.errors import FederationError, PolicyError
 from fedaudit.files import read_state
+from fedaudit.protocol.masking import Masks
 from fedaudit.protocol.replies import Reply, Slice
 from fedaudit.protocol.rings import WideRing
 from fedaudit.protocol.selection import ALL_ROWS
@@ -145,6 +148,7 @@ def test_every_output_states_epsilon_with_the_assumption_and_without(tmp_path):
     assert results.provenance.shared_noise.epsilon_without_trust == pytest.approx(alone) and 2.13 < alone < 2.14
     pages = [path for path in (tmp_path / "node-0").rglob("*") if path.suffix in (".html", ".svg")]
     texts = [summary(results), " ".join(promise(group.study, Policy(honest_nodes=4)))]
+    texts.append(" ".join(describe_study(group.study, "127.0.0.1")))
     assert len(pages) >= 2
     for text in [*texts, *(path.read_text() for path in pages)]:
         assert "ε = 1" in text and "2.14" in text
@@ -161,6 +165,14 @@ def test_a_site_that_withdraws_its_trust_counts_earlier_runs_without_it(tmp_path
         Account(path, study, Policy(dp=limit, honest_nodes=3), "")
 
 
+def test_the_second_epsilon_is_stated_however_large_it_is():
+    run = {"study": "", "data": "", "started": 0, "spent": {"S0": {"fit": 110}}, "honest_nodes": 20}
+    mu = (20 * 110) ** 0.5
+    # At such a strength, δ is nearly the chance that the privacy loss exceeds ε. That loss is N(μ²/2, μ²).
+    nearly = NormalDist(mu**2 / 2, mu).inv_cdf(1 - 1e-5)
+    assert Spending(runs=[run]).epsilon(Budget(epsilon=100)) == pytest.approx(nearly, rel=1e-3)
+
+
 @pytest.mark.parametrize("change", ["budget", "trust"])
 def test_a_later_process_does_not_go_on_with_a_handshake_that_is_no_longer_true(tmp_path, change):
     group = five(tmp_path)
@@ -174,5 +186,36 @@ def test_a_later_process_does_not_go_on_with_a_handshake_that_is_no_longer_true(
     later_process(4).adopt_hellos(hellos)
     if change == "budget":
         (state / "budget.json").unlink()
+    else:
+        # Another node can sign a copy of this one's token, with any policy.
+        hellos["S1"] = hellos["S0"].model_copy(update={"policy": Policy(honest_nodes=3)})
     with pytest.raises(FederationError, match="changed since"):
         later_process(4 if change == "budget" else 3).adopt_hellos(hellos)
+
+
+def test_a_node_that_signs_another_nodes_masking_key_does_not_unmask_a_third(tmp_path, drawn, monkeypatch):
+    """S1 subtracts the mask that it has with S0, and adds that with S2. If the two were equal, they would cancel."""
+    frame = people(rng := np.random.default_rng(0), (9,) * 3)
+    group = consortium(tmp_path, frame, embeddings(rng, frame, 2), dp=SHARED, policy={"honest_nodes": 2})
+    made = {}
+
+    def masks_of(node):
+        masks = made[node] = Masks(node)
+        if node == "S2":
+            masks.public = made["S0"].public
+        return masks
+
+    monkeypatch.setattr("fedaudit.disclosure.gate.Masks", masks_of)
+    with pytest.raises(FederationError, match="too large to be exact"):
+        count(group)
+    (reply,) = [reply for data in group.sent["S1"] if isinstance(reply := decode(Reply, data).root, Slice)]
+    assert len(drawn) == 3
+    assert np.abs(WideRing().read(WideRing().from_bytes(reply.segments[0].data))).min() > 1e20
+
+
+def test_a_node_states_what_its_own_handshake_gives_whatever_the_results_say(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedaudit.coordinator.run.shared_noise", lambda plan: None)
+    group = five(tmp_path, analyses=["permanova"], dp={"epsilon": 30, "noise": "shared"})
+    assert group.run().provenance.shared_noise is None
+    stated = group.nodes["S0"].finished.results.provenance.shared_noise
+    assert stated is not None and stated.honest_nodes == 4
