@@ -40,6 +40,7 @@ class Adhd200:
         if shuffled:
             people = people.assign(site=np.random.default_rng(seed).permutation(people.site))
         table, _ = participants_table(people)
-        pooled = Pooled(table, features=self._features, overrides={"seed": seed, **study})
+        features = {name: self._features[name] for name in study.get("features", FEATURES)}
+        pooled = Pooled(table, features=features, overrides={"seed": seed, **study})
         quiet = Terminal(quiet=True)
         return consortium_of(partition_by_site(pooled, quiet.say), quiet).run().results

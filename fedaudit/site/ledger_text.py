@@ -7,6 +7,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from fedaudit.config.policy import Policy
+from fedaudit.config.study import Study
+from fedaudit.disclosure.dp.promise import promise
 from fedaudit.disclosure.ledger import NOTE, Disclosure, Entry, head_file, read_ledger
 from fedaudit.disclosure.summary import Summary, by_run, subjects, summarize
 from fedaudit.errors import listing
@@ -106,6 +109,9 @@ def _describe_run(entries: Sequence[Entry]) -> Iterator[str]:
         study = f", study {last_content['hello']['terms']['name']!r}"
     yield f"Run {entries[0].run[:8]}{study}, from {_when(entries[0])} to {_when(entries[-1])}"
     yield f"  {summary.traffic()}"
+    hello = last_content.get("hello")
+    if hello and hello["terms"].get("dp"):
+        yield "  " + " ".join(promise(Study.model_validate(hello["terms"]), Policy.model_validate(hello["policy"])))
     handshakes = sum(entry.message == "hello" for entry in entries)
     if handshakes > 1:
         yield f"  It was resumed: there were {handshakes} handshakes."

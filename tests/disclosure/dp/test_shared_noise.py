@@ -25,6 +25,7 @@ from fedaudit.protocol.rings import WideRing
 from fedaudit.protocol.selection import ALL_ROWS
 from fedaudit.protocol.wire import decode
 from fedaudit.report.summary import summary
+from fedaudit.site.ledger_text import describe_ledger
 from fedaudit.stats.private.groups import private_counts, private_scatter
 from tests.consortium import consortium, embeddings, people
 from tests.disclosure.dp import oracles
@@ -149,6 +150,7 @@ def test_every_output_states_epsilon_with_the_assumption_and_without(tmp_path):
     pages = [path for path in (tmp_path / "node-0").rglob("*") if path.suffix in (".html", ".svg")]
     texts = [summary(results), " ".join(promise(group.study, Policy(honest_nodes=4)))]
     texts.append(" ".join(describe_study(group.study, "127.0.0.1")))
+    texts.append(" ".join(" ".join(describe_ledger(tmp_path / "node-0/ledger.jsonl", each=False)).split()))
     assert len(pages) >= 2
     for text in [*texts, *(path.read_text() for path in pages)]:
         assert "ε = 1" in text and "2.14" in text
