@@ -14,6 +14,8 @@ from fedaudit.report.sections import sections, unloaded_plugins
 from fedaudit.report.templating import TEMPLATES, common_values
 from fedaudit.results.labels import privacy_label
 from fedaudit.results.schema import Results
+from fedaudit.verdicts.choices import choices, sharing_warning
+from fedaudit.verdicts.comparison import candidates
 from fedaudit.verdicts.findings import findings_in
 from fedaudit.verdicts.scorecard import comparisons
 from fedaudit.verdicts.verdict import verdicts
@@ -30,6 +32,8 @@ def render(template: str, results: Results, figures: Sequence[Figure], **more: A
         **common_values(results, figures),
         privacy=privacy_label(results),
         verdicts=verdicts(results),
+        choices=choices(results),
+        sharing_warning=sharing_warning(results.study),
         concerns=findings_in(results),
         rules=_evidence_of_rules(results),
         **more,
@@ -54,6 +58,7 @@ def consortium_page(results: Results, figures: Sequence[Figure], maps: Sequence[
         unloaded_plugins=unloaded_plugins(results),
         comparisons=scorecard,
         columns=measured,
+        candidates=partial(candidates, results),
         identification=partial(identification, results),
         with_interval=partial(with_interval, results),
         methods=methods(results),

@@ -9,6 +9,7 @@ from fedaudit.results.labels import privacy_label
 from fedaudit.results.notes import NOT_COMPUTED
 from fedaudit.results.schema import Results
 from fedaudit.results.words import printable
+from fedaudit.verdicts.choices import choices, sharing_warning
 from fedaudit.verdicts.findings import findings_in
 from fedaudit.verdicts.verdict import verdicts
 
@@ -16,8 +17,8 @@ _MOST_NOTES = 4
 
 
 def summary(results: Results) -> str:
-    """Who took part, each verdict, the titles of the findings, and the first notes."""
-    lines = [*_attendance(results), *_verdicts(results), *_findings(results), *_notes(results)]
+    """Who took part, each verdict, which harmonizer to use, the titles of the findings, and the first notes."""
+    lines = [*_attendance(results), *_verdicts(results), *_choices(results), *_findings(results), *_notes(results)]
     return "\n".join(map(printable, lines)).replace("\N{NO-BREAK SPACE}", " ")
 
 
@@ -48,6 +49,22 @@ def _verdicts(results: Results) -> Iterator[str]:
         for sentence in [verdict.control, *verdict.alarms, *verdict.details]:
             if sentence:
                 yield f"  {sentence}"
+
+
+def _choices(results: Results) -> Iterator[str]:
+    lines = []
+    rows = choices(results)
+    for features in results.study.features:
+        chosen = [choice for choice in rows if choice.features == features]
+        if any(choice.harmonization for choice in chosen):
+            uses = [f"for {choice.purpose_in_words}, {choice.name}" for choice in chosen]
+            lines.append(f"{features}: {'; '.join(uses)}.")
+    if warning := sharing_warning(results.study):
+        lines.append(warning)
+    if lines:
+        yield ""
+        yield "Harmonizers:"
+        yield from (f"  {line}" for line in lines)
 
 
 def _findings(results: Results) -> Iterator[str]:

@@ -10,17 +10,19 @@ from fedaudit.files import file_name, write_table
 from fedaudit.results.findings import Finding
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
+from fedaudit.verdicts.choices import Choice, choices
 from fedaudit.verdicts.findings import findings_in
 from fedaudit.verdicts.scorecard import Comparison, comparisons
 from fedaudit.verdicts.verdict import Verdict, verdicts
 
 
 def concluded(results: Results) -> Results:
-    """With the verdicts, the findings and the scorecard as tables, worked out afresh from the others."""
+    """With the verdicts, the findings, the scorecard and the choices as tables, worked out afresh from the others."""
     conclusions: dict[str, Sequence[TableRow]] = {
         Verdict.table: verdicts(results),
         Finding.table: findings_in(results),
         Comparison.table: comparisons(results),
+        Choice.table: choices(results),
     }
     tables = dict(results.tables)
     for name, rows in conclusions.items():

@@ -5,16 +5,23 @@ from collections.abc import Iterator
 from fedaudit.analyses.classifiers.compute import Classification
 from fedaudit.analyses.classifiers.shortcut import Shortcut
 from fedaudit.analyses.leakage.identification import identification
+from fedaudit.analyses.leakage.twins import TwinTest
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.health.tables import PermanovaOfForm
 from fedaudit.analyses.permanova.significance import ends, with_interval
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
-from fedaudit.errors import listing
 from fedaudit.harmonizers.study import harmonizations
 from fedaudit.results.labels import projection_label
 from fedaudit.results.schema import Results
-from fedaudit.results.words import between, p_text, percent
+from fedaudit.results.words import between, decimal, joined, p_text, percent
+from fedaudit.verdicts.comparison import Kept, biology_kept
+
+_TWIN_TEST = {
+    "remains": "A real site effect remains beyond the location and scale that ComBat removes (twin test, {p}).",
+    "not_detected": "No site effect was detected beyond the location and scale that ComBat removes (twin test, {p}).",
+    "cannot_tell": "The twin test cannot tell whether a site effect remains beyond location and scale.",
+}
 
 
 def details(results: Results, features: str) -> list[str]:
@@ -23,7 +30,7 @@ def details(results: Results, features: str) -> list[str]:
         sentences.append(projection)
     sentences += _variance(results, features)
     sentences += _identifiability(results, features)
-    sentences += _identifiability_after_harmonizing(results, features)
+    sentences += _twin_test(results, features)
     sentences += _accuracy(results, features)
     return sentences
 
@@ -34,6 +41,17 @@ def within_sites(results: Results, features: str) -> Shortcut | None:
         if row.within_sites is not None:
             return row
     return None
+
+
+def lda_holds_within_sites(results: Results, features: str) -> bool:
+    within = within_sites(results, features)
+    return bool(within and within.within_sites_low is not None and within.within_sites_low > 0.5)
+
+
+def target_within_sites(results: Results, features: str) -> Kept | None:
+    """The strongest probe of the target within sites, if it beats chance in the raw features."""
+    kept = biology_kept(results, features).get(str(results.study.target))
+    return kept if kept and kept.low > kept.chance else None
 
 
 def share_in_words(row: Permanova | PermanovaOfForm, of_what: str = "") -> str:
@@ -56,24 +74,34 @@ def _variance(results: Results, features: str) -> Iterator[str]:
 
 
 def _identifiability(results: Results, features: str) -> Iterator[str]:
+    """By the strongest of all probes, before and after each harmonizer."""
     probe = identification(results, features, NONE)
     if probe is None:
         return
-    score = str(probe) if results.study.dp else f"{percent(probe.accuracy)} (chance {percent(probe.chance)})"
+    label = "estimated; " if probe.is_estimate else ""
+    score = str(probe) if results.study.dp else f"{percent(probe.accuracy)} ({label}chance {percent(probe.chance)})"
     if probe.succeeds:
-        yield f"A classifier tells the site with a balanced accuracy of {score}."
+        sentence = f"A classifier tells the site with a balanced accuracy of {score}."
     else:
-        yield f"No classifier told the site reliably: the best reached {score}. A stronger one might."
+        sentence = f"No classifier told the site reliably: the best reached {score}. A stronger one might."
 
-
-def _identifiability_after_harmonizing(results: Results, features: str) -> Iterator[str]:
     identifiable = []
     for harmonizer in harmonizations(results.study)[1:]:
-        probe = identification(results, features, harmonizer)
-        if probe and probe.succeeds:
-            identifiable.append(f"{harmonizer} {percent(probe.accuracy)}")
+        harmonized = identification(results, features, harmonizer)
+        if harmonized and harmonized.succeeds:
+            identifiable.append(f"{percent(harmonized.accuracy)} after {harmonizer}")
     if identifiable:
-        yield f"Harmonized, the site is identifiable, partly from the fit itself: {listing(identifiable)}."
+        start = "It still reaches" if probe.succeeds else "Harmonizing itself marks the sites: one reaches"
+        sentence += f" {start} {joined(identifiable)}."
+    yield sentence
+
+
+def _twin_test(results: Results, features: str) -> Iterator[str]:
+    """Whether a real difference is left once each site's location and scale are gone. A probe cannot tell that."""
+    probe = identification(results, features, NONE)
+    for row in results.rows(TwinTest, features=features):
+        if row.outcome == "remains" or (probe and probe.succeeds):
+            yield _TWIN_TEST[row.outcome].format(p=p_text(row.p_value))
 
 
 def _accuracy(results: Results, features: str) -> Iterator[str]:
@@ -86,4 +114,8 @@ def _accuracy(results: Results, features: str) -> Iterator[str]:
             sentence += f" ({between(row.balanced_accuracy_low, row.balanced_accuracy_high)})"
         if within:
             sentence += f", and within sites {percent(within.within_sites)}"
-        yield f"{sentence}. The site label alone gets {percent(row.site_only_balanced)}."
+        sentence += f". The site label alone gets {percent(row.site_only_balanced)}."
+        strongest = target_within_sites(results, features)
+        if strongest and not lda_holds_within_sites(results, features):
+            sentence += f" A stronger probe does tell it within sites ({strongest.metric} {decimal(strongest.value)})."
+        yield sentence

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from fedaudit.analyses.leakage.identification import identification
+from fedaudit.analyses.leakage.twins import TwinTest
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.health.tables import Form
 from fedaudit.analyses.permanova.significance import (
@@ -23,7 +24,7 @@ from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
 from fedaudit.results.words import percent
 from fedaudit.verdicts.caveats import caveat, doubt_about, health_of
-from fedaudit.verdicts.details import details, within_sites
+from fedaudit.verdicts.details import details, lda_holds_within_sites, target_within_sites, within_sites
 from fedaudit.verdicts.findings import findings_in
 
 _CLEARLY = 0.05
@@ -31,7 +32,7 @@ _CLEARLY = 0.05
 _DISTRUST = "Do not trust a result for {target} from these features unless it holds within sites."
 _HOLDS = "Do not pool these features as they are. They do tell {target} within sites, so compare people there."
 _DOES_NOT_HOLD = (
-    "Do not trust a result for {target} from these features. Within sites, LDA did not reliably beat chance."
+    "Do not trust a result for {target} from these features. Within sites, they did not reliably beat chance."
 )
 
 
@@ -208,10 +209,11 @@ def _advice(results: Results, features: str, outcome: Outcome, findings: list[Fi
         tone = "serious"
         advice = _DISTRUST
 
-    within = within_sites(results, features)
-    if advice == _DISTRUST and within:
-        beats_chance = within.within_sites_low is not None and within.within_sites_low > 0.5
-        return tone, _HOLDS if beats_chance else _DOES_NOT_HOLD
+    if advice == _DISTRUST:
+        if lda_holds_within_sites(results, features) or target_within_sites(results, features):
+            return tone, _HOLDS
+        if within_sites(results, features):
+            return tone, _DOES_NOT_HOLD
     if tone == "fine":
         return _doubt_about_an_all_clear(results, features, findings) or (tone, advice)
     return tone, advice
@@ -226,6 +228,8 @@ def _target_holds_given_site(results: Results, features: str) -> bool:
 def _doubt_about_an_all_clear(results: Results, features: str, findings: list[Finding]) -> tuple[_Tone, str] | None:
     if any(finding.rule == "identifiable" for finding in findings):
         return "caution", "A classifier still told the site, by a narrow margin. Keep site in your models."
+    if results.rows(TwinTest, features=features, outcome="remains"):
+        return "caution", "The twin test still found that the sites differ. Non-linear models can learn the site."
     if projection_label(results, features):
         advice = "This does not clear them: a site effect can lie in the columns that the projection mixes away."
         return "unknown", advice
