@@ -124,6 +124,11 @@ async def _survey(federation: Federation, view: View, rows: Selection) -> tuple[
     # If this one is withheld, the sites' lists would leave for nothing.
     if refusal := federation.refusal(within_site_products, query):
         raise refusal
+    if view.features in federation.study.embedding.models:
+        # The node has made every column of an embedding itself. A 0 there is a unit at rest, and no missing value.
+        within = await federation.sum(within_site_products, query)
+        no_gaps = ListedGaps({}, np.zeros(view.width, bool), unlisted=0, is_sparse=False, silent=[])
+        return within.model_copy(update={"flat": np.zeros(view.width)}), no_gaps
     within, gaps = await gather(federation.sum(within_site_products, query), listed_gaps(federation, view))
     return within, gaps
 
