@@ -59,7 +59,7 @@ def choices(results: Results) -> list[Choice]:
 
 
 def sharing_warning(study: Study) -> str | None:
-    """It holds whatever the probes found, because they score other people than those whom a harmonizer was fitted on."""
+    """It holds whatever the probes found, because they do not score the people whom a harmonizer was fitted on."""
     others = [name for name in study.harmonizers if name not in meant_for_sharing(study)]
     if study.dp or not others:
         return None
@@ -159,6 +159,10 @@ def _site_before_and_after(one: Candidate, raw: Candidate) -> str:
 def _biology(one: Candidate, raw: Candidate) -> str:
     if lost := one.losses(raw):
         return f"It loses some of {joined(lost)}."
-    if one.shares_biology_with(raw):
-        return "No loss of biology was detected."
-    return "Whether it keeps biology is open, since no probe found any within sites before it."
+    at_stake = one.at_stake(raw)
+    if not at_stake:
+        return "Whether it keeps biology is open, since no probe found any within sites before it."
+    if fair := [kept.variable for kept in at_stake if not kept.is_given]:
+        return f"No loss was detected for {joined(fair)}."
+    given = joined(kept.variable for kept in at_stake)
+    return f"No loss was detected for {given}, which shows little: the harmonizer was given each person's values."

@@ -55,18 +55,14 @@ class Candidate:
         margin = math.hypot(self.site.high - self.site.accuracy, other.site.accuracy - other.site.low)
         return other.excess - self.excess > margin
 
-    def losses(self, raw: "Candidate") -> list[str]:
-        """The variables that the raw features tell, and whose value here lies under the raw features' interval."""
-        lost = []
-        for variable, before in raw.biology.items():
-            after = self.biology.get(variable)
-            if after and before.low > before.chance and after.value < before.low:
-                lost.append(variable)
-        return lost
+    def at_stake(self, raw: "Candidate") -> list[Kept]:
+        """Its values for the variables that the raw features tell. Only in those could a loss show."""
+        told = [variable for variable, kept in raw.biology.items() if kept.low > kept.chance]
+        return [self.biology[variable] for variable in told if variable in self.biology]
 
-    def shares_biology_with(self, raw: "Candidate") -> bool:
-        """Whether the raw features tell any variable that was measured here too. If not, no loss could have shown."""
-        return any(kept.low > kept.chance and variable in self.biology for variable, kept in raw.biology.items())
+    def losses(self, raw: "Candidate") -> list[str]:
+        """Those of these variables whose value here lies under the raw features' interval."""
+        return [kept.variable for kept in self.at_stake(raw) if kept.value < raw.biology[kept.variable].low]
 
 
 def candidates(results: Results, features: str) -> dict[str, Candidate]:

@@ -19,7 +19,8 @@ from fedaudit.verdicts.comparison import Kept, biology_kept
 
 _TWIN_TEST = {
     "remains": "A real site effect remains beyond the location and scale that ComBat removes (twin test, {p}).",
-    "not_detected": "No site effect was detected beyond the location and scale that ComBat removes (twin test, {p}).",
+    "not_detected": "No site effect was detected beyond the location and scale that ComBat removes (twin test, {p}). "
+    "A harmonizer's own error can still mark the sites.",
     "cannot_tell": "The twin test cannot tell whether a site effect remains beyond location and scale.",
 }
 

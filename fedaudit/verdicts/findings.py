@@ -14,7 +14,7 @@ _CAUSES_FIRST = (
     # How the sites' data differ.
     *("amplitude", "outlier", "shape", "spread", "length", "native_length"),
     # What can be told from the features and from the audit.
-    *("membership", "identifiable", "still_identifiable"),
+    *("membership", "identifiable", "still_identifiable", "effect_beyond_location_and_scale"),
 )
 """The order of rules of the same severity. Rules that it does not name come last."""
 

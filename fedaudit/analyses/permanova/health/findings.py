@@ -70,12 +70,11 @@ def dominant_columns(results: Results) -> Iterator[Observation]:
 def dominant_people(results: Results) -> Iterator[Observation]:
     for health in results.rows(Health):
         if health.rests_on_few_people:
-            statement = (
-                f"The variance rests on a few people: in effect on {health.effective_people:.0f} of the {health.n:,}."
-            )
-            if health.clipped_share:
-                statement += f" Clipping the extreme ones takes away {percent(health.clipped_share)} of it."
-            yield Observation(statement, health.features, NONE)
+            if health.has_few_effective_people:
+                evidence = f"in effect on {health.effective_people:.0f} of the {health.n:,}"
+            else:
+                evidence = f"clipping the extreme ones takes away {percent(health.clipped_share)} of it"
+            yield Observation(f"The variance rests on a few people: {evidence}.", health.features, NONE)
 
 
 def _first_few(names: list[str]) -> str:

@@ -37,8 +37,12 @@ class Health(TableRow):
     """The share of the variance that goes when extreme people are clipped. None if that was not tried."""
 
     @property
+    def has_few_effective_people(self) -> bool:
+        return self.effective_people < _FEW_PEOPLE * self.n
+
+    @property
     def rests_on_few_people(self) -> bool:
-        return self.effective_people < _FEW_PEOPLE * self.n or (self.clipped_share or 0) > _CLIPPED_AWAY
+        return self.has_few_effective_people or (self.clipped_share or 0) > _CLIPPED_AWAY
 
 
 class Flagged(TableRow):
