@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from fedaudit.analyses.leakage.twins import TwinTest
 from fedaudit.analyses.permanova.health.tables import PermanovaOfForm
 from fedaudit.analyses.permanova.significance import is_significant, one_way, unequal_spread
 from fedaudit.config.harmonizers import NONE
@@ -87,7 +88,9 @@ def _picks(results: Results, features: str) -> tuple[_Pick, _Pick]:
 
 
 def _has_site_effect(results: Results, features: str) -> bool:
-    """By the PERMANOVA of any form of the raw features, or by their spread."""
+    """By the PERMANOVA of any form of the raw features, by their spread, or by the twin test."""
+    if results.rows(TwinTest, features=features, outcome="remains"):
+        return True
     tests = [one_way(results, features, SITE), *results.rows(PermanovaOfForm, features=features, term=SITE)]
     return any(map(is_significant, tests)) or unequal_spread(results, features) is not None
 

@@ -34,12 +34,14 @@ def test_the_verdict_shows_its_interval(private):
 
 @pytest.mark.parametrize(
     ("low", "high", "outcome"),
-    [(0.31, 0.5, "site_outweighs"), (0.29, 0.9, "too_close"), (0, 0.21, "too_close"), (0, 0.19, "target_outweighs")],
+    [(0.28, 0.5, "site_outweighs"), (0.25, 0.9, "too_close"), (0, 0.25, "too_close"), (0, 0.22, "target_outweighs")],
 )
-def test_a_term_outweighs_only_if_the_intervals_lie_apart(private, low, high, outcome):
+def test_a_term_outweighs_only_if_the_interval_of_the_difference_excludes_zero(private, low, high, outcome):
     ends = {"site": (low, high), "diagnosis": (0.2, 0.3)}
     rows = [
-        row | dict(zip(("adjusted_r2_low", "adjusted_r2_high"), ends[row["term"]], strict=True))
+        row
+        | dict(zip(("adjusted_r2_low", "adjusted_r2_high"), ends[row["term"]], strict=True))
+        | {"adjusted_r2": sum(ends[row["term"]]) / 2}
         for row in private.results.tables["permanova"]
     ]
     (verdict,) = verdicts(private.results.model_copy(update={"tables": {"permanova": rows}}))

@@ -89,7 +89,8 @@ def test_every_page_warns_against_sharing_combats_output(audit):
     [("remains", "A real site effect remains"), ("not_detected", "No site effect was"), ("cannot_tell", "cannot tell")],
 )
 def test_the_verdict_says_what_the_twin_test_found(audit, outcome, words):
-    for verdict in verdicts(changed(audit.results, "twin_test", outcome=outcome, p_value=0.04)):
+    identified = changed(audit.results, "identifiability", balanced_accuracy_low=0.3)
+    for verdict in verdicts(changed(identified, "twin_test", outcome=outcome, p_value=0.04)):
         assert [words in detail for detail in verdict.details if "twin test" in detail] == [True]
 
 

@@ -54,7 +54,12 @@ def sites_named(results, rule):
             "Site outweighs diagnosis",
             {"confounded", "shortcut", "baseline", "identifiable"},
         ),
-        ("spread only", "spread_only", "The sites differ in spread", {"spread", "identifiable"}),
+        (
+            "spread only",
+            "spread_only",
+            "The sites differ in spread",
+            {"spread", "identifiable", "permanova_and_probes_disagree"},
+        ),
     ],
 )
 def test_known_truths(tmp_path, rng, truth, outcome, headline, rules):
