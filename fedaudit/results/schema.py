@@ -105,9 +105,11 @@ class Results(BaseModel):
         **wanted
             Keep only the rows whose columns have these values, as in ``features="fnc"``.
         """
+        # Results of an earlier release lack the columns that were added since, and those have defaults.
+        defaults = {name: field.default for name, field in kind.model_fields.items() if not field.is_required()}
         rows = []
         for row in self.tables.get(kind.table, []):
-            if all(row[column] == value for column, value in wanted.items()):
+            if all((row if column in row else defaults)[column] == value for column, value in wanted.items()):
                 rows.append(kind(**row))
         return rows
 

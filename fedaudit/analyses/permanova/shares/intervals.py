@@ -178,8 +178,8 @@ def standardized(share: Share, column_shares: Array, n: int) -> Share:
     """
     adjusted = 1 - (1 - column_shares) * (n - 1) / (n - 1 - share.df)
     rest = 1 - adjusted
-    kurtosis = 1 + share.influence.entry_ww / (n * max(rest @ rest, _TINY))
-    weight = max(adjusted @ rest**2, 0)
+    kurtosis = 1 + share.influence.entry_ww / (n * max(float(rest @ rest), _TINY))
+    weight = max(float(adjusted @ rest**2), 0)
     bias = weight * (kurtosis - 5)
     unseen_bias = weight * max(kurtosis - 3, 0)
 

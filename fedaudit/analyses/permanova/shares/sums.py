@@ -206,7 +206,7 @@ def _squared_lengths(x: Array) -> Array:
 def _trace_of_squared_covariance(residuals: Array) -> float:
     lengths = _squared_lengths(residuals)
     squares = Moments.of(residuals).scatter_norm()
-    return unbiased_trace_of_square(len(residuals), lengths.sum(), squares, lengths @ lengths)
+    return unbiased_trace_of_square(len(residuals), lengths.sum(), squares, float(lengths @ lengths))
 
 
 def unbiased_trace_of_square(n: int, trace: float, squares: float, fourth_powers: float) -> float:
