@@ -8,6 +8,7 @@ import json
 import re
 import shutil
 import tempfile
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+import tomli_w
 from scipy.ndimage import center_of_mass
 from scipy.signal import periodogram
 from scipy.spatial.distance import pdist
@@ -42,12 +44,16 @@ def commands(block, *starts):
     return "\n".join(line for line in block.splitlines() if line.startswith(starts))
 
 
-def paste(person, block):
-    """A block's top-level keys replace those in the person's file, and its tables go at the end."""
-    keys, bracket, tables = f"\n{block}".partition("\n[")
-    person.follow([("toml", keys)])
-    with (person.folder / person.settings).open("a") as file:
-        file.write(bracket + tables)
+def enter(person, block):
+    """Set a block's keys in the person's file, which may lack its tables."""
+
+    def merged(table, changes):
+        for key, value in changes.items():
+            table[key] = merged(table.get(key, {}), value) if isinstance(value, dict) else value
+        return table
+
+    path = person.folder / person.settings
+    path.write_text(tomli_w.dumps(merged(tomllib.loads(path.read_text()), tomllib.loads(block))))
 
 
 def split_before(blocks, command):
@@ -118,14 +124,14 @@ def follow_the_pages(folder, shared, rng, with_models):
     signals = {}
     coordinator.follow(start_study)
     if with_models:
-        paste(coordinator, first_block("embedding.md", "toml"))
+        enter(coordinator, first_block("embedding.md", "toml"))
     for node, operator in operators.items():
         for site in NODES[node]:
             signals[site] = write_site(operator.folder, site, rng)
         fill_cache(operator, shared)
         operator.follow([several_sites if NODES[node][1:] else one_site])
         (operator.folder / "derivatives").rename(operator.folder / node / "derivatives")
-        paste(operator, first_block("scans.md", "toml"))
+        enter(operator, first_block("scans.md", "toml"))
         shutil.copy(operator.folder / node / f"{node}.request.json", coordinator.folder)
     coordinator.follow(invite)
     for operator in operators.values():

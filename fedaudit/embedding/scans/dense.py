@@ -19,24 +19,12 @@ _COLUMNS_AT_ONCE = 2048
 def read_dense_run(
     run: BoldRun, atlas: DenseAtlas, preprocessing: Preprocessing, dense_frames: int | None = None
 ) -> ScanData:
-    """Read, parcellate and denoise one run.
+    """Read, parcellate and denoise one run, as `read_run` does for a NIfTI scan.
 
-    Parameters
-    ----------
-    run
-        The scan and the files that go with it.
-    atlas
-        Gives the regions.
-    preprocessing
-        The study's dummy frames, confounds, and limits on motion and coverage.
-    dense_frames
-        Also keep so many frames of the dense series, with a column for each of the atlas's grayordinates. Those that
-        the scan lacks are 0, and so is any value that is not finite.
+    With ``dense_frames``, so many frames of the dense series are kept too, with a column for each of the atlas's
+    grayordinates. Those that the scan lacks are 0, and so is any value that is not finite.
 
-    Raises
-    ------
-    InputError
-        The run is damaged, does not fit the atlas, or is excluded for its motion, coverage or length.
+    Raises ``InputError`` if the run is damaged, does not fit the atlas, or is excluded by the study's limits.
     """
     with open_cifti(run.bold, "dtseries") as cifti:
         recorded = len(cifti.rows)
