@@ -47,7 +47,7 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.disclosure.answers import Answer, Chunk, cut_into_chunks, take_chunks
 from fedaudit.disclosure.handshake import agreed_hellos, agreed_plan, require_same_study
-from fedaudit.disclosure.ledger import Allowance, BaseLedger, Disclosure
+from fedaudit.disclosure.ledger import Allowance, BaseLedger, Disclosure, Entry
 from fedaudit.disclosure.mode import Mode, Sites
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
@@ -202,11 +202,14 @@ class Gate:
     def _enter_run(self, run: str) -> None:
         """Go on from where the ledger has this run. Neither a restart nor a new name for the run lifts a cap."""
         earlier = [entry for entry in self._ledger.entries() if entry.run == run]
-        rounds_with_statistics = {entry.round for entry in earlier if entry.disclosures}
-        self._rounds_of_statistics = max(self._rounds_of_statistics, len(rounds_with_statistics))
-        self._bytes_sent = max(self._bytes_sent, sum(entry.bytes for entry in earlier))
+        self._count_against_caps(earlier)
         self._run = run
         self._round = max((entry.round for entry in earlier), default=0)
+
+    def _count_against_caps(self, earlier: Sequence[Entry]) -> None:
+        rounds_with_statistics = {(entry.run, entry.round) for entry in earlier if entry.disclosures}
+        self._rounds_of_statistics = max(self._rounds_of_statistics, len(rounds_with_statistics))
+        self._bytes_sent = max(self._bytes_sent, sum(entry.bytes for entry in earlier))
 
     def _check_absent(self, absent: Sequence[str]) -> None:
         """Fewer nodes hide a share less well, so a run goes without some only if the policy sets ``min_nodes``."""
@@ -244,6 +247,10 @@ class Gate:
     def masking_secret(self) -> bytes:
         """What a later process needs to draw this handshake's masks. It never leaves the node."""
         return self._masks.secret
+
+    def recall_runs(self, runs: Collection[str]) -> None:
+        """Count what has left under these names against ``max_rounds`` and ``max_bytes``, as one process would."""
+        self._count_against_caps([entry for entry in self._ledger.entries() if entry.run in runs])
 
     def recall_hello(self, greeting: Greeting, masking_secret: bytes | None) -> None:
         """Stand where ``hello`` left the gate. Without the secret, the masks are new ones that no other node has."""

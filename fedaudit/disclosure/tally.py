@@ -31,6 +31,12 @@ class _Tally(BaseModel):
     """For the name of each ledger."""
     data: dict[str, str] = Field(default_factory=dict)
     """For each study, a hash of the data from which statistics have left since its list was last renewed."""
+    runs: dict[str, set[str]] = Field(default_factory=dict)
+    """For each study, the names that the coordinator has given its run since then."""
+    scalings: dict[str, str] = Field(default_factory=dict)
+    """For each study, the hash of the scaling with which the site's series have been embedded since then."""
+    fits: dict[str, str] = Field(default_factory=dict)
+    """For each study, a hash of the views that the site's rows went through after the run that was last allowed."""
 
 
 class _Mark(BaseModel):
@@ -66,12 +72,37 @@ class Tally:
         """The hash of the data behind the study's releases, or None if it has had none since ``renew``."""
         return self._tally.content.data.get(study.digest)
 
+    def runs_of(self, study: Study) -> set[str]:
+        """The names under which the node has been greeted for the study since ``renew``."""
+        return self._tally.content.runs.get(study.digest, set())
+
+    def add_run(self, study: Study, run: str) -> None:
+        self._tally.content.runs.setdefault(study.digest, set()).add(run)
+        self._tally.save()
+
+    def scaling_of(self, study: Study) -> str | None:
+        return self._tally.content.scalings.get(study.digest)
+
+    def pin_scaling(self, study: Study, scaling: str) -> None:
+        if study.digest not in self._tally.content.scalings:
+            self._tally.content.scalings[study.digest] = scaling
+            self._tally.save()
+
+    def pin_fits(self, study: Study, fits: str) -> bool:
+        """Whether this is the hash of the first fits of the run that was last allowed. If it had none, these are."""
+        if study.digest not in self._tally.content.fits:
+            self._tally.content.fits[study.digest] = fits
+            self._tally.save()
+        return self._tally.content.fits[study.digest] == fits
+
     def add_round(self, study: Study, data: str) -> None:
         """Count a round, before its statistics leave. The state folder goes first, so a crash never puts it behind."""
         mark = self._mark.content
         mark.rounds = self.rounds + 1
         if study.dp:
             mark.last_private_round = mark.rounds
+        if self.data_of(study) is None:
+            self._tally.content.fits.pop(study.digest, None)  # Until now, the run before could still end.
         self._tally.content.rounds[mark.ledger] = mark.rounds
         self._tally.content.data[study.digest] = data
         self._tally.save()
@@ -79,7 +110,9 @@ class Tally:
 
     def renew(self, study: Study) -> None:
         """The operator allows another run of the study, from whatever data the site now has."""
-        if self._tally.content.data.pop(study.digest, None):
+        tally = self._tally.content
+        dropped = [since_renewal.pop(study.digest, None) for since_renewal in (tally.data, tally.runs, tally.scalings)]
+        if any(dropped):
             self._tally.save()
 
     def require_current(self, *, may_forget: bool) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Self
 
 import fedaudit
+from fedaudit.analyses.projections.compute import Plane
 from fedaudit.config.site import Site
 from fedaudit.disclosure.ledger import LEDGER, Ledger
 from fedaudit.disclosure.quota import AnotherRun, hold_list
@@ -28,12 +29,13 @@ from fedaudit.site.journal import Damaged, Index, Journal
 from fedaudit.site.loading import load_study
 from fedaudit.site.message_loop import aborted
 from fedaudit.site.node import SiteNode
+from fedaudit.site.outputs import FinishedRun
 from fedaudit.site.standing import STANDING, Stage, Standing, Stop
 from fedaudit.site.unfinished import alone_in, forget_token
 from fedaudit.terminal import Terminal
 
-_STOPS = (Reason.LOCAL, Reason.POLICY, Reason.MESSAGE)
-"""The failures that a query can bring about. The others come from the handshake or from the node's records."""
+_STOPS = (Reason.LOCAL, Reason.POLICY, Reason.MESSAGE, Reason.ANOTHER_RUN)
+"""The failures that a query can bring about. The others come before anything is computed from the data."""
 
 
 class DurableNode:
@@ -62,8 +64,7 @@ class DurableNode:
         self.is_dismissed = False
         self.error: FedauditError | None = None
         self.standing = State(Standing, site.state / STANDING)
-        if self.standing.content.study != self.study.digest:
-            self.standing.content = Standing(study=self.study.digest, latest_letter=self.standing.content.latest_letter)
+        self.standing.content = self.standing.content.in_study(self.study.digest)
         self._terminal = terminal
         self._terms = _hash(self.study.digest, site.policy.model_dump_json(), site.approved_releases)
         self._tally = Tally(site.state, site.out)
@@ -115,7 +116,9 @@ class DurableNode:
         if self._local is None:
             self._terminal.status("Reading the data")
             local = SiteNode.open(self.site, self._terminal)
+            local.gate.recall_runs(self._tally.runs_of(self.study))
             self._recall(local)
+            local.scaling_hash = self._tally.scaling_of(self.study)
             self._local = local
         return self._local
 
@@ -176,6 +179,8 @@ class DurableNode:
         digest = messages.digest(data)
         if digest in self._journal.index.receipts:
             return self._stored_reply(digest) or b""
+        if self.stage is Stage.HARMONIZING:
+            self._give_up_own_files()
         self._require_leave_for_data()
         stored = self._stored_reply(digest)
         if stored is not None:
@@ -187,7 +192,13 @@ class DurableNode:
                 "This node has stopped at a failure, and answers nothing else until it is started with --new-run."
             )
             return self.local.gate.failure(Reason.ANOTHER_RUN, str(self.error))
-        return self._serve(data, digest, is_greeting=isinstance(message, messages.Greeting))
+        return self._serve(data, digest, message)
+
+    def _give_up_own_files(self) -> None:
+        """Answer as a node that has written them. A journal that is kept for another try would show the failure."""
+        self._journal.close()
+        forget_token(self.site.state)
+        self._close(self.local)
 
     def _require_leave_for_data(self) -> None:
         """Refuse what would make a second run out of the operator's leave for one."""
@@ -211,12 +222,13 @@ class DurableNode:
             self.local.node.recall((), None)
             return None
 
-    def _serve(self, data: bytes, digest: str, is_greeting: bool) -> bytes:
+    def _serve(self, data: bytes, digest: str, message: messages.AnyMessage | None) -> bytes:
         """Work out the reply to a new message, and keep all that a later process needs before it leaves."""
         node = self.local.node
         first = node.handle(data)
         reply = _read(first)
-        if is_greeting and not isinstance(reply, Failure):
+        if isinstance(message, messages.Greeting) and not isinstance(reply, Failure):
+            self._tally.add_run(self.study, message.run)
             self._begin_journal()
         replies = {digest: first}
         last = first
@@ -228,6 +240,8 @@ class DurableNode:
             self._fail(digest, reply.reason)
             return last
 
+        if self.local.scaling_hash:
+            self._tally.pin_scaling(self.study, self.local.scaling_hash)
         if isinstance(reply, Slice):
             self._tally.add_round(self.study, self.local.data_hash)
             self._journal.index.releases = self._tally.rounds
@@ -314,6 +328,12 @@ class DurableNode:
                 f"The results are in {self.site.out}, but the site's data, settings or state have changed since the "
                 "run. The harmonized features take another run."
             )
+        # A fit can fail for some people's values alone, and a node that is called again shows how long it was busy.
+        if not self._tally.pin_fits(self.study, _hash(*_views_for_own_rows(local.finished))):
+            raise AnotherRun(
+                "The coordinator has ended a second run with other fits than the first, and they were not applied. "
+                "To allow a new run, start the node with --new-run."
+            )
         self._terminal.status("Writing the harmonized features")
         local.write_harmonized()
         if report:
@@ -336,6 +356,13 @@ def _decoded(data: bytes) -> messages.AnyMessage | None:
 
 def _read(reply: bytes) -> AnyReply:
     return decode(Reply, reply).root
+
+
+def _views_for_own_rows(finished: FinishedRun) -> list[str]:
+    """The keys of the views that the site's harmonized features and its pages put its rows through."""
+    keys = {view.key for views in finished.harmonized_views.values() for view in views}
+    keys |= {plane.view for plane in finished.results.rows(Plane)}
+    return sorted(keys)
 
 
 def _hash(*terms: object) -> str:

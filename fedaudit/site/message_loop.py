@@ -224,7 +224,7 @@ class Node:
         """Whether the node is where the coordinator takes it to be, and has the masks that the message needs."""
         if self._previous_kind is None:
             return False
-        if isinstance(message, messages.Introduce | messages.Ask) and not self._has_masks:
+        if isinstance(message, messages.Introduce | messages.Ask | messages.More) and not self._has_masks:
             return False
         if isinstance(message, messages.Piece):
             return message.start in (0, len(self._pieces))

@@ -20,6 +20,7 @@ from fedaudit.disclosure.exact import ExactMode
 from fedaudit.disclosure.gate import Gate
 from fedaudit.disclosure.ledger import LEDGER, Ledger, MemoryLedger
 from fedaudit.disclosure.mode import Mode
+from fedaudit.disclosure.quota import AnotherRun
 from fedaudit.embedding.scaling import SCALING_FILE, Scaling
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.cohort import Cohort, account_of
@@ -88,6 +89,8 @@ class SiteNode:
         The record of what has left.
     data_hash
         A hash of all that a statistic can see.
+    scaling_hash
+        That of the one scaling with which the node embeds its series, once it has been sent any.
     finished
         The run's results, once the last round has brought them, and None before.
     """
@@ -124,6 +127,7 @@ class SiteNode:
         self.sites = dict(self._sites_as_read)
         self._waiting_scans = waiting
         self._scaling: Scaling | None = None
+        self.scaling_hash: str | None = None
         self.before_scaling: Statistic[Any, Any] | None = None
 
         self.finished: FinishedRun | None = None
@@ -187,6 +191,13 @@ class SiteNode:
     def embed(self, scaling: Scaling) -> None:
         scans = self._waiting_scans
         assert scans
+        # Another scaling gives other features. A query that the quota takes for a repeat would get a new answer.
+        if self.scaling_hash not in (None, scaling.sha256):
+            raise AnotherRun(
+                "The coordinator has sent another scaling than before. "
+                "To serve that as a new run, start the node again with --new-run."
+            )
+        self.scaling_hash = scaling.sha256
         self.before_scaling = None
         scans.extraction.adopt(scaling)
         self._scaling = scaling

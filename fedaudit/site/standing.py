@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 STANDING = "standing.json"
 
@@ -52,3 +52,12 @@ class Standing(BaseModel):
     stop: Stop | None = None
     latest_letter: int = 0
     """The stamp of the newest letter that has come by mailbox. An older one is stale."""
+    others: dict[str, "Standing"] = Field(default_factory=dict)
+    """Where the node stood in other studies, by their digests. Several site files may share a state folder."""
+
+    def in_study(self, digest: str) -> "Standing":
+        """The same content, with the study of this digest as the present one."""
+        studies = {**self.others, self.study: self.model_copy(update={"others": {}})}
+        studies.pop("", None)
+        present = studies.pop(digest, Standing(study=digest))
+        return present.model_copy(update={"others": studies, "latest_letter": self.latest_letter})

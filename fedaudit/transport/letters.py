@@ -163,15 +163,21 @@ def read_letter(path: Path, secret_for: Callable[[Header, bytes, bytes], bytes])
     return Letter(header, messages[1:])
 
 
+def read_sealed(path: Path) -> bytes:
+    """A letter's file as it is, to pass it on. A link could lead to any file of this host, and is ``Unreadable``."""
+    with _opened(path, os.O_NOFOLLOW) as file:
+        return file.read()
+
+
 def _cipher(secret: bytes, header: bytes) -> AESGCM:
     return AESGCM(HKDF(hashes.SHA256(), 32, salt=hashlib.sha256(header).digest(), info=MAGIC).derive(secret))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
+def _opened(path: Path, more_flags: int = 0) -> Iterator[BinaryIO]:
     """Others can write to a mailbox, and a pipe under a letter's name must not make the reader wait."""
     try:
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | more_flags)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise Unreadable("is no ordinary file")
             yield file

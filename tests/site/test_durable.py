@@ -6,8 +6,10 @@ import shutil
 
 import pytest
 
+from fedaudit.disclosure import quota
 from fedaudit.disclosure.history import ConsentNeeded
 from fedaudit.disclosure.quota import AnotherRun
+from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.tally import StateIsBehind
 from fedaudit.errors import InputError
 from fedaudit.protocol import messages
@@ -174,3 +176,94 @@ def test_the_next_hello_does_not_show_that_harmonizing_failed_and_a_disk_gets_an
         conclude(run.site_file)
     assert token not in (run.state / "unfinished.json").read_text()
     assert conclude(run.site_file) and list((run.parties.folder / "sites/S0/harmonized").iterdir())
+
+
+def test_asking_for_a_slice_does_not_bring_the_masks_of_an_earlier_journal_back(run):
+    run.parties.go(2)
+    shutil.copytree(run.state / "journal", backup := run.parties.folder / "backup")
+    run.parties.go(1)
+    restore(backup, run.state / "journal")
+    run.ask(messages.More(of="other"))
+    assert run.ask(run.exchanges[-1][0]) == NEW_HANDSHAKE
+
+
+def begin_under_another_name(run, name):
+    """Shake hands with every node, and return the first round of questions again as it would then be."""
+    first = next(
+        message
+        for message in (decode(messages.Message, data).root for data, _ in run.exchanges)
+        if isinstance(message, messages.Ask)
+    )
+
+    def to_all(message):
+        files = run.parties.files.site_files
+        return {node: decode(Reply, answer(file, encode(message))).root for node, file in files.items()}
+
+    hellos = to_all(messages.Greeting(run=name * 32))
+    return first.model_copy(update={"after": None, "censuses": to_all(messages.Introduce(hellos=hellos))})
+
+
+def test_a_new_name_for_the_run_does_not_lift_max_rounds_between_calls(run):
+    run.site_file.write_text(run.site_file.read_text().replace("max_rounds = 200", "max_rounds = 2"))
+    run.parties.go(3)
+    assert isinstance(run.ask(begin_under_another_name(run, "1")), Slice)
+    assert run.ask(begin_under_another_name(run, "2")) == Failure(reason=Reason.POLICY)
+    with durable.DurableNode.open(load_site(run.site_file), once=True, new_run=True):
+        pass
+    assert isinstance(run.ask(begin_under_another_name(run, "3")), Slice)
+
+
+def test_a_question_beyond_the_list_is_computed_once_also_under_another_name(run, monkeypatch):
+    def spent(*_):
+        computed.append(True)
+        raise Withheld("the list is spent", Rule.ENTRY_SPENT)
+
+    run.parties.go(3)
+    ask = begin_under_another_name(run, "1")
+    computed = []
+    monkeypatch.setattr(quota, "_count_queries", spent)
+    assert run.ask(ask) == Failure(reason=Reason.ANOTHER_RUN)
+    assert run.ask(ask.model_copy(update={"questions": ask.questions * 2})) == Failure(reason=Reason.ANOTHER_RUN)
+    assert len(computed) == 1
+
+
+def test_another_study_in_the_same_state_folder_does_not_lift_a_stop(run, monkeypatch):
+    run.parties.go(3)
+    assert run.ask(b"nonsense") == Failure(reason=Reason.MESSAGE)
+    other = durable.load_study(load_site(run.site_file)).model_copy(update={"seed": 99})
+    other.__dict__.pop("digest", None)
+    with monkeypatch.context() as patch, pytest.raises(Aborted):
+        patch.setattr(durable, "load_study", lambda _: other)
+        run.ask(messages.Abort(reason="of the other study"))
+    assert run.ask(messages.Greeting(run="1" * 32)) == Failure(reason=Reason.ANOTHER_RUN)
+
+
+def test_an_earlier_message_does_not_show_that_harmonizing_failed(run, monkeypatch):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    while run.parties.trip() != [0, 0]:
+        assert run.parties.trips < 20
+    with monkeypatch.context() as patch, pytest.raises(InputError):
+        patch.setattr(outputs, "write_harmonized", full_disk)
+        conclude(run.site_file)
+    assert conclude(run.parties.files.site_files["S2"])
+    introduction = run.exchanges[1][0]
+    assert answer(run.site_file, introduction) == answer(run.parties.files.site_files["S2"], introduction)
+
+
+def test_one_leave_lets_the_rows_go_through_one_set_of_fits(run):
+    run.parties.finish()
+    sent = [decode(messages.Message, data).root for data, _ in run.exchanges]
+    finish = next(message for message in sent if isinstance(message, messages.Finish))
+    views = [view for message in sent if isinstance(message, messages.Ask | messages.Finish) for view in message.views]
+
+    def finish_again(name, harmonized):
+        censuses = begin_under_another_name(run, name).censuses
+        changes = {"after": None, "censuses": censuses, "views": tuple(views), "harmonized": harmonized}
+        run.ask(finish.model_copy(update=changes))
+        return conclude(run.site_file)
+
+    assert finish_again("1", finish.harmonized)
+    with pytest.raises(AnotherRun):
+        finish_again("2", {})
