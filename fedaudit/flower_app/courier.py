@@ -16,7 +16,7 @@ from fedaudit.config.study import Study
 from fedaudit.files import replacing
 from fedaudit.flower_app.parcel import Parcel
 from fedaudit.protocol.keys import parse_public
-from fedaudit.transport.letters import path_of
+from fedaudit.transport.letters import Unreadable, path_of, read_sealed
 from fedaudit.transport.mailbox import Appearance, appearance
 
 _PAUSE_SECONDS = 20
@@ -86,9 +86,9 @@ class Courier:
 
     def _send(self, errand: _Errand) -> None:
         try:
-            parcel = Parcel(self._letters[errand.node].read_bytes()) if errand.node else Parcel()
-        except FileNotFoundError:
-            return  # It has been taken out of a shared mailbox, and the coordinator will write it again.
+            parcel = Parcel(read_sealed(self._letters[errand.node])) if errand.node else Parcel()
+        except (FileNotFoundError, Unreadable):
+            return  # Someone has taken or replaced it in a shared mailbox, and the coordinator will write it again.
         message = Message(parcel.packed(), errand.supernode, MessageType.QUERY)
         errand.next_try = time.monotonic() + _SILENCE_SECONDS * 2**errand.tries
         errand.tries += 1

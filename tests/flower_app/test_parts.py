@@ -151,6 +151,14 @@ def test_a_letter_is_sent_again_after_a_while_if_its_node_is_still_awaited(post,
     assert not post.answer.exists() and SECRET not in " ".join(post.said)
 
 
+def test_a_link_in_a_shared_mailbox_sends_no_file_of_the_coordinators_host(post, tmp_path):
+    (tmp_path / "private").write_text(SECRET)
+    post.letter.unlink()
+    post.letter.symlink_to(tmp_path / "private")
+    post.courier.do_rounds(["A"])
+    assert post.grid.letters() == [b"", b"first"]
+
+
 def test_a_late_answer_does_not_replace_the_present_one(post):
     post.letter.write_bytes(b"the second")
     post.courier.do_rounds(["A"])
