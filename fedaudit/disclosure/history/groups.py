@@ -99,8 +99,9 @@ class Traces:
                 sizes[self.of(key), self.step(key, now.people.get(key))] += 1
         return min(sizes.values())
 
-    def smallest_of_all(self, now: RecordedRun) -> int:
-        """The smallest trace after the run ``now``, which is what shows if all of a node's sums become its own."""
-        everyone = self.everyone() | now.people.keys()
-        sizes = Counter((self.of(key), self.full_step(key, now.people.get(key))) for key in everyone)
-        return min(sizes.values(), default=0)
+    def groups_of_all(self, now: RecordedRun) -> list[list[str]]:
+        """The people of each trace after the run ``now``, which is what shows if all a node's sums become its own."""
+        groups: dict[Hashable, list[str]] = defaultdict(list)
+        for key in sorted(self.everyone() | now.people.keys()):
+            groups[self.of(key), self.full_step(key, now.people.get(key))].append(key)
+        return list(groups.values())

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from itertools import chain
 
 import numpy as np
-from pydantic import BaseModel
+from numpy.typing import ArrayLike
+from pydantic import BaseModel, Field
 
 from fedaudit.config.base import added
 from fedaudit.config.study import SITE, Study
@@ -15,9 +16,10 @@ from fedaudit.disclosure.limits import plan_limits
 from fedaudit.disclosure.plan import Plan
 from fedaudit.inputs.cohort import Cohort
 from fedaudit.inputs.ids import canonical
-from fedaudit.inputs.parts import has_halves, parts_of
+from fedaudit.inputs.parts import PROBE, has_halves, parts_of
 from fedaudit.inputs.repeats import repeated
 from fedaudit.inputs.reserve import has_reserve, reserved
+from fedaudit.protocol.replies import HeadCount
 
 Cell = tuple[str, str]
 """A part of the split, and the hash of a site with a level of the target."""
@@ -50,6 +52,8 @@ class Member(BaseModel):
     """The most columns in its own sums."""
     width_of_policy: int
     """The same by its own policy alone. If ``width`` is less, it kept another site's limit."""
+    groups: dict[str, int] = Field(default_factory=dict)
+    """Each entry of its head counts that has anyone, under a name such as "test by level 1"."""
 
 
 class RecordedPlan(BaseModel):
@@ -166,7 +170,19 @@ def _describe_member(plan: Plan, site: str) -> Member:
         small_parts=tuple(part for part in plan.parts if plan.people(site, part).finest() is not Grain.BY_LEVEL),
         width=plan.limits[site].width,
         width_of_policy=alone[site].width,
+        groups=_groups_with_people(plan.counts[site]),
     )
+
+
+def _groups_with_people(count: HeadCount) -> dict[str, int]:
+    tables: dict[str, ArrayLike] = {PROBE: count.probes, **count.sizes}
+    tables |= {f"{part} by level": levels for part, levels in count.levels.items()}
+    for name, by_part in count.crossed.items():
+        tables |= {f"{part} by {name}": table for part, table in by_part.items()}
+    groups: dict[str, int] = {}
+    for title, table in tables.items():
+        groups |= {f"{title} {entry}": int(n) for entry, n in enumerate(np.ravel(table)) if n}
+    return groups
 
 
 def runs_on_the_same_people(runs: Sequence[RecordedRun], cohorts: Sequence[Cohort]) -> list[RecordedRun]:
