@@ -125,7 +125,7 @@ def _conclude(checked: "Checked", site_file: Path) -> None:
     from fedaudit.site.check.page import write_page
 
     page = write_page(checked)
-    fingerprint = page_fingerprint(checked.site, checked.study)
+    fingerprint = page_fingerprint(checked.site, checked.study, as_pending(checked.differences))
     remember_shown(checked.site, fingerprint, checked.differences)
     _show(_CHANGES, map(bullet, checked.changes))
     _show("What differs from other runs, and needs consent", (bullet(each.text) for each in checked.differences))

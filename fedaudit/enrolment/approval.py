@@ -9,7 +9,7 @@ import hashlib
 import json
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from cryptography import x509
@@ -61,14 +61,14 @@ def scaling_of(site: Site, study: Study) -> Scaling | None:
     return Scaling.read(site.study.with_name(name)) if name else None
 
 
-def page_fingerprint(site: Site, study: Study) -> str:
-    """A hash of the approval code, the site's policy and the version of the list of releases.
+def page_fingerprint(site: Site, study: Study, differences: Collection[str]) -> str:
+    """A hash of the approval code, the site's policy, the version of the list of releases and the differences' keys.
 
     The steward's page carries it, and the ledger notes it at the approval, so the two can be matched. The approval code
     cannot be worked out from it, and it does not look like one.
     """
     policy = site.policy.model_dump(mode="json", exclude_defaults=True)
-    signed = [site_approval_code(site, study), policy, latest_version()]
+    signed = [site_approval_code(site, study), policy, latest_version(), *sorted(differences)]
     digest = hashlib.sha256(json.dumps(signed, sort_keys=True).encode()).hexdigest()
     return ":".join(textwrap.wrap(digest[:24], 6))
 

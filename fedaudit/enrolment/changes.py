@@ -80,7 +80,8 @@ def _changes_of_roster(before: dict[str, Any], after: dict[str, Any]) -> Iterato
     for node, member in after.items():
         if node not in before:
             at_coordinator = " The coordinator runs it." if member["at_coordinator"] else ""
-            yield f"The node {node} joins, with {', '.join(member['sites'])}.{at_coordinator}"
+            optional = " It is optional." if member.get("optional") else ""
+            yield f"The node {node} joins, with {', '.join(member['sites'])}.{at_coordinator}{optional}"
             continue
         if member["key"] != before[node]["key"]:
             yield f"The node {node} has another key. Ask its operator whether that is so."

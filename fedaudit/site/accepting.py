@@ -27,7 +27,7 @@ class _Shown(BaseModel):
 
     format_version: Literal[1] = 1
     fingerprint: str = ""
-    """That of the page's study and policy."""
+    """That of the page, which these differences are part of."""
     pending: dict[str, str] = Field(default_factory=dict)
 
 
@@ -49,13 +49,15 @@ def approve(site_file: Path, code: str) -> list[str]:
     site = load_site(site_file)
     study = read_study(site)
     require_code(site, study, code)
-    fingerprint = page_fingerprint(site, study)
+    shown = read_state(_Shown, site.state / SHOWN_FILE)
+    is_this_page = shown.fingerprint == page_fingerprint(site, study, shown.pending)
+    pending = shown.pending if is_this_page and not is_approved(site, study) else {}
+    fingerprint = page_fingerprint(site, study, pending)
     ledger = Ledger(site.out / LEDGER)
     accepted = [f"{study.name}, with {len(study.nodes)} nodes. Its page has the fingerprint {fingerprint}."]
-    shown = read_state(_Shown, site.state / SHOWN_FILE)
-    if shown.fingerprint == fingerprint and not is_approved(site, study):
+    if pending:
         with alone_in(site.state):
-            accepted += history.accept(site.state, shown.pending, ledger)
+            accepted += history.accept(site.state, pending, ledger)
         remember_shown(site, fingerprint, [])
     ledger.note(f"The operator approved the study {study.name!r}. Its page has the fingerprint {fingerprint}.")
     record_approval(site_file, site_approval_code(site, study))
@@ -67,7 +69,10 @@ def consent(site_file: Path, code: str) -> list[str]:
     site = load_site(site_file)
     with alone_in(site.state):
         shown = read_state(_Shown, site.state / SHOWN_FILE)
-        accepted = history.consent(site.state, code, Ledger(site.out / LEDGER), shown.pending)
+        ledger = Ledger(site.out / LEDGER)
+        accepted = history.consent(site.state, code, ledger, shown.pending)
+        if accepted and code.strip().upper() == history.consent_code(shown.pending):
+            ledger.note(f"The page with those differences has the fingerprint {shown.fingerprint}.")
     if accepted:
         remember_shown(site, "", [])
     return accepted

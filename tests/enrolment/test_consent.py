@@ -172,6 +172,31 @@ def drop_last_participant():
     Path("S0.csv").write_text("".join(Path("S0.csv").read_text().splitlines(keepends=True)[:-1]))
 
 
+def test_a_restored_history_of_version_1_does_not_hide_later_runs(joined):
+    history = Path("n0/state/history.json")
+    first_run(joined)
+    history.write_text(json.dumps({"format_version": 1, "runs": []}))
+    with pytest.raises(ConsentNeeded) as caught:
+        open_node()
+    assert [each.change for each in caught.value.differences] == [Change.LOST]
+
+
+def test_a_page_with_other_differences_has_another_fingerprint_and_the_ledger_notes_that(joined):
+    def fingerprint():
+        return re.search(r"Fingerprint: (\S+)", fedaudit("check", SITE))[1]
+
+    first_run(joined)
+    edit(STUDY, analyses=["cohort"])
+    code = invite_again()
+    signed = fingerprint()
+    drop_last_participant()
+    later = fingerprint()
+    assert later != signed and later in Path("n0/out/approval.html").read_text()
+    fedaudit("approve", SITE, code)
+    ledger = Path("n0/out/ledger.jsonl").read_text()
+    assert later in ledger and signed not in ledger
+
+
 @pytest.mark.parametrize("is_restored", [False, True], ids=["deleted", "an old copy"])
 def test_a_history_that_lacks_a_run_of_the_ledger_stops_the_node_once(joined, is_restored):
     history = Path("n0/state/history.json")
@@ -216,11 +241,12 @@ def test_one_approval_accepts_what_the_page_showed_and_is_no_standing_consent(jo
     assert open_node()
 
     Path("S0.csv").write_text(re.sub(r"sub-P00000X.*\n", "", Path("S0.csv").read_text()))
-    consent_code = re.search(r"--approve (\w+)", fedaudit("check", SITE))[1]
+    said = fedaudit("check", SITE)
+    consent_code = re.search(r"--approve (\w+)", said)[1]
     accept_code(Path(SITE), code)
     fedaudit("approve", SITE, code)
     with pytest.raises(ConsentNeeded):
         open_node()
     for _ in range(2):
         accept_code(Path(SITE), consent_code)
-    assert open_node()
+    assert open_node() and re.search(r"Fingerprint: (\S+)", said)[1] in Path("n0/out/ledger.jsonl").read_text()

@@ -78,8 +78,10 @@ def test_a_real_run_keeps_within_the_page(joined):  # noqa: F811
 def test_the_page_follows_the_policy(joined):  # noqa: F811
     fedaudit("check", SITE)
     assert "outsider 65 times" in words_of() and "Any number of features" not in words_of()
-    edit(SITE, "policy", allow_wide=True, allow_site_releases=False)
+    assert "fewer than 5 people." in words_of() and "If others run without us" in words_of()
+    edit(SITE, "policy", allow_wide=True, allow_site_releases=False, allow_dominant=True)
     fedaudit("check", SITE)
+    assert "unless the program is altered" in words_of()
     for expected in ("outsider 94 times", "Any number of features", "In our own average None", "of our own 0 0"):
         assert expected in words_of()
 

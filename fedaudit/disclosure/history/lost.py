@@ -14,16 +14,21 @@ def lost_runs(ledger: Sequence[Entry], recorded: Sequence[datetime], since: date
     """The head counts in the ledger for which the history has no record: the last such entry of each run.
 
     A node writes its history between its hello and its head counts, and notes the time. So each pair of those entries
-    has one of the times ``recorded`` between them. Version 1 noted no times, so entries before ``since`` are passed.
+    has one of the times ``recorded`` between them. Version 1 noted no times, so its entries before ``since`` are
+    passed. Its hellos lack ``releases``. A later run is lost even so: an old copy of version 1 has been restored.
     """
     times = sorted(recorded)
     hellos: dict[str, datetime] = {}
+    of_later_versions: set[str] = set()
     lost: dict[str, Entry] = {}
     for entry in ledger:
         if entry.message == "hello":
             hellos[entry.run] = entry.time
+            if entry.content and "releases" in entry.content:
+                of_later_versions.add(entry.run)
         has_head_counts = entry.message == "census" and entry.content and entry.content["sites"]
-        if not has_head_counts or (since and entry.time < since):
+        is_of_version_1 = since and entry.time < since and entry.run not in of_later_versions
+        if not has_head_counts or is_of_version_1:
             continue
         # A clock that is set back can put the hello after the head counts.
         first, last = sorted([hellos.get(entry.run, entry.time), entry.time])

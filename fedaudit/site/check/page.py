@@ -17,6 +17,7 @@ from fedaudit.disclosure.dp.calibration import run_strength
 from fedaudit.disclosure.dp.promise import promise
 from fedaudit.disclosure.history import Difference
 from fedaudit.disclosure.history.consortium import may_be_shown_alone
+from fedaudit.disclosure.history.record import as_pending
 from fedaudit.disclosure.ledger import Amount
 from fedaudit.disclosure.plan import MIN_NODES
 from fedaudit.disclosure.releases import latest_version
@@ -91,7 +92,7 @@ def write_page(checked: Checked) -> Path:
         analyses=list(chosen_analyses(study)),
         today=datetime.now(UTC),
         version=__version__,
-        fingerprint=page_fingerprint(site, study),
+        fingerprint=page_fingerprint(site, study, as_pending(checked.differences)),
         is_approved=is_approved(site, study),
         is_hidden=sum(not member.at_coordinator for member in study.nodes.values()) >= MIN_NODES,
         differing=differing,
