@@ -46,6 +46,8 @@ class People:
     min_cell: int
     allow_dominant: bool = False
     """The site accepts that harmonized sums may bring out a small group of its people."""
+    at_coordinator: bool = False
+    """The coordinator can subtract these people's sums, so they cover nobody."""
 
     def finest(self) -> Grain:
         """The finest grain at which each cell is empty or has ``min_cell`` people, whatever other sites have."""
@@ -163,7 +165,7 @@ def _smallest_cover(
     """The smallest site that would leave more people in this pooled sum if it had the coarser grain."""
     candidates = []
     for site, people in table.items():
-        if people.left_in(summed, coarser) > people.left_in(summed, grains[site]):
+        if not people.at_coordinator and people.left_in(summed, coarser) > people.left_in(summed, grains[site]):
             candidates.append(site)
     return min(candidates, key=lambda site: (table[site].n, tuple(table[site].levels), site), default=None)
 
@@ -179,6 +181,7 @@ def _is_exposed(table: Mapping[str, People], grains: Mapping[str, Grain], summed
     drops C, the largest, and still rests on 5. With two harmonizers it drops B as well, and A's 2 are exposed.
     """
     left = {site: people.left_in(summed, grains[site]) for site, people in table.items()}
+    unknown = {site: count for site, count in left.items() if not table[site].at_coordinator}
     for site, people in table.items():
         if not 0 < left[site] < people.min_cell:
             continue
@@ -189,7 +192,7 @@ def _is_exposed(table: Mapping[str, People], grains: Mapping[str, Grain], summed
         sites_cancelled = {Grain.NONE: equations, Grain.WHOLE: equations * further_levels}
         staying = left[site]
         for grain, cancelled in sites_cancelled.items():
-            others = [count for other, count in left.items() if other != site and grains[other] is grain]
+            others = [count for other, count in unknown.items() if other != site and grains[other] is grain]
             largest_first = sorted(others, reverse=True)
             staying += sum(largest_first[cancelled:])
         if staying < people.min_cell:

@@ -257,7 +257,8 @@ class Plan:
         """One row of the table from which a part's cells are planned."""
         count = self.counts[site]
         allow_dominant = bool(self.policy[site].allow_dominant)
-        return People(count.sizes[part], count.levels[part], self.min_cell[site], allow_dominant)
+        at_coordinator = self.study.nodes[self.node_of[site]].at_coordinator
+        return People(count.sizes[part], count.levels[part], self.min_cell[site], allow_dominant, at_coordinator)
 
     @cached_property
     def cells(self) -> dict[str, Cells]:

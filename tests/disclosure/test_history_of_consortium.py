@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fedaudit.config.policy import Policy
+from fedaudit.disclosure.cells import Grain
 from fedaudit.disclosure.history import Change, ConsentNeeded, History
 from fedaudit.errors import FederationError
 from fedaudit.inputs.cohort import assemble
@@ -205,3 +206,11 @@ def test_an_optional_node_is_asked_even_if_it_brings_nobody(tmp_path):
     nobody = assemble(made.study, "S4", [], made.cohorts[4].features)
     (difference,) = History(tmp_path / "elsewhere", made.study, [nobody], 5).differences()
     assert (difference.change, difference.smallest) == (Change.ALONE, None)
+
+
+def test_the_coordinators_own_node_covers_nobody(tmp_path):
+    """S1 is the smallest other site, but the coordinator can subtract its patients and would be left with S0's two."""
+    made, _ = started(tmp_path, with_two_test_patients(FRAME), at_coordinator="S1")
+    first_statistic(made)
+    grains = made.nodes["S0"].gate.plan.cells["test"].sites
+    assert [site for site, grain in grains.items() if grain is Grain.WHOLE] == ["S0", "S2"]
