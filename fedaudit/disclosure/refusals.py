@@ -72,6 +72,8 @@ class Rule(StrEnum):
     """A crafted harmonizer could bring a site's few people at a level of a covariate out of a pooled sum."""
     SMALL_FITTED_CELL = "small_fitted_cell"
     """A pooled covariance follows a step that was fitted on rows in which a site has a small cell."""
+    TOO_FEW_TO_CENTRE = "too_few_to_centre"
+    """Products with a covariate would be taken around a site's mean of fewer than ``min_cell`` people."""
     LEVEL_BESIDE_SITES = "level_beside_sites"
     """A level's pooled sum, less the sums of whole sites, would rest on fewer than ``min_cell`` people."""
 

@@ -170,6 +170,7 @@ def _apply_rules_of_pooled_sums(plan: Plan, request: Request) -> None:
         pooled.require_cell_safe_from_steering(plan, request.query, part, grain)
     pooled.require_contrasts_safe_from_steering(plan, request)
     pooled.require_cells_for_fitted_rows(plan, request)
+    pooled.require_people_to_centre_at_each_site(plan, request)
     covariances.require_enough_people_at_level(plan, request)
     pooled.require_level_safe_beside_sites(plan, request.query)
 

@@ -77,6 +77,9 @@ def _hides_site_means(plan: Plan, request: Request, sites: Collection[str]) -> b
     A plain sum is one equation for the sites' means. Each column of covariates can give one more, in which the sites
     have other weights. So q such columns take 3 + q sites whose means are unknown. For example, full-width products
     with age and sex, not centred within sites, take five.
+
+    If a site has a part under ``min_cell``, that holds at any width. Its sum over all rows, less its own sum over the
+    training rows, would be that of its few test participants.
     """
     if not plan.hides(sites):
         return False
@@ -86,9 +89,18 @@ def _hides_site_means(plan: Plan, request: Request, sites: Collection[str]) -> b
         return True
     width = max(view.narrowest for view in views)
     fewest_components = min(plan.policy[site].max_components for site in plan.members)
-    if width > fewest_components and not plan.hides(sites, equations):
+    must_stay_unknown = width > fewest_components or _has_small_part(plan, request.query.rows)
+    if must_stay_unknown and not plan.hides(sites, equations):
         return False
     return _hides_limited_sites(plan, sites, width, equations)
+
+
+def _has_small_part(plan: Plan, rows: Selection) -> bool:
+    """Whether some site has people, but fewer than its ``min_cell``, in one of the parts that make up these rows."""
+    for part in rows.within(plan.study):
+        if any(plan.people(site, part).finest() is Grain.NONE for site in plan.members):
+            return True
+    return False
 
 
 def _hides_limited_sites(plan: Plan, sites: Collection[str], width: int, equations: int) -> bool:

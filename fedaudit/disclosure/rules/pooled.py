@@ -88,6 +88,22 @@ def require_cells_for_fitted_rows(plan: Plan, request: Request) -> None:
                     raise Withheld(text, Rule.SMALL_FITTED_CELL, [site])
 
 
+def require_people_to_centre_at_each_site(plan: Plan, request: Request) -> None:
+    """Forbid products with a covariate around each site's means, if a site has under ``min_cell`` of the rows.
+
+    The plain products less these weigh each site's sum by its mean of the covariate. For example, one site has a single
+    test participant, and at every other site half of the test participants are patients. That difference, less half
+    the pooled sum, is then half of that person's row. Rows of one level are left to ``too_few_to_fit``.
+    """
+    query = request.query
+    if request.statistic.name != "within_site_products" or not query.covariates or query.rows.level:
+        return
+    small = [site for site, n in plan.sizes(query.rows).items() if n < plan.min_cell[site]]
+    if small:
+        text = f"{listing(small)} has too few {query.rows.name} participants to compare them with each other"
+        raise Withheld(text, Rule.TOO_FEW_TO_CENTRE, small)
+
+
 def require_level_safe_beside_sites(plan: Plan, query: Query) -> None:
     """Forbid a level's pooled sum of covariates if, less the sums of whole sites, it would rest on too few people.
 
