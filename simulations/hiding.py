@@ -3,7 +3,7 @@
 python simulations/hiding.py ../shared [--seeds 5] [--features fnc,alff] [--covariates age,sex] [--leace]
 
 The judge is ../shared/tools/evaluate.py. Each seed draws another split. Biology means nothing for a variable that the
-harmonizers were given, so it is shown only with --covariates "". All methods are judged on the people whom blend shares.
+harmonizers were given, so it is shown only with --covariates "". All methods are judged on those whom blend shares.
 """
 
 import argparse
