@@ -76,7 +76,7 @@ def shrunken_slopes(beta: Array, sd: Array, zz: Array) -> Array:
         return np.zeros_like(beta)
     # In these units, the error of each slope has a variance of 1.
     _, sizes, patterns = np.linalg.svd(power(zz, 0.5) @ standardized, full_matrices=False)
-    by_chance = max(np.count_nonzero(sd) - len(beta) - 1, 0)
+    by_chance = max(int(np.count_nonzero(sd)) - len(beta) - 1, 0)
     real_share = 1 - np.divide(by_chance, sizes**2, out=np.ones_like(sizes), where=sizes**2 > by_chance)
     return (standardized @ patterns.T * real_share) @ patterns * sd
 
@@ -134,7 +134,7 @@ def _aligned(centre: Array, factor: Array, variance: Array, covariance: Array, n
 
     ``variance`` is that of the columns before ``factor``, and ``covariance`` that of the scores after it.
     """
-    width = np.count_nonzero(factor)
+    width = int(np.count_nonzero(factor))
     floor = _VARIANCE_FLOOR * max(width, 1)
     # The columns have a variance of 1 on average, so a whole row has a squared length of about its width.
     pooled_remainder = np.maximum(width - np.trace(target.covariance), floor)

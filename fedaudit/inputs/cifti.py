@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from nibabel import cifti2
+from nibabel.cifti2.cifti2 import Cifti2Image
+from nibabel.cifti2.cifti2_axes import BrainModelAxis, LabelAxis, ParcelsAxis, ScalarAxis, SeriesAxis
 from numpy.typing import NDArray
 
 from fedaudit.config.scans import LONGEST_TR, SHORTEST_TR
@@ -18,20 +19,20 @@ from fedaudit.inputs.tables import label
 
 Kind = Literal["dtseries", "ptseries", "dlabel"]
 _AXES: dict[Kind, tuple[type, type]] = {
-    "dtseries": (cifti2.SeriesAxis, cifti2.BrainModelAxis),
-    "ptseries": (cifti2.SeriesAxis, cifti2.ParcelsAxis),
-    "dlabel": (cifti2.LabelAxis, cifti2.BrainModelAxis),
+    "dtseries": (SeriesAxis, BrainModelAxis),
+    "ptseries": (SeriesAxis, ParcelsAxis),
+    "dlabel": (LabelAxis, BrainModelAxis),
 }
-_WORDS = {
-    cifti2.SeriesAxis: "frames",
-    cifti2.BrainModelAxis: "grayordinates",
-    cifti2.ParcelsAxis: "parcels",
-    cifti2.LabelAxis: "label maps",
-    cifti2.ScalarAxis: "scalar maps",
+_WORDS: dict[type, str] = {
+    SeriesAxis: "frames",
+    BrainModelAxis: "grayordinates",
+    ParcelsAxis: "parcels",
+    LabelAxis: "label maps",
+    ScalarAxis: "scalar maps",
 }
-_ADVICE = {
-    (cifti2.SeriesAxis, cifti2.BrainModelAxis): " To read dense series, end the pattern in .dtseries.nii.",
-    (cifti2.SeriesAxis, cifti2.ParcelsAxis): " To read parcellated series, give them as timeseries.",
+_ADVICE: dict[tuple[type, ...], str] = {
+    (SeriesAxis, BrainModelAxis): " To read dense series, end the pattern in .dtseries.nii.",
+    (SeriesAxis, ParcelsAxis): " To read parcellated series, give them as timeseries.",
 }
 # What Workbench writes when it was never told the TR.
 _PLACEHOLDER_TR = 1.0
@@ -105,8 +106,9 @@ def open_cifti(path: Path, kind: Kind) -> Iterator[Cifti]:
     """Read the header of a file of this kind. Raises ``InputError`` if it is damaged, too large or of another kind."""
     with opened(path) as file:
         with _reading(path):
-            holder = cifti2.Cifti2Image.make_file_map({"image": seekable(path, file)})
-            image: Any = cifti2.Cifti2Image.from_file_map(holder, mmap=False)
+            stream: Any = seekable(path, file)
+            holder = Cifti2Image.make_file_map({"image": stream})
+            image: Any = Cifti2Image.from_file_map(holder, mmap=False)
             declared = math.prod(image.shape) * image.get_data_dtype().itemsize
             check_bytes(path, declared, declared)
             cifti = Cifti(path, image, kind)

@@ -82,10 +82,10 @@ def check_outcome(
     provenance = sent.provenance.model_copy(update={"shared_noise": shared_noise})
     results = concluded(sent.model_copy(update={"study": study_without_paths, "provenance": provenance}))
     # A private run has no planes and no fits, so nothing that the coordinator sends has a view evaluated after it.
-    views = {} if study.dp else outcome.views
+    usable_views = {} if study.dp else outcome.views
     if members:
-        _check_planes(results, views)
-    return FinishedRun(results, members, outcome.harmonized, views)
+        _check_planes(results, usable_views)
+    return FinishedRun(results, members, outcome.harmonized, usable_views)
 
 
 def _is_blend(view: View) -> bool:

@@ -64,7 +64,7 @@ def open_scans(
 def _find(scans: Scans, people: Sequence[Participant], dense: bool) -> dict[str, list[BoldRun]]:
     if not scans.pattern or SITE_PLACE not in scans.pattern:
         return find_runs(scans, [person.id for person in people], dense)
-    runs = {}
+    runs: dict[str, list[BoldRun]] = {}
     for site, ids in ids_by_site(people).items():
         at_site = scans.model_copy(update={"pattern": pattern_at(scans.pattern, site)})
         runs |= find_runs(at_site, list(ids), dense)

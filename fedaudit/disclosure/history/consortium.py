@@ -224,7 +224,7 @@ class Comparison:
         """Sites that are in one run and not in the other. Consent holds for the values that both runs have."""
         # Where two runs of version 1 differ in a site, the operator accepted that under another key.
         of_version_1 = [run for run in self.earlier if run.members is not None and run.plan is None]
-        accepted = set()
+        accepted: set[str] = set()
         for first, second in combinations(of_version_1, 2):
             for site in set(first.members or ()) ^ set(second.members or ()):
                 accepted.update(_keys_of_site(site, _names(first) & _names(second)))

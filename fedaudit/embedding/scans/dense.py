@@ -73,7 +73,7 @@ class _RegionMeans:
         membership = sparse.csr_array((np.ones(len(labelled)), (labelled, regions[labelled])), shape)
         self._sums += values @ membership
         self._counts += is_finite @ membership
-        self._with_signal += int(values.any(axis=0)[labelled].sum())
+        self._with_signal += int(np.count_nonzero(values[:, labelled].any(axis=0)))
 
     def series(self) -> NDArray[np.float64]:
         """A region with nothing to average is 0."""

@@ -90,7 +90,7 @@ def _step(pull: Noisy, n: float) -> tuple[Array, bool]:
     from_noise = len(mean) * pull.variance / n**2
     # A step is taken only as far as it is more than noise, and is never longer than the radius.
     step = mean * (1 - from_noise / observed) / _MEAN_PULL if observed > from_noise else np.zeros_like(mean)
-    step /= max(np.linalg.norm(step), 1)
+    step /= max(float(np.linalg.norm(step)), 1)
     near_enough = np.clip(2.5 * from_noise**0.5, 0.15, 0.45)
     return step, bool(observed - from_noise < near_enough**2)
 

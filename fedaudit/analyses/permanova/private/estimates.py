@@ -71,7 +71,7 @@ def private_permanova(features: str, term: str, between: Between, total: Noisy, 
     r2 = float(np.clip(between.value / total.values, 0, _NEARLY_ALL))
     chance = df / (n - 1)
     low, high = (_widened(r2, end, chance, design) for end in _noise_interval(r2, between, total))
-    high = min(between.at_most(high * float(total.values)) / total.values, _NEARLY_ALL)
+    high = min(between.at_most(high * float(total.values)) / float(total.values), _NEARLY_ALL)
 
     return Permanova(
         features=features,
