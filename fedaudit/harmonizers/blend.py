@@ -13,6 +13,7 @@ Step 4 is not affine, and a sum of normalized rows beside a plain one could sing
 of steps 1 to 3. Step 4 is taken only where classifiers are scored, and in the site's own files.
 """
 
+from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ from fedaudit.harmonizers.location_scale import (
     pooled_part_details,
     pooled_part_rounds,
 )
+from fedaudit.harmonizers.matrices import variances_of
 from fedaudit.harmonizers.method import Method
 from fedaudit.harmonizers.registry import built_in
 from fedaudit.inputs.reserve import SHARE
@@ -195,8 +197,19 @@ class Blend(Adjustment):
         return {**estimates, **_stored(running)}
 
     def adjustment(self, estimates: SiteEstimates) -> Affine:
+        return self._map(estimates, self._target(estimates["factor"] != 0))
+
+    def site_map(self, fitted: FittedRows, estimates: SiteEstimates) -> Affine:
+        """In a run, the scores go back along the same directions at every site, whichever columns are constant there.
+
+        Otherwise a tiny pooled covariance would remove them at all sites but one that lacks some columns, and a masked
+        sum would be that site's own. An honest fit has set such columns aside, so this changes nothing for it.
+        """
+        alike_everywhere = self._map(estimates, self._target(self.sd > 0))
+        return replace(alike_everywhere, keeps_weight=self.keeps_weight(fitted, estimates))
+
+    def _map(self, estimates: SiteEstimates, target: Target) -> Affine:
         learnt = SiteMap(estimates["centre"], estimates["factor"], estimates["transport"])
-        target = self._target(learnt.factor != 0)
         share = self._covariates_share()
         return Affine(
             scale=learnt.factor,
@@ -226,7 +239,7 @@ class Blend(Adjustment):
         factor = estimates["factor"]
         columns = fitted.features.squares() / degrees * factor**2
         scores = fitted.features.times(factor[:, None] * self.directions @ estimates["transport"])
-        score_weights = scores.squares() / degrees / np.diag(self.covariance)
+        score_weights = scores.squares() / degrees / variances_of(self.covariance)
         return are_heavy_enough(columns[self.sd > 0]) and are_heavy_enough(score_weights)
 
     def _target(self, is_used: NDArray[np.bool_]) -> Target:

@@ -16,6 +16,7 @@ from fedaudit.disclosure.releases import Entries, Planning, Scope
 from fedaudit.federation.federation import Federation
 from fedaudit.harmonizers.adjustment import Adjustment, SiteEstimates, are_heavy_enough
 from fedaudit.harmonizers.combat import Combat, CombatMethod
+from fedaudit.harmonizers.matrices import variances_of
 from fedaudit.harmonizers.method import COMMON_OPTIONS
 from fedaudit.harmonizers.registry import HARMONIZERS
 from fedaudit.protocol.affine import Affine, require_shape
@@ -142,7 +143,7 @@ class Rescore(Adjustment):
     def keeps_weight(self, fitted: FittedRows, estimates: SiteEstimates) -> bool:
         """An honest fit brings the variance of every site's scores to about the pooled one."""
         scores = fitted.features.times(self.to_scores).times(estimates["matrix"])
-        return are_heavy_enough(scores.squares() / (scores.n - 1) / np.diag(self.covariance))
+        return are_heavy_enough(scores.squares() / (scores.n - 1) / variances_of(self.covariance))
 
     def _require_shapes(self) -> None:
         count = len(self.covariance)

@@ -19,3 +19,14 @@ def power(matrix: Array, exponent: float) -> Array:
     values, vectors = np.linalg.eigh(finite)
     values = np.maximum(values, _SMALLEST_EIGENVALUE * values[-1])
     return vectors * values**exponent @ vectors.T
+
+
+def variances_of(covariance: Array) -> Array:
+    """The variances that a site is brought to by a covariance of the coordinator's, as `power` reads it.
+
+    For a true covariance they are its diagonal. A matrix with negative eigenvalues can have a far smaller diagonal,
+    beside which any site would seem to keep its weight.
+    """
+    if not len(covariance):
+        return np.zeros(0)
+    return np.maximum(np.diag(covariance), np.diag(power(covariance, 1)))
