@@ -110,6 +110,7 @@ class _Declaration:
 
 
 _DECLARATIONS: list[_Declaration] = []
+_METHOD_VERSIONS: dict[str, int] = {}
 
 
 def releases_of(
@@ -136,6 +137,11 @@ def declare_plugin(analysis: str, entries: Callable[[Scope], Entries]) -> None:
     node does not load the plug-in and never gets here.
     """
     _DECLARATIONS.append(_Declaration(entries, analysis, version=1, is_plugin=True))
+
+
+def declare_method(method: str, version: int) -> None:
+    """Declare the version of the list from which on it has the entries of a built-in method of harmonizing."""
+    _METHOD_VERSIONS[method] = version
 
 
 def latest_version() -> int:
@@ -165,9 +171,16 @@ def list_of_releases(scopes: Iterable[Scope], allowed: Collection[str] | None, v
         for declaration in _DECLARATIONS:
             if declaration.version > version or not _is_wanted(declaration, scope.study, allowed):
                 continue
-            for entry in declaration.entries(scope):
+            for entry in declaration.entries(_as_of(version, scope)):
                 listed[entry.key] = _covering(entry, listed.get(entry.key, entry))
     return listed
+
+
+def _as_of(version: int, scope: Scope) -> Scope:
+    """The scope without the harmonizers whose methods came after this version of the list."""
+    harmonizers = scope.study.harmonizers
+    known = {name: each for name, each in harmonizers.items() if _METHOD_VERSIONS.get(each.method, 1) <= version}
+    return replace(scope, study=scope.study.model_copy(update={"harmonizers": known}))
 
 
 def _is_wanted(declaration: _Declaration, study: Study, allowed: Collection[str] | None) -> bool:

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from fedaudit.config.harmonizers import BLEND
 from fedaudit.config.study import Study
+from fedaudit.disclosure.releases import declare_method
 from fedaudit.errors import InputError, listing
 from fedaudit.harmonizers.interface import LocationScaleHarmonizer
 from fedaudit.harmonizers.method import Method
@@ -23,6 +24,7 @@ def built_in(name: str) -> Callable[[type[M]], type[M]]:
 
     def register(method: type[M]) -> type[M]:
         HARMONIZERS.add_built_in(name, method())
+        declare_method(name, method.list_version)
         return method
 
     return register

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dominance import dominant_participants
 from fedaudit.disclosure.refusals import Rule
+from fedaudit.disclosure.releases import Scope, list_of_releases
 from fedaudit.disclosure.rules import judge
 from fedaudit.federation.federation import Refusal
 from fedaudit.harmonizers.blend import Blend
@@ -154,6 +155,43 @@ def test_sites_that_a_fit_would_shrink_decline_and_cannot_all_be_excused(men_at_
     assert isinstance(answer, Refusal) and set(answer.objections.values()) == {Objection.WEIGHT}
     assert {"S1", "S2", "S3", "S4"} <= answer.objections.keys()
     assert refused_by(men_at_s0, rounds, replace(request, excused=tuple(answer.objections))) is Rule.FULL_WIDTH
+
+
+def test_a_site_that_lacks_columns_keeps_no_scores_that_the_others_lose(tmp_path, rng):
+    """It declines and is excused, so its share would be all of the masked sum in those directions."""
+    frame = people(rng, SIZES)
+    x = rng.normal(size=(len(frame), 6))
+    x[frame.site == "S0", :2] = 0
+    group = consortium(tmp_path, frame, x, **STUDY)
+    directions = (np.eye(6)[:, :2] + np.eye(6)[:, 2:4]) / np.sqrt(2)
+    view = after_blend(directions=directions, covariance=(1e-10, 1e-10))
+    squares = []
+    for cohort in group.cohorts:
+        squares.append(SiteData(cohort, group.study).moments(view, TRAINING_ROWS).times(directions).squares())
+    assert (squares[0] < 0.3 * np.sum(squares, axis=0)).all()
+
+
+def test_a_matrix_that_is_no_covariance_does_not_blind_the_check_of_weight(tmp_path, rng):
+    """Its diagonal is next to nothing, and it brings the scores to variances that are not."""
+    frame = people(rng, SIZES)
+    rounds = consortium(tmp_path, frame, rng.normal(size=(len(frame), 6)), **STUDY).connect()
+    step = after_blend().step.model_copy(update={"covariance": np.array([[1e-30, 1], [1, 1e-30]])})
+    (answer,) = rounds.ask([scatter_after(rounds.plan, FULL.then(step))])
+    assert isinstance(answer, Refusal) and set(answer.objections.values()) == {Objection.WEIGHT}
+
+
+@pytest.mark.parametrize("method", ["blend", "leace"])
+def test_the_first_version_of_the_list_gains_nothing_by_a_later_method(tmp_path, rng, method):
+    frame = people(rng)
+    x = embeddings(rng, frame, 6)
+
+    def entries(harmonizers, version):
+        study = consortium(tmp_path, frame, x, harmonizers=harmonizers).study
+        return list_of_releases([Scope(study, {"x": 6}, allow_wide=False)], None, version).keys()
+
+    both = {"combat": {}, "later": {"method": method}}
+    assert entries(both, 1) == entries({"combat": {}}, 1)
+    assert entries(both, 2) > entries({"combat": {}}, 2)
 
 
 @pytest.mark.parametrize("steered", [{"sd": 1e-200}, {"covariance": (0, 0)}, {"covariance": (-1, -1)}])
