@@ -168,6 +168,7 @@ class Leace(Adjustment):
     stored_as: ClassVar[str] = "leace"
     format_version: ClassVar[int] = 2
     reweighs: ClassVar[bool] = False
+    needs_site_means: ClassVar[bool] = True
     to_gaps: Matrix
     from_gaps: Matrix
     most: int

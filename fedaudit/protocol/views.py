@@ -75,6 +75,8 @@ class Step(Model):
     """It scales the features differently at each site, so its map must say whether the site keeps its weight."""
     weighs_reserve: ClassVar[bool] = False
     """It is fitted on all rows, and is also handed the moments of the site's reserve."""
+    needs_site_means: ClassVar[bool] = False
+    """Its numbers are made from every site's mean in all columns."""
     has_last_change: ClassVar[bool] = False
     """It overrides ``finished``."""
 

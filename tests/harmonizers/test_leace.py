@@ -13,6 +13,7 @@ from fedaudit.protocol.selection import TRAINING_ROWS
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.wire import Malformed
 from tests.consortium import consortium, embeddings, people
+from tests.disclosure.queries import Filler, is_allowed
 from tests.disclosure.runs import disclosures
 from tests.oracles import training
 
@@ -83,6 +84,17 @@ def test_one_site_without_allow_full_width_withholds_it_and_no_mean_leaves(tmp_p
     assert not list(tmp_path.glob("*/*/x_leace.*"))
     for node in group.nodes:
         assert all(not each.views or each.release == "pooled" for each in disclosures(group, node))
+
+
+def test_a_made_up_map_brings_no_further_columns_of_a_sites_mean(tmp_path, rng):
+    frame = people(rng)
+    x = embeddings(rng, frame)
+    study = STUDY | {"analyses": ["projections"]}
+    for name, policy in (("open", OPEN), ("closed", {})):
+        plan = consortium(tmp_path / name, frame, x, policy=policy, **study).connect().plan
+        entries = [entry for entry in plan.releases.values() if entry.separately and entry.statistic.name == "sums"]
+        after_map = [entry for entry in entries if "Leace" in entry.query.view.describe()]
+        assert any(is_allowed(plan, Filler(plan).request(entry)) for entry in after_map) == (name == "open")
 
 
 def test_it_cannot_be_padded_into_any_map(tmp_path, rng):

@@ -38,6 +38,20 @@ def require_width_within_limits(plan: Plan, request: Request) -> None:
             raise limit.refusal.copy()
 
 
+def require_means_behind_steps(plan: Plan, query: Query) -> None:
+    """Forbid a step that is made from every site's mean in all columns, as LEACE's map is, unless those may leave.
+
+    No honest coordinator could have its numbers. For example, a made-up map that changes nothing would only bring each
+    site's mean in 20 more columns.
+    """
+    widths = []
+    for view in query.views():
+        widths += [stage.width for stage in view.lineage() if stage.step and stage.step.needs_site_means]
+    for limit in plan.limits.values():
+        if limit.refusal and any(width > limit.width for width in widths):
+            raise limit.refusal.copy()
+
+
 def require_site_cell(plan: Plan, query: Query, site: str, part: str, grain: Grain) -> None:
     """Forbid a site's own sum that divides a part more finely than the plan of cells allows at that site.
 
