@@ -24,6 +24,7 @@ from fedaudit.config.study import Study
 from fedaudit.disclosure.leverage import column_shares, is_beyond_chance, leverages, shares_over
 from fedaudit.errors import PolicyError, listing
 from fedaudit.inputs.feature_tables import FeatureSet
+from fedaudit.inputs.logs import beside_row_levels, is_logged
 from fedaudit.inputs.parts import has_halves, parts_of
 from fedaudit.protocol.design import Design, all_columns, study_designs
 from fedaudit.protocol.moments import centred
@@ -213,6 +214,9 @@ def _in_features(name: str, features: FeatureSet, mask: NDArray[np.bool_]) -> It
     squares = deviations**2
 
     of_columns = column_shares(squares)
+    if is_logged(features.fingerprint):
+        # A zero is filled in from its row's level. Less that level, a column can again vary for one person alone.
+        of_columns = np.maximum(of_columns, column_shares(beside_row_levels(values) ** 2))
     dominates_column = (of_columns > _MOST_COLUMN_SHARE) & is_beyond_chance(of_columns, n, tries=width)
     for row in np.flatnonzero(dominates_column.any(axis=1)):
         columns = listing(np.array(features.columns)[dominates_column[row]], 3)

@@ -14,7 +14,7 @@ from fedaudit.errors import listing
 from fedaudit.inputs.account import Account, LeftOut
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.inputs.ids import canonical
-from fedaudit.inputs.logs import logged
+from fedaudit.inputs.logs import logged, require_one_version
 from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.parts import divide, probe_half
 
@@ -113,6 +113,7 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
     for name, feature_set in site_features.items():
         for identical in _identical_rows(feature_set):
             notes.append(f"Participants {listing(identical)} have identical {name} features. Is one a copy?")
+    require_one_version(site_features, study.logs)
     for name in study.logs:
         if name in site_features:
             notes += _notes_on_zeros(site_features[name], name, site)

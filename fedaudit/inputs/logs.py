@@ -4,7 +4,7 @@ They belong to the feature set's definition, and are taken before the node does 
 of the same people, one plain and one logged, would together tell more than either.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +20,8 @@ LOGGED = {"scale": "natural logarithm"}
 """What the fingerprint of such a feature set holds."""
 FEWEST_MEASURED = Policy().min_cell
 """A column's usual level comes from at least this many people, so that no filled value is mostly one person's."""
+_ROUNDING = 1e-10
+"""A smaller difference between logarithms is rounding error."""
 
 
 def is_logged(fingerprint: Mapping[str, str]) -> bool:
@@ -67,12 +69,44 @@ def logarithms(x: Array, profile: Array | None = None) -> Array:
     is_lacking = np.zeros(x.shape[1], bool)
     if profile is None:
         is_lacking = is_measured.sum(axis=0) < min(FEWEST_MEASURED, len(x))
+        is_measured[:, is_lacking] = False
         row_means = _mean_where(is_measured, logs, axis=1)
         profile = _mean_where(is_measured, logs - row_means[:, None], axis=0)
     levels = _mean_where(is_measured, logs - profile, axis=1)
     filled = np.where(is_measured, logs, levels[:, None] + profile)
     filled[:, is_lacking] = 0
     return filled
+
+
+def beside_row_levels(logs: Array) -> Array:
+    """What is left of a group's logarithms without each row's level and each column's mean.
+
+    All filled values of a column come out the same, as the zeros that they stand for were.
+    """
+    is_had = logs.any(axis=0)
+    levels = _mean_where(np.broadcast_to(is_had, logs.shape), logs, axis=1)
+    left = (logs - levels[:, None]) * is_had
+    left -= left.mean(axis=0)
+    return np.where(np.abs(left) > _ROUNDING, left, 0)
+
+
+def require_one_version(features: Mapping[str, FeatureSet], logs: Collection[str]) -> None:
+    """Raise ``InputError`` if a column is in a feature set that is to be logged, and also in one that stays as it is.
+
+    All the sets have the same people in the same order.
+    """
+    plain = [name for name in features if name not in logs]
+    for name in logs:
+        if name not in features or not plain:
+            continue
+        # Columns with few values, such as small counts, can be equal by chance.
+        amplitudes = {column.tobytes() for column in features[name].values.T if len(set(column)) >= FEWEST_MEASURED}
+        for other in plain:
+            if any(column.tobytes() in amplitudes for column in features[other].values.T):
+                raise InputError(
+                    f"The study takes logs of {name}, and {other} has some of the same columns as they are. The two "
+                    "versions together tell more than either. Take those columns out of one of the two feature sets."
+                )
 
 
 def _mean_where(is_counted: NDArray[np.bool_], values: Array, axis: int) -> Array:

@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedaudit.disclosure.dominance import dominant_participants
 from fedaudit.errors import InputError
 from fedaudit.inputs.logs import LOGGED, logarithms
+from fedaudit.protocol.site_data import SiteData
 from tests.consortium import consortium, embeddings, people
 from tests.oracles import pooled_combat, training
 
@@ -65,3 +67,23 @@ def test_what_is_no_amplitude_is_refused(tmp_path, rng, value, problem):
     x[2] = value
     with pytest.raises(InputError, match=f"{frame.participant_id[2]} has .*{problem}"):
         consortium(tmp_path, frame, x, logs=["x"])
+
+
+@pytest.mark.parametrize("tested", [[], [2]])
+def test_the_only_one_of_a_group_without_a_zero_is_named(tmp_path, rng, tested):
+    """That column less the rows' levels varies for this person alone, so its covariances are the person's row."""
+    frame = people(rng, (90, 30))
+    x = np.exp(rng.normal(size=(len(frame), 100)) + rng.normal(size=(len(frame), 1)))
+    x[np.setdiff1d(np.flatnonzero(frame.split == "test"), tested), 0] = 0
+    x[np.arange(len(frame)) != 5, 1] = 0  # a column that is set aside must not make its one person stand out
+    group = consortium(tmp_path, frame, x, logs=["x"])
+    found = dominant_participants([SiteData(group.cohorts[0], group.study)], 5)
+    assert [each.participant for each in found] == frame.participant_id[tested].tolist()
+
+
+def test_the_same_columns_cannot_leave_both_plain_and_logged(tmp_path, rng):
+    frame = people(rng)
+    x = np.exp(embeddings(rng, frame, 6))
+    consortium(tmp_path, frame, {"x": x[:, :3], "plain": x[:, 3:]}, logs=["x"])
+    with pytest.raises(InputError, match="same columns"):
+        consortium(tmp_path, frame, {"x": x[:, :4], "plain": x[:, 3:]}, logs=["x"])
