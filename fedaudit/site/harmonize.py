@@ -108,6 +108,7 @@ def apply_fit(
         before = _as_in_the_study(fit, FeatureSet(tuple(ids[here]), tuple(columns), x[here]), design[here], is_known)
         keys = person_keys(name, ids[here])
         if not is_known:
+            _require_no_second_reserve(fit, fit_path, name)
             if not enrol:
                 raise _not_enrolled(fit, fit_path, name)
             _load_plugin(fit, fit_path, plugin)
@@ -209,6 +210,15 @@ def _complete(
 
 def _column(people: Sequence[Participant], variable: str) -> NDArray[Any]:
     return np.array([person.values[variable] for person in people])
+
+
+def _require_no_second_reserve(fit: Fit, fit_path: Path, site: str) -> None:
+    """Enrolling draws a new reserve, and would write the rows of the one that the site kept in the run."""
+    if fit.keeps_reserve and site in fit.about.sites:
+        raise InputError(
+            f"{site} is a site of the study, and {fit_path} does not know its reserve. Use the fit in that site's own "
+            "output folder. If the site took no part in the run, enrol it under another name."
+        )
 
 
 def _not_enrolled(fit: Fit, fit_path: Path, site: str) -> InputError:

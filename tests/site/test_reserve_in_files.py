@@ -88,6 +88,15 @@ def test_a_saved_fit_takes_the_logs_and_gives_what_the_run_gave(run, tmp_path, n
     pd.testing.assert_frame_equal(rows, read(out / f"harmonized/x_{name}.tsv"), atol=1e-10)
 
 
+def test_a_site_of_the_run_cannot_enrol_and_so_write_its_reserve(run, tmp_path):
+    _, out = run
+    with pytest.raises(InputError, match="does not know its reserve"):
+        harmonize(
+            tmp_path, out.parent / "S1/fits/x_hidden.npz", EVERYONE[AT_S0], X[AT_S0], "--enrol", tmp_path / "f.npz"
+        )
+    assert not (tmp_path / "y.tsv").exists()
+
+
 def test_leace_needs_no_site_and_no_covariate(run, tmp_path):
     _, out = run
     ids = EVERYONE.loc[AT_S0, ["participant_id", "diagnosis"]]
