@@ -74,6 +74,8 @@ class Rule(StrEnum):
     """A pooled covariance follows a step that was fitted on rows in which a site has a small cell."""
     TOO_FEW_TO_CENTRE = "too_few_to_centre"
     """Products with a covariate would be taken around a site's mean of fewer than ``min_cell`` people."""
+    WEIGHS_SMALL_PART = "weighs_small_part"
+    """Products with a covariate could give a strict site's whole sum, and so that of a part under ``min_cell``."""
     LEVEL_BESIDE_SITES = "level_beside_sites"
     """A level's pooled sum, less the sums of whole sites, would rest on fewer than ``min_cell`` people."""
 

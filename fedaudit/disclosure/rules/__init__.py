@@ -172,6 +172,7 @@ def _apply_rules_of_pooled_sums(plan: Plan, request: Request) -> None:
     pooled.require_contrasts_safe_from_steering(plan, request)
     pooled.require_cells_for_fitted_rows(plan, request)
     pooled.require_people_to_centre_at_each_site(plan, request)
+    pooled.require_large_parts_where_sites_are_weighed(plan, request)
     covariances.require_enough_people_at_level(plan, request)
     pooled.require_level_safe_beside_sites(plan, request.query)
 

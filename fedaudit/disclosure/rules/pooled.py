@@ -21,6 +21,8 @@ from fedaudit.errors import listing
 from fedaudit.protocol.registry import Query, Request
 
 _REMEDY = "that site can accept this with allow_dominant = true"
+_WITHIN_SITES = "within_site_products"
+"""The statistic that takes its products around each site's own means."""
 
 
 def require_pooled_cell(plan: Plan, part: str, grain: Grain) -> None:
@@ -96,12 +98,34 @@ def require_people_to_centre_at_each_site(plan: Plan, request: Request) -> None:
     the pooled sum, is then half of that person's row. Rows of one level are left to ``too_few_to_fit``.
     """
     query = request.query
-    if request.statistic.name != "within_site_products" or not query.covariates or query.rows.level:
+    if request.statistic.name != _WITHIN_SITES or not query.covariates or query.rows.level:
         return
     small = [site for site, n in plan.sizes(query.rows).items() if n < plan.min_cell[site]]
     if small:
         text = f"{listing(small)} has too few {query.rows.name} participants to compare them with each other"
         raise Withheld(text, Rule.TOO_FEW_TO_CENTRE, small)
+
+
+def require_large_parts_where_sites_are_weighed(plan: Plan, request: Request) -> None:
+    """Forbid products over several parts that weigh sites unequally, if a strict site has a part under ``min_cell``.
+
+    Those are plain products, and products with the target within sites. If the other sites have about the same mean of
+    the covariate, they cancel, however many they are. For example, half of every other site are patients. The products
+    then give this site's sum over all rows. Less its own sum over the training rows, that is its one test participant.
+    """
+    query = request.query
+    parts = query.rows.within(plan.study)
+    has_target_within_sites = request.statistic.name == _WITHIN_SITES and plan.study.target in query.covariates
+    if len(parts) < 2 or not (request.statistic.weighs_sites or has_target_within_sites):
+        return
+    for site in plan.strict:
+        for part in parts:
+            if plan.people(site, part).finest() is Grain.NONE:
+                text = (
+                    f"{site} has too few {part} participants, and products with covariates could bring their sum out "
+                    f"of the pooled one; {_REMEDY}"
+                )
+                raise Withheld(text, Rule.WEIGHS_SMALL_PART, [site])
 
 
 def require_level_safe_beside_sites(plan: Plan, query: Query) -> None:
