@@ -76,6 +76,8 @@ class Rule(StrEnum):
     """Products with a covariate would be taken around a site's mean of fewer than ``min_cell`` people."""
     WEIGHS_SMALL_PART = "weighs_small_part"
     """Products with a covariate could give a strict site's whole sum, and so that of a part under ``min_cell``."""
+    CLIPPED_PEOPLE = "clipped_people"
+    """Beside the plain sums, the clipped form could describe one person at a strict site."""
     LEVEL_BESIDE_SITES = "level_beside_sites"
     """A level's pooled sum, less the sums of whole sites, would rest on fewer than ``min_cell`` people."""
 

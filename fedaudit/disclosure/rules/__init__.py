@@ -136,6 +136,7 @@ def judge_listed(plan: Plan, request: Request) -> Release:
         return Release.SITE
 
     rows.require_sum_over_all_sites(plan, request)
+    pooled.require_no_clipping_at_strict_sites(plan, request)
     require_large_contrasts(plan, query.rows, multiplied_covariates(plan, request), plan.sites_with(query.rows))
     if hides_every_site(plan, request):
         _apply_rules_of_pooled_sums(plan, request)

@@ -23,6 +23,8 @@ from fedaudit.protocol.registry import Query, Request
 _REMEDY = "that site can accept this with allow_dominant = true"
 _WITHIN_SITES = "within_site_products"
 """The statistic that takes its products around each site's own means."""
+_CLIPPING = ("clipped_sites", "clipped_levels")
+"""The statistics of rows whose extreme people are clipped."""
 
 
 def require_pooled_cell(plan: Plan, part: str, grain: Grain) -> None:
@@ -126,6 +128,20 @@ def require_large_parts_where_sites_are_weighed(plan: Plan, request: Request) ->
                     f"of the pooled one; {_REMEDY}"
                 )
                 raise Withheld(text, Rule.WEIGHS_SMALL_PART, [site])
+
+
+def require_no_clipping_at_strict_sites(plan: Plan, request: Request) -> None:
+    """Forbid the numbers of the clipped form if any site is strict.
+
+    Beside the plain sums, they are about the clipped people alone. For example, if one person is clipped, they show how
+    far out that person lies, and can show their level of the target. An honest coordinator learns that too.
+    """
+    if request.statistic.name in _CLIPPING and plan.strict:
+        text = (
+            f"beside the plain sums it could describe one extreme person at {listing(plan.strict)}; "
+            "a site can accept this with allow_dominant = true"
+        )
+        raise Withheld(text, Rule.CLIPPED_PEOPLE, plan.strict)
 
 
 def require_level_safe_beside_sites(plan: Plan, query: Query) -> None:
