@@ -22,6 +22,7 @@ from tests.disclosure.twins import difference
 FRAME = people(np.random.default_rng(0), (60, 66, 72))
 X = embeddings(np.random.default_rng(1), FRAME, 6)
 WITHOUT_NUMBERS = [
+    "clipped_levels",
     "cross_counts",
     "distances_to_own_mean",
     "fourth_powers",

@@ -63,8 +63,15 @@ def test_what_leaves_unmasked_is_in_the_reduced_space(finished):
     ]
     unmasked = [d for d in disclosures if not d["masked_with"]]
     assert unmasked and all(d["release"] in ("site", "counts") for d in unmasked)
-    (gaps,) = [d for d in unmasked if not all("Linear" in view for view in d["views"])]
-    assert (gaps["statistic"], gaps["shapes"]) == ("gaps", {"positions": [32], "unlisted": [], "is_sparse": []})
+    # What sees all columns has a fixed size, and holds no sum of any column.
+    fixed_shapes = {
+        "gaps": {"positions": [32], "unlisted": [], "is_sparse": []},
+        "remainder_lengths": {"mean": [], "sd": []},
+        "wide_hits": {"values": [4, 2]},
+    }
+    of_all_columns = [d for d in unmasked if not all("Linear" in view for view in d["views"])]
+    assert {d["statistic"] for d in of_all_columns} == fixed_shapes.keys()
+    assert all(d["shapes"] == fixed_shapes[d["statistic"]] for d in of_all_columns)
     assert all(d["masked_with"] == 3 for d in disclosures if d["release"] == "pooled")
 
 
