@@ -175,6 +175,9 @@ class Blend(Adjustment):
         # The residuals sum to about zero, and the covariates' share is all that is left.
         return self.model.covariates
 
+    def aligns_reserve(self) -> bool:
+        return self.most > 0
+
     def learn(self, fitted: FittedRows) -> SiteEstimates:
         self._require_sound_numbers()
         varies = fitted.features.squares() > 0

@@ -112,6 +112,10 @@ class Step(Model):
         """
         return ()
 
+    def aligns_reserve(self) -> bool:
+        """Whether the step's map depends on how the reserve's columns vary together, and not just on each by itself."""
+        return False
+
     def affine(self, width: int, fitted: FittedRows | None) -> Affine:
         """The step's map at one site.
 

@@ -28,7 +28,18 @@ from fedaudit.site.outputs import check_outcome
 from fedaudit.stats.covariates import CovariateModel
 from fedaudit.stats.moments import scatter, sums
 from tests.consortium import consortium, embeddings, people
-from tests.disclosure.queries import after_combat, of_site, pooled, reduced, refused_by, scaled, withheld
+from tests.disclosure.queries import (
+    Filler,
+    after_combat,
+    is_allowed,
+    listed,
+    of_site,
+    pooled,
+    reduced,
+    refused_by,
+    scaled,
+    withheld,
+)
 
 SIZES = (150, 160, 170, 180, 190)
 FULL = Recipe.of("x", 6)
@@ -155,6 +166,18 @@ def test_sites_that_a_fit_would_shrink_decline_and_cannot_all_be_excused(men_at_
     assert isinstance(answer, Refusal) and set(answer.objections.values()) == {Objection.WEIGHT}
     assert {"S1", "S2", "S3", "S4"} <= answer.objections.keys()
     assert refused_by(men_at_s0, rounds, replace(request, excused=tuple(answer.objections))) is Rule.FULL_WIDTH
+
+
+@pytest.mark.parametrize(("size", "aligned", "leaves"), [(170, 2, False), (180, 2, True), (170, 0, True)])
+def test_a_sites_covariance_after_alignment_takes_a_reserve_of_three_people_a_column(
+    tmp_path, rng, size, aligned, leaves
+):
+    frame = people(rng, (size,) * 3)
+    study = STUDY | {"harmonizers": {"blend": {"method": "blend", "components": aligned}}}
+    plan = consortium(tmp_path, frame, embeddings(rng, frame, 6), **study).connect().plan
+    request = Filler(plan).request(listed(plan, "class_scatter", "x > Blend > Scale > Linear", rows=TRAINING_ROWS))
+    assert request.separately
+    assert is_allowed(plan, request) == leaves
 
 
 def test_a_site_that_lacks_columns_keeps_no_scores_that_the_others_lose(tmp_path, rng):
