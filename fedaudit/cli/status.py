@@ -5,9 +5,7 @@ import typer
 
 
 def status(
-    out: Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of `fedaudit serve`.")] = Path(
-        "results"
-    ),
+    out: Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's output folder.")] = Path("results"),
 ) -> None:
     """Show who has joined a run, who is awaited and why, and how many rounds are left.
 

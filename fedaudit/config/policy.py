@@ -109,7 +109,8 @@ class Policy(Settings):
         "in which someone would outweigh the whole consortium. Second, small groups: a dishonest coordinator could "
         "steer a harmonizer until a pooled sum is that of fewer than min_cell people here, such as the site's only "
         "two women. If false, such sums are withheld, or the covariate is held constant. Unset, small groups are "
-        "guarded only against a comparison of raw with harmonized totals. If true, not even against that.",
+        "guarded only against a comparison of raw with harmonized totals. If true, not even against that. False also "
+        "withholds the clipped form of R², and products that could give away a small test part.",
     )
     max_runs: int | None = Field(
         None,
