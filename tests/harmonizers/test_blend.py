@@ -183,11 +183,12 @@ def test_classifiers_are_scored_on_the_written_rows_and_moments_are_not_of_those
 @pytest.mark.parametrize("study", [{}, {"protocol": "transductive"}, {"protocol": "disjoint", "folds": 3}])
 def test_it_is_audited_under_each_protocol(tmp_path, rng, study):
     frame = people(rng, SIZES)
-    x = embeddings(rng, frame, 12)
+    x = embeddings(rng, frame, 60)
     analyses = ["classifiers", "leakage"]
     results = computed(consortium(tmp_path, frame, x, harmonizers=BLEND, components=4, analyses=analyses, **study))
     raw, blended = (one(results, "identifiability", harmonization=name) for name in ("none", "blend"))
-    assert blended.balanced_accuracy < raw.balanced_accuracy_low
+    chance = 1 / len(SIZES)
+    assert blended.balanced_accuracy - chance < (raw.balanced_accuracy - chance) / 4
     assert any(row["harmonization"] == "blend" for row in results.tables["classifiers"])
 
 
