@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedaudit.analyses.leakage.twins import FEWEST_SITES, OwnScale
 from fedaudit.analyses.permanova.shares.sums import LessLevelMeans
 from fedaudit.harmonizers.adjustment import Adjustment
 from fedaudit.harmonizers.location_scale import LocationScale
@@ -27,9 +28,9 @@ HARMONIZERS = {
 }
 
 
-def pair(folder, widths, **study):
+def pair(folder, widths, sizes=(100, 110), **study):
     rng = np.random.default_rng(0)
-    frame = people(rng, (100, 110))
+    frame = people(rng, sizes)
     frame["motion"] = rng.uniform(size=len(frame))
     features = {name: embeddings(rng, frame, width) for name, width in widths.items()}
     study = {"components": 3, "covariates": ["age", "sex", "motion"], "harmonizers": HARMONIZERS, **study}
@@ -43,12 +44,16 @@ def cases(tmp_path_factory):
     wide = pair(tmp_path_factory.mktemp("wide"), {"x": 2001}, harmonizers={}, analyses=["projections"])
     later = {"blend": {"method": "blend", "components": 2}, "leace": {"method": "leace"}}
     with_reserve = pair(tmp_path_factory.mktemp("reserve"), {"x": 12}, harmonizers=later, analyses=["projections"])
+    sizes = (100,) * FEWEST_SITES
+    with_twin_test = pair(tmp_path_factory.mktemp("many"), {"x": 6}, sizes, harmonizers={}, analyses=["leakage"])
     found = []
-    for first, second in (narrow, wide, with_reserve):
+    for first, second in (narrow, wide, with_reserve, with_twin_test):
         plan = first.connect().plan
         entries = [entry for entry in plan.releases.values() if entry.statistic.name not in EXCEPTIONS]
         if first is wide[0]:
             entries = [entry for entry in entries if entry.statistic.name != "scatter"]  # two million numbers
+        if first is with_twin_test[0]:
+            entries = [entry for entry in entries if OwnScale in map(type, entry.query.steps())]
         found.append((plan, entries, (first.cohorts[0], second.cohorts[0])))
     return found
 
@@ -78,7 +83,9 @@ def test_any_numbers_get_the_same_answer(cases, seed, size):
         for entry in entries:
             query = filler.query(entry)
             first, second = (entry.statistic.at(site, query) for site in sites)
-            assert difference(first, second) < ROUNDING, entry.key
+            # The twin test centres each site. Its sums are 0, from values that two projections have made this large.
+            floor = size**2 if OwnScale in map(type, query.steps()) else 0
+            assert difference(first, second, floor) < ROUNDING, entry.key
 
 
 @pytest.mark.parametrize("name", ["fourth_powers", "distances_to_own_mean"])
