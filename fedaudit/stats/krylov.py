@@ -56,6 +56,9 @@ class _Basis:
         self._file.write(np.ascontiguousarray(block).data)
         self._shapes.append(block.shape)
 
+    def __len__(self) -> int:
+        return len(self._shapes)
+
     def __iter__(self) -> Iterator[Array]:
         self._file.seek(0)
         for shape in self._shapes:
@@ -153,6 +156,30 @@ class Krylov:
         root = vectors[:, kept] / values[kept] ** 0.25
         return self.expand(root @ (root[: len(self._start)].T @ self._start[:, :count]))
 
+    def eigen_without_signs(self, converged: int, signs: int, count: int) -> tuple[Array, Array]:
+        """Up to ``count`` approximate eigenpairs, of which none depends on the first ``signs`` columns of random signs.
+
+        The ``converged`` leading ones depend on no signs. The others are sought only where the other signs lead.
+        """
+        if self.exhausted:
+            return leading_eigenpairs(self.projected, count)
+        reached = self._reached_from(self._start[:, signs:])
+        _, approximate = leading_eigenpairs(reached.T @ self.projected @ reached, reached.shape[1])
+        _, leading = leading_eigenpairs(self.projected, converged)
+        space = _extended(leading, reached @ approximate[:, converged:])
+        values, vectors = leading_eigenpairs(space.T @ self.projected @ space, count)
+        return values, space @ vectors
+
+    def _reached_from(self, start: Array) -> Array:
+        """The part of the basis that the iteration would have found from these vectors of the first block alone."""
+        block = np.pad(start, ((0, len(self.projected) - len(start)), (0, 0)))
+        space = block[:, :0]
+        for _ in range(len(self._basis)):
+            known = space.shape[1]
+            space = _extended(space, block)
+            block = self.projected @ space[:, known:]
+        return space
+
     def expand(self, vectors: Array) -> Array:
         """Vectors within the basis, as directions among the features."""
         directions = np.zeros((self._data.view.width, vectors.shape[1]))
@@ -168,6 +195,15 @@ def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """The ``count`` largest eigenvalues of a symmetric matrix, largest first, and their vectors as columns."""
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors[:, ::-1][:, :count]
+
+
+def _extended(space: Array, vectors: Array) -> Array:
+    """The orthonormal columns of ``space``, and after them those that it takes to span ``vectors`` too."""
+    scale = np.linalg.norm(vectors)
+    for _ in range(2):  # as in ``Krylov.outside``
+        vectors = vectors - space @ (space.T @ vectors)
+    added, _ = _orthonormalized(vectors, scale)
+    return np.hstack([space, added])
 
 
 def _orthonormalized(vectors: Array, scale: np.floating) -> tuple[Array, Array]:

@@ -234,5 +234,7 @@ async def _by_lanczos(federation: Federation, data: Centred, wanted: int) -> tup
             f"The PCA of {data.view.features} is approximate: after {MOST_ROUNDS} rounds its relative residual "
             f"is {residuals.max():.0e}. The trailing components have almost equal variances.",
         )
-    values, vectors = leading_eigenpairs(krylov.projected, most_directions(data.view.width, wanted))
-    return values, krylov.expand(vectors), krylov.root_times_signs(len(federation.sites))
+    # Directions that were found from a draw's own signs would describe it better than they do a real person.
+    draws = min(len(federation.sites), _block(federation.study, wanted) // 2)
+    values, vectors = krylov.eigen_without_signs(wanted, draws, most_directions(data.view.width, wanted))
+    return values, krylov.expand(vectors), krylov.root_times_signs(draws)

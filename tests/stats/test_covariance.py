@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
+from sklearn.preprocessing import scale
 
 from fedaudit.protocol.selection import TRAINING_ROWS
 from fedaudit.stats.pca import pca
@@ -30,6 +31,22 @@ def test_unstandardized_components_and_the_draws_are_the_pooled_ones(tmp_path, r
     sds = np.sqrt(pooled.explained_variance_ / pooled.explained_variance_.sum() * width)
     expected = pooled.components_.T * sds @ (pooled.components_ @ signs)
     assert np.linalg.norm(draws - expected) < 0.02 * np.linalg.norm(expected)
+
+
+def test_the_directions_of_wide_features_hold_as_much_of_a_draw_as_of_a_mean_of_real_people(tmp_path, rng):
+    """Otherwise a whitening treats stand-ins and real sites' means differently, and the estimate exceeds chance."""
+    frame = people(rng, (150,) * 4)
+    x = rng.normal(size=(600, 6)) @ rng.normal(size=(6, 2100)) + rng.normal(size=(600, 2100))
+    group = consortium(tmp_path, frame, x, analyses=["projections"], harmonizers={}, components=6)
+    covariance = group.compute(lambda federation: pca(federation, federation.view("x"), TRAINING_ROWS)).covariance
+
+    def share_held(people):
+        along = np.square(covariance.directions.T @ people)
+        return along[6:].sum() / (np.square(people).sum() - along[:6].sum())
+
+    rows = scale(x[training(frame)])
+    real = share_held(rows.T @ rng.normal(size=(len(rows), 50)))
+    assert 0.03 < real < 0.5 and share_held(covariance.draws) == pytest.approx(real, abs=0.04)
 
 
 def test_every_analysis_and_covbat_run_without_standardizing(tmp_path, rng):
