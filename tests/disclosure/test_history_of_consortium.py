@@ -214,3 +214,12 @@ def test_the_coordinators_own_node_covers_nobody(tmp_path):
     first_statistic(made)
     grains = made.nodes["S0"].gate.plan.cells["test"].sites
     assert [site for site, grain in grains.items() if grain is Grain.WHOLE] == ["S0", "S2"]
+
+
+def test_the_coordinators_own_people_bring_no_group_up_to_min_cell_between_runs(tmp_path):
+    """S0, S1 and S2 have one woman each. Once S4 goes, the coordinator can subtract both its women and S3's."""
+    women = FRAME[(FRAME.sex == "F") & FRAME.site.isin(["S0", "S1", "S2"])]
+    frame = FRAME.drop(index=women.index[women.site.duplicated()])
+    first_statistic(started(tmp_path, frame, optional=["S4"], at_coordinator="S3")[0])
+    _, asked = started(tmp_path, frame[frame.site != "S4"], at_coordinator="S3")
+    assert all(Change.ALONE in asked.get(site, ()) for site in ("S0", "S1", "S2"))

@@ -182,14 +182,17 @@ class Comparison:
     def _stays_hidden(self, site: str, runs: Sequence[RecordedRun], expected: Iterable[str]) -> bool:
         """Whether the ``expected`` sites that were in a site's company in all these runs hide each of its groups.
 
-        That takes three nodes and ``min_cell`` people. The sums of any other site follow by difference, or have left as
-        its own, and can be taken out. For example, if only A and two optional sites have patients, the runs with and
-        without those two can give A's patients.
+        That takes three nodes and ``min_cell`` people, apart from the coordinator's own. The sums of any other site
+        follow by difference, or have left as its own, and can be taken out. For example, if only A and two optional
+        sites have patients, the runs with and without those two can give A's patients.
         """
         runs = _runs_with(site, runs)
         if not runs:
             return True
         steady = set(expected).intersection(*(_company(run, site) for run in runs))
+        for member in self.study.nodes.values():
+            if member.at_coordinator:
+                steady -= set(member.sites)
         plan = runs[-1].plan
         if plan is None or not plan.members[site].groups:
             return self._are_enough_nodes(steady)
@@ -201,8 +204,7 @@ class Comparison:
         return True
 
     def _are_enough_nodes(self, sites: set[str]) -> bool:
-        nodes = [member for member in self.study.nodes.values() if sites.intersection(member.sites)]
-        return sum(not member.at_coordinator for member in nodes) >= MIN_NODES
+        return sum(not sites.isdisjoint(member.sites) for member in self.study.nodes.values()) >= MIN_NODES
 
     # The differences themselves
 
