@@ -36,7 +36,9 @@ class _Tally(BaseModel):
     scalings: dict[str, str] = Field(default_factory=dict)
     """For each study, the hash of the scaling with which the site's series have been embedded since then."""
     fits: dict[str, str] = Field(default_factory=dict)
-    """For each study, a hash of the views that the site's rows went through after the run that was last allowed."""
+    """For each study, a hash of the fits that the site's rows went through after the run that was last allowed."""
+    renewed: set[str] = Field(default_factory=set)
+    """The studies whose next round of statistics begins a further run, which may end with fits of its own."""
 
 
 class _Mark(BaseModel):
@@ -101,7 +103,8 @@ class Tally:
         mark.rounds = self.rounds + 1
         if study.dp:
             mark.last_private_round = mark.rounds
-        if self.data_of(study) is None:
+        if study.digest in self._tally.content.renewed:
+            self._tally.content.renewed.remove(study.digest)
             self._tally.content.fits.pop(study.digest, None)  # Until now, the run before could still end.
         self._tally.content.rounds[mark.ledger] = mark.rounds
         self._tally.content.data[study.digest] = data
@@ -112,7 +115,8 @@ class Tally:
         """The operator allows another run of the study, from whatever data the site now has."""
         tally = self._tally.content
         dropped = [since_renewal.pop(study.digest, None) for since_renewal in (tally.data, tally.runs, tally.scalings)]
-        if any(dropped):
+        if any(dropped) or study.digest in tally.fits:
+            tally.renewed.add(study.digest)
             self._tally.save()
 
     def require_current(self, *, may_forget: bool) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 from fedaudit.protocol import messages
 from fedaudit.protocol.replies import Failure, Reply, Slice
 from fedaudit.protocol.wire import decode
-from fedaudit.site.durable import DurableNode
+from fedaudit.site.durable import DurableNode, decoded
 from fedaudit.site.standing import Stage
-from fedaudit.transport.letters import Unreadable
+from fedaudit.transport.letters import Letter, Unreadable
 from fedaudit.transport.mailbox import NodeMailbox, appearance
 
 POLL_SECONDS = 1.0
@@ -40,6 +40,9 @@ def _answer_present_letter(node: DurableNode, mailbox: NodeMailbox, once: bool) 
         return f"Ignored {mailbox.incoming}: it {refusal}."
     if letter is None:
         return f"There is no letter {mailbox.incoming} yet."
+    # A greeting is answered in any case, so that the coordinator learns that this node has an old invitation.
+    if letter.header.study != node.study.digest and not _is_greeting(letter):
+        return f"Ignored {mailbox.incoming}: it belongs to another study, or to another version of this one."
     standing = node.standing.content
     if letter.header.stamp < standing.latest_letter:
         return f"Ignored {mailbox.incoming}: it is older than the last letter that this node has answered."
@@ -60,6 +63,10 @@ def _answer_present_letter(node: DurableNode, mailbox: NodeMailbox, once: bool) 
     if node.is_dismissed:
         return "That was the run's last letter. Nothing need be carried back."
     return f"Wrote {mailbox.outgoing}." if replies else "Nothing was written."
+
+
+def _is_greeting(letter: Letter) -> bool:
+    return [type(decoded(data)) for data in letter.messages] == [messages.Greeting]
 
 
 def _replies_to(node: DurableNode, received: Sequence[bytes]) -> list[bytes]:

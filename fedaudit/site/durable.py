@@ -6,6 +6,7 @@ So one set of masks covers one set of values.
 """
 
 import hashlib
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -36,6 +37,8 @@ from fedaudit.terminal import Terminal
 
 _STOPS = (Reason.LOCAL, Reason.POLICY, Reason.MESSAGE, Reason.ANOTHER_RUN)
 """The failures that a query can bring about. The others come before anything is computed from the data."""
+_MESSAGES_IN_JOURNAL = 4
+"""The journal has room for so many of the largest message. Beyond that, the coordinator must shake hands again."""
 
 
 class DurableNode:
@@ -101,7 +104,8 @@ class DurableNode:
             node = cls(site, terminal or Terminal(quiet=True))
             node._check_tally(may_forget=new_run)
             node._take_leave(renew=new_run or not once)
-            if new_run:
+            # A letter from a clock that was ahead would make all later ones look stale.
+            if new_run and node.standing.content.latest_letter > time.time_ns():
                 node.standing.content.latest_letter = 0
                 node.standing.save()
             yield node
@@ -172,7 +176,7 @@ class DurableNode:
             return b""
 
     def _handle(self, data: bytes) -> bytes:
-        message = _decoded(data)
+        message = decoded(data)
         if isinstance(message, messages.Dismiss | messages.Abort):
             self._leave(message)
             return b""
@@ -218,13 +222,18 @@ class DurableNode:
             return self._journal.reply_to(digest)
         except Damaged:
             # Working the reply out again would use its masks a second time.
-            self._journal.clear()
-            self.local.node.recall((), None)
+            self._forget_handshake()
             return None
+
+    def _forget_handshake(self) -> None:
+        self._journal.clear()
+        self.local.node.recall((), None)
 
     def _serve(self, data: bytes, digest: str, message: messages.AnyMessage | None) -> bytes:
         """Work out the reply to a new message, and keep all that a later process needs before it leaves."""
         node = self.local.node
+        if self._journal.index.message_bytes + len(data) > _MESSAGES_IN_JOURNAL * node.most_bytes:
+            self._forget_handshake()
         first = node.handle(data)
         reply = _read(first)
         if isinstance(message, messages.Greeting) and not isinstance(reply, Failure):
@@ -329,7 +338,7 @@ class DurableNode:
                 "run. The harmonized features take another run."
             )
         # A fit can fail for some people's values alone, and a node that is called again shows how long it was busy.
-        if not self._tally.pin_fits(self.study, _hash(*_views_for_own_rows(local.finished))):
+        if not self._tally.pin_fits(self.study, _hash_of_fits(local.finished)):
             raise AnotherRun(
                 "The coordinator has ended a second run with other fits than the first, and they were not applied. "
                 "To allow a new run, start the node with --new-run."
@@ -346,7 +355,7 @@ class DurableNode:
         self._journal.close()
 
 
-def _decoded(data: bytes) -> messages.AnyMessage | None:
+def decoded(data: bytes) -> messages.AnyMessage | None:
     """The message, or None if it is none. The message loop then says what is wrong with it."""
     with suppress(Malformed):
         if len(data) <= messages.MOST_BYTES:
@@ -358,11 +367,10 @@ def _read(reply: bytes) -> AnyReply:
     return decode(Reply, reply).root
 
 
-def _views_for_own_rows(finished: FinishedRun) -> list[str]:
-    """The keys of the views that the site's harmonized features and its pages put its rows through."""
-    keys = {view.key for views in finished.harmonized_views.values() for view in views}
-    keys |= {plane.view for plane in finished.results.rows(Plane)}
-    return sorted(keys)
+def _hash_of_fits(finished: FinishedRun) -> str:
+    """A hash of all that the site's harmonized features and its pages put its rows through, each in its role."""
+    harmonized = {name: [view.key for view in views] for name, views in finished.harmonized_views.items()}
+    return _hash(harmonized, [plane.model_dump_json() for plane in finished.results.rows(Plane)])
 
 
 def _hash(*terms: object) -> str:

@@ -45,6 +45,8 @@ class Index(BaseModel):
     masking_secret: str = ""
     served: list[str] = Field(default_factory=list)
     """The hashes of the messages, in order, from the greeting on."""
+    message_bytes: int = 0
+    """The size of those messages together."""
     receipts: set[str] = Field(default_factory=set)
     """The hashes of the messages whose reply was a mere receipt."""
     replies: set[str] = Field(default_factory=set)
@@ -78,6 +80,7 @@ class Journal:
     def add_message(self, digest: str, message: bytes) -> None:
         self._write(f"{digest}.message", message)
         self.index.served.append(digest)
+        self.index.message_bytes += len(message)
 
     def add_reply(self, digest: str, reply: bytes) -> None:
         if reply == _RECEIPT:

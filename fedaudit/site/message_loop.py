@@ -89,6 +89,8 @@ class Node:
 
     Attributes
     ----------
+    most_bytes
+        Of one message that comes in pieces.
     done
         The run is over, and the node answers nothing more.
     has_results
@@ -102,7 +104,7 @@ class Node:
     def __init__(self, gate: Gate, host: Host) -> None:
         self._gate = gate
         self._host = host
-        self._most_bytes = _most_bytes_in_pieces(self._any_site())
+        self.most_bytes = _most_bytes_in_pieces(self._any_site())
         self.study = self._any_site().study
         self.done = False
         self.has_results = False
@@ -246,8 +248,8 @@ class Node:
         if piece.start == 0:
             self._pieces = bytearray()
         self._pieces += piece.data
-        if len(self._pieces) > self._most_bytes:
-            raise TooLarge(f"it has over {self._most_bytes:,} bytes")
+        if len(self._pieces) > self.most_bytes:
+            raise TooLarge(f"it has over {self.most_bytes:,} bytes")
         if not piece.last:
             return None
         whole = self._pieces

@@ -55,6 +55,8 @@ class Header(Model):
     """The public half of the coordinator's key for this node and run, as DER in hexadecimal."""
     subject: str
     """The hash of the coordinator's messages: those in this letter, or those that it answers."""
+    study: str = ""
+    """In the coordinator's letters, the digest of its study."""
     stamp: NonNegativeInt = 0
     """In the coordinator's letters, a time that only ever rises."""
     certificates: str = ""

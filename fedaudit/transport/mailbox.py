@@ -50,6 +50,7 @@ class CoordinatorMailbox:
 
     def __init__(self, folder: Path, study: Study, settings: Coordinator) -> None:
         self.folder = folder
+        self._study = study.digest
         self._signer = Signer(settings.certificate, settings.key)
         self._roster = {node: parse_public(member.key, node) for node, member in study.nodes.items()}
         self._seen: dict[Path, tuple[str, Appearance]] = {}
@@ -71,6 +72,7 @@ class CoordinatorMailbox:
             node=key_hash(self._roster[node]),
             coordinator_key=public_hex(key),
             subject=subject,
+            study=self._study,
             stamp=stamp,
             certificates=self._signer.certificates,
             messages=len(messages),

@@ -3,24 +3,31 @@
 import json
 import os
 import shutil
+import time
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import tomlkit
 
+from fedaudit.config.base import load
 from fedaudit.config.site import read_study
+from fedaudit.config.study import Study
 from fedaudit.coordinator.folder import alone_with
 from fedaudit.disclosure import gate
 from fedaudit.disclosure.handshake import StaleInvitation
 from fedaudit.disclosure.quota import AnotherRun
 from fedaudit.enrolment.approval import site_approval_code
 from fedaudit.errors import Busy
+from fedaudit.protocol import messages
 from fedaudit.protocol.replies import Reason
+from fedaudit.protocol.wire import encode
 from fedaudit.simulation.simulate import simulate
 from fedaudit.site.loading import load_site
 from fedaudit.site.unfinished import alone_in
 from fedaudit.terminal import Terminal
+from fedaudit.transport.letters import subject_of
+from fedaudit.transport.mailbox import CoordinatorMailbox
 from tests.coordinator.visits import GOES_ON, Parties, command, pooled_data, products
 
 NODES = ["S0", "S1", "S2"]
@@ -241,3 +248,34 @@ def test_every_analysis_asks_the_same_again_at_each_start_of_the_coordinator(tmp
     if study is None:
         simulate(pooled, tmp_path / "calm", Terminal(quiet=True), in_process=True, report=False)
         assert found == products(tmp_path / "calm", tmp_path / "calm/sites")
+
+
+@pytest.mark.parametrize("message", [messages.Abort(reason="of another study"), messages.More()], ids=lambda m: m.kind)
+def test_a_letter_of_another_study_does_not_break_the_run_off(parties, message):
+    parties.go(2)
+    study = parties.files.study
+    settings = load(Study, parties.files.study_file).coordinator
+    other = CoordinatorMailbox(parties.mailbox, study.model_copy(update={"seed": 99}), settings)
+    data = encode(message)
+    other.send("S0", bytes(32), subject_of([messages.digest(data)]), time.time_ns() + 10**12, [data])
+    ignored = parties.node("S0")
+    assert ignored.status == GOES_ON and "another study" in ignored.text
+    parties.go(1)
+    assert parties.released("S0") and parties.handshakes("S0") == 1
+
+
+def test_a_new_run_makes_no_old_letter_acceptable_again(parties):
+    parties.go(1)
+    greeting = parties.letter("to", "S0").read_bytes()
+    parties.go(1)
+    parties.letter("to", "S0").write_bytes(greeting)
+    assert "older than" in parties.node("S0", "--new-run").text
+
+
+def test_a_new_run_forgets_a_letter_from_a_clock_that_was_ahead(parties):
+    parties.go(1)
+    standing = parties.state("S0") / "standing.json"
+    standing.write_text(json.dumps(json.loads(standing.read_text()) | {"latest_letter": 2 * time.time_ns()}))
+    parties.serve()
+    assert "older than" in parties.node("S0").text
+    assert "Wrote" in parties.node("S0", "--new-run").text

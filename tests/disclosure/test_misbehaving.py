@@ -140,7 +140,7 @@ def test_a_replayed_round(group):
 
 def test_pieces_without_end(group, monkeypatch):
     group.connect()
-    monkeypatch.setattr(group.nodes["S0"].node, "_most_bytes", 2500)
+    monkeypatch.setattr(group.nodes["S0"].node, "most_bytes", 2500)
     *_, last = [tell(group, messages.Piece(data=bytes(1000), last=False, start=at)) for at in (0, 1000, 2000)]
     assert_refused(group, last, TooLarge)
 

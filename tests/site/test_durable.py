@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,12 +11,12 @@ from fedaudit.disclosure import quota
 from fedaudit.disclosure.history import ConsentNeeded
 from fedaudit.disclosure.quota import AnotherRun
 from fedaudit.disclosure.refusals import Rule, Withheld
-from fedaudit.disclosure.tally import StateIsBehind
+from fedaudit.disclosure.tally import StateIsBehind, Tally
 from fedaudit.errors import InputError
 from fedaudit.protocol import messages
 from fedaudit.protocol.replies import Failure, Reason, Reply, Slice
 from fedaudit.protocol.wire import decode, encode
-from fedaudit.site import durable, outputs
+from fedaudit.site import durable, message_loop, outputs
 from fedaudit.site.loading import load_site
 from fedaudit.site.message_loop import Aborted
 from tests.coordinator.visits import GOES_ON, Parties, answer, conclude, pooled_data
@@ -267,3 +268,53 @@ def test_one_leave_lets_the_rows_go_through_one_set_of_fits(run):
     assert finish_again("1", finish.harmonized)
     with pytest.raises(AnotherRun):
         finish_again("2", {})
+
+
+def test_a_repeat_cannot_choose_among_the_views_that_its_planes_named(run):
+    """Planes of a feature set that the study lacks are never drawn, so they could name any number of views."""
+    run.parties.finish()
+    sent = [decode(messages.Message, data).root for data, _ in run.exchanges]
+    finish = next(message for message in sent if isinstance(message, messages.Finish))
+    views = [view for message in sent if isinstance(message, messages.Ask | messages.Finish) for view in message.views]
+    results = json.loads(bytes(finish.results))
+    undrawn = {"features": "none", "harmonization": "", "regressed": "", "method": "", "axes": []}
+    results["tables"]["planes"] = [{**undrawn, "view": key} for keys in finish.harmonized.values() for key in keys]
+    assert results["tables"]["planes"]
+
+    def finish_again(name, harmonized):
+        censuses = begin_under_another_name(run, name).censuses
+        changes = {"after": None, "censuses": censuses, "views": tuple(views), "harmonized": harmonized}
+        run.ask(finish.model_copy(update={**changes, "results": json.dumps(results).encode()}))
+        return conclude(run.site_file)
+
+    with durable.DurableNode.open(load_site(run.site_file), once=True, new_run=True):
+        pass
+    run.ask(begin_under_another_name(run, "1"))
+    assert finish_again("2", {})
+    with pytest.raises(AnotherRun):
+        finish_again("3", finish.harmonized)
+
+
+def test_fits_that_come_before_any_statistic_use_the_first_leave_up(tmp_path):
+    tally = Tally(tmp_path, tmp_path)
+    study = SimpleNamespace(digest="study", dp=None)
+    tally.renew(study)
+    assert tally.pin_fits(study, "first")
+    tally.add_round(study, "data")
+    assert not tally.pin_fits(study, "second")
+    tally.renew(study)
+    assert not tally.pin_fits(study, "second")
+    tally.add_round(study, "data")
+    assert tally.pin_fits(study, "second")
+
+
+def test_pieces_that_make_no_message_cannot_fill_the_disk(run, monkeypatch):
+    monkeypatch.setattr(message_loop, "_most_bytes_in_pieces", lambda _: 1_000_000)
+    run.parties.go(3)
+    sizes = []
+    with durable.DurableNode.open(load_site(run.site_file), once=True) as node:
+        for number in range(20):
+            node.handle(encode(messages.Piece(data=bytes(500_000), last=False, of=str(number))))
+            sizes.append(sum(path.stat().st_size for path in run.state.glob("journal/*")))
+    assert 3_000_000 < max(sizes) < 5_000_000
+    assert run.parties.finish() and run.parties.handshakes("S0") == 2

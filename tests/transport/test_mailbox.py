@@ -32,7 +32,7 @@ def issued(folder, host=HOST, days=365):
 def sides(tmp_path, files, ca, key=None, subject=SUBJECT):
     """The coordinator, which has written a letter with these certificate files, and a node that trusts ``ca``."""
     key = key or new_key()
-    study = SimpleNamespace(nodes={NODE: Member(sites=["A"], key=public_line(key))})
+    study = SimpleNamespace(digest="study", nodes={NODE: Member(sites=["A"], key=public_line(key))})
     site = SimpleNamespace(name=NODE, coordinator=Connection(address=f"{HOST}:9443", ca=ca))
     coordinator = CoordinatorMailbox(tmp_path / "box", study, Coordinator(certificate=files.certificate, key=files.key))
     coordinator.send(NODE, SECRET, subject, 1, MESSAGES)
