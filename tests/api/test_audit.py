@@ -89,7 +89,8 @@ def test_a_saved_audit_has_the_tables_and_files_of_the_command(tmp_path):
     assert path == tmp_path / "b/results.json"
 
     files = files_in(tmp_path / "b")
-    assert files == files_in(tmp_path / "a")
+    # A node in memory has no state folder, and so no tally to compare it with.
+    assert files == {name for name in files_in(tmp_path / "a") if not name.endswith("ledger.tally")}
     assert {"sites/S1/ledger.jsonl", "sites/S1/fits/x_combat.npz", "sites/S1/harmonized/x_combat.tsv"} <= files
     assert not [name for name in files if name.endswith((".html", ".svg"))]
     for name in files:

@@ -147,10 +147,10 @@ def test_the_coordinators_own_node_does_not_count_towards_three(tmp_path, rng):
 
 def test_a_set_wider_than_the_test_rows_needs_allow_wide_everywhere(tmp_path, rng):
     frame = people(rng)
-    features = {"x": embeddings(rng, frame), "wide": embeddings(rng, frame, 100)}
+    features = {"x": embeddings(rng, frame), "broad": embeddings(rng, frame, 100)}
     results = computed(consortium(tmp_path, frame, features, policies={"S0": {"allow_wide": False}}))
     assert set(table(results, "permanova").features) == {"x"}
-    assert '"wide' not in (tmp_path / "node-1/ledger.jsonl").read_text().split("\n", 1)[1]
+    assert '"broad' not in (tmp_path / "node-1/ledger.jsonl").read_text().split("\n", 1)[1]
     assert (Rule.WIDE_FEATURES, ("S0",)) in {(note.reason, tuple(note.sites)) for note in results.coded_notes}
 
 
