@@ -13,8 +13,8 @@ _SCALING = 3
 """For the pooled scale of the region series that encoders read."""
 _STANDARDIZING = 2
 """The means, and then the variances."""
-_AFTER_THE_COMPONENTS = 2
-"""The classes' moments, and then the scoring."""
+_AFTER_THE_COMPONENTS = 3
+"""The classes' moments, the sums that the leakage analysis takes with their help, and then the scoring."""
 _RESULTS = 1
 
 

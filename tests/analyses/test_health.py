@@ -250,12 +250,13 @@ def test_a_name_that_is_a_fraction_does_not_leave(tmp_path, rng, frame):
 
 
 @pytest.mark.parametrize("allow_wide", [True, False])
-def test_the_check_adds_no_round_to_the_default_audit(tmp_path, rng, frame, allow_wide):
+def test_the_check_adds_no_round_to_an_audit(tmp_path, rng, frame, allow_wide):
     x, names, _ = connectivity(rng, frame, 6, first_at(frame, "S2", 10))
     features = FeatureSet(tuple(frame.participant_id), names, x)
     rounds = []
+    settings = {"policy": {"allow_wide": allow_wide}, "analyses": ["permanova", "classifiers"]}
     for version in (1, 2):
-        group = consortium(tmp_path / str(version), frame, features, policy={"allow_wide": allow_wide})
+        group = consortium(tmp_path / str(version), frame, features, **settings)
         group.openers["S0"] = partial(group.openers["S0"], approved_releases=version)
         group.restart("S0")
         results = group.run()

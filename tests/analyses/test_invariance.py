@@ -53,10 +53,10 @@ def test_renamed_sites_and_reordered_rows_give_the_same_results(tmp_path_factory
 
 
 @pytest.mark.parametrize("policy", [{}, {"allow_wide": False}, {"allow_wide": False, "max_columns_per_person": 0.1}])
-def test_the_default_audit_takes_nine_rounds_and_says_so_beforehand(tmp_path, policy):
+def test_the_default_audit_takes_ten_rounds_and_says_so_beforehand(tmp_path, policy):
     told = []
     results = consortium(tmp_path, FRAME, X, policy=policy).run(progress=lambda *round_: told.append(round_[:2]))
-    assert results.rounds == 9 and told[2:] == [(number, 9) for number in range(3, 10)]
+    assert results.rounds == 10 and told[2:] == [(number, 10) for number in range(3, 11)]
 
 
 def test_another_feature_set_adds_bytes_and_not_rounds(tmp_path_factory, reference):
