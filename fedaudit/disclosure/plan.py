@@ -215,9 +215,16 @@ class Plan:
         return min((n for n in totals if n), default=0)
 
     def is_too_few(self, people: Mapping[str, int]) -> bool:
-        """Whether a group with these people at each site is smaller than the ``min_cell`` of any site in it."""
-        size = sum(people.values())
-        return any(size < self.min_cell[site] for site, n in people.items() if n)
+        """Whether a group with these people at each site is smaller than the ``min_cell`` of any site in it.
+
+        The coordinator can subtract the people at its own node, so the group must also be large enough without them.
+        """
+        unknown = {site: n for site, n in people.items() if not self.study.nodes[self.node_of[site]].at_coordinator}
+        for group in (people, unknown):
+            size = sum(group.values())
+            if any(size < self.min_cell[site] for site, n in group.items() if n):
+                return True
+        return False
 
     # Whether a sum hides its sites
 
