@@ -141,9 +141,25 @@ class Rescore(Adjustment):
         return Affine(update=(self.to_scores, change), slopes=slopes, offset=offset)
 
     def keeps_weight(self, fitted: FittedRows, estimates: SiteEstimates) -> bool:
-        """An honest fit brings the variance of every site's scores to about the pooled one."""
-        scores = fitted.features.times(self.to_scores).times(estimates["matrix"])
-        return are_heavy_enough(scores.squares() / (scores.n - 1) / variances_of(self.covariance))
+        """An honest fit brings every site's scores to about the pooled variance, and its columns then hold that much.
+
+        The scores alone do not tell. With a crafted ``from_scores``, a site's change cancels the columns themselves.
+        """
+        degrees = fitted.features.n - 1
+        scores = fitted.features.times(self.to_scores)
+        score_weights = scores.times(estimates["matrix"]).squares() / degrees / variances_of(self.covariance)
+
+        taken_out = (np.eye(len(self.covariance)) - estimates["matrix"]) @ self.from_scores
+        columns = (fitted.features - scores.times(taken_out)).squares() / degrees
+        put_back = self._variances_put_back()
+        is_changed = put_back > 0
+        return are_heavy_enough(score_weights) and are_heavy_enough(columns[is_changed] / put_back[is_changed])
+
+    def _variances_put_back(self) -> Array:
+        """What scores with the pooled covariance add to each column's variance, with or without their correlations."""
+        uncorrelated = variances_of(self.covariance) @ self.from_scores**2
+        correlated = np.sum(self.from_scores * (self.covariance @ self.from_scores), axis=0)
+        return np.maximum(uncorrelated, correlated)
 
     def _require_shapes(self) -> None:
         count = len(self.covariance)

@@ -14,6 +14,7 @@ from fedaudit.protocol.selection import HALVES, TRAINING_ROWS
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import Recipe
 from fedaudit.protocol.wire import Malformed
+from fedaudit.stats.covariates import CovariateModel
 from fedaudit.stats.moments import scatter, sums
 from tests.consortium import consortium, embeddings, people, table
 from tests.disclosure.queries import Filler, after_combat, is_allowed, of_site, pooled, reduced, refused_by, scaled
@@ -49,6 +50,39 @@ def test_a_huge_slope_does_not_leave_one_site_alone_in_a_masked_sum(tmp_path, rn
     first, second = segments(group, "S1")
     assert len(first.data) == len(segments(group, "S0")[0].data) and first.data != second.data
     assert refused_by(group, rounds, replace(request, excused=tuple(answer.objections))) is Rule.FULL_WIDTH
+
+
+def after_rescore(each_alone, sex, from_scores, covariance):
+    """Each column is a score. ``sex`` is that covariate's slope in the second stage."""
+    zeros = np.zeros(6)
+    model = CovariateModel(covariates=("age", "sex"), alpha=zeros, beta=np.array([zeros, zeros + sex]))
+    numbers = {"to_scores": np.eye(6), "from_scores": from_scores * np.eye(6), "covariance": covariance}
+    most = 200 if each_alone else 20
+    return after_combat(FULL).then(
+        Rescore(rows=TRAINING_ROWS, model=model, each_alone=each_alone, most=most, **numbers)
+    )
+
+
+def test_a_crafted_way_back_from_the_scores_does_not_leave_one_site_alone_in_a_masked_sum(tmp_path, rng):
+    """Sites with both sexes halve their scores. Twice that change is put back, which cancels their columns."""
+    frame = people(rng, SIZES)
+    frame.loc[frame.site == "S0", "sex"] = "M"
+    study = {"harmonizers": {"covbat": {"method": "covbat"}}}
+    rounds = consortium(tmp_path, frame, rng.normal(size=(len(frame), 6)), **study).connect()
+    view = after_rescore(each_alone=True, sex=4, from_scores=2, covariance=1.25 * np.eye(6))
+    (answer,) = rounds.ask([scatter_after(rounds.plan, view)])
+    assert answer == Refusal(objections=dict.fromkeys(["S1", "S2", "S3", "S4"], Objection.WEIGHT))
+
+
+def test_a_matrix_that_is_no_covariance_does_not_blind_the_check_of_weight_after_align(tmp_path, rng):
+    """Its diagonal is next to nothing, and it brings the scores to variances that are not."""
+    frame = people(rng, SIZES)
+    study = {"harmonizers": {"align": {"method": "align"}}}
+    rounds = consortium(tmp_path, frame, rng.normal(size=(len(frame), 6)), **study).connect()
+    covariance = 1e-30 * np.eye(6) + 1e4 * np.eye(6)[::-1]
+    view = after_rescore(each_alone=False, sex=0, from_scores=1, covariance=covariance)
+    (answer,) = rounds.ask([scatter_after(rounds.plan, view)])
+    assert isinstance(answer, Refusal) and set(answer.objections.values()) == {Objection.WEIGHT}
 
 
 def test_a_tiny_sd_does_not_leave_the_reference_site_alone_in_a_masked_sum(tmp_path, rng):
