@@ -168,12 +168,21 @@ def test_sites_that_a_fit_would_shrink_decline_and_cannot_all_be_excused(men_at_
     assert refused_by(men_at_s0, rounds, replace(request, excused=tuple(answer.objections))) is Rule.FULL_WIDTH
 
 
-@pytest.mark.parametrize(("size", "aligned", "leaves"), [(170, 2, False), (180, 2, True), (170, 0, True)])
-def test_a_sites_covariance_after_alignment_takes_a_reserve_of_three_people_a_column(
-    tmp_path, rng, size, aligned, leaves
+def test_a_site_that_has_grown_keeps_its_small_reserve():
+    cohort, study = cohort_of(["a", "b"] * 90)
+    usual = reserved(cohort, study)
+    earlier = usual & (usual.cumsum() <= 5)
+    assert usual.sum() == 18
+    assert reserved(replace(cohort, earlier_reserve=earlier), study).sum() == 5
+
+
+@pytest.mark.parametrize(("min_cell", "aligned", "leaves"), [(17, 2, False), (18, 2, True), (5, 0, True)])
+def test_a_sites_covariance_after_alignment_takes_a_sure_reserve_of_three_people_a_column(
+    tmp_path, rng, min_cell, aligned, leaves
 ):
-    frame = people(rng, (size,) * 3)
-    study = STUDY | {"harmonizers": {"blend": {"method": "blend", "components": aligned}}}
+    """A tenth of 180 people would be enough for six columns, but the reserve can date from a smaller run."""
+    frame = people(rng, (180,) * 3)
+    study = STUDY | {"harmonizers": {"blend": {"method": "blend", "components": aligned}}, "min_cell": min_cell}
     plan = consortium(tmp_path, frame, embeddings(rng, frame, 6), **study).connect().plan
     request = Filler(plan).request(listed(plan, "class_scatter", "x > Blend > Scale > Linear", rows=TRAINING_ROWS))
     assert request.separately

@@ -14,9 +14,8 @@ from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules.contrasts import sites_that_keep_products
 from fedaudit.disclosure.rules.reach import left_beside_sites, pieces_of
-from fedaudit.inputs.reserve import reserve_size
+from fedaudit.inputs.reserve import FEWEST
 from fedaudit.protocol.registry import Request
-from fedaudit.protocol.selection import ALL_ROWS
 
 PEOPLE_PER_DIMENSION = 3
 """A site or a level of the target releases its own covariance only if it has this many people for each column."""
@@ -29,8 +28,9 @@ def require_enough_people_at_site(plan: Plan, request: Request, site: str) -> No
     its covariance too, or the total less the other three would be the first's. With folds, each site is counted
     by its smallest fold.
 
-    After ``blend`` has aligned components, a site is counted by its reserve. Its covariances before and after would
-    give its map, and so the covariance of those few people.
+    After ``blend`` has aligned components, a site is counted by the smallest reserve that it may have. Its covariances
+    before and after would give its map, and so the covariance of those few people. A large site can have a small
+    reserve, which it kept from an earlier run.
     """
     if not _is_covariance_of_a_group(request):
         return
@@ -41,7 +41,7 @@ def require_enough_people_at_site(plan: Plan, request: Request, site: str) -> No
         sizes[other] = min(in_piece[other] for in_piece in in_pieces if other in in_piece)
     if any(step.aligns_reserve() for step in request.query.steps()):
         for other, n in sizes.items():
-            sizes[other] = min(n, reserve_size(plan.floor(other, ALL_ROWS), plan.min_cell[other]))
+            sizes[other] = min(n, max(plan.min_cell[other], FEWEST))
     needed = _people_needed(plan, request)
     if site in _groups_that_keep_covariance(sizes, needed, sites_that_keep_products(plan, request)):
         raise Withheld(_too_few(site, needed), Rule.SMALL_COVARIANCE, [site])
