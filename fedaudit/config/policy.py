@@ -165,8 +165,9 @@ def warnings(policy: Policy) -> list[str]:
     if policy.allow_dominant is None and not policy.dp:
         risk = (
             "The coordinator could read an outlier's values from a sum, and a dishonest one could get the mean of a "
-            "small group. New site files set it to false, which guards against both. The check for outliers is a "
-            "rule of thumb, and can miss one."
+            "small group. Even in an honest run, the clipped form of R² in version 2 of the list of releases can "
+            "show how far out one extreme person lies, and their diagnosis. New site files set it to false, which "
+            "guards against all three. The check for outliers is a rule of thumb, and can miss one."
         )
         found.append(_warning("allow_dominant", "is not set", risk))
     if policy.allow_full_width:

@@ -37,6 +37,12 @@ def test_a_loose_setting_gets_one_warning_that_quotes_its_definition(key, value)
     assert warning.startswith(key) and Policy.definition(key) in warning
 
 
+def test_a_site_that_leaves_allow_dominant_unset_is_told_what_the_clipped_form_can_show():
+    (warning,) = warnings(Policy(max_columns_per_person=0.05))
+    risk = warning.removesuffix(Policy.definition("allow_dominant"))
+    assert "clipped form" in risk and "one extreme person" in risk
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
