@@ -10,6 +10,7 @@ from fedaudit.analyses.permanova.significance import ends, is_significant, one_w
 from fedaudit.config.models import INPUT_LAYER, Model
 from fedaudit.config.study import SITE
 from fedaudit.embedding.series import ALFF, FNC
+from fedaudit.results.labels import projection_label
 from fedaudit.results.schema import Results
 from fedaudit.results.words import decimal, joined, percent
 
@@ -133,7 +134,7 @@ def _shares(results: Results, features: str) -> Shares | None:
     if site is None:
         return None
     target = results.study.target
-    is_projected = bool(results.study.dp or results.provenance.features[features].projected_to)
+    is_projected = bool(results.study.dp or projection_label(results, features))
     return Shares(features, site, one_way(results, features, target) if target else None, is_projected)
 
 
