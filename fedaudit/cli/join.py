@@ -10,7 +10,9 @@ def join(
     site: SiteFile,
     invitation: Annotated[Path, typer.Argument(metavar="INVITATION", help="The file that the coordinator has sent.")],
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier, different invitation.")] = False,
-    then_check: Annotated[bool, typer.Option("--check", help="Then check the site, as the command check does.")] = False,
+    then_check: Annotated[
+        bool, typer.Option("--check", help="Then check the site, as the command check does.")
+    ] = False,
 ) -> None:
     """Unpack an invitation into this site's folder. That approves nothing, and nothing leaves.
 

@@ -120,6 +120,11 @@ class Plan:
         return Withheld(text, Rule.SMALL_PART, [site])
 
     @cached_property
+    def at_coordinator(self) -> set[str]:
+        """The sites whose sums the coordinator knows, because its institution runs their node."""
+        return {site for site, node in self.node_of.items() if self.study.nodes[node].at_coordinator}
+
+    @cached_property
     def reference_sites(self) -> set[str]:
         """The sites to which a harmonizer of the study adjusts all the others."""
         return {harmonizer.reference for harmonizer in self.study.harmonizers.values() if harmonizer.reference}
@@ -219,7 +224,7 @@ class Plan:
 
         The coordinator can subtract the people at its own node, so the group must also be large enough without them.
         """
-        unknown = {site: n for site, n in people.items() if not self.study.nodes[self.node_of[site]].at_coordinator}
+        unknown = {site: n for site, n in people.items() if site not in self.at_coordinator}
         for group in (people, unknown):
             size = sum(group.values())
             if any(size < self.min_cell[site] for site, n in group.items() if n):

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Self
 
 import fedaudit
-from fedaudit.analyses.projections.compute import Plane
+from fedaudit.analyses.projections.compute import Ellipse, Plane
 from fedaudit.config.site import Site
 from fedaudit.disclosure.ledger import LEDGER, Ledger
 from fedaudit.disclosure.quota import AnotherRun, hold_list
@@ -370,7 +370,9 @@ def _read(reply: bytes) -> AnyReply:
 def _hash_of_fits(finished: FinishedRun) -> str:
     """A hash of all that the site's harmonized features and its pages put its rows through, each in its role."""
     harmonized = {name: [view.key for view in views] for name, views in finished.harmonized_views.items()}
-    return _hash(harmonized, [plane.model_dump_json() for plane in finished.results.rows(Plane)])
+    # The ellipses decide which planes are drawn.
+    drawn = [*finished.results.rows(Plane), *finished.results.rows(Ellipse)]
+    return _hash(harmonized, [row.model_dump_json() for row in drawn])
 
 
 def _hash(*terms: object) -> str:

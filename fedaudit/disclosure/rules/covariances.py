@@ -43,7 +43,9 @@ def require_enough_people_at_site(plan: Plan, request: Request, site: str) -> No
         for other, n in sizes.items():
             sizes[other] = min(n, max(plan.min_cell[other], FEWEST))
     needed = _people_needed(plan, request)
-    if site in _groups_that_keep_covariance(sizes, needed, sites_that_keep_products(plan, request)):
+    if site in _groups_that_keep_covariance(
+        sizes, needed, sites_that_keep_products(plan, request), plan.at_coordinator
+    ):
         raise Withheld(_too_few(site, needed), Rule.SMALL_COVARIANCE, [site])
 
 
@@ -85,15 +87,19 @@ def _people_needed(plan: Plan, request: Request) -> int:
     return needed
 
 
-def _groups_that_keep_covariance(sizes: Mapping[str, int], needed: int, already: Collection[str] = ()) -> set[str]:
+def _groups_that_keep_covariance(
+    sizes: Mapping[str, int], needed: int, already: Collection[str] = (), known: Collection[str] = ()
+) -> set[str]:
     """The groups that are too small, and the smallest others until those together have ``needed`` people.
 
-    ``already`` are the groups that keep their covariances for another reason.
+    ``already`` are the groups that keep their covariances for another reason. The coordinator can subtract the
+    ``known`` ones, so those cover nobody.
     """
     keeping = set(already)
     for group in sorted(sizes.keys() - keeping, key=lambda group: (sizes[group], group)):
         people_kept = sum(sizes[kept] for kept in keeping)
-        needs_cover = 0 < people_kept < needed
+        unknown_kept = sum(sizes[kept] for kept in keeping if kept not in known)
+        needs_cover = 0 < people_kept < needed or 0 < unknown_kept < needed
         if sizes[group] >= needed and not needs_cover:
             break
         keeping.add(group)

@@ -75,15 +75,18 @@ def left_beside_sites(plan: Plan, rows: Selection) -> dict[str, int]:
 
     At each site either the people at that level stay or, once the site's sum is subtracted, all its other people do.
     For example, a site with 30 patients and 2 controls adds 2 to the patients' number, and 2 to the controls'.
+    The people at the coordinator's own node count only if no others stay.
     """
     levels = plan.study.levels(plan.study.target)
-    left = dict.fromkeys(levels, 0)
+    known = dict.fromkeys(levels, 0)
+    unknown = dict.fromkeys(levels, 0)
     for site in plan.members:
         people = {level: plan.floor(site, rows.where(level)) for level in levels}
+        left = known if site in plan.at_coordinator else unknown
         for level, at_level in people.items():
             at_other_levels = sum(people.values()) - at_level
             left[level] += min(at_level, at_other_levels)
-    return left
+    return {level: unknown[level] or known[level] for level in levels}
 
 
 def too_few_people(plan: Plan, part: str, grain: Grain) -> str:
