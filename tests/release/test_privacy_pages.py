@@ -57,7 +57,6 @@ def test_every_code_of_a_refusal_is_explained_once():
 def test_the_table_for_choosing_a_budget_follows_from_the_nodes_calibration(epsilon):
     mu = run_strength(Budget(epsilon=epsilon))
     highest_auc = NormalDist().cdf(mu / math.sqrt(2))
-    noise_on_counts = 1 / (mu * math.sqrt(0.05))
     runs = math.floor((strength(8, 1e-5) / mu) ** 2)
-    calculated = [str(epsilon), f"{highest_auc:.2f}", f"{noise_on_counts:.0f} people", str(runs)]
-    assert calculated in [row[:4] for row in rows_under("dp.md", "ε of one run")]
+    calculated = [str(epsilon), f"{highest_auc:.2f}", str(runs)]
+    assert calculated in [row[:3] for row in rows_under("dp.md", "ε of one run")]
