@@ -145,8 +145,8 @@ class Rescore(Adjustment):
 
         The scores alone do not tell. With a crafted ``from_scores``, a site's change cancels the columns themselves.
         """
-        # Honest scores come back as they went, or shorter. A way back that stretches them can cancel any direction.
-        if np.linalg.norm(self.from_scores @ self.to_scores, 2) > 1.01:
+        # Honest scores come back as they went. A way back that stretches or turns them can cancel any direction.
+        if not np.allclose(self.from_scores @ self.to_scores, np.eye(len(self.covariance)), rtol=0, atol=1e-3):
             return False
         degrees = fitted.features.n - 1
         scores = fitted.features.times(self.to_scores)

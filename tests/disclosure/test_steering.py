@@ -63,8 +63,8 @@ def after_rescore(each_alone, sex, from_scores, covariance):
     )
 
 
-@pytest.mark.parametrize("common", [0, 3])
-def test_a_crafted_way_back_from_the_scores_does_not_leave_one_site_alone_in_a_masked_sum(tmp_path, rng, common):
+@pytest.mark.parametrize(("factor", "common"), [(2, 0), (2, 3), (-1, 0)])
+def test_a_crafted_way_back_from_the_scores_leaves_no_site_alone_in_a_masked_sum(tmp_path, rng, factor, common):
     """Sites with both sexes halve their scores. Twice that change is put back, which cancels their columns.
 
     A part that is ``common`` to all columns keeps their variances up, and could be subtracted afterwards.
@@ -73,7 +73,7 @@ def test_a_crafted_way_back_from_the_scores_does_not_leave_one_site_alone_in_a_m
     frame.loc[frame.site == "S0", "sex"] = "M"
     study = {"harmonizers": {"covbat": {"method": "covbat"}}}
     rounds = consortium(tmp_path, frame, rng.normal(size=(len(frame), 6)), **study).connect()
-    view = after_rescore(each_alone=True, sex=4, from_scores=2, covariance=1.25 * np.eye(6))
+    view = after_rescore(each_alone=True, sex=4, from_scores=factor, covariance=1.25 * np.eye(6))
     from_scores = view.step.from_scores + common * np.eye(6)[:, :1]
     view = view.parent.then(view.step.model_copy(update={"from_scores": from_scores}))
     (answer,) = rounds.ask([scatter_after(rounds.plan, view)])

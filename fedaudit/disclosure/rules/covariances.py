@@ -13,7 +13,7 @@ from collections.abc import Collection, Mapping
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules.contrasts import sites_that_keep_products
-from fedaudit.disclosure.rules.reach import left_beside_sites, pieces_of
+from fedaudit.disclosure.rules.reach import left_beside_sites, pieces_of, staying_at
 from fedaudit.inputs.reserve import FEWEST
 from fedaudit.protocol.registry import Request
 
@@ -65,7 +65,9 @@ def require_enough_people_at_level(plan: Plan, request: Request) -> None:
     for level in plan.study.levels(plan.study.target):
         sizes[level] = min(left[level] for left in left_in_pieces)
     needed = _people_needed(plan, request)
-    if rows.level in _groups_that_keep_covariance(sizes, needed):
+    elsewhere = [staying_at(plan, piece, set(plan.members) - plan.at_coordinator) for piece in pieces]
+    known = [level for level in sizes if not all(staying[level] for staying in elsewhere)]
+    if rows.level in _groups_that_keep_covariance(sizes, needed, known=known):
         raise Withheld(_too_few(rows.level, needed), Rule.SMALL_COVARIANCE)
 
 

@@ -1,5 +1,7 @@
 """What an answer tells about, which can be more than its query selects. The rules ask these questions of a request."""
 
+from collections.abc import Iterable
+
 from fedaudit.disclosure.cells import Grain
 from fedaudit.disclosure.plan import Plan
 from fedaudit.protocol.registry import Query, Request
@@ -77,16 +79,21 @@ def left_beside_sites(plan: Plan, rows: Selection) -> dict[str, int]:
     For example, a site with 30 patients and 2 controls adds 2 to the patients' number, and 2 to the controls'.
     The people at the coordinator's own node count only if no others stay.
     """
+    everyone = staying_at(plan, rows, plan.members)
+    unknown = staying_at(plan, rows, set(plan.members) - plan.at_coordinator)
+    return {level: unknown[level] or everyone[level] for level in everyone}
+
+
+def staying_at(plan: Plan, rows: Selection, sites: Iterable[str]) -> dict[str, int]:
+    """What these sites add to ``left_beside_sites``."""
     levels = plan.study.levels(plan.study.target)
-    known = dict.fromkeys(levels, 0)
-    unknown = dict.fromkeys(levels, 0)
-    for site in plan.members:
+    left = dict.fromkeys(levels, 0)
+    for site in sites:
         people = {level: plan.floor(site, rows.where(level)) for level in levels}
-        left = known if site in plan.at_coordinator else unknown
         for level, at_level in people.items():
             at_other_levels = sum(people.values()) - at_level
             left[level] += min(at_level, at_other_levels)
-    return {level: unknown[level] or known[level] for level in levels}
+    return left
 
 
 def too_few_people(plan: Plan, part: str, grain: Grain) -> str:
