@@ -65,9 +65,10 @@ def test_no_step_widens_a_view(honest_run):
     assert max(size_of(sent.shapes) for sent in disclosures(honest_run[0])) == 50 * 51 // 2
 
 
-def test_models_are_scored_in_the_components_alone(honest_run):
-    scored = [request.query for request, _ in honest_run[1] if isinstance(request.query, Scoring)]
-    assert max(view.width for query in scored for view in query.views()) == 5
+def test_all_models_but_the_probes_on_all_columns_are_scored_in_the_components(honest_run):
+    scored = [request for request, _ in honest_run[1] if isinstance(request.query, Scoring)]
+    wider = {request.statistic.name for request in scored if any(view.width > 5 for view in request.query.views())}
+    assert wider == {"wide_hits"} and len({request.statistic.name for request in scored}) > 3
 
 
 @pytest.fixture(scope="module", params=[116, 512])
