@@ -109,7 +109,7 @@ def test_a_site_where_the_plug_in_fails_declines_and_tells_only_its_operator(tmp
     group = consortium(tmp_path, frame, embeddings(rng, frame, WIDTH), **STUDY)
     rounds = group.connect()
     requests = [request for request in Filler(rounds.plan).allowed_requests() if "S0" in request.sites]
-    harmonized = [r for r in requests if any(view.reweighed_stages() for view in r.query.views())]
+    harmonized = [r for r in requests if any(isinstance(step, Plugin) for step in r.query.steps())]
     assert len(harmonized) > 20
     for answer in rounds.ask(harmonized):
         assert answer.objections["S0"] is Objection.RANGE

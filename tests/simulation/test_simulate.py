@@ -61,7 +61,7 @@ def test_an_interrupted_run_leaves_nothing(tmp_path, arguments, stop):
 
 def test_no_process_and_no_row_outlives_a_killed_simulation(tmp_path, arguments):
     process = start(tmp_path, *arguments)
-    await_line(process, "Waiting")
+    await_line(process, "Round 4")
     assert list((tmp_path / "tmp").rglob("participants.tsv")) and list(tmp_path.rglob(".unfinished-*"))
     process.kill()
     finish(process)
