@@ -114,8 +114,11 @@ def test_the_scorecard_is_the_runs(folder, printed):
     scorecard = pd.read_csv(folder / "audit/tables/harmonizers.tsv", sep="\t")
     assert len(scorecard) == 4
     for row in scorecard.itertuples():
-        cells = [f"{100 * share:.1f} %" for share in (row.site_strongest, row.target_lda, row.target_within_sites)]
-        assert f"| `{row.features}` | {row.harmonization} | {' | '.join(cells)} |" in PAGE
+        cells = " | ".join(f"{100 * share:.1f} %" for share in (row.target_lda, row.target_within_sites))
+        before, after = re.escape(f"| `{row.features}` | {row.harmonization} | about "), re.escape(f" % | {cells} |")
+        (estimate,) = re.findall(rf"{before}(\d+){after}", PAGE)
+        # The estimate rests on draws along eigenvectors, whose signs can differ between machines.
+        assert 100 * row.site_strongest == pytest.approx(int(estimate), abs=4)
 
 
 def test_the_findings_are_the_runs(folder, printed):
@@ -123,7 +126,7 @@ def test_the_findings_are_the_runs(folder, printed):
     titles = findings.groupby("severity").title.unique()
     _header, *explained = re.findall(r"^\| (.*?) \|", section("Findings\n"), re.MULTILINE)
     assert explained == list(titles["serious"])
-    assert len(titles["caution"]) == 6
+    assert len(titles["caution"]) == 7
     assert "length" in set(findings.rule)
     assert "The amplitude at NYU" in (folder / "audit/sites/NYU/report.html").read_text(encoding="utf-8")
 
