@@ -12,6 +12,7 @@ from fedaudit.analyses.permanova.analysis import PermanovaAnalysis
 from fedaudit.analyses.projections.analysis import ProjectionsAnalysis
 from fedaudit.analyses.registry import add_built_in
 from fedaudit.stats import quartiles  # noqa: F401  # no analysis needs its statistic, but an encoder's scaling does
+from fedaudit.stats.private import centre  # noqa: F401  # every private run needs its statistic
 
 # In the order of the report.
 add_built_in("cohort", CohortAnalysis())

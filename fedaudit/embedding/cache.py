@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.files import replacing
+from fedaudit.inputs.binary.npy import ONE_AT_A_TIME
 
 FORMAT = "v1"
 
@@ -30,7 +31,7 @@ class Cache:
     def get(self, key: str) -> dict[str, NDArray[Any]] | None:
         """The arrays under ``key``, or None. An entry that is damaged fails its checksum, and counts as missing."""
         try:
-            with self._path(key).open("rb") as file:
+            with self._path(key).open("rb") as file, ONE_AT_A_TIME:
                 return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
         except (OSError, EOFError, ValueError, zipfile.BadZipFile):
             return None

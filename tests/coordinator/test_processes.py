@@ -41,10 +41,11 @@ def test_a_killed_node_and_then_a_killed_coordinator_change_nothing(tmp_path, po
         await_line(coordinator, "Round 3")
         nodes["S1"].kill()
         finish(nodes["S1"])
-        nodes["S1"] = start(tmp_path, "node", files.site_files["S1"])
-        await_line(nodes["S1"], "Joined")
+        # The run stands still now, so it cannot end while this command starts.
         twin = fedaudit(tmp_path, "node", files.site_files["S0"])
         assert twin.returncode == 2 and "running already" in twin.stderr
+        nodes["S1"] = start(tmp_path, "node", files.site_files["S1"])
+        await_line(nodes["S1"], "Joined")
         await_line(coordinator, "Round 6")
         coordinator.kill()
         finish(coordinator)

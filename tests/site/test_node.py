@@ -135,3 +135,15 @@ assert drawing()
 """
     done = subprocess.run([sys.executable, "-c", script, str(tmp_path)], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_nodes_own_process_has_every_statistic_and_step_that_a_coordinator_can_ask_for():
+    code = """
+import fedaudit.site.node
+from fedaudit.protocol.registry import STATISTICS
+from fedaudit.protocol.views import STEPS
+at_node = {*STATISTICS, *STEPS}
+import fedaudit.coordinator.run
+print(sorted({*STATISTICS, *STEPS} - at_node))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -1,5 +1,6 @@
 """NumPy's files."""
 
+import threading
 import zipfile
 from typing import IO, Any
 
@@ -10,8 +11,16 @@ from fedaudit.errors import InputError
 from fedaudit.inputs.binary.allowance import Allowance
 from fedaudit.inputs.limits import check_archive
 
+ONE_AT_A_TIME = threading.Lock()
+"""NumPy reads a header with Python's parser, which in Python 3.11 can fail if two threads use it at once."""
+
 
 def read_npy(file: IO[bytes], allowance: Allowance) -> NDArray[Any]:
+    with ONE_AT_A_TIME:
+        return _read_npy(file, allowance)
+
+
+def _read_npy(file: IO[bytes], allowance: Allowance) -> NDArray[Any]:
     """The header is checked first, as NumPy would set aside whatever memory it claims."""
     npy: Any = np.lib.format
     if npy.read_magic(file) == (1, 0):

@@ -38,9 +38,10 @@ def test_check_reads_the_real_budget_and_never_charges_it():
 
 
 @pytest.mark.slow
-def test_simulate_runs_a_private_study_over_flower(tmp_path, rng):
+@pytest.mark.parametrize("noise", ["local", "shared"])
+def test_simulate_runs_a_private_study_over_flower(tmp_path, rng, noise):
     frame = people(rng, (300, 320, 340))
-    (tmp_path / "study.toml").write_text("[dp]\nepsilon = 8\n")
+    (tmp_path / "study.toml").write_text(f'[dp]\nepsilon = 8\nnoise = "{noise}"\n')
     arguments = write_pooled(tmp_path, frame, embeddings(rng, frame, site=2, diagnosis=0))
     ended = running.fedaudit(tmp_path, "simulate", *arguments, "--study", "study.toml", "--out", "out")
     assert ended.returncode == 0 and "allow_wide" not in ended.stdout + ended.stderr
