@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fedaudit.analyses.classifiers.compute import Classification
 from fedaudit.analyses.classifiers.shortcut import Shortcut
 from fedaudit.config.harmonizers import NONE
+from fedaudit.harmonizers.registry import meant_for_sharing
 from fedaudit.results.findings import Observation, finding_rule
 from fedaudit.results.schema import Results
 from fedaudit.results.words import after, between, percent
@@ -75,14 +76,17 @@ def biology_lost(results: Results) -> Iterator[Observation]:
 
 @finding_rule(
     "caution",
-    title="An accuracy below chance is an artefact",
-    action="Do not quote it as success. Judge harmonizers under the disjoint protocol.",
+    title="An accuracy below chance is no success",
+    action="Do not share all the rows that fitted the harmonizer. Judge harmonizers under the disjoint protocol.",
 )
 def artefact(results: Results) -> Iterator[Observation]:
     rows = results.rows(Classification, artefact=True)
     for features, name in dict.fromkeys((row.features, row.harmonization) for row in rows):
-        text = f"Accuracy below chance{after(name)} is an artefact of the fit, and no sign of success."
-        yield Observation(text, features, name)
+        if name in meant_for_sharing(results.study):
+            why = "these classifiers also learn from the reserve, which gives the site away and is never shared"
+        else:
+            why = "it is a leak too, since a classifier that is reliably wrong can be turned round"
+        yield Observation(f"Accuracy below chance{after(name)} is an artefact of the fit: {why}.", features, name)
 
 
 RULES = (shortcut, baseline, biology_lost, artefact)
