@@ -77,7 +77,7 @@ def biology_lost(results: Results) -> Iterator[Observation]:
 @finding_rule(
     "caution",
     title="An accuracy below chance is no success",
-    action="Do not share all the rows that fitted the harmonizer. Judge harmonizers under the disjoint protocol.",
+    action="Do not quote it. Judge harmonizers under the disjoint protocol, and share rows only after blend.",
 )
 def artefact(results: Results) -> Iterator[Observation]:
     rows = results.rows(Classification, artefact=True)
