@@ -37,7 +37,7 @@ def invite(
         change_roster(study, requests, remove=[])
     agreed, invitation, code = write_invitation(study, address, force=force)
     typer.echo("\n".join(describe_study(agreed, invitation.address)))
-    if sum(not member.at_coordinator for member in agreed.nodes.values()) < MIN_NODES:
+    if agreed.independent_nodes < MIN_NODES:
         typer.echo(
             f"With fewer than {MIN_NODES} nodes besides the coordinator's own, masks hide no site's sums. "
             "Little can be computed unless the sites' policies allow that."

@@ -263,6 +263,11 @@ class Study(Settings):
     def sites(self) -> tuple[str, ...]:
         return tuple(sorted(site for member in self.nodes.values() for site in member.sites))
 
+    @property
+    def independent_nodes(self) -> int:
+        """How many nodes of the roster the coordinator's institution does not run."""
+        return sum(not member.at_coordinator for member in self.nodes.values())
+
     def levels(self, variable: str | None) -> tuple[str, ...]:
         """The levels of a variable; none if it is continuous, or if there is no variable."""
         if not variable:

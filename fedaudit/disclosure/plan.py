@@ -250,7 +250,7 @@ class Plan:
         sites = list(sites)
         if not sites:
             return True
-        unknown_sites = [site for site in sites if not self.study.nodes[self.node_of[site]].at_coordinator]
+        unknown_sites = [site for site in sites if site not in self.at_coordinator]
         unknown_nodes = {self.node_of[site] for site in unknown_sites}
         return len(unknown_nodes) >= MIN_NODES and len(unknown_sites) - equations >= MIN_NODES
 
@@ -269,7 +269,7 @@ class Plan:
         """One row of the table from which a part's cells are planned."""
         count = self.counts[site]
         allow_dominant = bool(self.policy[site].allow_dominant)
-        at_coordinator = self.study.nodes[self.node_of[site]].at_coordinator
+        at_coordinator = site in self.at_coordinator
         return People(count.sizes[part], count.levels[part], self.min_cell[site], allow_dominant, at_coordinator)
 
     @cached_property

@@ -31,7 +31,7 @@ def _private_policy(study: Study, say: Callable[[str], None]) -> Policy:
     limit = Budget(epsilon=study.dp.epsilon, delta=study.dp.delta)
     if study.dp.noise == "local":
         return Policy(dp=limit)
-    honest_nodes = max(sum(not member.at_coordinator for member in study.nodes.values()), 1)
+    honest_nodes = max(study.independent_nodes, 1)
     say(f"Every simulated site sets honest_nodes = {honest_nodes}. Real sites that trust fewer nodes get more noise.")
     return Policy(dp=limit, honest_nodes=honest_nodes)
 

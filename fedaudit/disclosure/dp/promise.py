@@ -26,7 +26,7 @@ def require_trust(study: Study, policy: Policy) -> None:
             f"honest_nodes under [policy]. What the setting means: {Policy.definition('honest_nodes')}"
         )
     # The coordinator knows the share of a node that its own institution runs.
-    independent = sum(not member.at_coordinator for member in study.nodes.values())
+    independent = study.independent_nodes
     if policy.honest_nodes > max(independent, 1):
         raise SharedNoiseNotAllowed(
             f"This site's policy assumes {policy.honest_nodes} honest nodes, but the roster has only {independent} "

@@ -94,7 +94,7 @@ def write_page(checked: Checked) -> Path:
         version=__version__,
         fingerprint=page_fingerprint(site, study, as_pending(checked.differences)),
         is_approved=is_approved(site, study),
-        is_hidden=sum(not member.at_coordinator for member in study.nodes.values()) >= MIN_NODES,
+        is_hidden=study.independent_nodes >= MIN_NODES,
         differing=differing,
         differing_on_sheet=_as_many_as_fit(differing),
         smallest_between_runs=min(filter(None, (each.smallest for each in checked.differences)), default=None),
