@@ -19,6 +19,7 @@ Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, ma
 MAX_LEVELS = 10
 SITE = "site"
 """The batch label. It is a column of the participants file, but not a variable that a study declares."""
+_USUAL_COVARIATES = ("age", "sex")
 
 
 class Variable(Settings):
@@ -100,13 +101,18 @@ class Study(Settings):
     variables: dict[Label, Variable]
     target: Label | None = Field(
         None,
-        description="The categorical variable that site is weighed against. Unset, it is the variable named "
-        "diagnosis, if there is one.",
+        description="The variable that site is weighed against: one with levels, or a continuous one such as age. "
+        "Unset, it is the variable named diagnosis, if there is one.",
+    )
+    continuous_target: Label | None = added(
+        None,
+        description="Where a target without levels is kept once the study is read. Then target is unset, and nobody "
+        "is grouped by it.",
     )
     covariates: tuple[Label, ...] = Field(
-        ("age", "sex"),
+        _USUAL_COVARIATES,
         description="The variables whose effects harmonization preserves. Only the transductive protocol allows the "
-        "target among them.",
+        "target among them. If the target is age, the usual two stand for sex alone.",
     )
     components: int = Field(20, ge=1, le=200, description="The number of principal components that analyses work in.")
     standardize: bool = added(
@@ -159,8 +165,13 @@ class Study(Settings):
         if not isinstance(data, dict):
             return data
         variables = data.get("variables")
-        if isinstance(variables, dict) and "diagnosis" in variables:
-            return {"target": "diagnosis", **data}
+        if not isinstance(variables, dict) or data.get("continuous_target"):
+            return data
+        if "diagnosis" in variables:
+            data = {"target": "diagnosis", **data}
+        target = data.get("target")
+        if isinstance(target, str) and _is_continuous(variables.get(target.strip())):
+            return _with_continuous_target(data, target.strip())
         return data
 
     @model_validator(mode="before")
@@ -179,6 +190,8 @@ class Study(Settings):
         if not self.dp:
             return self
         lacking = [f"the harmonizer {name}" for name in self.harmonizers]
+        if self.continuous_target:
+            lacking.append(f"the continuous target {self.continuous_target}")
         if self.folds:
             lacking.append("folds")
         if self.final_fit:
@@ -207,14 +220,16 @@ class Study(Settings):
         reserved = {SITE, "participant_id", "split", "tr"} & set(self.variables)
         if reserved:
             yield f"{listing(sorted(reserved))} cannot be declared as a variable"
-        for name in (*self.covariates, self.target):
+        for name in (*self.covariates, self.any_target):
             if name and name not in self.variables:
                 yield f"{name!r} is not among the variables ({listing(self.variables)})"
         if self.target in self.variables and not self.variables[self.target].levels:
             yield f"the target {self.target!r} needs levels"
-        if self.target in self.covariates and self.protocol != "transductive":
+        if self.continuous_target in self.variables and (self.target or self.levels(self.continuous_target)):
+            yield "continuous_target takes the place of target, for a variable without levels; give only target"
+        if self.any_target in self.covariates and self.protocol != "transductive":
             yield (
-                f"the target {self.target!r} cannot be a covariate: harmonizing with it would write each "
+                f"the target {self.any_target!r} cannot be a covariate: harmonizing with it would write each "
                 "test participant's label into their features. Only the transductive protocol allows that"
             )
 
@@ -251,6 +266,11 @@ class Study(Settings):
                 yield f"the {kind} {listing(twice)} is listed twice"
 
     @property
+    def any_target(self) -> str | None:
+        """The target, of either kind. ``target`` names it only if it has levels, by which people can be grouped."""
+        return self.target or self.continuous_target
+
+    @property
     def decoded(self) -> tuple[str, ...]:
         """The feature sets that are decoded in this study, if it decodes at all."""
         is_asked_for = not self.analyses or "decoding" in self.analyses
@@ -282,6 +302,26 @@ class Study(Settings):
     def digest(self) -> str:
         """The hash of the terms. Stored files name a study by it, so a new key would orphan them."""
         return hashlib.sha256(json.dumps(self.terms(), sort_keys=True).encode()).hexdigest()
+
+
+def _is_continuous(variable: object) -> bool:
+    """Of a variable as it was given, before it is checked."""
+    if isinstance(variable, Variable):
+        return not variable.levels
+    return isinstance(variable, dict) and not variable.get("levels")
+
+
+def _with_continuous_target(data: dict[str, Any], target: str) -> dict[str, Any]:
+    """Move the target to ``continuous_target``, and take it out of the usual covariates.
+
+    Under the transductive protocol, a study that lists it as a covariate keeps it.
+    """
+    settings = {**data, "target": None, "continuous_target": target}
+    given = data.get("covariates")
+    is_spelt_out = given in (_USUAL_COVARIATES, list(_USUAL_COVARIATES))
+    if given is None or (is_spelt_out and data.get("protocol") != "transductive"):
+        settings["covariates"] = [name for name in _USUAL_COVARIATES if name != target]
+    return settings
 
 
 def _not_among(kind: str, names: Iterable[str | None], choices: Sequence[str]) -> Iterator[str]:

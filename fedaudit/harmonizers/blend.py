@@ -63,10 +63,11 @@ class BlendMethod(Method):
     list_version: ClassVar[int] = 2
 
     def check(self, study: Study, name: str) -> None:
-        if study.target in study.covariates:
+        if study.any_target in study.covariates:
             raise InputError(
-                f"The harmonizer {name} cannot keep the target {study.target} as a covariate: that would write each "
-                "person's label into the rows to share, and divide the reserve by level. Take it out of covariates."
+                f"The harmonizer {name} cannot keep the target {study.any_target} as a covariate: that would write "
+                "each person's label into the rows to share, and divide the reserve by level. Take it out of "
+                "covariates."
             )
 
     async def fit(self, federation: Federation, view: View, rows: Selection, name: str) -> View:

@@ -57,7 +57,7 @@ class FindingRule:
     evidence: str | None
 
     def findings(self, results: Results) -> Iterator[Finding]:
-        target = str(results.study.target)
+        target = str(results.study.any_target)
         for observation in self.check(results):
             yield Finding(
                 rule=self.name,

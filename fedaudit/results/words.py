@@ -59,7 +59,7 @@ def joined(items: Iterable[str]) -> str:
 
 def terms_of(study: Study) -> str:
     """What the features are set against: "site and diagnosis", or "site" in a study without a target."""
-    return f"site and {study.target}" if study.target else "site"
+    return f"site and {study.any_target}" if study.any_target else "site"
 
 
 def printable(text: str) -> str:

@@ -1,5 +1,6 @@
 """The settings of a study that can be read off pooled data: its nodes, variables and feature sets."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -17,6 +18,7 @@ from fedaudit.inputs.tables import folded
 from fedaudit.simulation.pooled import Pooled
 
 _MOST_NODES = 100
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _CONTROLS = ("control", "controls", "healthy", "hc", "td")
 
 
@@ -35,6 +37,12 @@ class _Columns:
     def is_guessed(self, name: str) -> bool:
         """Whether the column is known only by a usual header, such as ``group`` for the diagnosis."""
         return not any(name in file.data.columns or file.table.column(name) is not None for file in self.files)
+
+    def is_measured(self, name: str) -> bool:
+        """Whether the column holds more different numbers than a variable may have levels."""
+        cells = chain.from_iterable(file.cells(name) for file in self.files if file.column(name) is not None)
+        numbers = [level for level in levels_in(cells) if _NUMBER.fullmatch(level)]
+        return len(numbers) > MAX_LEVELS
 
     def levels(self, name: str) -> tuple[str, ...]:
         """The levels in a column. The user is warned of two that differ in punctuation alone."""
@@ -158,6 +166,12 @@ def _declare_target(settings: dict[str, Any], columns: _Columns, say: Callable[[
         if not 2 <= count <= MAX_LEVELS and not any(target in file.data.codes for file in columns.files):
             say(f"What looks like a diagnosis in {columns.source} has {count} levels, so only site is audited.")
             return
+    if target in settings["variables"] and not settings["variables"][target].get("levels"):
+        return
+    if target not in settings["variables"] and "target" in settings and columns.is_measured(target):
+        say(f"{target} has over {MAX_LEVELS} different numbers, so it is taken as a continuous target.")
+        settings["variables"][target] = {}
+        return
     levels = columns.levels(target)
     if target in settings["variables"]:
         return

@@ -46,7 +46,7 @@ def _imbalance(results: Results, variable: str, least_effect: float) -> Iterator
     "mean it removes part of the difference between groups.",
 )
 def confounded(results: Results) -> Iterator[Observation]:
-    if target := results.study.target:
+    if target := results.study.any_target:
         yield from _imbalance(results, target, _CONFOUNDED)
 
 
@@ -58,7 +58,7 @@ def confounded(results: Results) -> Iterator[Observation]:
 )
 def unmatched(results: Results) -> Iterator[Observation]:
     for variable in results.study.variables:
-        if variable != results.study.target:
+        if variable != results.study.any_target:
             yield from _imbalance(results, variable, _UNMATCHED)
 
 
