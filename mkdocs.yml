@@ -72,6 +72,7 @@ nav:
       - inputs.md
       - report.md
       - python.md
+      - scikit-learn.md
   - For a data steward:
       - threats.md
       - privacy.md

@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING
 from fedaudit.errors import FedauditError, InputError
 
 __version__ = "0.1.0"
-__all__ = ["Audit", "FedauditError", "InputError", "audit", "load"]
+__all__ = ["Audit", "FedauditError", "Harmonizer", "InputError", "audit", "load"]
 
 if TYPE_CHECKING:
     from fedaudit.api import Audit, audit, load
+    from fedaudit.estimators.harmonizer import Harmonizer
 else:
 
     def __getattr__(name: str) -> object:
         """Every command imports this package, and must not wait for pandas."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("fedaudit.api"), name)
+        module = "fedaudit.estimators.harmonizer" if name == "Harmonizer" else "fedaudit.api"
+        return getattr(import_module(module), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -70,10 +70,14 @@ class Federation:
     """
 
     def __init__(self, rounds: Nodes) -> None:
-        self.study = rounds.study
-        self.sites = rounds.plan.members
         self._rounds = rounds
         self._plan = rounds.plan
+        self._begin(rounds.study, rounds.plan.members)
+
+    def _begin(self, study: Study, sites: tuple[str, ...]) -> None:
+        """Nothing has been asked or noted yet."""
+        self.study = study
+        self.sites = sites
         self._pending: list[tuple[Request, asyncio.Future[Any]]] = []
         self._shared: dict[Hashable, asyncio.Future[Any]] = {}
         self._asked: dict[tuple[str, tuple[str, ...]], asyncio.Future[Any]] = {}

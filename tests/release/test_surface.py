@@ -30,11 +30,13 @@ def signature(name, function):
 
 def python_names():
     yield from (f"python {name}" for name in fedaudit.__all__)
-    for name in ("audit", "load"):
+    for name in ("audit", "load", "Harmonizer"):
         yield from signature(name, getattr(fedaudit, name))
-    for name, member in vars(fedaudit.Audit).items():
-        if not name.startswith("_"):
-            yield from signature(f"Audit.{name}", member) if callable(member) else [f"python Audit.{name}"]
+    for kind in (fedaudit.Audit, fedaudit.Harmonizer):
+        for name, member in vars(kind).items():
+            if not name.startswith("_"):
+                path = f"{kind.__name__}.{name}"
+                yield from signature(path, member) if callable(member) else [f"python {path}"]
 
 
 EXTENSION_MEMBERS = {
