@@ -20,6 +20,8 @@ MAX_LEVELS = 10
 SITE = "site"
 """The batch label. It is a column of the participants file, but not a variable that a study declares."""
 _USUAL_COVARIATES = ("age", "sex")
+SCAN_MEASURES = ("mean_fd", "frames", "tr")
+"""The variables that a site fills from its scans, if the study declares them and its participants file lacks them."""
 
 
 class Variable(Settings):
@@ -114,6 +116,11 @@ class Study(Settings):
         description="The variables whose effects harmonization preserves. Only the transductive protocol allows the "
         "target among them. If the target is age, the usual two stand for sex alone.",
     )
+    nuisance: tuple[Label, ...] = added(
+        (),
+        description="The variables whose effects harmonization removes, such as head motion. Each is declared under "
+        "[variables]. mean_fd, frames and tr need no column at a site whose scans give them.",
+    )
     components: int = Field(20, ge=1, le=200, description="The number of principal components that analyses work in.")
     standardize: bool = added(
         True,
@@ -192,6 +199,8 @@ class Study(Settings):
         lacking = [f"the harmonizer {name}" for name in self.harmonizers]
         if self.continuous_target:
             lacking.append(f"the continuous target {self.continuous_target}")
+        if self.nuisance:
+            lacking.append("nuisance")
         if self.folds:
             lacking.append("folds")
         if self.final_fit:
@@ -217,10 +226,17 @@ class Study(Settings):
         return self
 
     def _variable_problems(self) -> Iterator[str]:
-        reserved = {SITE, "participant_id", "split", "tr"} & set(self.variables)
+        reserved = {SITE, "participant_id", "split"} & set(self.variables)
         if reserved:
             yield f"{listing(sorted(reserved))} cannot be declared as a variable"
-        for name in (*self.covariates, self.any_target):
+        if "tr" in self.variables and self.levels("tr"):
+            yield "tr is the seconds between frames, so declare it without levels"
+        for name in self.nuisance:
+            if name in self.covariates:
+                yield f"{name!r} is among the covariates, which are preserved, and the nuisance, which is removed"
+            if name == self.any_target:
+                yield f"the target {name!r} cannot be a nuisance: harmonizing would remove it"
+        for name in (*self.covariates, *self.nuisance, self.any_target):
             if name and name not in self.variables:
                 yield f"{name!r} is not among the variables ({listing(self.variables)})"
         if self.target in self.variables and not self.variables[self.target].levels:
@@ -256,6 +272,7 @@ class Study(Settings):
             "site": self.sites,
             "feature set": self.features,
             "covariate": self.covariates,
+            "nuisance": self.nuisance,
             "harmonization": [NONE, *self.harmonizers, *final_fits],
             "key": [member.key for member in self.nodes.values()],
         }
@@ -269,6 +286,11 @@ class Study(Settings):
     def any_target(self) -> str | None:
         """The target, of either kind. ``target`` names it only if it has levels, by which people can be grouped."""
         return self.target or self.continuous_target
+
+    @property
+    def scan_measures(self) -> tuple[str, ...]:
+        """The declared variables that scans can give."""
+        return tuple(name for name in SCAN_MEASURES if name in self.variables and not self.levels(name))
 
     @property
     def decoded(self) -> tuple[str, ...]:

@@ -29,6 +29,7 @@ _TERMS = _with_definitions(
     "analyses = []",
     'target = "diagnosis"',
     'covariates = ["age", "sex"]',
+    '# nuisance = ["mean_fd"]',
     "components = 20",
     "standardize = true",
     "test_fraction = 0.3",

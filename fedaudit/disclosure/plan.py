@@ -93,7 +93,8 @@ class Plan:
         """The covariates that harmonized sums treat as the same for everyone at a site."""
         if not study.dp:
             self.widths |= self._capped_widths()
-            self.held_constant = tuple(name for name in study.covariates if self.lopsided_sites(name))
+            modelled = (*study.covariates, *study.nuisance)
+            self.held_constant = tuple(name for name in modelled if self.lopsided_sites(name))
 
     # Who takes part
 
