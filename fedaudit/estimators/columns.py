@@ -106,8 +106,8 @@ def _variable(column: pd.Series) -> Variable:
     levels = sorted(set(_labels(_complete(column)).tolist()))
     if len(levels) > max(len(column) // 2, 2):
         raise UnusableInput(
-            f"The column {column.name!r} holds text, with {len(levels)} different values in {len(column)} rows, such as "
-            f"{listing(map(repr, levels), 3)}. If it is a quantity, convert it with pandas.to_numeric."
+            f"The column {column.name!r} holds text, with {len(levels)} different values in {len(column)} rows, such "
+            f"as {listing(map(repr, levels), 3)}. If it is a quantity, convert it with pandas.to_numeric."
         )
     return Variable.model_construct(levels=tuple(levels))
 

@@ -171,7 +171,8 @@ def test_it_passes_scikit_learns_checks(method):
 def test_a_fitted_one_can_be_stored_with_joblib(data, method, tmp_path):
     harmonizer = Harmonizer(method).fit(data[2])
     joblib.dump(harmonizer, tmp_path / "stored")
-    np.testing.assert_array_equal(joblib.load(tmp_path / "stored").transform(data[2]), harmonizer.transform(data[2]))
+    loaded = joblib.load(tmp_path / "stored")  # its arrays are laid out anew, so products are rounded differently
+    assert distance(loaded.transform(data[2]), harmonizer.transform(data[2])) < 1e-12
 
 
 def test_the_output_has_the_features_names_and_the_inputs_index(data):
