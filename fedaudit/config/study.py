@@ -19,6 +19,8 @@ Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, ma
 MAX_LEVELS = 10
 SITE = "site"
 """The batch label. It is a column of the participants file, but not a variable that a study declares."""
+BATCH_MARK = " / "
+"""Stands between a site and one of its batches, in a name such as "North / Prisma"."""
 _USUAL_COVARIATES = ("age", "sex")
 SCAN_MEASURES = ("mean_fd", "frames", "tr")
 """The variables that a site fills from its scans, if the study declares them and its participants file lacks them."""
@@ -29,6 +31,8 @@ class Variable(Settings):
 
     levels: tuple[Label, ...] | None = Field(None, min_length=1, max_length=MAX_LEVELS)
     range: tuple[float, float] | None = None
+    missing: Literal["exclude", "impute"] = added("exclude")
+    """What happens to someone who lacks it: they are left out of the whole run, or their site draws a value."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -121,6 +125,16 @@ class Study(Settings):
         description="The variables whose effects harmonization removes, such as head motion. Each is declared under "
         "[variables]. mean_fd, frames and tr need no column at a site whose scans give them.",
     )
+    groups: Label | None = added(
+        None,
+        description='A column of the participants files, such as "participant_id" or "family". Rows with the same '
+        "value are one person, or one family. One row of each group is audited, and the others are only harmonized.",
+    )
+    batch: Label | None = added(
+        None,
+        description='A column that divides sites, such as "scanner". Each batch then counts as a site, and the roster '
+        'names it so: "North / Prisma".',
+    )
     components: int = Field(20, ge=1, le=200, description="The number of principal components that analyses work in.")
     standardize: bool = added(
         True,
@@ -205,6 +219,7 @@ class Study(Settings):
             lacking.append("folds")
         if self.final_fit:
             lacking.append("final_fit")
+        lacking += [f'missing = "impute" of {name}' for name in self.imputed]
         if self.protocol != "disjoint":
             lacking.append(f'protocol = "{self.protocol}"')
         if self.embedding.models and self.embedding.scaling == "consortium":
@@ -221,6 +236,7 @@ class Study(Settings):
         if any(first == second for first, second in self.pairs):
             problems.append("a pair needs two different sites")
         problems += self._repeated_names()
+        problems += self._design_problems()
         if problems:
             raise ValueError("; ".join(problems))
         return self
@@ -248,6 +264,15 @@ class Study(Settings):
                 f"the target {self.any_target!r} cannot be a covariate: harmonizing with it would write each "
                 "test participant's label into their features. Only the transductive protocol allows that"
             )
+
+    def _design_problems(self) -> Iterator[str]:
+        if self.target in self.imputed:
+            yield f"the target {self.target!r} is never imputed, so take missing out of its table"
+        for key, column in (("groups", self.groups), ("batch", self.batch)):
+            if column in (SITE, "split", "tr", *self.variables):
+                yield f"{key} needs a column of its own, and {column!r} is the site, the split, the TR or a variable"
+        if self.batch and self.batch in (self.groups, "participant_id"):
+            yield f"{self.batch!r} tells people apart, so it cannot be the batch"
 
     def _unknown_names(self) -> Iterator[str]:
         """The settings that name a site, level, covariate or feature set which the study does not have."""
@@ -300,6 +325,11 @@ class Study(Settings):
             return ()
         chosen = ("alff", "fnc") if self.decode is None else self.decode
         return tuple(name for name in self.features if name in chosen)
+
+    @property
+    def imputed(self) -> tuple[str, ...]:
+        """The variables whose missing values each site fills in."""
+        return tuple(name for name, variable in self.variables.items() if variable.missing == "impute")
 
     @property
     def sites(self) -> tuple[str, ...]:

@@ -30,6 +30,8 @@ _TERMS = _with_definitions(
     'target = "diagnosis"',
     'covariates = ["age", "sex"]',
     '# nuisance = ["mean_fd"]',
+    '# groups = "family"',
+    '# batch = "scanner"',
     "components = 20",
     "standardize = true",
     "test_fraction = 0.3",
@@ -71,7 +73,8 @@ name = "example study"
 
 {_TERMS}
 
-# Required. Someone who lacks one of these is left out, and counted.
+# Required. Someone who lacks one of these is left out of the whole run, and counted. With missing = "impute" in a
+# variable's table, their site draws a value for them instead. docs/designs.md says what each choice costs.
 [variables.age]
 range = [0, 120]
 
