@@ -145,8 +145,28 @@ class Policy(Settings):
         return None if self.allow_wide else self.max_columns_per_person
 
 
+class HolderPolicy(Policy):
+    """The policy of the nodes of someone who holds every site's rows, as in ``simulate`` and ``audit``.
+
+    It hides nothing, since there is nobody to hide it from. No site file can give it, because a ``Policy`` has a
+    ``min_cell`` of 2 or more, and no node takes part beside one that has it unless it has it too.
+    """
+
+    min_cell: Literal[1] = 1
+    allow_full_width: Literal[True] = True
+    allow_wide: Literal[True] = True
+    allow_dominant: Literal[True] = True
+
+    @classmethod
+    def for_components(cls, components: int) -> "HolderPolicy":
+        """That for a study with so many principal components."""
+        return cls(max_components=max(Policy().max_components, components))
+
+
 def warnings(policy: Policy) -> list[str]:
     """What an operator should know of this policy before a run: each loose setting, its risk and its definition."""
+    if isinstance(policy, HolderPolicy):
+        return []
     found = []
     if policy.allow_wide:
         risk = (
