@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedaudit.config.policy import Policy
+from fedaudit.config.policy import HolderPolicy, Policy
 from fedaudit.config.study import Study
 from fedaudit.disclosure.census import count_heads
 from fedaudit.disclosure.dominance import dominance_notes, dominant_participants
@@ -133,6 +133,8 @@ class ExactMode(Mode):
 
     def _check_dominance(self, sites: Sites) -> None:
         """Look for people whose own values a sum would nearly be. The policy decides whether that stops the node."""
+        if isinstance(self._policy, HolderPolicy):
+            return
         found = dominant_participants(sites.values(), self._policy.min_cell)
         for note in dominance_notes(found, self._policy):
             if note not in self.notes:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 from fedaudit import __version__
+from fedaudit.config.policy import HolderPolicy
 from fedaudit.config.scans import RECORDED_DENOISING
 from fedaudit.config.study import Study
 from fedaudit.disclosure.census import fits
@@ -168,6 +169,7 @@ def _differences_between_nodes(hellos: Mapping[str, Hello]) -> Iterator[str]:
 def _facts_of_node(hello: Hello) -> Iterator[tuple[str, str]]:
     """What the study does not fix, and must still be the same at every node."""
     yield "the version of fedaudit", hello.version
+    yield "the kind of node", "one of a simulation" if isinstance(hello.policy, HolderPolicy) else "a site's own"
     for name, features in hello.features.items():
         yield f"the width of {name}", str(features.width)
         yield f"the hash of the column names of {name}", features.columns

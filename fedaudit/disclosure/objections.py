@@ -6,6 +6,7 @@ answer. Whether a site objects tells one bit about its data.
 
 import numpy as np
 
+from fedaudit.config.policy import HolderPolicy
 from fedaudit.disclosure.dominance import outweighs_consortium
 from fedaudit.disclosure.plan import Plan
 from fedaudit.protocol.design import Design
@@ -34,6 +35,8 @@ def objection(plan: Plan, data: SiteData, request: Request, release: Release) ->
         return Objection.RANGE
     if isinstance(request.query, Scoring):
         return None
+    if isinstance(plan.policy[data.cohort.site], HolderPolicy):
+        return None  # the other objections protect people from the coordinator, who here holds their rows
     if _has_too_much_leverage(plan, data, request):
         return Objection.LEVERAGE
     if release is Release.POOLED and _loses_its_weight(data, request):

@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from fedaudit.config.policy import Policy
+from fedaudit.config.policy import HolderPolicy, Policy
 from fedaudit.config.study import Study
 from fedaudit.disclosure.cells import Cells, People, plan_raw_and_harmonized_cells
 from fedaudit.disclosure.limits import Limit, plan_limits
@@ -26,6 +26,8 @@ from fedaudit.protocol.selection import ALL_ROWS, HALVES, TRAINING_ROWS, Selecti
 
 MIN_NODES = 3
 """The fewest nodes whose sum hides each of them. Of two, one could subtract its own share and have the other's."""
+FEWEST_TO_FIT = 2
+"""A site's variance takes two people, also where no policy asks for more."""
 
 
 class Plan:
@@ -76,6 +78,8 @@ class Plan:
         """For each site that is present, the policy of its node."""
         self.min_cell = {site: max(study.min_cell, policy.min_cell) for site, policy in self.policy.items()}
         """For each such site, the fewest people that a sum with any of its people may describe."""
+        self.is_held = all(isinstance(policy, HolderPolicy) for policy in policies.values())
+        """Whether one party holds every site's rows. The handshake admits no mix of such nodes and others."""
 
         reasons = {site: self._reason_to_sit_out(site) for site in study.sites}
         self.excluded = {site: reason for site, reason in reasons.items() if reason}
@@ -115,9 +119,10 @@ class Plan:
                 sizes[part] = n
         part = min(sizes, key=lambda part: sizes[part])
         min_cell = self.min_cell[site]
-        if sizes[part] >= min_cell:
+        if sizes[part] >= max(min_cell, FEWEST_TO_FIT):
             return None
-        text = f"the part '{part}' of its split has {sizes[part]} participants, and its min_cell is {min_cell}"
+        limit = f"its min_cell is {min_cell}" if min_cell >= FEWEST_TO_FIT else "a variance takes two"
+        text = f"the part '{part}' of its split has {sizes[part]} participants, and {limit}"
         return Withheld(text, Rule.SMALL_PART, [site])
 
     @cached_property

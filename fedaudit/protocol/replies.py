@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, RootModel
 
-from fedaudit.config.policy import Policy
+from fedaudit.config.policy import HolderPolicy, Policy
 from fedaudit.protocol.wire import Blob, Layout, Model
 
 
@@ -41,7 +41,7 @@ class Hello(_Described):
     """The node's copy of the study."""
     features: dict[str, FeatureDescription]
     """A description of each feature set."""
-    policy: Policy
+    policy: Policy | HolderPolicy
     """The site's policy."""
     releases: PositiveInt
     """The version of the list of releases that the site has approved."""

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from fedaudit.config.policy import Policy
+from fedaudit.config.policy import HolderPolicy, Policy
 from fedaudit.config.study import Study
 from fedaudit.errors import InputError
 from fedaudit.results.notes import UNKNOWN, Note
@@ -30,7 +30,7 @@ class SiteSummary(BaseModel):
 
 
 class NodeSummary(BaseModel):
-    policy: Policy
+    policy: Policy | HolderPolicy
     bytes_sent: int
     bytes_received: int
 
@@ -94,6 +94,11 @@ class Results(BaseModel):
         if not self.coded_notes:
             self.coded_notes = [Note(code=UNKNOWN, text=text) for text in self.notes]
         return self
+
+    @property
+    def is_held(self) -> bool:
+        """Whether one party held all the rows and rehearsed no policy, so that nothing was withheld from it."""
+        return any(isinstance(node.policy, HolderPolicy) for node in self.provenance.nodes.values())
 
     def rows(self, kind: type[Row], **wanted: object) -> list[Row]:
         """The rows of one table.

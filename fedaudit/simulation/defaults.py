@@ -105,7 +105,7 @@ def completed_study(pooled: Pooled, files: Sequence[ParticipantsFile], say: Call
     _declare_target(settings, columns, say)
     if "features" not in settings:
         settings["features"] = _feature_sets(pooled, columns, say)
-    settings.setdefault("name", "simulated consortium")
+    settings.setdefault("name", "pooled data")
     if not settings["nodes"]:
         settings["nodes"] = {site: {"sites": [site]} for site in sites}
     if pooled.only:

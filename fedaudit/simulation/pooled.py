@@ -8,6 +8,7 @@ from typing import Any
 
 from fedaudit.config.base import read_toml, validate
 from fedaudit.config.embedding import Embedding
+from fedaudit.config.policy import Policy
 from fedaudit.config.site import Imaging
 from fedaudit.errors import InputError
 from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
@@ -33,6 +34,8 @@ class Pooled:
     """Keys of a study file that take the place of those in ``study``."""
     mapping: GivenMapping = field(default_factory=GivenMapping)
     """What the participants files call their columns, and what their codes mean."""
+    policy: Policy | None = None
+    """A policy to rehearse at every site. Without one, nothing is withheld."""
 
     def settings(self) -> dict[str, Any]:
         """The keys of the study that the user has given, as a copy that may be changed."""
@@ -50,7 +53,7 @@ def imaging_of(site: Path | None, scans: str | None, cache: Path | None, device:
     Parameters
     ----------
     site
-        A file with the tables ``[scans]`` and ``[embedding]``, and perhaps ``[data]``.
+        A file with the tables ``[scans]`` and ``[embedding]``, and perhaps ``[data]`` and ``[policy]``.
         The other arguments override what it says.
     scans
         A folder of preprocessed scans, or a glob with ``{id}`` in it.
@@ -61,8 +64,9 @@ def imaging_of(site: Path | None, scans: str | None, cache: Path | None, device:
     """
     tables = read_toml(site) if site else {}
     if not all(isinstance(table, dict) for table in tables.values()):
-        raise InputError(f"{site} may hold the tables [data], [scans] and [embedding], and nothing else.")
+        raise InputError(f"{site} may hold the tables [data], [scans], [embedding] and [policy], and nothing else.")
     tables.pop("data", None)
+    tables.pop("policy", None)
     if scans and "{id}" in scans:
         tables.setdefault("scans", {}).update(folder=Path.cwd(), pattern=scans)
     elif scans:

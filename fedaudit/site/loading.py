@@ -12,6 +12,7 @@ from fedaudit.config.policy import Policy
 from fedaudit.config.scans import RECORDED_DENOISING, Preprocessing, Scans
 from fedaudit.config.site import Data, Site, read_study
 from fedaudit.config.study import SITE, Study
+from fedaudit.disclosure.plan import FEWEST_TO_FIT
 from fedaudit.embedding.extraction import series_features
 from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.enrolment.approval import require_approval
@@ -139,7 +140,7 @@ def hand_made_features(data: Data, study: Study) -> list[str]:
 
 def as_served(cohorts: Sequence[Cohort], study: Study, policy: Policy) -> list[Cohort]:
     """The cohorts as a node serves them, held to the larger of the study's and the policy's ``min_cell``."""
-    min_cell = max(study.min_cell, policy.min_cell)
+    min_cell = max(study.min_cell, policy.min_cell, FEWEST_TO_FIT)
     return [cohort.held_to(min_cell) for cohort in cohorts]
 
 

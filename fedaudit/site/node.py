@@ -11,7 +11,7 @@ import numpy as np
 
 from fedaudit.analyses.registry import ANALYSES
 from fedaudit.config.embedding import SERIES
-from fedaudit.config.policy import Policy
+from fedaudit.config.policy import HolderPolicy, Policy
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.mode import PrivateMode
@@ -28,6 +28,7 @@ from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.protocol.keys import PrivateKey, load_key, parse_public
 from fedaudit.protocol.registry import Statistic
 from fedaudit.protocol.site_data import SiteData
+from fedaudit.protocol.wire import Malformed
 from fedaudit.site.earlier_runs import after_earlier_runs
 from fedaudit.site.harmonized import LocalFit
 from fedaudit.site.loading import as_served, load_study, read_node_data
@@ -118,6 +119,7 @@ class SiteNode:
         self.key = key
         self._name = name
         self._study = study
+        self.policy = policy
         self._out = out
         self.account = account_of(cohorts)
         self._notes_on_data = [*notes, *_notes_on_constant_features(cohorts)]
@@ -213,6 +215,9 @@ class SiteNode:
     def store(self, outcome: Outcome) -> None:
         members = [data for site, data in self.sites.items() if site in self.gate.plan.members]
         finished = check_outcome(outcome, self._study, members, shared_noise(self.gate.plan))
+        if finished.results.is_held and not isinstance(self.policy, HolderPolicy):
+            # The pages of such results have no warnings for a steward.
+            raise Malformed("results that claim that the coordinator holds all the rows")
         if self._out is not None:
             write_results(finished, self._out)
             require_room_for_harmonized(finished, self._out)

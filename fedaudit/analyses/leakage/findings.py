@@ -31,6 +31,8 @@ _CLEARLY = 0.05
     evidence="disclosure",
 )
 def membership(results: Results) -> Iterator[Observation]:
+    if results.is_held:
+        return  # The sums went to someone who has the rows.
     for features in results.study.features:
         releases = results.rows(Membership, features=features)
         row = max(releases, key=lambda release: release.auc_low, default=None)

@@ -88,7 +88,9 @@ def plan_twin_test(scope: Scope, features: str) -> Entries:
 async def twin_test(federation: Federation, features: str) -> list[TwinTest]:
     """Train QDA on the sites' standardized training rows, and score it on their standardized test rows."""
     federation.require_approval(2)
-    sizes = {site: n for site, n in federation.sizes(TEST_ROWS).items() if federation.is_large(site, TEST_ROWS)}
+    # One test participant alone cannot be standardized.
+    tested = {site: n for site, n in federation.sizes(TEST_ROWS).items() if n > 1}
+    sizes = {site: n for site, n in tested.items() if federation.is_large(site, TEST_ROWS)}
     n_test = sum(sizes.values())
     if len(sizes) < FEWEST_SITES or min(federation.view(features).width, federation.study.components) < 2:
         return [TwinTest(features=features, outcome="cannot_tell", sites=len(sizes), n_test=n_test)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fedaudit.disclosure.plan import Plan
+from fedaudit.disclosure.plan import FEWEST_TO_FIT, Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules.reach import halves_used
 from fedaudit.errors import listing
@@ -92,7 +92,7 @@ def require_enough_people_to_fit(plan: Plan, request: Request) -> None:
 
 def too_few_to_fit(plan: Plan, sites: Iterable[str], rows: Selection) -> Withheld | None:
     """Why these sites cannot each fit a step on these rows, or None if they can."""
-    small = [site for site in sites if plan.floor(site, rows) < plan.min_cell[site]]
+    small = [site for site in sites if plan.floor(site, rows) < max(plan.min_cell[site], FEWEST_TO_FIT)]
     if not small:
         return None
     text = f"{listing(small)} would be fitted on too few participants ({rows.name})"

@@ -179,7 +179,9 @@ async def released_covariances(federation: Federation, problem: Problem) -> list
     within = regular(classes.within)
     covariances = []
     for name, n, mean in groups:
-        if name in scatters:
+        if n == 1:
+            covariances.append(ClassCovariance(within, "pooled"))  # one person has no spread
+        elif name in scatters:
             around_mean = symmetric(scatters[name], width) - n * np.outer(mean, mean)
             covariances.append(ClassCovariance(around_mean / (n - 1), "own"))
         elif name in diagonals:
