@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from fedaudit.analyses.loading import load_named_plugins
 from fedaudit.config.base import validate
+from fedaudit.config.policy import Policy
 from fedaudit.config.site import Imaging
 from fedaudit.config.study import SITE
 from fedaudit.coordinator.run import RunOutput
@@ -32,6 +33,7 @@ from fedaudit.results.schema import Results, read_results
 from fedaudit.simulation.consortium import SITES, Consortium
 from fedaudit.simulation.mapping import GivenMapping
 from fedaudit.simulation.partition import Partition, partition_by_site
+from fedaudit.simulation.policy import policy_from, policy_in
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.reading import Workspace, account_of_run, consortium_of
 from fedaudit.terminal import Terminal
@@ -152,7 +154,7 @@ class Audit:
         Examples
         --------
         >>> print(result.notes[0])  # doctest: +ELLIPSIS
-        Whoever simulates holds all the rows already, so every site's policy sets allow_wide...
+        Participants: participants has 180 rows...
         """
         return self._notes
 
@@ -261,6 +263,7 @@ def audit(
     data: Mapping[str, Any] | None = None,
     timeseries: str | os.PathLike[str] | None = None,
     embedding: Mapping[str, Any] | None = None,
+    policy: Mapping[str, Any] | str | os.PathLike[str] | None = None,
 ) -> Audit:
     """Divide pooled data by site, and audit them as a consortium would, in this process.
 
@@ -289,6 +292,9 @@ def audit(
     embedding : mapping, optional
         A site file's ``[embedding]``. Dense CIFTI series need ``{"atlas": "Glasser.dlabel.nii"}`` here, and a name for
         that atlas in the study: ``{"embedding": {"atlas": "Glasser"}}``.
+    policy : mapping, str or path-like, optional
+        A policy to rehearse at every site: a site file, or the keys of its ``[policy]``, such as ``{"min_cell": 10}``.
+        The audit then lacks what real sites would withhold, and has their stewards' warnings.
 
     Returns
     -------
@@ -309,7 +315,7 @@ def audit(
     Notes
     -----
     Each site gets a node with the gate and the masks of a real run, so the numbers are those of a real run too.
-    The sites' policies allow sums of any width. A real consortium's may allow less.
+    Without ``policy`` nothing is withheld, and so the outputs are not cleared for release as a real consortium's are.
 
     Examples
     --------
@@ -355,6 +361,7 @@ def audit(
         only=_names(analyses or ()),
         imaging=validate(Imaging, {"embedding": embedding or {}}, None),
         mapping=mapping,
+        policy=_rehearsed(policy),
     )
     if study is None or isinstance(study, Mapping):
         pooled = replace(pooled, overrides=study or {})
@@ -368,6 +375,17 @@ def audit(
     return _audit_of(partition, consortium_of(partition, Terminal(quiet=True)), remarks)
 
 
+def _rehearsed(policy: Mapping[str, Any] | str | os.PathLike[str] | None) -> Policy | None:
+    if policy is None:
+        return None
+    if not isinstance(policy, str | os.PathLike):
+        return policy_from(policy)
+    in_file = policy_in(Path(policy).expanduser())
+    if in_file is None:
+        raise InputError(f"{policy} has no table [policy], so there is nothing to rehearse.")
+    return in_file
+
+
 def _audit_of_series(partition: Partition, remarks: list[str]) -> Audit:
     """The cache must outlast the run, during which models may embed the series that it holds."""
     with tempfile.TemporaryDirectory(prefix="fedaudit-") as scratch:
@@ -377,6 +395,7 @@ def _audit_of_series(partition: Partition, remarks: list[str]) -> Audit:
 
 def _audit_of(partition: Partition, consortium: Consortium, remarks: list[str]) -> Audit:
     remarks += account_of_run(partition, consortium).lines()
+    remarks += consortium.notes_for_operators()
     output = _run_in_a_thread(consortium)
     remarks += consortium.notes_on_harmonized()
     # By way of JSON, so that the results are exactly what `load` finds after `save`.

@@ -125,10 +125,10 @@ def _options(
     set_verbosity(quiet=quiet, verbose=verbose or bool(os.environ.get("FEDAUDIT_DEBUG")))
 
 
-def _run() -> None:
+def _run(command: typer.Typer) -> None:
     """Run the command, and explain the failures that come from how the system is set up."""
     try:
-        app(prog_name="fedaudit")
+        command(prog_name="fedaudit")
     except UnicodeEncodeError as error:
         raise InputError(f"This system's locale cannot write {error.object!r}. Set PYTHONUTF8=1.") from None
     except MemoryError as error:
@@ -149,7 +149,7 @@ def _message_for(error: Exception) -> str:
     return f"{type(error).__name__}: {error}\nThis is a bug in fedaudit. `fedaudit --verbose` shows where."
 
 
-def main(was_interrupted: Callable[[], bool] = lambda: False) -> None:
+def main(was_interrupted: Callable[[], bool] = lambda: False, command: typer.Typer = app) -> None:
     """Run the command line. A failure ends as one message and an exit code, without a traceback.
 
     An error that follows a signal is only the signal's doing, so it is left to the caller.
@@ -158,7 +158,7 @@ def main(was_interrupted: Callable[[], bool] = lambda: False) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run()
+        _run(command)
     except Exception as error:
         if was_interrupted():
             raise

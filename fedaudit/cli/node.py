@@ -8,6 +8,7 @@ from fedaudit.cli.options import Device, Mailbox, NoReport, Once, SiteFile, goes
 from fedaudit.terminal import Terminal, record_event
 
 if TYPE_CHECKING:
+    from fedaudit.config.site import Site
     from fedaudit.site.durable import DurableNode
 
 NewRun = Annotated[
@@ -36,24 +37,32 @@ def node(
 
     Example: fedaudit node kki/site.toml --mailbox /media/stick --once
     """
-    from fedaudit.site.durable import DurableNode
     from fedaudit.site.loading import load_site
-    from fedaudit.site.standing import Stage
 
     if approve:
         accept_code(site, approve)
-    settings = load_site(site, device)
+    take_part(load_site(site, device), report=not no_report, mailbox=mailbox, once=once, new_run=new_run)
+
+
+def take_part(
+    settings: "Site", *, report: bool, mailbox: Path | None = None, once: bool = False, new_run: bool = False
+) -> "DurableNode":
+    """Serve a run to its end, and return the node that did."""
+    from fedaudit.site.durable import DurableNode
+    from fedaudit.site.standing import Stage
+
     with when_busy(once), Terminal() as terminal, DurableNode.open(settings, terminal, once, new_run) as running:
         # If the node's own files could not be written, a restart for that reason must not show at the coordinator.
         if once or running.stage is not Stage.HARMONIZING:
             _attend(running, mailbox, once, terminal)
         was_over = running.stage is Stage.OVER
-        is_over = running.conclude(report=not no_report)
+        is_over = running.conclude(report=report)
         if is_over and not was_over:
             _show_remarks(running, terminal)
     if not is_over:
         goes_on("The run goes on." if running.stage is Stage.RUNNING else "The run has not begun.")
-    _show_ending(running, "results" if no_report else "report")
+    _show_ending(running, "report" if report else "results")
+    return running
 
 
 def _attend(running: "DurableNode", mailbox: Path | None, once: bool, terminal: Terminal) -> None:
@@ -78,7 +87,7 @@ def _show_data(running: "DurableNode", terminal: Terminal) -> None:
 
     local = running.local
     terminal.say(str(local.account))
-    record_event(account=local.account.model_dump())
+    record_event(account=local.account.model_dump(), notes=local.notes)
     for note in (*local.notes, *warnings(running.site.policy)):
         terminal.say(note)
 

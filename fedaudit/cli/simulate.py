@@ -34,7 +34,10 @@ def simulate(
     ] = None,
     site: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A site file's [data] headers and codes, and its [scans] and [embedding]."),
+        typer.Option(
+            metavar="FILE",
+            help="A site file's [data] headers and codes, its [scans] and [embedding], and a [policy] to rehearse.",
+        ),
     ] = None,
     cache: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep series and embeddings here, for the next run.")
@@ -51,6 +54,7 @@ def simulate(
     from fedaudit.config.base import read_toml
     from fedaudit.simulation import simulate as simulation
     from fedaudit.simulation.mapping import GivenMapping
+    from fedaudit.simulation.policy import policy_in
     from fedaudit.simulation.pooled import Pooled, imaging_of
 
     pooled = Pooled(
@@ -61,6 +65,7 @@ def simulate(
         only=only.replace(",", " ").casefold().split(),
         imaging=imaging_of(site, scans, cache, device),
         mapping=GivenMapping(read_toml(site).get("data", {}), site) if site else GivenMapping(),
+        policy=policy_in(site) if site else None,
     )
     report = not no_report
     with Terminal() as terminal:

@@ -65,6 +65,9 @@ def _participants(results: Results) -> Iterator[str]:
 def _federation(results: Results) -> Iterator[str]:
     study = results.study
     nodes = results.provenance.nodes
+    if results.is_held:
+        yield "All data were held on one machine, where the statistics were computed from each site's sums and counts."
+        return
     if study.dp:
         yield (
             f"The analysis was federated over {len(study.nodes)} nodes, under differential privacy for each "

@@ -13,7 +13,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from fedaudit.config.policy import Policy
+from fedaudit.config.policy import HolderPolicy, Policy
 from fedaudit.config.study import Study
 from fedaudit.coordinator.rounds import Progress
 from fedaudit.coordinator.run import RunOutput, coordinate
@@ -58,6 +58,11 @@ class Consortium:
                 nodes[name] = node_opener(name, study, policy, keys[name], data[name])()
         return cls(study, nodes)
 
+    @property
+    def is_held(self) -> bool:
+        """Whether the nodes have the holder's policy."""
+        return all(isinstance(local.policy, HolderPolicy) for local in self.nodes.values())
+
     def transport(self) -> InProcess:
         return InProcess({name: local.node.handle for name, local in self.nodes.items()})
 
@@ -90,6 +95,12 @@ class Consortium:
         """After a run, write what each node would have in its own output folder, under ``folder``/sites."""
         for name, local in self.nodes.items():
             local.write_outputs(site_folder(folder, name), report=report)
+
+    def notes_for_operators(self) -> list[str]:
+        """What each node would tell its operator of its data, such as who dominates a sum. The holder has none."""
+        if self.is_held:
+            return []
+        return [f"{name}: {note}" for name, local in self.nodes.items() for note in local.notes]
 
     def notes_on_harmonized(self) -> list[str]:
         """After a run, what the nodes have to say of their harmonized values, in one note for all sites."""

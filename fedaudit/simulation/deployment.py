@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedaudit.analyses.loading import plugins_of
 from fedaudit.config.base import load, save
+from fedaudit.config.policy import HolderPolicy, Policy
 from fedaudit.config.site import Connection, Data, Site
 from fedaudit.config.study import Coordinator, Study
 from fedaudit.disclosure.releases import latest_version
@@ -26,7 +27,7 @@ from fedaudit.site.node import SiteNode
 from fedaudit.terminal import Terminal
 from fedaudit.transport.flower.certificates import issue
 
-_LOOPBACK = "127.0.0.1"
+LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Deployment:
     """By node."""
     account: Account
     """How the user's participants files and tables were read. The nodes get tidy copies of them."""
+    is_held: bool
+    """Whether the nodes are to have the holder's policy, which their files cannot state."""
 
     def open(self) -> Consortium:
         """Start the nodes in this process from their files, as ``fedaudit node`` would. They write as they run."""
@@ -61,8 +64,8 @@ def write_deployment(pooled: Pooled, folder: Path, outs: Path, say: Callable[[st
         It is told what was assumed, and who is left out.
     """
     partition = partition_by_site(pooled, say)
-    tls = issue(folder, _LOOPBACK)
-    coordinator = Coordinator(host=_LOOPBACK, port=free_port(), certificate=tls.certificate, key=tls.key)
+    tls = issue(folder, LOOPBACK)
+    coordinator = Coordinator(host=LOOPBACK, port=free_port(), certificate=tls.certificate, key=tls.key)
     study = partition.study.model_copy(update={"coordinator": coordinator})
     study_file = folder / "study.toml"
     save(study, study_file)
@@ -80,18 +83,25 @@ def write_deployment(pooled: Pooled, folder: Path, outs: Path, say: Callable[[st
             key=home / "node.key",
             study=study_file,
             out=outs / file_name(node),
-            coordinator=Connection(address=f"{_LOOPBACK}:{coordinator.port}", ca=tls.ca),
+            coordinator=Connection(address=f"{LOOPBACK}:{coordinator.port}", ca=tls.ca),
             data=_write_data(partition, node, home),
             scans=pooled.imaging.scans,
             embedding=local_embedding(partition, folder / "cache"),
-            policy=partition.policy,
+            policy=_for_a_site_file(partition.policy),
             approved_releases=latest_version(),
             plugins=[plugin.name for plugin in plugins_of(study)],
         )
         approved = site.model_copy(update={"approved": site_approval_code(site, study)})
         site_files[node] = home / "site.toml"
         save(approved, site_files[node])
-    return Deployment(study, study_file, site_files, partition.account)
+    return Deployment(study, study_file, site_files, partition.account, isinstance(partition.policy, HolderPolicy))
+
+
+def _for_a_site_file(policy: Policy) -> Policy:
+    """In the place of the holder's policy, a file gets a real site's that allows sums of any width."""
+    if isinstance(policy, HolderPolicy):
+        return Policy(allow_wide=True, allow_full_width=True, max_components=policy.max_components)
+    return policy
 
 
 def fill_the_cache(deployment: Deployment, terminal: Terminal) -> None:

@@ -100,7 +100,7 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
                 f"The study's node {node} hosts {listing(member.sites)}, and no participant is from there."
             )
     require_one_kind_at_all_sites(pooled, people)
-    policy = simulated_policy(study, everyone, say)
+    policy = simulated_policy(study, pooled.policy, say)
     return Partition(pooled, study, policy, keys, everyone, people, tables, Account.merged(accounts))
 
 

@@ -77,9 +77,7 @@ def probe_rows(shared: Shared, out: Path, terminal: Terminal, *, force: bool = F
             for note in node_data.notes:
                 terminal.say(note)
         terminal.say(str(Account.merged([partition.account, account_of(cohorts.values())])))
-        # The rows are at hand, so the sites' means need no hiding, and the probes on all columns are exact.
-        policy = partition.policy.model_copy(update={"allow_full_width": True})
-        consortium = Consortium.of(partition.study, policy, partition.keys, data)
+        consortium = Consortium.of(partition.study, partition.policy, partition.keys, data)
         federated = consortium.run(terminal.round).results
         results = _with_row_probes(federated, cohorts, terminal)
         write_outputs(results, stage)

@@ -53,6 +53,8 @@ def _in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal, r
     partition = partition_by_site(pooled, terminal.say)
     consortium = consortium_of(partition, terminal, workspace)
     terminal.say(str(account_of_run(partition, consortium)))
+    for note in consortium.notes_for_operators():
+        terminal.say(note)
     output = consortium.run(terminal.round)
     terminal.status("Writing the results")
     output.write(workspace.out, report)

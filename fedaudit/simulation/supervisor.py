@@ -24,16 +24,17 @@ _SECONDS_BETWEEN_LOOKS = 0.1
 
 
 class _Child:
-    """One ``fedaudit`` command. It writes its progress and its failure to a file of events, a JSON object a line."""
+    """A module that is run with arguments. It writes its progress and its failure to a file, a JSON object a line."""
 
-    def __init__(self, group: Children, node: str | None, arguments: Sequence[str], log_file: Path) -> None:
+    def __init__(self, group: Children, node: str | None, command: Sequence[str], log_file: Path) -> None:
+        module, *arguments = command
         self._node = node
         self._name = "the coordinator" if node is None else f"node {node}"
         self._log_file = log_file
         self._events_file = log_file.with_suffix(".jsonl")
         self._events_file.touch()
         self._events_shown = 0
-        self.process = group.start("fedaudit", arguments, log_file, _ONE_THREAD | {EVENTS: str(self._events_file)})
+        self.process = group.start(module, arguments, log_file, _ONE_THREAD | {EVENTS: str(self._events_file)})
 
     def show_progress(self, terminal: Terminal) -> None:
         """Pass on what it has reported since the last call."""
@@ -49,6 +50,10 @@ class _Child:
             if "account" in event:
                 return Account(**event["account"])
         return None
+
+    def notes(self) -> list[str]:
+        """What a node has told its operator of its data."""
+        return [note for event in self._events() for note in event.get("notes", ())]
 
     def remarks(self) -> list[Remark]:
         """What a node that has ended had to say of its harmonized values."""
@@ -92,14 +97,16 @@ def run_as_processes(deployment: Deployment, out: Path, terminal: Terminal, *, r
         The error of the process that failed, of the class that its exit status stands for.
     """
     options = [] if report else ["--no-report"]
+    node_command = ["fedaudit.cli.held_node"] if deployment.is_held else ["fedaudit", "node"]
     folder = deployment.study_file.parent
     terminal.status(f"Starting a coordinator and {len(deployment.site_files)} nodes")
     with children() as group:
-        serve = ["serve", *options, str(deployment.study_file), "--out", str(out)]
+        serve = ["fedaudit", "serve", *options, str(deployment.study_file), "--out", str(out)]
         coordinator = _Child(group, None, serve, folder / "coordinator.log")
         nodes = []
         for node, site_file in deployment.site_files.items():
-            nodes.append(_Child(group, node, ["node", *options, str(site_file)], site_file.with_name("node.log")))
+            command = [*node_command, *options, str(site_file)]
+            nodes.append(_Child(group, node, command, site_file.with_name("node.log")))
 
         is_account_shown = False
         while True:
@@ -107,6 +114,10 @@ def run_as_processes(deployment: Deployment, out: Path, terminal: Terminal, *, r
             if not is_account_shown and (account := _account_of(deployment, nodes)):
                 terminal.say(str(account))
                 is_account_shown = True
+                if not deployment.is_held:
+                    for node, child in zip(deployment.site_files, nodes, strict=True):
+                        for note in child.notes():
+                            terminal.say(f"{node}: {note}")
             coordinator.show_progress(terminal)
             # A node knows more of its own failure than the coordinator is told, so the nodes come first.
             for child in (*nodes, coordinator):
