@@ -6,6 +6,9 @@ import numpy as np
 
 from fedaudit.protocol.wire import Array
 
+PENALTIES = np.logspace(-2, 4, 25)
+"""Those to choose from for a regression on principal components, per training participant."""
+
 
 def best_penalty(choices: Iterable[float], eigenvalues: Array, strength: Array, total: float, n: float) -> float:
     """The ridge penalty with the least generalized cross-validation error.

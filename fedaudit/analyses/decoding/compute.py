@@ -37,11 +37,9 @@ from fedaudit.stats.moments import (
     sums,
 )
 from fedaudit.stats.pca import Components
-from fedaudit.stats.ridge import best_penalty
+from fedaudit.stats.ridge import PENALTIES, best_penalty
 
 AGE = "age"
-_PENALTIES = np.logspace(-2, 4, 25)
-"""Per training participant."""
 
 
 class Decoded(TableRow):
@@ -249,7 +247,7 @@ async def _ridge(federation: Federation, z: Components, y: Centred) -> tuple[Arr
     query = Towards(view=z.scores, target=y.view, rows=TRAINING_ROWS)
     largest_product = np.sqrt(z.scatter[0] * y.n)  # by the Cauchy–Schwarz inequality
     products = (await federation.sum(cross_products, query, bound=2 * largest_product)).values
-    penalty = best_penalty(_PENALTIES * y.n, z.scatter, np.square(products).sum(axis=1), y.trace, y.n)
+    penalty = best_penalty(PENALTIES * y.n, z.scatter, np.square(products).sum(axis=1), y.trace, y.n)
     return products / (z.scatter + penalty)[:, None], penalty
 
 
