@@ -6,6 +6,7 @@ from importlib.resources import files
 from types import MappingProxyType
 from typing import Any
 
+from fedaudit.config.study import Study
 from fedaudit.disclosure.releases import Entries, Scope
 from fedaudit.federation.federation import Federation
 from fedaudit.plots.charts import Chart
@@ -85,6 +86,10 @@ class BuiltInAnalysis(Analysis):
     def __init__(self) -> None:
         folder = type(self).__module__.rpartition(".")[0]
         self.section = files(folder).joinpath("section.html").read_text(encoding="utf-8")
+
+    def suits(self, study: Study) -> bool:
+        """Whether it runs in a study that names no analyses."""
+        return True
 
     def section_values(self, results: Results) -> Mapping[str, Any]:
         """What its section needs besides the names that every section gets."""

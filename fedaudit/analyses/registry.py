@@ -23,7 +23,7 @@ def private_forms() -> dict[str, PrivateAnalysis]:
 
 
 def chosen_analyses(study: Study) -> list[str]:
-    """The names of the analyses that a study runs. One that names none runs all the built-in ones of its mode.
+    """The names of the analyses that a study runs. One that names none runs all built-in ones that suit it.
 
     Raises
     ------
@@ -35,7 +35,7 @@ def chosen_analyses(study: Study) -> list[str]:
     if unknown:
         raise InputError(f"There is no analysis {listing(unknown)}. The choices are {listing(ANALYSES.choices(), 20)}.")
     if not study.dp:
-        return sorted(set(study.analyses or ANALYSES.built_in))
+        return sorted(set(study.analyses or _usual_analyses(study)))
     private = private_forms()
     exact_only = [name for name in study.analyses if name not in private]
     if exact_only:
@@ -43,6 +43,11 @@ def chosen_analyses(study: Study) -> list[str]:
             f"The analysis {listing(exact_only)} has no private form. With [dp], choose among {listing(private)}."
         )
     return sorted(set(study.analyses or private))
+
+
+def _usual_analyses(study: Study) -> list[str]:
+    built_in = {name: ANALYSES[name] for name in ANALYSES.built_in}
+    return [name for name, each in built_in.items() if isinstance(each, BuiltInAnalysis) and each.suits(study)]
 
 
 def analyses_in(results: Results) -> dict[str, Analysis]:

@@ -50,6 +50,7 @@ def _run_privately(rounds: Rounds, federation: Federation) -> Outcome:
 def _run_exactly(rounds: Rounds, federation: Federation) -> Outcome:
     _check_attendance(federation, rounds.plan)
     _note_projections(federation, rounds.plan)
+    _note_continuous_target(federation)
     _note_covariates_held_constant(federation, rounds.plan)
     scaling = pool_scaling(rounds, federation)
     if scaling:
@@ -95,6 +96,19 @@ def _check_attendance(federation: Federation, plan: Plan) -> None:
     if left_out and frames:
         causes.append(f"A run needs {frames} frames. If most are shorter, lower frames under [embedding].")
     raise PolicyError("\n  ".join(["Fewer than two sites can take part:", *causes]))
+
+
+def _note_continuous_target(federation: Federation) -> None:
+    study = federation.study
+    if target := study.continuous_target:
+        text = (
+            f"The target {target} is continuous, so the regression analysis predicts it. What needs its groups is left "
+            "out: classifiers of it, the controlled settings, means by group, and its clipped share. A split that "
+            "fedaudit draws is at random within each site, without strata."
+        )
+        if study.harmonizers and target not in study.covariates:
+            text += f" Harmonizers are not given {target}, which would write it into the features."
+        federation.note("continuous_target", text)
 
 
 def _note_projections(federation: Federation, plan: Plan) -> None:

@@ -41,6 +41,7 @@ EXCEPTIONS = {
     "distances_to_own_mean": "Three numbers.",
     "site_influence": "Seven numbers, with six digits.",
     "level_influence": "Six numbers, with six digits.",
+    "trend_influence": "Six numbers, with six digits.",
     "clipped_sites": "Eleven numbers, with six digits.",
     "clipped_levels": "Nine numbers, with six digits.",
     "tail_weight": "One number, with two digits.",

@@ -11,6 +11,7 @@ from fedaudit.analyses.permanova.partition import (
     site_after_variables,
     variable_after_site,
 )
+from fedaudit.analyses.permanova.trend import trend_alone
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.refusals import Withheld
@@ -24,7 +25,6 @@ from fedaudit.protocol.wire import Layout
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.moments import Centred, OfView, Scale, centred, plan_scaling, sums
 from fedaudit.stats.permutation import is_spectrum_borrowed, p_value, plan_spectrum, spectrum
-from fedaudit.stats.terms import site_and_target
 
 BORROWED_SPECTRUM = "moment-matched approximation, with a spectrum estimated from the training rows"
 
@@ -75,16 +75,17 @@ class _Test:
 
 
 def _tests(study: Study) -> list[_Test]:
-    terms = site_and_target(study)
+    target = study.any_target
+    terms = [SITE, target] if target else [SITE]
     tests = [_Test(NONE, ALL_ROWS, term) for term in terms]
 
     variables = list(study.covariates)
-    if study.target and study.target not in variables:
-        variables.append(study.target)
+    if target and target not in variables:
+        variables.append(target)
     if variables:
         tests.append(_Test(NONE, ALL_ROWS, SITE, adjusted_for=tuple(variables)))
-    if study.target:
-        tests.append(_Test(NONE, ALL_ROWS, study.target, adjusted_for=(SITE,)))
+    if target:
+        tests.append(_Test(NONE, ALL_ROWS, target, adjusted_for=(SITE,)))
 
     # A harmonizer equalizes its own training rows by construction, so it is judged on test rows, beside raw ones.
     for harmonization in harmonizations(study):
@@ -177,10 +178,12 @@ async def _partition(federation: Federation, data: Centred, test: _Test) -> Part
         return await site_after_variables(federation, data, test.adjusted_for)
     if test.adjusted_for:
         return await variable_after_site(federation, data, test.term)
+    is_continuous = test.term == federation.study.continuous_target
+    alone = trend_alone(federation, data) if is_continuous else one_way(federation, data, test.term)
     if not test.has_p_value:
-        return await one_way(federation, data, test.term)
+        return await alone
     # The p-value will need the spectrum, and asking for it now saves a round.
-    partition, _ = await gather(one_way(federation, data, test.term), spectrum(federation, data))
+    partition, _ = await gather(alone, spectrum(federation, data))
     return partition
 
 

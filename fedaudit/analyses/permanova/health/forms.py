@@ -2,7 +2,7 @@
 
 from asyncio import gather
 from collections.abc import Awaitable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from fedaudit.analyses.permanova.partition import leverage_squares_of_groups, on
 from fedaudit.analyses.permanova.shares import compute as shares
 from fedaudit.analyses.permanova.shares.compute import Levels
 from fedaudit.analyses.permanova.shares.intervals import Share, standardized
+from fedaudit.analyses.permanova.trend import Trend, plan_trend_share, trend_of, trend_share
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.disclosure.refusals import Withheld
@@ -57,11 +58,13 @@ def plan_forms(scope: Scope, view: View, rows: Selection) -> Entries:
     """The raw form and the clipped one, a standardized one, and one with fewer columns in their own units."""
     raw = view.planned(Scale, rows=rows, each_column=False)
     yield from shares.plan_intervals(scope, raw, rows)
+    yield from plan_trend_share(scope, raw, rows)
     yield from shares.plan_clipping(scope, raw, rows)
     for each_column in (True, False):
         reweighted = view.planned(Reweighted, rows=rows, each_column=each_column)
         yield from plan_spectrum(scope, reweighted, rows)
         yield from shares.plan_intervals(scope, reweighted, rows)
+        yield from plan_trend_share(scope, reweighted, rows)
 
 
 async def raw_form(federation: Federation, data: Centred) -> list[PermanovaOfForm]:
@@ -90,7 +93,7 @@ async def reweighted_form(
         if levels:
             varies = columns.sd > 0
             in_own_units = levels.means[:, kept[varies]] * np.sqrt(np.mean(columns.sd[varies] ** 2))
-            levels = Levels(levels.sizes, in_own_units * factor[kept])
+            levels = replace(levels, means=in_own_units * factor[kept])
         weighted_shares = (site_shares * (columns.sd * factor) ** 2)[kept]
         return await _tests(federation, form, data, weighted_shares, levels)
 
@@ -111,6 +114,8 @@ async def or_note(federation: Federation, what: str, job: Awaitable[T] | None) -
 
 
 async def _levels(federation: Federation, data: Centred) -> Levels | None:
+    if federation.study.continuous_target:
+        return await if_possible(trend_of(federation, data))
     return await if_possible(shares.levels_of(federation, data) if federation.study.target else None)
 
 
@@ -121,9 +126,13 @@ async def _tests(
     sizes = list(federation.sizes(data.rows).values())
     site = shares.site_share(federation, data, float(site_shares.mean()))
     tests = [_test(federation, form, data, SITE, sizes, site_shares, site)]
-    if levels:
+    term = str(federation.study.any_target)
+    if isinstance(levels, Trend):
+        line = trend_share(federation, data, levels)
+        column_shares = levels.between / data.n
+        tests.append(_test(federation, form, data, term, levels.groups, column_shares, line, levels.leverage_squares))
+    elif levels:
         target = shares.target_share(federation, data, levels)
-        term = str(federation.study.target)
         tests.append(_test(federation, form, data, term, levels.groups, levels.between / data.n, target))
     return await gather(*tests)
 
@@ -136,14 +145,17 @@ async def _test(
     sizes: list[int],
     column_shares: Array,
     pending_share: Awaitable[Share],
+    leverages: float | None = None,
 ) -> PermanovaOfForm:
+    """``leverages`` is the term's Σh², if the sizes of its groups do not give that."""
     what = f"the intervals of the share of {term} in {data.view.features}"
     gram, share = await gather(spectrum(federation, data), or_note(federation, what, pending_share))
     if share and form.is_standardized:
         share = standardized(share, column_shares, data.n)
     r2 = float(column_shares.mean())
     df = len(sizes) - 1
-    leverages = leverage_squares_of_groups(sizes, data.n)
+    if leverages is None:
+        leverages = leverage_squares_of_groups(sizes, data.n)
     p = p_value(gram, r2 * gram.trace, df, leverages, federation.study.seed)
     return _row(form, data, term, r2, df, p, share)
 

@@ -133,7 +133,7 @@ def _shares(results: Results, features: str) -> Shares | None:
     site = one_way(results, features, SITE)
     if site is None:
         return None
-    target = results.study.target
+    target = results.study.any_target
     is_projected = bool(results.study.dp or projection_label(results, features))
     return Shares(features, site, one_way(results, features, target) if target else None, is_projected)
 

@@ -81,7 +81,7 @@ def site_influence(rows: Rows, query: AmongSites) -> SiteInfluence:
 
     Discloses how unequally people add to the sums of squares, which is mostly about the most extreme of them.
     """
-    return SiteInfluence(**_rounded(among_sites(rows.features(query.view), query.consortium.n)))
+    return SiteInfluence(**rounded(among_sites(rows.features(query.view), query.consortium.n)))
 
 
 @statistic(Release.POOLED, multiplies=True)
@@ -93,7 +93,7 @@ def level_influence(rows: Rows, query: AmongLevels) -> Influence:
     levels = rows.levels()
     require_shape(query.leverages, len(levels))
     leverages = query.leverages.clip(0, 1) @ levels
-    return Influence(**_rounded(influence(rows.features(query.view), rows.features(query.residuals), leverages)))
+    return Influence(**rounded(influence(rows.features(query.view), rows.features(query.residuals), leverages)))
 
 
 @statistic(Release.POOLED, multiplies=True)
@@ -103,7 +103,7 @@ def clipped_sites(rows: Rows, query: AmongSites) -> ClippedSites:
     Beside the plain sums, it discloses how far out the clipped people lie, also if there is only one, and their
     position along one direction. The centre and the radius are the site's own, and do not leave.
     """
-    return ClippedSites(**_rounded(among_clipped_sites(rows.features(query.view), query.consortium.n)))
+    return ClippedSites(**rounded(among_clipped_sites(rows.features(query.view), query.consortium.n)))
 
 
 @statistic(Release.POOLED, multiplies=True)
@@ -113,10 +113,10 @@ def clipped_levels(rows: Rows, query: OfView) -> ClippedLevels:
     Beside a site's plain means by level, it can show the level of a person who was clipped.
     """
     groups = large_levels(rows.levels().argmax(axis=0), rows.smallest_group)
-    return ClippedLevels(**_rounded(among_levels_of_a_site(clipped(rows.features(query.view)), groups)))
+    return ClippedLevels(**rounded(among_levels_of_a_site(clipped(rows.features(query.view)), groups)))
 
 
-def _rounded(numbers: dict[str, float]) -> dict[str, float]:
+def rounded(numbers: dict[str, float]) -> dict[str, float]:
     return {name: float(f"{value:.{DIGITS}g}") for name, value in numbers.items()}
 
 
