@@ -43,7 +43,7 @@ def membership(results: Results) -> Iterator[Observation]:
             )
             worst = max(release.target_auc or 0 for release in releases)
             if worst > _TARGET_EXPOSED:
-                text += f" Their {results.study.target} is told with an AUC of {decimal(worst, 3)}."
+                text += f" Their {results.study.any_target} is told with an AUC of {decimal(worst, 3)}."
             yield Observation(text, features)
 
 

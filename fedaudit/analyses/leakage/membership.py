@@ -14,6 +14,7 @@ from itertools import permutations
 import numpy as np
 
 from fedaudit.analyses.leakage.attacks import Population, Risk, from_class_covariances, from_covariance, from_means
+from fedaudit.analyses.leakage.continuous_target import separation_of_target
 from fedaudit.analyses.leakage.space import probed
 from fedaudit.config.harmonizers import NONE
 from fedaudit.federation.federation import Answered, Federation
@@ -61,13 +62,15 @@ async def membership(federation: Federation, features: str) -> list[Membership]:
     """A row for each kind of moment of these features that left the sites. It waits until the run has asked all."""
     study = federation.study
     view = await probed(federation, features, NONE)
-    levels = None
+    separation = 0.0
     if study.target:
         levels = await if_possible(class_moments(federation, Problem(view, TRAINING_ROWS, study.target)))
+        # The attacker is given the two levels that are furthest apart.
+        separation = float(levels.distances().max()) if levels else 0
+    if study.continuous_target:
+        separation = await if_possible(separation_of_target(federation, features)) or 0
     await federation.end_of_rounds()
 
-    # The attacker is given the two levels that are furthest apart.
-    separation = float(levels.distances().max()) if levels else 0
     population = Population(separation, study.seed)
     answers = [answer for answer in federation.answered if answer.view.features == features]
     releases = [*_pooled_releases(federation, answers, population), *_site_releases(federation, answers, population)]
@@ -88,7 +91,7 @@ def _pooled_releases(federation: Federation, answers: Sequence[Answered], popula
         width = means[0].view.width
         n = _size(federation, _smallest_rows(federation, means))
         level_sizes: tuple[int, ...] = ()
-        if _widest(_by_level(pooled), sums):
+        if federation.study.continuous_target or _widest(_by_level(pooled), sums):
             level_sizes = _level_sizes(federation, _smallest_rows(federation, _without_halves(means)))
         yield _Release("means", width, [from_means(population, width, n, level_sizes)])
 
@@ -176,7 +179,13 @@ def _size(federation: Federation, rows: Selection) -> int:
 
 
 def _level_sizes(federation: Federation, rows: Selection, site: str | None = None) -> tuple[int, ...]:
-    """The sizes of the two largest levels of the target, at a site or in all. It is empty if there are not two."""
+    """The sizes of the two largest levels of the target, at a site or in all. It is empty if there are not two.
+
+    A continuous target counts as two levels of equal size.
+    """
+    if federation.study.continuous_target:
+        half = _size(federation, rows) // 2
+        return (half, half) if half else ()
     sizes = []
     for level in federation.levels(rows):
         by_site = federation.sizes(rows.where(level))
