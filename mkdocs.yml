@@ -94,6 +94,7 @@ nav:
       - models.md
   - For a methodologist:
       - methods.md
+      - continuous-target.md
       - harmonization.md
       - leakage.md
       - performance.md
