@@ -166,6 +166,12 @@ class Study(Settings):
         description='The pairs of sites for the controlled settings, such as [["North", "East"]]. '
         "Empty for every pair.",
     )
+    refit_without_site: bool = added(
+        False,
+        description="When a site is left out, fit the harmonizer, the scaling and the components again without it. "
+        "That takes each site's own covariance of all columns, which few policies allow. `fedaudit simulate` does it "
+        "unasked for up to 25 sites and 512 columns.",
+    )
     decode: tuple[Label, ...] | None = Field(
         None, description="The feature sets that decoding predicts from the others. Unset, they are alff and fnc."
     )

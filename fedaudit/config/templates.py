@@ -39,6 +39,7 @@ _TERMS = _with_definitions(
     'protocol = "inductive"',
     "final_fit = false",
     "pairs = []",
+    "refit_without_site = false",
     '# decode = ["fnc", "alff"]',
     "seed = 0",
     "min_cell = 1",

@@ -85,6 +85,8 @@ class Federation:
         """For the key of a harmonized view, the sites whose share of a pooled sum it shrinks."""
         self._waiting_for_the_end: list[asyncio.Future[None]] = []
         self.answered: list[Answered] = []
+        self.kept: list[object] = []
+        """What analyses have made for the coordinator to store beside the results, such as trained classifiers."""
         self._notes: set[Note] = set()
         self._omitted: dict[Note, list[str]] = defaultdict(list)
         """For each reason, what was not computed."""
@@ -142,6 +144,11 @@ class Federation:
     def allow_wide(self) -> bool:
         """Whether every site's policy sets it."""
         return self._plan.allow_wide
+
+    @property
+    def is_held(self) -> bool:
+        """Whether one party holds every site's rows already, as in a simulation."""
+        return self._plan.is_held
 
     @property
     def column_cap(self) -> float | None:

@@ -75,6 +75,23 @@ class Moments:
         inner = root @ root.T if len(root) < root.shape[1] else root.T @ root
         return float(np.vdot(inner, inner))
 
+    def beside(self, other: "Moments") -> "Moments":
+        """The moments of these columns, followed by other columns of the same people."""
+        return Moments(np.concatenate([self.mean, other.mean]), np.hstack([self._factor, other._factor]))
+
+    def axes(self) -> Array:
+        """A matrix A, of fewer rows than people, such that AᵀA is the scatter around the mean.
+
+        Its rows are the principal axes of the correlations, turned towards one fixed direction. So they follow from
+        the scatter, and tell no more than it does.
+        """
+        lengths = np.sqrt(self.squares())
+        _, sizes, axes = np.linalg.svd(self._factor / np.where(lengths > 0, lengths, 1), full_matrices=False)
+        sizes[sizes <= 1e-9 * sizes[0]] = 0  # the axes of rounding errors would depend on the factor
+        signs = np.sign(axes @ np.random.default_rng(0).normal(size=len(lengths)))
+        scaled = (signs * sizes)[:, None] * axes * lengths
+        return np.where(scaled == 0, 0, scaled)[: self.n - 1]  # a zero must not keep a sign
+
     def times(self, matrix: Array) -> "Moments":
         """The moments of x · matrix."""
         return Moments(self.mean @ matrix, self._factor @ matrix)

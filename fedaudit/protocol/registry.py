@@ -27,6 +27,8 @@ from fedaudit.protocol.wire import Array, Model, Result, encode
 
 EXCEPTIONS = {
     "confusion": "For each classifier, a count for each pair of levels.",
+    "score_bins": "For each classifier and level, ten counts of its people and ten of the others. Two levels take one.",
+    "site_auc": "One number between 0 and 1, with three decimals.",
     "site_predictions": "For each classifier, a count for each site.",
     "site_hits": "For each classifier, one count.",
     "wide_hits": "For each of four probes on all columns, two counts.",

@@ -78,7 +78,7 @@ def describe_list(study: Study, policy: Policy, cohorts: Sequence[Cohort], *, ea
     yield f"\n  In all, version {latest_version()} of the list has at most {numbers:,} numbers."
     if bits := bits_of_counts(entries, study, cohorts):
         yield wrapped(
-            f"The counts of predictions hold at most {bits:,} bits about this node's test participants. A coordinator "
+            f"The counts of predictions hold at most {bits:,} bits about this node's participants. A coordinator "
             "that breaks the protocol can aim them at any of those, and learn their label and coarse features."
         )
     if policy.column_cap:
@@ -138,7 +138,7 @@ def answers_to(entry: Allowed, cohorts: Sequence[Cohort]) -> int:
 
 
 def bits_of_counts(entries: Sequence[Allowed], study: Study, cohorts: Sequence[Cohort]) -> int:
-    """The most information that the scores of predictions can hold about this node's test participants."""
+    """The most information that the scores of predictions can hold about this node's participants."""
     bits = 0.0
     for entry in entries:
         if not isinstance(entry.query, Scoring):
