@@ -32,6 +32,7 @@ EXCEPTIONS = {
     "site_predictions": "For each classifier, a count for each site.",
     "site_hits": "For each classifier, one count.",
     "wide_hits": "For each of four probes on all columns, two counts.",
+    "disagreements": "One yes or no, and for each of 8 × 8 pairs of probes one count, times a fixed weight.",
     "remainder_lengths": "Two numbers between −10 and 10, with two decimals.",
     "positives": "The number of people, and one count for each classifier.",
     "within_site_separation": "Two numbers, and one for each level of the target.",
@@ -52,6 +53,8 @@ EXCEPTIONS = {
     "mean_frames": "One whole number. It involves no features.",
 }
 """The statistics of exact mode that are no function of means and covariances, and how much one answer holds."""
+WEIGHTED_COUNTS = ("disagreements",)
+"""The exceptions whose every number follows from one count of a site's people, although it is no whole number."""
 OF_ONE_LENGTH = ("remainder_lengths",)
 """The exceptions that reduce each row to one length before they add anything up. They count as one column."""
 
@@ -216,6 +219,11 @@ class Rows(_Selected):
         else:
             everyone = self._data.evaluate(self._judged(view))
         return everyone if self.n == len(everyone) else everyone[self._chosen]
+
+    def remembered(self, view: View, compute: Callable[[], Array]) -> Array:
+        """What ``compute`` makes of these people and a view. Queries of one type share it, so it is worked out once."""
+        key = f"{type(self._query).__name__} {self._query.rows.name} {self._judged(view).key}"
+        return self._data.cached(key, view, lambda _: compute())
 
     def design(self) -> Array:
         """A row of the query's covariates for each person."""

@@ -89,13 +89,13 @@ class SiteData:
 
     def evaluate(self, view: View) -> Array:
         """Everyone's own row in the view, read-only. It is for the declared exceptions and the site's own files."""
-        return self._cached(f"rows {view.key}", view, self._compute_rows)
+        return self.cached(f"rows {view.key}", view, self._compute_rows)
 
     def finished(self, view: View) -> Array:
         """As ``evaluate``, but with each step's last change that is not affine. It is for scoring classifiers alone."""
         if not any(step.has_last_change for step in view.steps()):
             return self.evaluate(view)
-        return self._cached(f"finished {view.key}", view, self._compute_finished)
+        return self.cached(f"finished {view.key}", view, self._compute_finished)
 
     def design(self, design: Design) -> Array:
         """Everyone's own covariates, with the columns of ``design.all_columns``."""
@@ -155,7 +155,8 @@ class SiteData:
     def _seed(self) -> bytes:
         return self.cohort.secret_seed()
 
-    def _cached(self, key: str, view: View, compute: Callable[[View], Array]) -> Array:
+    def cached(self, key: str, view: View, compute: Callable[[View], Array]) -> Array:
+        """The array that ``compute`` makes of a view, read-only. It is kept under the key while there is room."""
         size = 8 * view.width * len(self.cohort.ids)
         return self._views.get(key, size, lambda: compute(view))
 
@@ -208,7 +209,7 @@ class SiteData:
         return np.vstack([deviations, mean, np.zeros_like(mean)])
 
     def _mixed(self, view: View) -> Array:
-        return self._cached(f"mixed {view.key}", view, self._compute_mixed)
+        return self.cached(f"mixed {view.key}", view, self._compute_mixed)
 
     def _compute_mixed(self, view: View) -> Array:
         """Also notes whether the view is out of range, and blurs its last digits: see ``rounding``."""

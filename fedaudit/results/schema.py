@@ -14,7 +14,7 @@ from fedaudit.results.rows import TableRow
 
 Row = TypeVar("Row", bound=TableRow)
 
-CONCLUSIONS = ("verdicts", "findings", "harmonizers", "choices")
+CONCLUSIONS = ("verdicts", "findings", "harmonizers", "choices", "ranking", "comparisons")
 """The tables that no analysis makes, because they are worked out from the others."""
 
 

@@ -9,7 +9,7 @@ from fedaudit.config.study import Study
 from fedaudit.disclosure.releases import Allowed, Scope, latest_version, list_of_releases
 from fedaudit.disclosure.summary import described
 from fedaudit.inputs.cohort import Cohort
-from fedaudit.protocol.registry import EXCEPTIONS, Release, Scoring
+from fedaudit.protocol.registry import EXCEPTIONS, WEIGHTED_COUNTS, Release, Scoring
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import Step, View
 from fedaudit.site.check.layout import wrapped
@@ -144,9 +144,11 @@ def bits_of_counts(entries: Sequence[Allowed], study: Study, cohorts: Sequence[C
         if not isinstance(entry.query, Scoring):
             continue
         at_each_site = [int(entry.query.rows.mask(cohort, study).sum()) for cohort in cohorts]
-        behind_each_answer = at_each_site if entry.separately else [sum(at_each_site)]
+        is_weighted = entry.statistic.name in WEIGHTED_COUNTS
+        is_count = is_weighted or entry.statistic.release is Release.COUNTS
+        behind_each_answer = at_each_site if entry.separately or is_weighted else [sum(at_each_site)]
         for n in behind_each_answer:
             # A count of n people has n + 1 possible values, and a float has 64 bits.
-            bits_a_number = math.log2(n + 1) if entry.statistic.release is Release.COUNTS else 64
+            bits_a_number = math.log2(n + 1) if is_count else 64
             bits += entry.numbers * bits_a_number
     return math.ceil(bits)
