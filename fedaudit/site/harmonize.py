@@ -74,7 +74,7 @@ def apply_fit(
     if enrol and fit.level and fit.about.target:
         variables.append(fit.about.target)
     passed_over = not_features(data, list(fit.about.variables))
-    file = ParticipantsFile(_with_mappings_of(data, variables), where=MAPPING_OPTION)
+    file = ParticipantsFile(with_mappings_of(data, variables), where=MAPPING_OPTION)
     declared = {name: fit.about.variables[name] for name in variables}
     listed = file.read(declared, _sites(fit, file, site))
     by_site = features_by_site(table, listed.everyone, [*passed_over, *listed.headers], data)
@@ -89,7 +89,7 @@ def apply_fit(
     for sentence in (*listed.account, *any_sites.account):
         say(sentence)
     needed = [SITE, *variables]
-    people = _complete(listed.everyone, by_site, needed, table, say)
+    people = complete(listed.everyone, by_site, needed, table, say)
     features = rows_of(people, by_site)
     if repeated(features.ids) and out.suffix == ".npz":
         raise InputError("The sites share ids, so the output needs a column site. Give --out a name that ends in .tsv.")
@@ -105,7 +105,7 @@ def apply_fit(
     for name in dict.fromkeys(values[SITE].tolist()):
         here = np.flatnonzero(values[SITE] == name)
         is_known = fit.is_one_map or name in fit.local
-        before = _as_in_the_study(fit, FeatureSet(tuple(ids[here]), tuple(columns), x[here]), design[here], is_known)
+        before = as_in_the_study(fit, FeatureSet(tuple(ids[here]), tuple(columns), x[here]), design[here], is_known)
         keys = person_keys(name, ids[here])
         if not is_known:
             _require_no_second_reserve(fit, fit_path, name)
@@ -138,7 +138,7 @@ def apply_fit(
     say(f"Wrote {is_written.sum()} participants to {out}.")
 
 
-def _as_in_the_study(fit: Fit, features: FeatureSet, design: Array, is_known: bool) -> Array:
+def as_in_the_study(fit: Fit, features: FeatureSet, design: Array, is_known: bool) -> Array:
     """One site's values, as logarithms if the study took those.
 
     A site that enrols fills its zeros from its own people, as in a run. Later people may be few, and so have theirs
@@ -161,7 +161,7 @@ def _write(features: FeatureSet, x: Array, is_written: NDArray[np.bool_], out: P
     write_features(FeatureSet(ids, features.columns, in_input_order), out, beside)
 
 
-def _with_mappings_of(data: Data, variables: Sequence[str]) -> Data:
+def with_mappings_of(data: Data, variables: Sequence[str]) -> Data:
     """Drop the headers and codes of other variables, which the file of new participants need not have."""
     kept = {"participant_id", SITE, *variables}
     columns = {name: header for name, header in data.columns.items() if name in kept}
@@ -188,8 +188,8 @@ def _sites(fit: Fit, file: ParticipantsFile, site: str | None) -> list[str]:
     return [spelling.get(level_key(name), name) for name in names]
 
 
-def _complete(
-    people: Sequence[Participant], features: BySite, needed: Sequence[str], table: Path, say: Callable[[str], None]
+def complete(
+    people: Sequence[Participant], features: BySite, needed: Sequence[str], table: object, say: Callable[[str], None]
 ) -> list[Participant]:
     """Those who have features and all the needed variables. The others are named to the operator."""
     with_features = {site: set(rows.ids) for site, rows in features.items()}
