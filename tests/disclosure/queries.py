@@ -5,7 +5,7 @@ import pytest
 
 from fedaudit.analyses.controlled.compute import Count, Leading
 from fedaudit.analyses.leakage.demographics import NaiveBayes
-from fedaudit.analyses.leakage.wide_statistics import SiteRemainders, Whitening, WideProbe
+from fedaudit.analyses.leakage.wide_statistics import Probes, SiteRemainders, Whitening, WideProbe, WideProbes
 from fedaudit.analyses.permanova.partition import TwoModels
 from fedaudit.analyses.permanova.shares.sums import Consortium
 from fedaudit.disclosure.refusals import Withheld
@@ -116,15 +116,18 @@ class Filler:
             return planned
         if planned.outline not in self._views:
             parent = self.view(planned.parent)
-            numbers = self._step_numbers(planned.step, parent.width, planned.width)
+            numbers = self._step_numbers(planned.step, parent, planned.width)
             self._views[planned.outline] = parent.then(type(planned.step)(**vars(planned.step) | numbers))
         return self._views[planned.outline]
 
     def _draw(self, *shape):
         return self._rng.choice(self._sizes) * self._rng.normal(size=shape)
 
-    def _step_numbers(self, step, before, after):
+    def _step_numbers(self, step, parent, after):
+        before = parent.width
         match type(step).__name__:
+            case "WithProbes":
+                return {"probes": Probes(narrow=self._classifiers(None, before, 4), wide=self._wide_probes(parent, 4))}
             case "Scale" | "Reweighted":
                 return {"centre": self._draw(before), "factor": self._draw(before)}
             case "Linear" | "Predicted":
@@ -182,8 +185,6 @@ class Filler:
                 return {"models": self._classifiers(query.by, view.width, shapes["values"][0])}
             case "score_squares":
                 return {"directions": self._draw(view.width, len(study.sites))}
-            case "wide_hits":
-                return self._wide_probes(view, shapes["values"][0])
             case "within_site_separation":
                 return {"models": self._classifiers(query.by, view.width, 1)}
             case "site_majority":
@@ -220,7 +221,7 @@ class Filler:
             log_length_means=self._draw(sites),
             log_length_sds=self._draw(sites),
         )
-        return {"probes": probes, "remainders": remainders}
+        return WideProbes(probes=probes, remainders=remainders)
 
     def _classifiers(self, by, width, count):
         """The three kinds in turn."""

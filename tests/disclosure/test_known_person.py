@@ -68,7 +68,7 @@ def test_no_step_widens_a_view(honest_run):
 def test_all_models_but_the_probes_on_all_columns_are_scored_in_the_components(honest_run):
     scored = [request for request, _ in honest_run[1] if isinstance(request.query, Scoring)]
     wider = {request.statistic.name for request in scored if any(view.width > 5 for view in request.query.views())}
-    assert wider == {"wide_hits"} and len({request.statistic.name for request in scored}) > 3
+    assert wider == {"wide_hits", "disagreements"} and len({request.statistic.name for request in scored}) > 3
 
 
 @pytest.fixture(scope="module", params=[116, 512])
