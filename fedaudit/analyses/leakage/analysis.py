@@ -1,5 +1,6 @@
 """What the features, and the audit's own releases, give away."""
 
+from asyncio import gather
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from fedaudit.analyses.leakage.biology import Biology
 from fedaudit.analyses.leakage.compute import Identifiability, Leakage
 from fedaudit.analyses.leakage.demographics import Demographics
 from fedaudit.analyses.leakage.membership import Membership
+from fedaudit.analyses.leakage.pairs import PairedTest, paired_tests
 from fedaudit.analyses.leakage.tradeoff import TradeOff
 from fedaudit.analyses.leakage.twins import TwinTest
 from fedaudit.analyses.private_form import PrivateAnalysis, PrivateSetting
@@ -24,7 +26,7 @@ from fedaudit.results.words import joined
 
 class LeakageAnalysis(PrivateAnalysis):
     title = "Leakage"
-    tables = (Leakage, Attribute, Identifiability, Demographics, Membership, TradeOff, Biology, TwinTest)
+    tables = (Leakage, Attribute, Identifiability, Demographics, Membership, TradeOff, Biology, TwinTest, PairedTest)
     rules = findings.RULES
     budget = MODELS_BUDGET
 
@@ -32,7 +34,9 @@ class LeakageAnalysis(PrivateAnalysis):
         return compute.releases(scope)
 
     async def compute(self, federation: Federation) -> Sequence[TableRow]:
-        return await compute.leakage(federation)
+        compute.require_rows_to_probe(federation)
+        rows, tests = await gather(compute.leakage(federation), paired_tests(federation))
+        return [*rows, *tests]
 
     def charts(self, results: Results) -> Iterable[Chart]:
         from fedaudit.analyses.leakage.figures import charts
@@ -73,6 +77,12 @@ class LeakageAnalysis(PrivateAnalysis):
                 "Biological signal is that of the strongest of four linear regressions, one on the components and "
                 "three ridge regressions on all columns, by the correlation of its predictions with the test "
                 "participants' values."
+            )
+        if results.rows(PairedTest, is_paired=True):
+            yield (
+                "Feature sets and harmonizers were compared on the same test participants, by McNemar's test for the "
+                "site and by Dunn and Clark's test of dependent correlations for biology. Each test allows for the "
+                "choice of the strongest probes, and Holm's method for the number of comparisons."
             )
         if any(row.p_value is not None for row in results.rows(TwinTest)):
             yield (

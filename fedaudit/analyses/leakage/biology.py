@@ -14,7 +14,7 @@ from fedaudit.analyses.leakage.attributes import is_covariate
 from fedaudit.analyses.leakage.space import probed_components
 from fedaudit.config.study import Study
 from fedaudit.disclosure.releases import Entries, Scope
-from fedaudit.federation.federation import Federation
+from fedaudit.federation.federation import Federation, once
 from fedaudit.federation.jobs import Degenerate, if_possible, side_by_side
 from fedaudit.protocol.affine import Affine, require_shape
 from fedaudit.protocol.design import Design, design_columns
@@ -82,26 +82,32 @@ class Predicted(Step):
         return Affine(matrix=self.weights)
 
 
-def _variables(study: Study) -> tuple[str, ...]:
-    names = dict.fromkeys([study.target, "age", "sex"])
+def biological_variables(study: Study) -> tuple[str, ...]:
+    """The target, age and sex, as far as the study has them."""
+    names = dict.fromkeys([study.any_target, "age", "sex"])
     return tuple(name for name in names if name and name in study.variables)
 
 
 def _variables_across_sites(study: Study) -> tuple[str, ...]:
     """Products across sites are equations for the sites' means. One request has them all, so the rules count all."""
-    return tuple(dict.fromkeys([*_variables(study), *study.covariates]))
+    return tuple(dict.fromkeys([*biological_variables(study), *study.covariates]))
+
+
+def planned_predictions(study: Study, columns: View, variable: str, *, within_sites: bool) -> View:
+    """What ``predictions`` gives, for the list of releases."""
+    width = len(PROBES) * len(design_columns(study.variables, (variable,)))
+    return columns.planned(Predicted, width=width, variable=variable, within_sites=within_sites)
 
 
 def plan_biology(scope: Scope, scores: View) -> Entries:
     study = scope.study
     columns = scores.parent
     assert columns
-    for variable in _variables(study):
-        width = len(PROBES) * len(design_columns(study.variables, (variable,)))
-        within = columns.planned(Predicted, width=width, variable=variable, within_sites=True)
+    for variable in biological_variables(study):
+        within = planned_predictions(study, columns, variable, within_sites=True)
         yield allow_within_site_products(study, columns, TRAINING_ROWS, Design((variable,)))
         yield allow_within_site_products(study, within, TEST_ROWS, Design((variable,)))
-        across = columns.planned(Predicted, width=width, variable=variable, within_sites=False)
+        across = planned_predictions(study, columns, variable, within_sites=False)
         yield allow_plain_products(study, columns, TRAINING_ROWS, _variables_across_sites(study))
         yield allow_plain_products(study, across, TEST_ROWS, (variable,))
 
@@ -109,13 +115,13 @@ def plan_biology(scope: Scope, scores: View) -> Entries:
 async def biology(federation: Federation, features: str, harmonization: str) -> list[TableRow]:
     """For the target, age and sex, a row within sites, and one across sites where enough sites hide each other."""
     federation.require_approval(2)
-    components = await probed_components(federation, features, harmonization)
+    await probed_components(federation, features, harmonization)  # without them, one note says so for all variables
     within: dict[str, Awaitable[Sequence[TableRow]]] = {}
     across = []
-    for variable in _variables(federation.study):
+    for variable in biological_variables(federation.study):
         name = f"inferring {variable} within sites from all columns of {features} (harmonization {harmonization})"
-        within[name] = _infer(federation, components, harmonization, variable, within_sites=True)
-        across.append(if_possible(_infer(federation, components, harmonization, variable, within_sites=False)))
+        within[name] = _infer(federation, features, harmonization, variable, within_sites=True)
+        across.append(if_possible(_infer(federation, features, harmonization, variable, within_sites=False)))
     rows, optional_rows = await gather(side_by_side(federation, within), gather(*across))
     for found in optional_rows:
         rows += found or []
@@ -131,7 +137,7 @@ async def _products(
     return around_the_mean(await federation.sum(plain_products, OfView(view=view, rows=rows, covariates=variables)))
 
 
-class _Trial(NamedTuple):
+class Trial(NamedTuple):
     """One probe of one column of a variable, on the test rows."""
 
     probe: str
@@ -139,6 +145,12 @@ class _Trial(NamedTuple):
     correlation: float
     variance: float
     """That of the column. For a level that a share p of people have, it is p(1 − p)."""
+    column: int
+    """Its place among the variable's columns."""
+    prediction: int
+    """The place of the probe's prediction in the view."""
+    sign: int
+    """−1 if the probe is inverted."""
 
     def value(self, correlation: float) -> float:
         """R² for a continuous variable, and the AUC for a level."""
@@ -150,31 +162,55 @@ class _Trial(NamedTuple):
         return float(ndtr(gap_in_sds / np.sqrt(2)))
 
 
-async def _infer(
-    federation: Federation, components: Components, harmonization: str, variable: str, *, within_sites: bool
-) -> list[Biology]:
+@once
+async def predictions(
+    federation: Federation, features: str, harmonization: str, variable: str, *, within_sites: bool
+) -> View:
+    """Train the probes of a variable, and give the view of what they predict."""
     study = federation.study
+    components = await probed_components(federation, features, harmonization)
     asked = (variable,) if within_sites else _variables_across_sites(study)
     training = await _products(federation, components.columns, TRAINING_ROWS, asked, within_sites)
     is_wanted = [name == variable for name, _ in design_columns(study.variables, asked)]
     weights = _weights(components, training.zx[is_wanted].T, federation.allow_wide)
-    predictions = components.columns.then(Predicted(variable=variable, within_sites=within_sites, weights=weights))
-    test = await _products(federation, predictions, TEST_ROWS, (variable,), within_sites)
+    return components.columns.then(Predicted(variable=variable, within_sites=within_sites, weights=weights))
 
+
+class Tested(NamedTuple):
+    """How the probes of one variable did on the test rows."""
+
+    products: Products
+    trials: list[Trial]
+    df: float
+    """Fisher's z of a trial's correlation has the variance 1 / df."""
+
+
+@once
+async def tested(federation: Federation, predicted: View, variable: str, *, within_sites: bool) -> Tested:
+    """Score the view that ``predictions`` gave."""
+    test = await _products(federation, predicted, TEST_ROWS, (variable,), within_sites)
     means_taken_out = len(federation.sizes(TEST_ROWS)) if within_sites else 1
     df = test.n - means_taken_out - 2
-    trials = _trials(test, [level for _, level in design_columns(study.variables, (variable,))])
+    trials = _trials(test, [level for _, level in design_columns(federation.study.variables, (variable,))])
     if not trials or df < 1:
         raise Degenerate(f"{variable} does not vary enough in the test rows")
+    return Tested(test, trials, df)
 
-    def interval_at(trial: _Trial, z: float) -> tuple[float, float]:
+
+async def _infer(
+    federation: Federation, features: str, harmonization: str, variable: str, *, within_sites: bool
+) -> list[Biology]:
+    predicted = await predictions(federation, features, harmonization, variable, within_sites=within_sites)
+    test, trials, df = await tested(federation, predicted, variable, within_sites=within_sites)
+
+    def interval_at(trial: Trial, z: float) -> tuple[float, float]:
         ends = np.tanh(np.arctanh(trial.correlation) + np.array([-z, z]) / np.sqrt(df))  # Fisher's
         low, high = ends.clip(-_LARGEST_CORRELATION, _LARGEST_CORRELATION)
         return trial.value(low), trial.value(high)
 
     best, low, high = strongest_of(trials, lambda trial: trial.value(trial.correlation), interval_at)
     row = Biology(
-        features=predictions.features,
+        features=features,
         harmonization=harmonization,
         variable=variable,
         level=best.level,
@@ -187,7 +223,7 @@ async def _infer(
         probe=best.probe,
         probes=len(trials),
         n_test=round(test.n),
-        is_covariate=is_covariate(study, harmonization, variable),
+        is_covariate=is_covariate(federation.study, harmonization, variable),
     )
     return [row]
 
@@ -207,7 +243,7 @@ def _weights(components: Components, products: Array, allow_wide: bool) -> Array
     return weights / np.where(lengths > 0, lengths, np.inf)
 
 
-def _trials(test: Products, levels: Sequence[str | None]) -> list[_Trial]:
+def _trials(test: Products, levels: Sequence[str | None]) -> list[Trial]:
     """Every probe of every column that varies, as it is and inverted."""
     trials = []
     for column, level in enumerate(levels):
@@ -220,6 +256,6 @@ def _trials(test: Products, levels: Sequence[str | None]) -> list[_Trial]:
             if test.xx[prediction] > _CONSTANT * test.n:
                 correlation = test.zx[column, prediction] / np.sqrt(squares * test.xx[prediction])
             correlation = float(np.clip(correlation, -_LARGEST_CORRELATION, _LARGEST_CORRELATION))
-            trials.append(_Trial(probe, level, correlation, squares / test.n))
-            trials.append(_Trial(f"{probe}_inverted", level, -correlation, squares / test.n))
+            for name, sign in ((probe, 1), (f"{probe}_inverted", -1)):
+                trials.append(Trial(name, level, sign * correlation, squares / test.n, column, prediction, sign))
     return trials

@@ -16,14 +16,14 @@ from fedaudit.analyses.leakage.attributes import attributes, plan_attributes
 from fedaudit.analyses.leakage.biology import biology, plan_biology
 from fedaudit.analyses.leakage.demographics import demographics, plan_demographics
 from fedaudit.analyses.leakage.membership import membership
-from fedaudit.analyses.leakage.space import plan_probed, probed
+from fedaudit.analyses.leakage.space import narrow_probes, plan_probed, probed
 from fedaudit.analyses.leakage.tradeoff import plan_tradeoff, tradeoffs
 from fedaudit.analyses.leakage.twins import plan_twin_test, twin_test
 from fedaudit.analyses.leakage.wide import WIDE_PROBES, plan_wide_probes, wide_probes
 from fedaudit.config.study import SITE
 from fedaudit.disclosure.releases import Entries, Scope, allow, releases_of
 from fedaudit.errors import listing
-from fedaudit.federation.federation import Federation
+from fedaudit.federation.federation import Federation, once
 from fedaudit.federation.jobs import Degenerate, side_by_side
 from fedaudit.harmonizers.study import harmonizations, spaces
 from fedaudit.protocol.selection import TEST_ROWS, disjoint_split
@@ -42,7 +42,7 @@ from fedaudit.stats.classifiers.predictions import (
 )
 from fedaudit.stats.classifiers.scoring import Metrics, Z, score_interval, strongest_of
 from fedaudit.stats.classifiers.standins import plan_stand_ins
-from fedaudit.stats.classifiers.training import MOMENTS, TRAINED_ON, trained
+from fedaudit.stats.classifiers.training import MOMENTS, TRAINED_ON
 
 INVERTED = "_inverted"
 """Ends the name of a probe that names the site which it finds least likely."""
@@ -116,15 +116,26 @@ async def leakage(federation: Federation) -> list[TableRow]:
 
     It also gives what the study's variables alone tell of the site, what hiding the site would cost in utility, and
     whether the sites differ in more than location and scale.
-
-    Raises
-    ------
-    Degenerate
-        If there are no test rows, or fewer than two sites are large enough to halve their training rows.
     """
     study = federation.study
+    jobs: dict[str, Awaitable[Sequence[TableRow]]] = {}
+    jobs["what the study's variables tell of the site"] = demographics(federation)
+    for features in study.features:
+        jobs[f"the membership measure of {features}"] = membership(federation, features)
+        jobs[f"the trade-off of {features}"] = tradeoffs(federation, features)
+        jobs[f"the twin test of {features}"] = twin_test(federation, features)
+        for harmonization in harmonizations(study):
+            space = f"{features} (harmonization {harmonization})"
+            jobs[f"the leakage probe of {space}"] = site_probes(federation, features, harmonization)
+            jobs[f"inferring age and sex from {space}"] = attributes(federation, features, harmonization)
+            jobs[f"inferring biology from all columns of {space}"] = biology(federation, features, harmonization)
+    return await side_by_side(federation, jobs)
+
+
+def require_rows_to_probe(federation: Federation) -> None:
+    """Raise ``Degenerate`` without test rows, or unless two sites are large enough to halve their training rows."""
     tested_sites = federation.sizes(TEST_ROWS)
-    probed_sites = federation.sizes(disjoint_split(study).train)
+    probed_sites = federation.sizes(disjoint_split(federation.study).train)
     if not tested_sites:
         raise Degenerate("there are no test rows")
     if len(probed_sites) < 2:
@@ -135,22 +146,10 @@ async def leakage(federation: Federation) -> list[TableRow]:
             "site_not_probed", f"{listing(absent)} is too small to be a class of the leakage probe.", sites=absent
         )
 
-    jobs: dict[str, Awaitable[Sequence[TableRow]]] = {}
-    jobs["what the study's variables tell of the site"] = demographics(federation)
-    for features in study.features:
-        jobs[f"the membership measure of {features}"] = membership(federation, features)
-        jobs[f"the trade-off of {features}"] = tradeoffs(federation, features)
-        jobs[f"the twin test of {features}"] = twin_test(federation, features)
-        for harmonization in harmonizations(study):
-            space = f"{features} (harmonization {harmonization})"
-            jobs[f"the leakage probe of {space}"] = _probes(federation, features, harmonization)
-            jobs[f"inferring age and sex from {space}"] = attributes(federation, features, harmonization)
-            jobs[f"inferring biology from all columns of {space}"] = biology(federation, features, harmonization)
-    return await side_by_side(federation, jobs)
 
-
-async def _probes(federation: Federation, features: str, harmonization: str) -> list[TableRow]:
-    """A row for each probe of the site, and one for the strongest."""
+@once
+async def site_probes(federation: Federation, features: str, harmonization: str) -> list[Leakage]:
+    """A row for each probe of the site, and last one for the strongest."""
     view = await probed(federation, features, harmonization)
     problem = Problem(view, disjoint_split(federation.study).train, SITE)
     require_means(federation, problem)
@@ -166,7 +165,7 @@ async def _narrow_rows(
     federation: Federation, problem: Problem, about: Mapping[str, str], space: str
 ) -> list[TableRow]:
     """The four classifiers on the components, as they are and inverted."""
-    models = await trained(federation, problem, equal_priors=True)
+    models = await narrow_probes(federation, about["features"], about["harmonization"])
     inverted_job = {f"the inverted probes of {space}": _inverted_rows(federation, problem, models, about)}
     counts, inverted = await gather(
         confusions(federation, problem.view, TEST_ROWS, SITE, _PURPOSE, models), side_by_side(federation, inverted_job)

@@ -21,6 +21,8 @@ class Identification:
     low: float
     high: float
     chance: float
+    probes: int
+    """How many it was picked from."""
     is_estimate: bool = False
     """No site's mean could leave in all columns, so stand-ins took their place."""
 
@@ -50,6 +52,7 @@ def identification(results: Results, features: str, harmonization: str) -> Ident
             low=row.balanced_accuracy_low,
             high=row.balanced_accuracy_high,
             chance=row.chance,
+            probes=row.probes,
             is_estimate=row.is_estimate,
         )
     classifiers = results.rows(Classification, features=features, harmonization=harmonization, target=SITE)
@@ -75,4 +78,5 @@ def _by_best_classifier(classifiers: Sequence[Classification]) -> Identification
         low=low,
         high=high,
         chance=best.chance,
+        probes=len(classifiers),
     )

@@ -17,14 +17,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedaudit.analyses.leakage.space import probed_components
+from fedaudit.analyses.leakage.space import narrow_probes, probed_components
 from fedaudit.analyses.leakage.wide_statistics import (
     Directed,
     OfRemainders,
+    Probed,
+    Probes,
     SiteRemainders,
     Whitening,
     WideProbe,
+    WideProbes,
     WideProbing,
+    WithProbes,
     remainder_lengths,
     score_squares,
     wide_hits,
@@ -32,7 +36,8 @@ from fedaudit.analyses.leakage.wide_statistics import (
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.releases import Entries, Scope, allow
-from fedaudit.federation.federation import Federation
+from fedaudit.federation.federation import Federation, once
+from fedaudit.federation.jobs import if_possible
 from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS, Selection, disjoint_split
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
@@ -85,15 +90,31 @@ def plan_wide_probes(scope: Scope, scores: View, harmonization: str) -> Entries:
     yield allow(
         remainder_lengths, {"mean": (), "sd": ()}, separately=True, view=scores, columns=columns, rows=probe_rows
     )
-    yield allow(
-        wide_hits,
-        {"values": (len(WIDE_PROBES), 2)},
-        separately=True,
-        view=scores,
-        columns=columns,
-        around_own_mean=columns.planned(WithinSite, rows=rows),
-        rows=TEST_ROWS,
-        purpose=_PURPOSE,
+    probed = planned_probes(scope.study, scores, harmonization)
+    shapes = {"values": (len(WIDE_PROBES), 2)}
+    yield allow(wide_hits, shapes, separately=True, **probed._asdict(), rows=TEST_ROWS, purpose=_PURPOSE)
+
+
+def planned_probes(study: Study, scores: View, harmonization: str) -> Probed:
+    """What ``with_probes`` gives, for the list of releases."""
+    columns = scores.parent
+    assert columns
+    around_own_mean = columns.planned(WithinSite, rows=_learning_rows(study, harmonization))
+    return Probed(scores.planned(WithProbes), columns, around_own_mean)
+
+
+@once
+async def with_probes(federation: Federation, features: str, harmonization: str) -> Probed:
+    """The views of one space, with all the probes that could be trained in it."""
+    components, narrow, wide = await gather(
+        probed_components(federation, features, harmonization),
+        narrow_probes(federation, features, harmonization),
+        if_possible(_trained(federation, features, harmonization)),
+    )
+    return Probed(
+        view=components.scores.then(WithProbes(probes=Probes(narrow=narrow, wide=wide))),
+        columns=components.columns,
+        around_own_mean=components.columns.then(WithinSite(rows=_learning_rows(federation.study, harmonization))),
     )
 
 
@@ -105,6 +126,19 @@ class WideHits(NamedTuple):
 
 async def wide_probes(federation: Federation, features: str, harmonization: str) -> WideHits | None:
     """Train the probes and have the sites score them. It gives None if the components are all that there is."""
+    wide = await _trained(federation, features, harmonization)
+    if wide is None:
+        return None
+    probed = await with_probes(federation, features, harmonization)
+    query = WideProbing(**probed._asdict(), rows=TEST_ROWS, purpose=_PURPOSE)
+    sites = scored_sites(federation, TEST_ROWS, wide.probes[0].narrow.classes)
+    answers = await federation.each(wide_hits, query, sites=sites)
+    by_site = {site: answer.values for site, answer in answers.items()}
+    return WideHits(by_site, is_estimate=wide.remainders.whitening is not None)
+
+
+@once
+async def _trained(federation: Federation, features: str, harmonization: str) -> WideProbes | None:
     federation.require_approval(2)
     components = await probed_components(federation, features, harmonization)
     if components.scatter.sum() > (1 - _NO_REMAINDER) * components.trace:
@@ -136,17 +170,7 @@ async def wide_probes(federation: Federation, features: str, harmonization: str)
         log_length_means=length_means,
         log_length_sds=length_sds,
     )
-    query = WideProbing(
-        view=components.scores,
-        columns=components.columns,
-        around_own_mean=components.columns.then(WithinSite(rows=rows)),
-        rows=TEST_ROWS,
-        purpose=_PURPOSE,
-        probes=tuple(probes),
-        remainders=remainders,
-    )
-    answers = await federation.each(wide_hits, query, sites=scored_sites(federation, TEST_ROWS, sites))
-    return WideHits({site: answer.values for site, answer in answers.items()}, is_estimate)
+    return WideProbes(probes=tuple(probes), remainders=remainders)
 
 
 def _may_release_means(federation: Federation, query: OfView, sites: Sequence[str]) -> bool:

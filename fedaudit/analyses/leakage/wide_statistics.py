@@ -1,12 +1,15 @@
 """What a site computes for the probes on all columns. ``wide.py`` explains them, and has the coordinator's part."""
 
-import numpy as np
+from typing import NamedTuple
 
-from fedaudit.protocol.affine import require_shape
+import numpy as np
+from numpy.typing import NDArray
+
+from fedaudit.protocol.affine import Affine, require_shape
 from fedaudit.protocol.registry import Group, Release, Rows, Scoring, statistic
-from fedaudit.protocol.views import Numbers, View
+from fedaudit.protocol.views import FittedRows, Numbers, Step, View
 from fedaudit.protocol.wire import Array, Malformed, Matrix, Result, Vector
-from fedaudit.stats.classifiers.models import LinearScores, QuadraticScores
+from fedaudit.stats.classifiers.models import Classifier, LinearScores, QuadraticScores
 from fedaudit.stats.covariance import shrunk
 from fedaudit.stats.moments import Linear, OfView, Values
 
@@ -96,27 +99,61 @@ class SiteRemainders(Numbers):
     log_length_sds: Vector
 
 
-class WideProbing(Scoring):
-    view: View
-    """The components."""
-    columns: View
-    around_own_mean: View
-    """The columns, less the site's mean of the rows that give it its direction."""
+class WideProbes(Numbers):
     probes: tuple[WideProbe, ...]
     remainders: SiteRemainders
 
-    def sites(self) -> tuple[str, ...]:
-        """The probes' classes. Raises ``Malformed`` unless all the numbers fit them and the views."""
+    def sites(self, components: int, columns: int) -> tuple[str, ...]:
+        """The probes' classes. Raises ``Malformed`` unless all the numbers fit them and these widths."""
         kinds = {(probe.narrow.classes, probe.narrow.components) for probe in self.probes}
         if len(kinds) != 1:
             raise Malformed("the probes must have the same sites and components")
-        ((sites, components),) = kinds
-        if len(sites) < 2 or components != self.view.width:
+        ((sites, seen),) = kinds
+        if len(sites) < 2 or seen != components:
             raise Malformed("a probe must tell two sites or more apart, from all components")
-        require_shape(self.remainders.directions, self.columns.width, len(sites))
+        require_shape(self.remainders.directions, columns, len(sites))
         require_shape(self.remainders.log_length_means, len(sites))
         require_shape(self.remainders.log_length_sds, len(sites))
         return sites
+
+
+class Probes(Numbers):
+    """All probes of the site in one space."""
+
+    narrow: tuple[Classifier, ...]
+    wide: WideProbes | None
+
+
+class WithProbes(Step):
+    """Changes nothing. As part of a view, the probes are sent once, and are the same in every query of a run."""
+
+    probes: Probes
+
+    def affine(self, width: int, fitted: FittedRows | None) -> Affine:
+        return Affine()
+
+
+class Probed(NamedTuple):
+    """The views that it takes to apply the probes of one space."""
+
+    view: View
+    """The components, with the probes."""
+    columns: View
+    around_own_mean: View
+    """The columns, less the site's mean of the rows that give it its direction."""
+
+    @property
+    def probes(self) -> Probes:
+        assert isinstance(self.view.step, WithProbes), "the list of releases has no other view here"
+        return self.view.step.probes
+
+
+class WideProbing(Scoring):
+    """Its views are those of ``Probed``."""
+
+    view: View
+    columns: View
+    around_own_mean: View
 
 
 @statistic(Release.COUNTS)
@@ -125,33 +162,42 @@ def wide_hits(rows: Rows, query: WideProbing) -> Values:
 
     Discloses those counts.
     """
-    sites = query.sites()
+    probed = Probed(query.view, query.columns, query.around_own_mean)
+    if probed.probes.wide is None:
+        raise Malformed("the view has no probes on all columns")
+    return Values(values=ranks_site(rows, probed, probed.probes.wide).sum(axis=-1))
+
+
+def ranks_site(rows: Rows, probed: Probed, wide: WideProbes) -> NDArray[np.bool_]:
+    """Whether each probe ranks a person's own site first, and last: probes by 2 by people. This stays at the site."""
+    sites = wide.sites(probed.view.width, probed.columns.width)
     if rows.site not in sites:
         raise Malformed("the site is not among the probes' classes")
     place = sites.index(rows.site)
-    remainders = query.remainders
-    columns = rows.features(query.columns)
-    components = rows.features(query.view)
+    remainders = wide.remainders
+    columns = rows.features(probed.columns)
+    components = rows.features(probed.view)
 
     by_direction = columns @ remainders.directions
     if remainders.whitening:
-        own_mean = columns[0] - rows.features(query.around_own_mean)[0]
-        own_direction = remainders.whitening.weights(own_mean[:, None], _directions_of(query.view))
+        own_mean = columns[0] - rows.features(probed.around_own_mean)[0]
+        own_direction = remainders.whitening.weights(own_mean[:, None], _directions_of(probed.view))
         by_direction = _beside_stand_ins(columns @ own_direction[:, 0], by_direction, place)
 
     deviations = _log_lengths(columns, components)[:, None] - remainders.log_length_means
     by_length = -np.square(deviations / remainders.log_length_sds) / 2 - np.log(remainders.log_length_sds)
 
-    hits = []
-    for probe in query.probes:
+    outcomes = []
+    for probe in wide.probes:
         scores = probe.narrow.scores(components)
         scores = scores + probe.direction_weight * by_direction + probe.length_weight * by_length
-        hits.append([np.sum(scores.argmax(axis=1) == place), np.sum(scores.argmin(axis=1) == place)])
-    return Values(values=np.array(hits))
+        outcomes.append([scores.argmax(axis=1) == place, scores.argmin(axis=1) == place])
+    return np.array(outcomes)
 
 
-def _directions_of(components: View) -> Array:
-    assert isinstance(components.step, Linear), "the list of releases has no other view here"
+def _directions_of(with_probes: View) -> Array:
+    components = with_probes.parent
+    assert components and isinstance(components.step, Linear), "the list of releases has no other view here"
     return components.step.weights
 
 

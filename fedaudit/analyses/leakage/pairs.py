@@ -1,0 +1,220 @@
+"""Two spaces compared on the same test participants: how well each tells the site, and each biological variable.
+
+Each space's own score is known already. What pairing adds is how the two scores go together, which narrows the interval
+of their difference.
+"""
+
+from asyncio import gather
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from fedaudit.analyses.leakage import gaps
+from fedaudit.analyses.leakage.biology import Tested, biological_variables, planned_predictions, predictions, tested
+from fedaudit.analyses.leakage.compute import INVERTED, Leakage, site_probes
+from fedaudit.analyses.leakage.pair_statistics import (
+    Disagreements,
+    OfTwoViews,
+    TwoProbed,
+    disagreements,
+    prediction_products,
+    views_of,
+)
+from fedaudit.analyses.leakage.space import Space, plan_probed
+from fedaudit.analyses.leakage.wide import WIDE_PROBES, planned_probes, with_probes
+from fedaudit.config.study import SITE, Study
+from fedaudit.disclosure.releases import Entries, Scope, allow, releases_of
+from fedaudit.federation.federation import Federation
+from fedaudit.federation.jobs import if_possible
+from fedaudit.harmonizers.study import spaces
+from fedaudit.protocol.selection import TEST_ROWS
+from fedaudit.protocol.wire import Array, Layout
+from fedaudit.results.rows import TableRow
+from fedaudit.stats.classifiers.training import TRAINED_ON
+
+MOST_FULLY_PAIRED = 12
+"""With more spaces, only those that share a feature set or a harmonizer are paired, which keeps the release small."""
+_PURPOSE = "paired probes"
+_UPRIGHT_PROBES = len(TRAINED_ON) + len(WIDE_PROBES)
+
+
+class PairedTest(TableRow):
+    """One space's strongest probe less the other's. The 95 % interval and p allow for having picked those probes."""
+
+    table = "paired_tests"
+    features: str
+    harmonization: str
+    other_features: str
+    other_harmonization: str
+    measure: str
+    """The site, or a variable that is told within sites."""
+    metric: str
+    difference: float
+    low: float
+    high: float
+    p_value: float
+    is_paired: bool
+    """If false, it is not known how the two go together, and the interval is one that holds however they do."""
+
+    @property
+    def spaces(self) -> tuple[Space, Space]:
+        return Space(self.features, self.harmonization), Space(self.other_features, self.other_harmonization)
+
+
+def _all_pairs(study: Study) -> list[tuple[Space, Space]]:
+    return list(combinations([Space(*space) for space in spaces(study)], 2))
+
+
+def _is_paired(study: Study, first: Space, second: Space) -> bool:
+    if len(spaces(study)) <= MOST_FULLY_PAIRED:
+        return True
+    return first.features == second.features or first.harmonization == second.harmonization
+
+
+@releases_of("leakage", version=2)
+def _releases(scope: Scope) -> Entries:
+    study = scope.study
+    probed = {}
+    for features, harmonization in spaces(study):
+        scores = yield from plan_probed(scope, features, harmonization)
+        probed[features, harmonization] = planned_probes(study, scores, harmonization)
+    for first, second in _all_pairs(study):
+        if not _is_paired(study, first, second):
+            continue
+        shapes: Layout = {"sites": (), "weighted": (_UPRIGHT_PROBES, _UPRIGHT_PROBES)}
+        yield allow(disagreements, shapes, **views_of(probed[first], probed[second]), rows=TEST_ROWS, purpose=_PURPOSE)
+        for variable in biological_variables(study):
+            view = planned_predictions(study, probed[first].columns, variable, within_sites=True)
+            other_view = planned_predictions(study, probed[second].columns, variable, within_sites=True)
+            shapes = {"values": (view.width, other_view.width)}
+            yield allow(prediction_products, shapes, view=view, other_view=other_view, rows=TEST_ROWS)
+
+
+async def paired_tests(federation: Federation) -> list[PairedTest]:
+    """A row for each two spaces and each measure that both have. The notes on a space say why it lacks one."""
+    jobs = []
+    for first, second in _all_pairs(federation.study):
+        jobs.append(_test_of_site(federation, first, second))
+        for variable in biological_variables(federation.study):
+            jobs.append(_test_of_variable(federation, first, second, variable))
+    rows = await gather(*map(if_possible, jobs))
+    return [row for row in rows if row]
+
+
+def paired_test(
+    first: Space, second: Space, measure: str, metric: str, gap: gaps.Gap, *, is_paired: bool
+) -> PairedTest:
+    return PairedTest(
+        **first._asdict(),
+        other_features=second.features,
+        other_harmonization=second.harmonization,
+        measure=measure,
+        metric=metric,
+        **gap._asdict(),
+        is_paired=is_paired,
+    )
+
+
+# The site
+
+
+async def _test_of_site(federation: Federation, first: Space, second: Space) -> PairedTest:
+    (*probes, _), (*other_probes, _), joint = await gather(
+        site_probes(federation, *first),
+        site_probes(federation, *second),
+        if_possible(_ask_disagreements(federation, first, second)),
+    )
+    sizes = np.array([n for n in probes[0].sizes if n], float)
+    hits = _hits(probes)
+    other_hits = _hits(other_probes)
+    weighted = gaps.most_disagreements(hits, other_hits, sizes)
+
+    # The sites count only for probes that are not inverted. The others keep their worst case.
+    is_paired = False
+    if joint and round(joint.sites) == len(sizes):
+        is_paired = True
+        upright = _upright(probes)
+        other_upright = _upright(other_probes)
+        counted = np.ix_(upright, other_upright)
+        weighted[counted] = np.minimum(weighted[counted], joint.weighted[: len(upright), : len(other_upright)])
+
+    sds = gaps.sds_of_balanced_accuracies(weighted, sizes)
+    gap = gaps.gap_of_strongest((hits / sizes).mean(axis=1), (other_hits / sizes).mean(axis=1), sds)
+    return paired_test(first, second, SITE, "accuracy", gap, is_paired=is_paired)
+
+
+async def _ask_disagreements(federation: Federation, first: Space, second: Space) -> Disagreements | None:
+    federation.require_approval(2)
+    if not _is_paired(federation.study, first, second):
+        return None
+    probed = await gather(with_probes(federation, *first), with_probes(federation, *second))
+    return await federation.sum(disagreements, TwoProbed(**views_of(*probed), rows=TEST_ROWS, purpose=_PURPOSE))
+
+
+def _hits(probes: Sequence[Leakage]) -> Array:
+    """Probes by the sites that were scored."""
+    hits = []
+    for probe in probes:
+        at_sites = zip(probe.recalls, probe.sizes, strict=True)
+        hits.append([round(recall * n) for recall, n in at_sites if recall is not None])
+    return np.array(hits, float)
+
+
+def _upright(probes: Sequence[Leakage]) -> list[int]:
+    return [place for place, row in enumerate(probes) if not row.probe.endswith(INVERTED)]
+
+
+# Biology
+
+
+async def _test_of_variable(federation: Federation, first: Space, second: Space, variable: str) -> PairedTest:
+    federation.require_approval(2)
+    view, other_view = await gather(
+        predictions(federation, *first, variable, within_sites=True),
+        predictions(federation, *second, variable, within_sites=True),
+    )
+    asked = None
+    if _is_paired(federation.study, first, second):
+        asked = federation.sum(prediction_products, OfTwoViews(view=view, other_view=other_view, rows=TEST_ROWS))
+    one, other, joint = await gather(
+        tested(federation, view, variable, within_sites=True),
+        tested(federation, other_view, variable, within_sites=True),
+        if_possible(asked),
+    )
+    worst_case = np.full((len(one.trials), len(other.trials)), -1.0)
+    correlation = _correlation_of_scores(one, other, joint.values) if joint else worst_case
+    gap = gaps.gap_of_strongest(_fisher_z(one), _fisher_z(other), gaps.sds_of_fisher_z(correlation, one.df))
+    return paired_test(first, second, variable, "fisher_z", gap, is_paired=joint is not None)
+
+
+def _fisher_z(scored: Tested) -> Array:
+    return np.arctanh([trial.correlation for trial in scored.trials])
+
+
+def _correlation_of_scores(one: Tested, other: Tested, cross_products: Array) -> Array:
+    """For each trial of one space and each of the other. x and y are their truths, and a and b their predictions."""
+    x, a, a_scale = _places(one)
+    y, b, b_scale = _places(other)
+    zz = one.products.zz
+    x_scale = 1 / np.sqrt(zz[x, x])
+    y_scale = 1 / np.sqrt(zz[y, y])
+    return gaps.correlation_of_correlations(
+        xa=np.array([[trial.correlation] for trial in one.trials]),
+        yb=np.array([trial.correlation for trial in other.trials]),
+        xy=zz[np.ix_(x, y)] * np.outer(x_scale, y_scale),
+        xb=other.products.zx[np.ix_(x, b)] * np.outer(x_scale, b_scale),
+        ya=one.products.zx.T[np.ix_(a, y)] * np.outer(a_scale, y_scale),
+        ab=cross_products[np.ix_(a, b)] * np.outer(a_scale, b_scale),
+    )
+
+
+def _places(scored: Tested) -> tuple[list[int], list[int], Array]:
+    """For each trial: its column of the variable, its prediction, and what scales that prediction to length 1.
+
+    The scale is negative for an inverted trial, and 0 for a prediction that is constant.
+    """
+    columns = [trial.column for trial in scored.trials]
+    places = [trial.prediction for trial in scored.trials]
+    signs = np.array([trial.sign if trial.correlation else 0 for trial in scored.trials])
+    return columns, places, signs / np.sqrt(np.where(signs, scored.products.xx[places], 1))
