@@ -8,17 +8,23 @@ from fedaudit.results.findings import Finding
 from fedaudit.results.labels import privacy_label
 from fedaudit.results.notes import NOT_COMPUTED
 from fedaudit.results.schema import Results
-from fedaudit.results.words import printable
+from fedaudit.results.words import percent, printable
 from fedaudit.verdicts.choices import choices, sharing_warning
+from fedaudit.verdicts.comparison import Evidence
 from fedaudit.verdicts.findings import findings_in
+from fedaudit.verdicts.order import RULE, Order
+from fedaudit.verdicts.ranking import best_in_words, ranking
 from fedaudit.verdicts.verdict import verdicts
 
 _MOST_NOTES = 4
+_MOST_PLACES = 8
 
 
 def summary(results: Results) -> str:
-    """Who took part, each verdict, which harmonizer to use, the titles of the findings, and the first notes."""
-    lines = [*_attendance(results), *_verdicts(results), *_choices(results), *_findings(results), *_notes(results)]
+    """Who took part, the ranking, each verdict, which harmonizer to use, the findings' titles, and the first notes."""
+    lines = []
+    for part in (_attendance, _ranking, _verdicts, _choices, _findings, _notes):
+        lines += part(results)
     return "\n".join(map(printable, lines)).replace("\N{NO-BREAK SPACE}", " ")
 
 
@@ -42,11 +48,27 @@ def _attendance(results: Results) -> Iterator[str]:
         yield privacy
 
 
+def _ranking(results: Results) -> Iterator[str]:
+    order = Order(Evidence(results))
+    if len(order.ranks) < 2:
+        return
+    places = ranking(results, order)[: len(order.ranks)]
+    yield ""
+    yield f"Ranking: {best_in_words(order)}"
+    for place in places[:_MOST_PLACES]:
+        scores = order.evidence.scores[place.space].values()
+        told = ", ".join(f"{score.variable} {percent(score.value)}" for score in scores)
+        yield f"  {place.rank}. {place.space}: {told}. {place.reason}"
+    if places[_MOST_PLACES:]:
+        yield f"  {len(places) - _MOST_PLACES} more are in tables/ranking.tsv."
+    yield f"  {RULE} {places[0].rests_on}"
+
+
 def _verdicts(results: Results) -> Iterator[str]:
     for verdict in verdicts(results):
         yield ""
         yield f"{verdict.features}: {verdict.headline}"
-        for sentence in [verdict.control, *verdict.alarms, *verdict.details]:
+        for sentence in [verdict.control, verdict.advice, *verdict.alarms, *verdict.details]:
             if sentence:
                 yield f"  {sentence}"
 

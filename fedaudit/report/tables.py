@@ -5,24 +5,32 @@ from pathlib import Path
 from typing import Any
 
 from fedaudit.analyses.decoding.compute import Decoded, Decoding
+from fedaudit.analyses.leakage.pairs import PairedTest
 from fedaudit.analyses.projections.compute import Plane
 from fedaudit.files import file_name, write_table
 from fedaudit.results.findings import Finding
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
 from fedaudit.verdicts.choices import Choice, choices
+from fedaudit.verdicts.comparison import Evidence
+from fedaudit.verdicts.differences import Difference
 from fedaudit.verdicts.findings import findings_in
+from fedaudit.verdicts.order import Order
+from fedaudit.verdicts.ranking import Place, ranking
 from fedaudit.verdicts.scorecard import Comparison, comparisons
 from fedaudit.verdicts.verdict import Verdict, verdicts
 
 
 def concluded(results: Results) -> Results:
-    """With the verdicts, the findings, the scorecard and the choices as tables, worked out afresh from the others."""
+    """With the verdicts, the ranking and the other conclusions as tables, worked out afresh from the rest."""
+    order = Order(Evidence(results))
     conclusions: dict[str, Sequence[TableRow]] = {
         Verdict.table: verdicts(results),
         Finding.table: findings_in(results),
         Comparison.table: comparisons(results),
         Choice.table: choices(results),
+        Place.table: ranking(results, order),
+        Difference.table: order.evidence.differences,
     }
     tables = dict(results.tables)
     for name, rows in conclusions.items():
@@ -45,7 +53,8 @@ def write_tables(results: Results, folder: Path) -> None:
     """Write a file for each table of results that have been `concluded`."""
     only_lists = (Decoded.table, Plane.table)
     for name, rows in results.tables.items():
-        if rows and name not in only_lists:
+        # The paired tests stand in the table of comparisons, with their adjusted p-values.
+        if rows and name not in (*only_lists, PairedTest.table):
             write_table(folder / file_name(f"{name}.tsv"), cells_of(rows))
     if not results.tables[Finding.table]:
         write_table(folder / f"{Finding.table}.tsv", [Finding.model_fields])

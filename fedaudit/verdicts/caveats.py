@@ -19,7 +19,7 @@ class Doubt(NamedTuple):
     advice: str
 
 
-_DROP_THEM = "Do not pool these features as they are. Drop what is missing at every site, and run the audit again."
+_DROP_THEM = "A model can learn which sites lack them. Drop what is missing at every site, and run the audit again."
 _CAUSED_BY_MISSING = Doubt("Missing regions or columns cause the difference that was found between sites.", _DROP_THEM)
 _MISSING = Doubt("No verdict: the answer may depend on regions or columns that some sites lack.", _DROP_THEM)
 _UNITS = Doubt(
@@ -69,7 +69,7 @@ def doubt_about(results: Results, features: str, *, is_all_clear: bool) -> Doubt
     site = one_way(results, features, SITE)
     if health is None or site is None:
         return None
-    raw = _answer(site, one_way(results, features, results.study.target))
+    raw = _answer(site, one_way(results, features, results.study.any_target))
     shared = _answer_of_form(results, features, is_standardized=False)
     standardized = _answer_of_form(results, features, is_standardized=True)
 
@@ -103,7 +103,7 @@ def _doubt_from_clipping(results: Results, health: Health, raw: _Answer) -> Doub
         return None
     if not is_significant(site):
         return _DECIDED_BY_PEOPLE
-    target = in_form(results, health.features, Form.CLIPPED, results.study.target)
+    target = in_form(results, health.features, Form.CLIPPED, results.study.any_target)
     if target is None:
         return None
     is_reversed = lies_above(site, target) if raw.target_outweighs_site else lies_above(target, site)
@@ -124,7 +124,7 @@ def caveat(results: Results, features: str, findings: list[Finding], doubt: Doub
     sentences = [finding.statement for finding in findings if finding.rule in rules]
     for site in results.rows(PermanovaOfForm, features=features, term=SITE):
         if _is_worth_telling(site.form, health, doubt):
-            sentences.append(_in_words(site, in_form(results, features, site.form, results.study.target)))
+            sentences.append(_in_words(site, in_form(results, features, site.form, results.study.any_target)))
     if health.not_checked:
         sentences.append(health.not_checked)
     return " ".join(sentences) or None
@@ -152,7 +152,7 @@ def _answer_of_form(results: Results, features: str, *, is_standardized: bool) -
     """Of the form with other weights on the columns. A run has at most one standardized and one other."""
     for site in results.rows(PermanovaOfForm, features=features, term=SITE):
         if site.form not in (Form.RAW, Form.CLIPPED) and site.form.is_standardized == is_standardized:
-            return _answer(site, in_form(results, features, site.form, results.study.target))
+            return _answer(site, in_form(results, features, site.form, results.study.any_target))
     return None
 
 

@@ -12,7 +12,8 @@ from fedaudit.results.labels import projection_label
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
 from fedaudit.results.words import joined, percent
-from fedaudit.verdicts.comparison import Candidate, candidates
+from fedaudit.verdicts.comparison import Candidate, Evidence, candidates
+from fedaudit.verdicts.order import Order
 
 _MOST_LEFT = 1 / 2
 """A harmonizer removes most of something if it leaves at most this share of it."""
@@ -51,9 +52,10 @@ def choices(results: Results) -> list[Choice]:
     """Two for each feature set, if the run has harmonizers. ``dp`` mode has none whose rows could be used."""
     if results.study.dp or not results.study.harmonizers:
         return []
+    order = Order(Evidence(results))
     rows = []
     for features in results.study.features:
-        modelling, sharing = _picks(results, features)
+        modelling, sharing = _picks(results, features, order)
         rows.append(Choice(features=features, purpose="modelling", **modelling._asdict()))
         rows.append(Choice(features=features, purpose="sharing", **sharing._asdict()))
     return rows
@@ -70,17 +72,21 @@ def sharing_warning(study: Study) -> str | None:
     )
 
 
-def _picks(results: Results, features: str) -> tuple[_Pick, _Pick]:
-    harmonized = candidates(results, features)
+def _picks(results: Results, features: str, order: Order) -> tuple[_Pick, _Pick]:
+    """The pick for modelling always has the feature set's best rank, so that it cannot contradict the ranking."""
+    harmonized = candidates(results, features, order.evidence)
     raw = harmonized.pop(NONE, None)
     if raw is None or not harmonized:
         return _NOT_PROBED, _NOT_PROBED
     for_sharing = meant_for_sharing(results.study)
-    if raw.site.succeeds or _has_site_effect(results, features):
-        modelling = _for_modelling(raw, list(harmonized.values()), for_sharing)
-        sharing = _for_sharing(raw, [harmonized[name] for name in for_sharing if name in harmonized], for_sharing)
+    has_site_effect = raw.site.succeeds or _has_site_effect(results, features)
+    if has_site_effect or raw.space not in order.best_of(features):
+        modelling = _for_modelling(raw, list(harmonized.values()), for_sharing, order)
     else:
         modelling = _Pick(NONE, "No site effect was detected, and a harmonizer's own error would mark each site.")
+    if has_site_effect:
+        sharing = _for_sharing(raw, [harmonized[name] for name in for_sharing if name in harmonized], for_sharing)
+    else:
         sharing = _Pick(NONE, f"No probe told the site: the best reached {raw.site}. A stronger one might.")
     if sharing.harmonization and projection_label(results, features):
         sharing = _Pick(None, "The probes saw only a projection, so they cannot show that full rows hide the site.")
@@ -95,27 +101,25 @@ def _has_site_effect(results: Results, features: str) -> bool:
     return any(map(is_significant, tests)) or unequal_spread(results, features) is not None
 
 
-def _for_modelling(raw: Candidate, harmonized: list[Candidate], for_sharing: list[str]) -> _Pick:
-    """Of those that help and lose no biology, the one that leaves the least of the site."""
-    useful = [one for one in harmonized if _helps(one, raw) and not one.losses(raw)]
+def _for_modelling(raw: Candidate, harmonized: list[Candidate], for_sharing: list[str], order: Order) -> _Pick:
+    """Of the best-ranked, the one that leaves the least of the site. Beside the raw features, it must also help."""
+    best_ranked = order.best_of(raw.space.features)
+    useful = [one for one in harmonized if one.space in best_ranked]
+    if raw.space in best_ranked:
+        useful = [one for one in useful if _removes_share(one, raw)]
     if not useful:
-        faults = [f"{one.harmonization} {_fault(one, raw)}" for one in harmonized]
+        faults = [f"{one.harmonization} {_fault(one, raw, order)}" for one in harmonized]
         return _Pick(NONE, f"Keep site in your models and splits, since {joined(faults)}.")
 
-    least = min(useful, key=lambda one: one.excess)
-    as_good = [one for one in useful if not least.hides_more_than(one)]
     # Rows for sharing lack the reserve and their own units, so they must be clearly better to be worth it.
-    best = min(as_good, key=lambda one: (one.harmonization in for_sharing, one.excess))
-    sentences = [_site_before_and_after(best, raw), _biology(best, raw)]
-    if others := [one.harmonization for one in as_good if one is not best]:
+    best = min(useful, key=lambda one: (one.harmonization in for_sharing, one.excess))
+    sentences = [_site_before_and_after(best, raw), _biology(best)]
+    if others := [one.harmonization for one in useful if one is not best]:
         sentences.append(f"This run cannot tell it from {joined(others)}.")
+    if raw.space in best_ranked:
+        sentences.append("It shares its rank with the raw features, since the probes do not tell the two apart.")
     sentences.append("Keep site in your models and splits.")
     return _Pick(best.harmonization, " ".join(sentences))
-
-
-def _helps(one: Candidate, raw: Candidate) -> bool:
-    """Whether it clearly hides the site better, or removes most of site's share and does not clearly hide it worse."""
-    return one.hides_more_than(raw) or (_removes_share(one, raw) and not raw.hides_more_than(one))
 
 
 def _removes_share(one: Candidate, raw: Candidate) -> bool:
@@ -124,11 +128,13 @@ def _removes_share(one: Candidate, raw: Candidate) -> bool:
     return raw.site_share > 0 and one.site_share <= _MOST_LEFT * raw.site_share
 
 
-def _fault(one: Candidate, raw: Candidate) -> str:
-    if lost := one.losses(raw):
-        return f"loses some of {joined(lost)}"
+def _fault(one: Candidate, raw: Candidate, order: Order) -> str:
+    if one.losses:
+        return f"loses some of {joined(one.losses)}"
     if raw.hides_more_than(one):
         return f"makes the site easier to find ({percent(one.site.accuracy)} against {percent(raw.site.accuracy)})"
+    if order.ranks[one.space] > order.ranks[raw.space]:
+        return "ranks behind the raw features"
     return "does not clearly reduce the site effect"
 
 
@@ -143,12 +149,12 @@ def _for_sharing(raw: Candidate, probed: list[Candidate], for_sharing: list[str]
         best = min(probed, key=lambda one: one.excess)
         return _Pick(None, f"Even after {best.harmonization}, a probe tells the site with {best.site}.")
 
-    best = min(hiding, key=lambda one: (bool(one.losses(raw)), one.excess))
+    best = min(hiding, key=lambda one: (bool(one.losses), one.excess))
     if best.site.succeeds:
         found = f"It hides most of the site, and not all: a probe still reaches {best.site}."
     else:
         found = f"No probe told the site: the best reached {best.site}. A stronger one might."
-    return _Pick(best.harmonization, f"{found} {_biology(best, raw)}")
+    return _Pick(best.harmonization, f"{found} {_biology(best)}")
 
 
 def _site_before_and_after(one: Candidate, raw: Candidate) -> str:
@@ -159,10 +165,10 @@ def _site_before_and_after(one: Candidate, raw: Candidate) -> str:
     return f"It takes {share}, and {accuracy}."
 
 
-def _biology(one: Candidate, raw: Candidate) -> str:
-    if lost := one.losses(raw):
-        return f"It loses some of {joined(lost)}."
-    at_stake = one.at_stake(raw)
+def _biology(one: Candidate) -> str:
+    if one.losses:
+        return f"It loses some of {joined(one.losses)}."
+    at_stake = one.evidence.at_stake(one.space)
     if not at_stake:
         return "Whether it keeps biology is open, since no probe found any within sites before it."
     if fair := [kept.variable for kept in at_stake if not kept.is_given]:

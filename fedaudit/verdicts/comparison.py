@@ -1,93 +1,160 @@
-"""Harmonizers side by side: how well the site is still found, and how much biology is kept.
+"""Feature sets and harmonizers side by side. The ranking and the choice of a harmonizer both judge by this alone."""
 
-All that compares two harmonizers is here. They are judged on the same people, but only each one's own interval is
-known, so a difference is called clear only if it would be so for separate people.
-"""
-
-import math
 from dataclasses import dataclass
+from enum import IntEnum
 
-from fedaudit.analyses.classifiers.shortcut import Shortcut
-from fedaudit.analyses.leakage.biology import Biology
-from fedaudit.analyses.leakage.compute import Identifiability
+from fedaudit.analyses.classifiers.compute import Classification
+from fedaudit.analyses.leakage.biology import biological_variables
 from fedaudit.analyses.leakage.identification import Identification, identification
+from fedaudit.analyses.leakage.space import Space
 from fedaudit.analyses.permanova.compute import Permanova
+from fedaudit.analyses.permanova.significance import is_significant
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
-from fedaudit.harmonizers.study import harmonizations
 from fedaudit.results.schema import Results
+from fedaudit.verdicts.differences import Difference, differences
+from fedaudit.verdicts.scores import Score, Source, scores, site_source
 
-_METRICS = {"auc": "AUC", "r2": "R²"}
+NEGLIGIBLE = 0.05
+"""A smaller difference in biology is set aside. With many people, pairing makes even a trifling one clear."""
 
 
-@dataclass(frozen=True)
-class Kept:
-    """How well one variable is told within sites, with a 95 % interval."""
+class Signs(IntEnum):
+    """How sure it is that a space holds any biology."""
 
-    variable: str
-    metric: str
-    value: float
-    low: float
-    high: float
-    chance: float
-    is_given: bool = False
-    """The harmonizer was given each person's value. A gain then means nothing, and a loss still counts."""
+    NONE = 0
+    INDIRECT = 1
+    """No probe tells any, but the target has a significant share of the raw features' variance."""
+    TOLD = 2
+    """A probe tells some variable within sites."""
+
+
+class Evidence:
+    """The scores of all spaces of a run, and which of them differ.
+
+    Attributes
+    ----------
+    source : Source
+        Where the site's scores come from.
+    scores : dict
+        For each space whose site was measured, its scores by the name of what is told.
+    metrics : dict
+        For the site and each variable, the name of its scores' metric.
+    variables : list of str
+        The biological variables that have any score: the target, then age, then sex.
+    differences : list of Difference
+        The tests between each two spaces.
+    """
+
+    def __init__(self, results: Results) -> None:
+        self.source = site_source(results)
+        self.scores = scores(results)
+        self.all_scores = [score for told in self.scores.values() for score in told.values()]
+        self.metrics = {score.variable: score.metric for score in self.all_scores}
+        self.variables = [name for name in biological_variables(results.study) if name in self.metrics]
+        self.differences = differences(results, self.scores)
+        self._leads: dict[tuple[str, Space, Space], Difference] = {}
+        for row in self.differences:
+            if row.is_clear and (row.measure == SITE or abs(row.difference) >= NEGLIGIBLE):
+                first, second = row.spaces if row.difference > 0 else row.spaces[::-1]
+                self._leads[row.measure, first, second] = row
+        self._with_signs = {features for features in results.study.features if _shows_target(results, features)}
+
+    def lead(self, measure: str, space: Space, other: Space) -> Difference | None:
+        """The test that shows that the space tells the site, or a variable, clearly better than the other does."""
+        return self._leads.get((measure, space, other))
+
+    def keeps_more(self, variable: str, space: Space, other: Space) -> bool:
+        """Whether it clearly keeps more of a variable. A harmonizer that was given it counts as no better than raw."""
+        for claimant in self._counted_as(variable, space):
+            if not any(self.lead(variable, claimant, rival) for rival in self._counted_as(variable, other)):
+                return False
+        return True
+
+    def signs(self, space: Space) -> Signs:
+        for variable in self._biology(space):
+            if all(self.scores[one][variable].beats_chance for one in self._counted_as(variable, space)):
+                return Signs.TOLD
+        return Signs.INDIRECT if space.features in self._with_signs else Signs.NONE
+
+    def at_stake(self, space: Space) -> list[Score]:
+        """Its scores for the variables that the raw features tell. Only in those could a loss show."""
+        raw = self._biology(space.raw)
+        return [score for name, score in self._biology(space).items() if name in raw and raw[name].beats_chance]
+
+    def losses(self, space: Space) -> list[str]:
+        """Those of these variables that the raw features clearly tell better, or whose whole interval lies above it."""
+        lost = []
+        for score in self.at_stake(space):
+            raw = self.scores[space.raw][score.variable]
+            if score.value < raw.low or self.lead(score.variable, space.raw, space):
+                lost.append(score.variable)
+        return lost
+
+    def _biology(self, space: Space) -> dict[str, Score]:
+        return {name: score for name, score in self.scores.get(space, {}).items() if name != SITE}
+
+    def _counted_as(self, variable: str, space: Space) -> list[Space]:
+        """The space counts as the worst of these."""
+        score = self._biology(space).get(variable)
+        if score and score.is_given and variable in self._biology(space.raw):
+            return [space, space.raw]
+        return [space]
+
+
+def _shows_target(results: Results, features: str) -> bool:
+    """By PERMANOVA within sites. ``dp`` mode measures nothing within sites, so there any sign of the target counts."""
+    target = results.study.any_target
+    raw = {"features": features, "harmonization": NONE}
+    if not results.study.dp:
+        return any(map(is_significant, results.rows(Permanova, **raw, term=target, adjusted_for=SITE)))
+    if any(row.balanced_accuracy_low > row.chance for row in results.rows(Classification, **raw, target=target)):
+        return True
+    return any(map(is_significant, results.rows(Permanova, **raw, term=target)))
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One feature set, raw or after one harmonizer."""
+    """One feature set, raw or after one harmonizer, as the choice of a harmonizer sees it."""
 
-    harmonization: str
+    space: Space
     site: Identification
     """By the strongest of all probes, on people whom the harmonizer was not fitted on."""
     site_share: float | None
     """Site's adjusted R² in the test rows."""
-    biology: dict[str, Kept]
+    evidence: Evidence
+
+    @property
+    def harmonization(self) -> str:
+        return self.space.harmonization
+
+    @property
+    def biology(self) -> dict[str, Score]:
+        return {name: score for name, score in self.evidence.scores[self.space].items() if name != SITE}
 
     @property
     def excess(self) -> float:
         """How far above chance the site is found."""
         return self.site.accuracy - self.site.chance
 
+    @property
+    def losses(self) -> list[str]:
+        return self.evidence.losses(self.space)
+
     def hides_more_than(self, other: "Candidate") -> bool:
         """Whether the site is found clearly less well than in the other."""
-        margin = math.hypot(self.site.high - self.site.accuracy, other.site.accuracy - other.site.low)
-        return other.excess - self.excess > margin
-
-    def at_stake(self, raw: "Candidate") -> list[Kept]:
-        """Its values for the variables that the raw features tell. Only in those could a loss show."""
-        told = [variable for variable, kept in raw.biology.items() if kept.low > kept.chance]
-        return [self.biology[variable] for variable in told if variable in self.biology]
-
-    def losses(self, raw: "Candidate") -> list[str]:
-        """Those of these variables whose value here lies under the raw features' interval."""
-        return [kept.variable for kept in self.at_stake(raw) if kept.value < raw.biology[kept.variable].low]
+        return self.evidence.lead(SITE, other.space, self.space) is not None
 
 
-def candidates(results: Results, features: str) -> dict[str, Candidate]:
+def candidates(results: Results, features: str, evidence: Evidence | None = None) -> dict[str, Candidate]:
     """The raw features and each harmonizer that the leakage analysis has probed, which alone judges them fairly."""
+    evidence = evidence or Evidence(results)
+    if evidence.source is not Source.LEAKAGE:
+        return {}
     found = {}
-    for name in harmonizations(results.study):
-        site = identification(results, features, name)
-        if site is None or not results.rows(Identifiability, features=features, harmonization=name):
-            continue
-        shares = results.rows(Permanova, features=features, harmonization=name, rows="test", term=SITE)
-        share = shares[0].adjusted_r2 if shares else None
-        found[name] = Candidate(name, site, share, biology_kept(results, features, name))
+    for space in evidence.scores:
+        site = identification(results, *space) if space.features == features else None
+        if site:
+            shares = results.rows(Permanova, **space._asdict(), rows="test", term=SITE)
+            found[space.harmonization] = Candidate(space, site, shares[0].adjusted_r2 if shares else None, evidence)
     return found
-
-
-def biology_kept(results: Results, features: str, harmonization: str = NONE) -> dict[str, Kept]:
-    """By the strongest probe of each variable. Without those probes, by LDA's accuracy for the target."""
-    kept = {}
-    for row in results.rows(Biology, features=features, harmonization=harmonization, within_sites=True):
-        metric = _METRICS[row.metric]
-        kept[row.variable] = Kept(row.variable, metric, row.value, row.low, row.high, row.chance, row.is_covariate)
-    if results.rows(Biology, features=features):
-        return kept
-    target = str(results.study.target)
-    for lda in results.rows(Shortcut, features=features, harmonization=harmonization):
-        if lda.within_sites is not None and lda.within_sites_low is not None and lda.within_sites_high is not None:
-            kept[target] = Kept(target, "accuracy", lda.within_sites, lda.within_sites_low, lda.within_sites_high, 0.5)
-    return kept

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from fedaudit.analyses.classifiers.compute import Classification
-from fedaudit.analyses.classifiers.shortcut import Shortcut
 from fedaudit.analyses.leakage.identification import identification
 from fedaudit.analyses.leakage.twins import TwinTest
 from fedaudit.analyses.permanova.compute import Permanova
@@ -15,7 +14,7 @@ from fedaudit.harmonizers.study import harmonizations
 from fedaudit.results.labels import projection_label
 from fedaudit.results.schema import Results
 from fedaudit.results.words import between, decimal, joined, p_text, percent
-from fedaudit.verdicts.comparison import Kept, biology_kept
+from fedaudit.verdicts.holding import model_holds_within_sites, raw_regression, target_within_sites, within_sites
 
 _TWIN_TEST = {
     "remains": "A real site effect remains beyond the location and scale that ComBat removes (twin test, {p}).",
@@ -33,26 +32,8 @@ def details(results: Results, features: str) -> list[str]:
     sentences += _identifiability(results, features)
     sentences += _twin_test(results, features)
     sentences += _accuracy(results, features)
+    sentences += _regression(results, features)
     return sentences
-
-
-def within_sites(results: Results, features: str) -> Shortcut | None:
-    """The raw features' accuracy for the target within sites, if it could be measured."""
-    for row in results.rows(Shortcut, features=features, harmonization=NONE):
-        if row.within_sites is not None:
-            return row
-    return None
-
-
-def lda_holds_within_sites(results: Results, features: str) -> bool:
-    within = within_sites(results, features)
-    return bool(within and within.within_sites_low is not None and within.within_sites_low > 0.5)
-
-
-def target_within_sites(results: Results, features: str) -> Kept | None:
-    """The strongest probe of the target within sites, if it beats chance in the raw features."""
-    kept = biology_kept(results, features).get(str(results.study.target))
-    return kept if kept and kept.low > kept.chance else None
 
 
 def share_in_words(row: Permanova | PermanovaOfForm, of_what: str = "") -> str:
@@ -68,7 +49,7 @@ def _variance(results: Results, features: str) -> Iterator[str]:
     if site is None:
         return
     sentence = f"Site explains {share_in_words(site, ' of the variance')}"
-    target = with_interval(results, features, results.study.target)
+    target = with_interval(results, features, results.study.any_target)
     if target:
         sentence += f", and {target.term} {share_in_words(target)}"
     yield f"{sentence}."
@@ -115,8 +96,26 @@ def _accuracy(results: Results, features: str) -> Iterator[str]:
             sentence += f" ({between(row.balanced_accuracy_low, row.balanced_accuracy_high)})"
         if within:
             sentence += f", and within sites {percent(within.within_sites)}"
-        sentence += f". The site label alone gets {percent(row.site_only_balanced)}."
-        strongest = target_within_sites(results, features)
-        if strongest and not lda_holds_within_sites(results, features):
-            sentence += f" A stronger probe does tell it within sites ({strongest.metric} {decimal(strongest.value)})."
-        yield sentence
+        yield f"{sentence}. The site label alone gets {percent(row.site_only_balanced)}.{_stronger(results, features)}"
+
+
+def _regression(results: Results, features: str) -> Iterator[str]:
+    row = raw_regression(results, features)
+    if row is None:
+        return
+    sentence = f"For {row.target}, ridge regression has an R² of {decimal(row.r2)}"
+    if row.r_within_sites is not None:
+        sentence += f", and within sites a correlation of {decimal(row.r_within_sites)}"
+    if row.left_out_r2 is not None:
+        sentence += f". At sites that it has not seen, its R² is {decimal(row.left_out_r2)}"
+    if row.site_only_r2 is not None:
+        sentence += f". The site label alone gets {decimal(row.site_only_r2)}"
+    yield f"{sentence}.{_stronger(results, features)}"
+
+
+def _stronger(results: Results, features: str) -> str:
+    """What to add where only the leakage analysis's probe tells the target within sites."""
+    strongest = target_within_sites(results, features)
+    if strongest is None or model_holds_within_sites(results, features):
+        return ""
+    return f" A stronger probe does tell it within sites ({strongest.metric} {decimal(strongest.value)})."

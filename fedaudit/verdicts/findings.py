@@ -8,9 +8,9 @@ _CAUSES_FIRST = (
     # Whether the features make sense.
     *("missing_columns", "dominant_columns", "dominant_people"),
     # Who took part.
-    *("confounded", "unmatched", "sat_out"),
+    *("confounded", "unmatched", "sat_out", "target_confounded", "site_confounded"),
     # What that does to accuracies.
-    *("shortcut", "baseline", "biology_lost", "artefact"),
+    *("shortcut", "slope_shortcut", "baseline", "r2_baseline", "biology_lost", "correlation_lost", "artefact"),
     # How the sites' data differ.
     *("amplitude", "outlier", "shape", "spread", "length", "native_length"),
     # What can be told from the features and from the audit.

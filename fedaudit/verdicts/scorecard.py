@@ -5,6 +5,7 @@ from fedaudit.analyses.classifiers.shortcut import Shortcut
 from fedaudit.analyses.decoding.compute import AGE, Decoding
 from fedaudit.analyses.leakage.identification import identification
 from fedaudit.analyses.permanova.compute import Permanova
+from fedaudit.analyses.regression.compute import TargetRegression
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.harmonizers.study import harmonizations
@@ -33,6 +34,10 @@ class Comparison(TableRow):
     target_site_only: float | None
     target_within_sites: float | None
     age_r2: float | None
+    """None too where age is the target."""
+    target_r2: float | None = None
+    """Of the regression of a continuous target. ``target_site_only`` is then an R² too."""
+    target_r_within_sites: float | None = None
 
 
 def comparisons(results: Results) -> list[Comparison]:
@@ -48,14 +53,16 @@ def comparisons(results: Results) -> list[Comparison]:
 
 def _compare(results: Results, features: str, harmonization: str) -> Comparison:
     space = {"features": features, "harmonization": harmonization}
-    target = results.study.target or ""
+    target = results.study.any_target or ""
     terms = results.rows(Permanova, **space, rows="test") or results.rows(Permanova, **space, adjusted_for=NONE)
     r2 = {row.term: row.adjusted_r2 for row in terms}
     of_site = results.rows(Classification, **space, target=SITE)
     probe = identification(results, features, harmonization)
     lda = _first(results.rows(Classification, **space, target=target, classifier="lda"))
     shortcut = _first(results.rows(Shortcut, **space))
-    age = _first(results.rows(Decoding, **space, target=AGE))
+    age = _first(results.rows(Decoding, **space, target=AGE)) if target != AGE else None
+    regression = _first(results.rows(TargetRegression, **space))
+    site_only = lda.site_only_balanced if lda else None
 
     def best_for_site(*classifiers: str) -> float | None:
         return max((row.balanced_accuracy for row in of_site if row.classifier in classifiers), default=None)
@@ -70,9 +77,11 @@ def _compare(results: Results, features: str, harmonization: str) -> Comparison:
         site_strongest=probe.accuracy if probe else None,
         target_adjusted_r2=r2.get(target),
         target_lda=lda.balanced_accuracy if lda else None,
-        target_site_only=lda.site_only_balanced if lda else None,
+        target_site_only=regression.site_only_r2 if regression else site_only,
         target_within_sites=shortcut.within_sites if shortcut else None,
         age_r2=age.r2_mean if age else None,
+        target_r2=regression.r2 if regression else None,
+        target_r_within_sites=regression.r_within_sites if regression else None,
     )
 
 

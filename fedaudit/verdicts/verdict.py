@@ -24,16 +24,28 @@ from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
 from fedaudit.results.words import percent
 from fedaudit.verdicts.caveats import caveat, doubt_about, health_of
-from fedaudit.verdicts.details import details, lda_holds_within_sites, target_within_sites, within_sites
+from fedaudit.verdicts.comparison import Evidence
+from fedaudit.verdicts.details import details
 from fedaudit.verdicts.findings import findings_in
+from fedaudit.verdicts.holding import Holding, holding
+from fedaudit.verdicts.order import Order
+from fedaudit.verdicts.ranking import standing
 
 _CLEARLY = 0.05
 """How far above chance a probe's interval must lie to overrule tests that found nothing."""
 _DISTRUST = "Do not trust a result for {target} from these features unless it holds within sites."
-_HOLDS = "Do not pool these features as they are. They do tell {target} within sites, so compare people there."
-_DOES_NOT_HOLD = (
-    "Do not trust a result for {target} from these features. Within sites, they did not reliably beat chance."
-)
+_BY_HOLDING = {
+    Holding.AT_UNSEEN_SITES: "They tell {target} within sites, also at sites that the model has not seen. They can be "
+    "pooled, with site in the model and in the splits.",
+    Holding.WITHIN_SITES_ONLY: "They do tell {target} within sites, so compare people there. Do not count on that at a "
+    "new site: left-out sites did not confirm it.",
+    Holding.WITHIN_SITES: "They do tell {target} within sites, so compare people there, with site in the model. "
+    "This run does not show whether that holds at a new site.",
+    Holding.NOT_WITHIN_SITES: "Do not trust a result for {target} from these features. Within sites, they did not "
+    "reliably beat chance.",
+}
+_INFLATED = "Quote the result within sites, since the overall one owes some of its size to the site."
+_SHORTCUTS = ("shortcut", "slope_shortcut")
 
 
 class Outcome(StrEnum):
@@ -112,6 +124,8 @@ class Verdict(TableRow):
     tone: _Tone
     caveat: str | None = None
     """What the health check of the features found, or could not check. It is the last of the details too."""
+    standing: str | None = None
+    """Where it ranks among the other feature sets, each with its best harmonizer."""
     details: list[str]
     alarms: list[str]
     """The findings that make an accuracy misleading."""
@@ -120,15 +134,16 @@ class Verdict(TableRow):
 def verdicts(results: Results) -> list[Verdict]:
     """One verdict for each feature set."""
     findings = findings_in(results)
+    order = Order(Evidence(results))
     rows = []
     for features in results.study.features:
         about_them = [finding for finding in findings if finding.features == features]
-        rows.append(_verdict(results, features, about_them))
+        rows.append(_verdict(results, features, about_them, order))
     return rows
 
 
-def _verdict(results: Results, features: str, findings: list[Finding]) -> Verdict:
-    target = results.study.target or "diagnosis"
+def _verdict(results: Results, features: str, findings: list[Finding], order: Order) -> Verdict:
+    target = results.study.any_target or "diagnosis"
     outcome = _outcome(results, features)
     headline = _WORDING[outcome].headline
     tone, advice = _advice(results, features, outcome, findings)
@@ -146,15 +161,16 @@ def _verdict(results: Results, features: str, findings: list[Finding]) -> Verdic
         tone=tone,
         control=control_label(results.study, features),
         caveat=its_caveat,
+        standing=standing(order, features),
         details=details(results, features) + ([its_caveat] if its_caveat else []),
-        alarms=[finding.statement for finding in findings if finding.rule in ("shortcut", "artefact")],
+        alarms=[finding.statement for finding in findings if finding.rule in (*_SHORTCUTS, "artefact")],
     )
 
 
 def _outcome(results: Results, features: str) -> Outcome:
     """The outcome rests on the PERMANOVA of the raw features. A probe decides only where that finds nothing."""
     site = one_way(results, features, SITE)
-    target = one_way(results, features, results.study.target)
+    target = one_way(results, features, results.study.any_target)
     probe = identification(results, features, NONE)
 
     if site is None or site.p_value is None:
@@ -204,16 +220,18 @@ def _advice(results: Results, features: str, outcome: Outcome, findings: list[Fi
     tone = _WORDING[outcome].tone
     advice = _WORDING[outcome].advice
 
-    is_shortcut = any(finding.rule == "shortcut" for finding in findings)
+    is_shortcut = any(finding.rule in _SHORTCUTS for finding in findings)
     if is_shortcut or (outcome is Outcome.TARGET_OUTWEIGHS and not _target_holds_given_site(results, features)):
         tone = "serious"
         advice = _DISTRUST
 
+    holds = holding(results, features)
+    if holds is Holding.AT_UNSEEN_SITES and is_shortcut:
+        return tone, f"{_BY_HOLDING[holds]} {_INFLATED}"
+    if holds is Holding.AT_UNSEEN_SITES and tone == "serious":
+        return "caution", _BY_HOLDING[holds]
     if advice == _DISTRUST:
-        if lda_holds_within_sites(results, features) or target_within_sites(results, features):
-            return tone, _HOLDS
-        if within_sites(results, features):
-            return tone, _DOES_NOT_HOLD
+        return tone, _BY_HOLDING.get(holds, advice)
     if tone == "fine":
         return _doubt_about_an_all_clear(results, features, findings) or (tone, advice)
     return tone, advice
@@ -221,7 +239,7 @@ def _advice(results: Results, features: str, outcome: Outcome, findings: list[Fi
 
 def _target_holds_given_site(results: Results, features: str) -> bool:
     """If it does not, the target's share of the variance may be the site's under another name."""
-    given_site = results.rows(Permanova, features=features, term=results.study.target, adjusted_for=SITE)
+    given_site = results.rows(Permanova, features=features, term=results.study.any_target, adjusted_for=SITE)
     return any(is_significant(row) for row in given_site)
 
 

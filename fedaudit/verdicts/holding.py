@@ -1,0 +1,69 @@
+"""Whether what the raw features tell of the target holds within sites, and at sites that a model has not seen."""
+
+from enum import Enum, auto
+
+from fedaudit.analyses.classifiers.shortcut import Shortcut
+from fedaudit.analyses.regression.compute import TargetRegression
+from fedaudit.analyses.regression.findings import holds_within_sites
+from fedaudit.config.harmonizers import NONE
+from fedaudit.results.schema import Results
+from fedaudit.verdicts.scores import Score, biology_kept
+
+
+class Holding(Enum):
+    AT_UNSEEN_SITES = auto()
+    """Within each site that was left out of the training, and so within sites too."""
+    WITHIN_SITES_ONLY = auto()
+    """It was tried at unseen sites, and did not reliably beat chance there."""
+    WITHIN_SITES = auto()
+    """It was not tried at unseen sites."""
+    NOT_WITHIN_SITES = auto()
+    NOT_MEASURED = auto()
+
+
+def holding(results: Results, features: str) -> Holding:
+    at_unseen_sites = _holds_at_unseen_sites(results, features)
+    if at_unseen_sites:
+        return Holding.AT_UNSEEN_SITES
+    by_model = model_holds_within_sites(results, features)
+    if by_model or target_within_sites(results, features):
+        return Holding.WITHIN_SITES if at_unseen_sites is None else Holding.WITHIN_SITES_ONLY
+    return Holding.NOT_MEASURED if by_model is None else Holding.NOT_WITHIN_SITES
+
+
+def _holds_at_unseen_sites(results: Results, features: str) -> bool | None:
+    """None if that was not measured."""
+    regression = raw_regression(results, features)
+    if regression is None or regression.left_out_r2 is None:
+        return None
+    # This R² has no interval, and gains from the sites' differences in the target. So it must hold within sites too.
+    return regression.left_out_r2 > 0 and holds_within_sites(regression)
+
+
+def model_holds_within_sites(results: Results, features: str) -> bool | None:
+    """Whether LDA, or the regression of a continuous target, reliably beats chance there. None if not measured."""
+    within = within_sites(results, features)
+    if within and within.within_sites_low is not None:
+        return within.within_sites_low > 0.5
+    regression = raw_regression(results, features)
+    if regression and regression.slope_within_sites is not None:
+        return holds_within_sites(regression)
+    return None
+
+
+def within_sites(results: Results, features: str) -> Shortcut | None:
+    """LDA's accuracy for the target within sites, if it could be measured."""
+    for row in results.rows(Shortcut, features=features, harmonization=NONE):
+        if row.within_sites is not None:
+            return row
+    return None
+
+
+def raw_regression(results: Results, features: str) -> TargetRegression | None:
+    return next(iter(results.rows(TargetRegression, features=features, harmonization=NONE)), None)
+
+
+def target_within_sites(results: Results, features: str) -> Score | None:
+    """The strongest probe of the target within sites, if it beats chance."""
+    kept = biology_kept(results, features).get(str(results.study.any_target))
+    return kept if kept and kept.beats_chance else None
