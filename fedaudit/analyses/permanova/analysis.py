@@ -17,13 +17,16 @@ from fedaudit.analyses.permanova.private import rows as private_rows
 from fedaudit.analyses.permanova.private.design import MODEST, Design
 from fedaudit.analyses.permanova.shares.sums import RADIUS
 from fedaudit.analyses.permanova.significance import ALPHA
+from fedaudit.analyses.permanova.variance import findings as variance_findings
+from fedaudit.analyses.permanova.variance.compute import variance
+from fedaudit.analyses.permanova.variance.tables import Confound, Variance
 from fedaudit.analyses.private_form import PrivateAnalysis, PrivateSetting
 from fedaudit.disclosure.releases import Entries, Scope
 from fedaudit.federation.federation import Federation
 from fedaudit.plots.charts import Chart
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
-from fedaudit.results.words import terms_of
+from fedaudit.results.words import joined, terms_of
 from fedaudit.stats.private.forecast import Forecast
 
 _REFERENCES = {
@@ -38,8 +41,8 @@ _REFERENCES = {
 
 class PermanovaAnalysis(PrivateAnalysis):
     title = "Variance explained"
-    tables = (Permanova, Dispersion, Health, Flagged, PermanovaOfForm, EffectiveRank)
-    rules = (*findings.RULES, *health_findings.RULES, *pretraining_findings.RULES)
+    tables = (Permanova, Variance, Confound, Dispersion, Health, Flagged, PermanovaOfForm, EffectiveRank)
+    rules = (*findings.RULES, *variance_findings.RULES, *health_findings.RULES, *pretraining_findings.RULES)
     references = _REFERENCES
     budget = private_rows.BUDGET
 
@@ -47,14 +50,15 @@ class PermanovaAnalysis(PrivateAnalysis):
         return compute.releases(scope)
 
     async def compute(self, federation: Federation) -> Sequence[TableRow]:
-        jobs = (compute.permanova(federation), health(federation), effective_ranks(federation))
-        tests, checks, ranks = await gather(*jobs)
-        return [*tests, *checks, *ranks] if tests else []
+        jobs = (compute.permanova(federation), variance(federation), health(federation), effective_ranks(federation))
+        tests, shares, checks, ranks = await gather(*jobs)
+        return [*tests, *shares, *checks, *ranks] if tests else []
 
     def charts(self, results: Results) -> Iterable[Chart]:
-        from fedaudit.analyses.permanova.figures import charts
+        from fedaudit.analyses.permanova import figures
+        from fedaudit.analyses.permanova.variance import figures as variance_figures
 
-        return charts(results)
+        return [*figures.charts(results), *variance_figures.charts(results)]
 
     def private_columns(self, forecast: Forecast, share: float, width: int) -> int:
         return Design.best(forecast, share, width, MODEST).columns
@@ -71,6 +75,11 @@ class PermanovaAnalysis(PrivateAnalysis):
             )
         if results.rows(Permanova, p_method=compute.BORROWED_SPECTRUM):
             yield "The eigenvalues that enter those moments were estimated from the training participants."
+        if results.rows(Variance) and results.study.variables:
+            yield (
+                f"The shares of site and of {joined(results.study.variables)} were estimated alone and given the "
+                "others, in linear models of all columns."
+            )
         if results.rows(Dispersion):
             yield "Unequal spread was tested by an ANOVA of distances from each site's mean (Anderson 2006)."
         forms = {row.form for row in results.rows(PermanovaOfForm)}
@@ -102,4 +111,4 @@ class PermanovaAnalysis(PrivateAnalysis):
             )
 
     def section_values(self, results: Results) -> Mapping[str, Any]:
-        return {"alpha": ALPHA, "radius": RADIUS, "pretraining": comparisons(results)}
+        return {"alpha": ALPHA, "radius": RADIUS, "much": variance_findings.MUCH, "pretraining": comparisons(results)}
