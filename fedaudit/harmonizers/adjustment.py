@@ -61,6 +61,10 @@ class Adjustment(Step):
         """
         raise NotImplementedError
 
+    def kept(self, slopes: Array) -> Array:
+        """What the covariates' effects are after the stage, if these are their effects before it."""
+        return slopes
+
     def plugin(self) -> str | None:
         """The name of the plug-in that ``learn`` calls, if it calls one."""
         return None

@@ -222,6 +222,10 @@ class Blend(Adjustment):
             offset=share.offset - learnt.linear(learnt.centre, target),
         )
 
+    def kept(self, slopes: Array) -> Array:
+        """The stage puts back its own, shrunken slopes, in pooled standard deviations."""
+        return self._covariates_share().slopes
+
     def finished(self, rows: Array, design: Array) -> Array:
         slopes, offset = self._covariates_share()
         share = design @ slopes + offset

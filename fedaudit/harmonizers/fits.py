@@ -100,7 +100,8 @@ class Fit:
 
     @property
     def covariates(self) -> tuple[str, ...]:
-        return self.stages[0].model.covariates
+        """The variables that it takes to apply the fit: those that it preserves, and those that it removes."""
+        return tuple(dict.fromkeys(name for stage in self.stages for name in stage.model.covariates))
 
     @property
     def level(self) -> str | None:
@@ -127,6 +128,12 @@ class Fit:
         """The covariates of n participants as columns of numbers, without the terms of splines."""
         return design_matrix(design_columns(self.about.variables, self.covariates), variables, n)
 
+    def design_of(self, stage: Adjustment, design: Array) -> Array:
+        """The columns of `design` that one stage takes, and the terms of its splines."""
+        columns = design_columns(self.about.variables, self.covariates)
+        places = [columns.index(column) for column in design_columns(self.about.variables, stage.model.covariates)]
+        return with_splines(design.take(places, axis=1), stage.model.splines)
+
     def enrolled(self, site: str, x: Array, design: Array, is_reserved: NDArray[np.bool_] | None = None) -> "Fit":
         """This fit with the local part of one more site, learnt from these rows of features and covariates.
 
@@ -134,7 +141,7 @@ class Fit:
         """
         learnt = []
         for stage in self.stages:
-            z = with_splines(design, stage.model.splines)
+            z = self.design_of(stage, design)
             reserve = None
             if is_reserved is not None and is_reserved.any():
                 reserve = FittedRows(site, Moments.of(x[is_reserved]), Moments.of(z[is_reserved]))
@@ -154,18 +161,21 @@ class Fit:
         """Harmonize rows of a site that is enrolled, or of any site if the fit is one map."""
         local = [{} for _ in self.stages] if self.is_one_map else self.local[site]
         for stage, estimates in zip(self.stages, local, strict=True):
-            z = with_splines(design, stage.model.splines)
+            z = self.design_of(stage, design)
             x = stage.finished(stage.adjustment(estimates)(x, z), z)
         return x
 
     def with_newcomers(self, site: str, x: Array, design: Array, keys: NDArray[np.str_]) -> tuple[Array, "Fit"]:
         """For a harmonizer that keeps a reserve: the rows of people who arrive later, and the fit that counts them."""
-        (stage,) = self.stages
-        assert isinstance(stage, Blend)
-        rows, estimates = stage.newcomers(self.local[site][0], x, with_splines(design, stage.model.splines))
+        blend, *later_stages = self.stages
+        assert isinstance(blend, Blend)
+        rows, estimates = blend.newcomers(self.local[site][0], x, self.design_of(blend, design))
+        for stage in later_stages:
+            rows = stage.adjustment({})(rows, self.design_of(stage, design))
+        local = (estimates, *self.local[site][1:])
         roll = self.rolls[site]
         longer = roll.model_copy(update={"later": roll.later.union(keys.tolist())})
-        return rows, replace(self, local={**self.local, site: (estimates,)}, rolls={**self.rolls, site: longer})
+        return rows, replace(self, local={**self.local, site: local}, rolls={**self.rolls, site: longer})
 
 
 def fit_file(folder: Path, features: str, name: str) -> Path:

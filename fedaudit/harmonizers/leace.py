@@ -183,6 +183,9 @@ class Leace(Adjustment):
     def adjustment(self, estimates: SiteEstimates) -> Affine:
         return Affine(update=(self.to_gaps, -self.from_gaps), offset=self.model.alpha @ self.to_gaps @ self.from_gaps)
 
+    def kept(self, slopes: Array) -> Array:
+        return slopes - slopes @ self.to_gaps @ self.from_gaps
+
     def affine(self, width: int, fitted: FittedRows | None) -> Affine:
         count = len(self.from_gaps)
         if count > self.most:

@@ -106,9 +106,8 @@ async def fit_pooled_part(
     """
     study = federation.study
     design = harmonizer_design(study, name)
-    query = covariates.Regression(view=view, rows=rows, **design._asdict())
-    within = await federation.sum(covariates.within_site_products, query)
-    covariates.refuse_confounded(within, all_columns(study, design))
+    within = await within_site_sums(federation, view, rows, name)
+    covariates.refuse_confounded(within, all_columns(study, design), study.nuisance)
     model = covariates.least_squares(within, design)
     variance = (within.xx - (model.beta * within.zx).sum(axis=0)) / within.n
 
@@ -128,6 +127,13 @@ async def fit_pooled_part(
     _note_features_set_aside(federation, view, title, fate, sd == 0, is_flat_somewhere)
     sd[is_flat_somewhere] = 0
     return PooledPart(model, sd, within)
+
+
+async def within_site_sums(federation: Federation, view: View, rows: Selection, name: str) -> covariates.WithinSites:
+    """The masked sum that a harmonizer's pooled part follows from. It leaves once, however often it is awaited."""
+    design = harmonizer_design(federation.study, name)
+    query = covariates.Regression(view=view, rows=rows, **design._asdict())
+    return await federation.sum(covariates.within_site_products, query)
 
 
 def plan_pooled_part(scope: Scope, view: View, rows: Selection, name: str) -> Planning[CovariateModel]:

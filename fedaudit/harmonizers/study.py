@@ -5,6 +5,7 @@ from fedaudit.config.study import Study
 from fedaudit.disclosure.releases import Entries, Planning, Scope, releases_of
 from fedaudit.federation.federation import Federation, once
 from fedaudit.harmonizers.method import Method
+from fedaudit.harmonizers.nuisance import planned_without_nuisance, without_nuisance
 from fedaudit.harmonizers.plugin import PluginMethod
 from fedaudit.harmonizers.registry import HARMONIZERS, check_options
 from fedaudit.protocol.selection import ALL_ROWS, TRAINING_ROWS, Selection, splits
@@ -57,7 +58,13 @@ async def _fit(federation: Federation, view: View, name: str, rows: Selection) -
     refusal = federation.refusal_to_fit(rows)
     if refusal:
         raise refusal
-    return await method.fit(federation, view, rows, name)
+    return await fit_stages(federation, view, rows, name)
+
+
+async def fit_stages(federation: Federation, view: View, rows: Selection, name: str) -> View:
+    """The view after all stages of a harmonizer: those of its method, and the one that removes the nuisance."""
+    after_method = await method_of(federation.study, name).fit(federation, view, rows, name)
+    return await without_nuisance(federation, after_method, rows, name)
 
 
 def plan_harmonized(scope: Scope, features: str, name: str, rows: Selection | None = None) -> Planning[View]:
@@ -66,7 +73,9 @@ def plan_harmonized(scope: Scope, features: str, name: str, rows: Selection | No
     if name == NONE:
         return view
     method = method_of(scope.study, name)
-    return (yield from method.plan(scope, view, _fitted_rows(scope.study, name, rows), name))
+    fitted_rows = _fitted_rows(scope.study, name, rows)
+    after_method = yield from method.plan(scope, view, fitted_rows, name)
+    return planned_without_nuisance(scope.study, after_method, fitted_rows)
 
 
 def _fitted_rows(study: Study, name: str, rows: Selection | None) -> Selection:

@@ -66,4 +66,7 @@ def _undescribed(method: str) -> str:
 
 
 def _preserved(study: Study) -> str:
-    return f"{joined(study.covariates)} preserved" if study.covariates else "no covariates"
+    preserved = f"{joined(study.covariates)} preserved" if study.covariates else "no covariates"
+    if not study.nuisance:
+        return preserved
+    return f"{preserved} and the linear effect of {joined(study.nuisance)} within sites removed"

@@ -50,11 +50,11 @@ def with_splines(design: Array, splines: Splines) -> Array:
 
 
 def harmonizer_design(study: Study, harmonizer: str) -> Design:
-    """The covariates that a harmonizer preserves."""
+    """The variables in a harmonizer's model: the covariates that it preserves, and then the nuisance."""
     columns = design_columns(study.variables, study.covariates)
     knots = study.harmonizers[harmonizer].knots
     splines = [(columns.index((name, None)), knots[name]) for name in knots]
-    return Design(study.covariates, tuple(splines))
+    return Design((*study.covariates, *study.nuisance), tuple(splines))
 
 
 def study_designs(study: Study) -> list[Design]:

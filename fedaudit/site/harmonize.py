@@ -21,7 +21,6 @@ from fedaudit.inputs.levels import level_key, levels_in
 from fedaudit.inputs.logs import is_logged, logged
 from fedaudit.inputs.participants import Participant, ParticipantsFile
 from fedaudit.inputs.repeats import repeated
-from fedaudit.protocol.design import with_splines
 from fedaudit.protocol.wire import Array
 from fedaudit.site.arrivals import blended, enrolled_with_reserve
 from fedaudit.site.loading import not_features
@@ -146,8 +145,8 @@ def as_in_the_study(fit: Fit, features: FeatureSet, design: Array, is_known: boo
     """
     if not is_logged(fit.about.fingerprint):
         return features.values
-    model = fit.stages[0].model
-    expected = model.alpha + with_splines(design, model.splines).mean(axis=0) @ model.beta
+    first = fit.stages[0]
+    expected = first.model.alpha + fit.design_of(first, design).mean(axis=0) @ first.model.beta
     return logged(features, fit.about.features, expected if is_known else None).values
 
 

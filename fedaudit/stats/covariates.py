@@ -1,7 +1,7 @@
 """Linear models of features on covariates, from pooled cross-products."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -125,32 +125,35 @@ def generalized_inverse(sums: Products) -> tuple[Array, int]:
     return root @ root.T, root.shape[1]
 
 
-def refuse_confounded(sums: WithinSites, columns: Sequence[Column]) -> None:
+def refuse_confounded(sums: WithinSites, columns: Sequence[Column], nuisance: Collection[str] = ()) -> None:
     """Stop at covariates whose effect cannot be told from the site's, or from each other's.
+
+    Among the ``nuisance`` that does no harm, since those effects are removed together with the site's.
 
     Raises
     ------
     InputError
         If a covariate, or a combination of covariates, is constant within every site.
     """
+    names = np.array([name for name, _ in columns])
+    is_preserved = np.array([name not in nuisance for name, _ in columns], bool)
+    lengths = np.sqrt(np.diag(sums.zz))
     used = _informative_columns(sums, columns)
-    names = np.array([name for name, _ in columns])[used]
-    zz = sums.zz[np.ix_(used, used)]
-    lengths = np.sqrt(np.diag(zz))
-    means = sums.z[used] / sums.n
 
-    is_constant = lengths <= ROUNDING * np.sqrt(sums.n) * np.abs(means)
-    if is_constant.any():
+    is_constant = used & (lengths <= ROUNDING * np.abs(sums.z) / np.sqrt(sums.n))
+    if (is_constant & is_preserved).any():
         raise InputError(
-            f"The covariate {listing(dict.fromkeys(names[is_constant]))} does not vary within any site, so a "
-            "harmonizer cannot tell its effect from the site's. Take it out of the study's covariates."
+            f"The covariate {listing(dict.fromkeys(names[is_constant & is_preserved]))} does not vary within any site, "
+            "so a harmonizer cannot tell its effect from the site's. Take it out of the study's covariates."
         )
-    values, vectors = np.linalg.eigh(zz / np.outer(lengths, lengths))
+    used &= ~is_constant
+    zz = sums.zz[np.ix_(used, used)]
+    values, vectors = np.linalg.eigh(zz / np.outer(lengths[used], lengths[used]))
     constant_combinations = vectors[:, values < _COLLINEAR]
     is_collinear = (np.abs(constant_combinations) > _INVOLVED).any(axis=1)
-    if is_collinear.any():
+    if (is_collinear & is_preserved[used]).any():
         raise InputError(
-            f"The covariates {listing(dict.fromkeys(names[is_collinear]))} are collinear with each other or with "
+            f"The covariates {listing(dict.fromkeys(names[used][is_collinear]))} are collinear with each other or with "
             "site. Take one out of the study's covariates, or move a spline's knots into the range of the data."
         )
 
