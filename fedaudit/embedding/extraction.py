@@ -20,6 +20,7 @@ from fedaudit.embedding.cache import NoCache, key_of
 from fedaudit.embedding.encoders import LoadedEncoder, Scan, embed_scans, noise_scan
 from fedaudit.embedding.encoders.embed import windows_of
 from fedaudit.embedding.feeding import frames_on_offer, series_for
+from fedaudit.embedding.measures import MeasuredFeatures, measures_of_runs
 from fedaudit.embedding.records import Record, by_participant
 from fedaudit.embedding.scaling import POOLED_FRAMES, Scaling, pooled_row, scaled_alone
 from fedaudit.embedding.scan_data import ScanData
@@ -215,7 +216,9 @@ class Extraction:
         for row, run in enumerate(first_runs.values()):
             series = self._source.read(run).series
             values[row] = pooled_row(series[: self._settings.length])
-        return FeatureSet(tuple(first_runs), columns, values, self._facts)
+        return MeasuredFeatures(
+            tuple(first_runs), columns, values, self._facts, measures=measures_of_runs(self._usable())
+        )
 
     def _usable(self) -> list[Record]:
         return [record for record in self._records if not record.skipped]
@@ -228,8 +231,15 @@ class Extraction:
             values[row] = np.mean([record.rows[name] for record in records], axis=0, dtype=np.float64)
             frames[row] = np.mean([record.frames for record in records])
         saw_whole_runs = name in self._classical or self._settings.length is None
-        account = self._account(name)
-        return FeatureSet(tuple(people), columns, values, fingerprint, frames if saw_whole_runs else None, account)
+        return MeasuredFeatures(
+            ids=tuple(people),
+            columns=columns,
+            values=values,
+            fingerprint=fingerprint,
+            frames=frames if saw_whole_runs else None,
+            account=self._account(name),
+            measures=measures_of_runs(self._usable()),
+        )
 
     def _account(self, name: str) -> tuple[str, ...]:
         account = self._source.account()

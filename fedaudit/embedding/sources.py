@@ -3,12 +3,13 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
 
 from fedaudit.config.embedding import REVISION
 from fedaudit.embedding.cache import Cache, key_of
+from fedaudit.embedding.motion import motion_beside
 from fedaudit.embedding.scan_data import Quality, ScanData
 from fedaudit.embedding.series import flat_regions
 from fedaudit.errors import listing
@@ -120,6 +121,11 @@ class SeriesFiles(Source):
 
     def account(self) -> list[str]:
         return [*super().account(), *sorted(self._layouts)]
+
+    def read(self, run: BoldRun, volume_frames: int | None = None) -> ScanData:
+        """The table of motion is no part of the cache's key, so it is read anew."""
+        data = super().read(run, volume_frames)
+        return replace(data, quality=replace(data.quality, mean_fd=motion_beside(run.bold)))
 
     def key(self, run: BoldRun) -> str:
         return key_of(self.cache.content(run.bold), run.tr, self.facts, REVISION)

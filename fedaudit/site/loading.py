@@ -14,6 +14,7 @@ from fedaudit.config.site import Data, Site, read_study
 from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.plan import FEWEST_TO_FIT
 from fedaudit.embedding.extraction import series_features
+from fedaudit.embedding.measures import offer, with_measures
 from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.enrolment.approval import require_approval
 from fedaudit.errors import InputError, Problems, listing
@@ -198,9 +199,12 @@ def load_cohorts(
     if not ids_by_site(people):
         raise InputError(f"No participant is from {listing(sites)}: the column of the site is empty.")
 
+    people = with_measures(study, people, features, data.tr)
     cohorts = [assemble(study, site, people, _features_at(site, features)) for site in sites]
     # What concerns the whole node is said once, with its first site.
-    cohorts[0] = cohorts[0].told(Account(participants=listed.account, left_out=without_site(people)))
+    cohorts[0] = cohorts[0].told(
+        Account(participants=(*listed.account, *offer(study, people, features)), left_out=without_site(people))
+    )
     notes = [note for cohort in cohorts for note in cohort.notes]
     notes += series_notes
     for person in people:
