@@ -15,15 +15,20 @@ from fedaudit.report.templating import TEMPLATES, common_values
 from fedaudit.results.labels import privacy_label
 from fedaudit.results.schema import Results
 from fedaudit.verdicts.choices import choices, sharing_warning
-from fedaudit.verdicts.comparison import candidates
+from fedaudit.verdicts.comparison import NEGLIGIBLE, Evidence, candidates
 from fedaudit.verdicts.findings import findings_in
+from fedaudit.verdicts.order import RULE, Order
+from fedaudit.verdicts.ranking import best_in_words, ranking
 from fedaudit.verdicts.scorecard import comparisons
 from fedaudit.verdicts.verdict import verdicts
 
 if TYPE_CHECKING:
     from fedaudit.analyses.decoding.maps import BrainMap
 
-_SCORECARD = ("site_adjusted_r2", "site_strongest", "target_adjusted_r2", "target_lda", "target_within_sites", "age_r2")
+_SCORECARD = (
+    *("site_adjusted_r2", "site_strongest", "target_adjusted_r2", "target_lda", "target_within_sites"),
+    *("target_r2", "target_r_within_sites", "age_r2"),
+)
 
 
 def render(template: str, results: Results, figures: Sequence[Figure], **more: Any) -> str:
@@ -47,6 +52,7 @@ def consortium_page(results: Results, figures: Sequence[Figure], maps: Sequence[
     for column in _SCORECARD:
         if any(getattr(row, column) is not None for row in scorecard):
             measured.append(column)
+    order = Order(Evidence(results))
     evidence = sections(results, figures, maps={brain_map.title: _data_url(brain_map.svg) for brain_map in maps})
     absent = [analysis.title.lower() for name, analysis in analyses_in(results).items() if name not in evidence]
     return render(
@@ -58,7 +64,12 @@ def consortium_page(results: Results, figures: Sequence[Figure], maps: Sequence[
         unloaded_plugins=unloaded_plugins(results),
         comparisons=scorecard,
         columns=measured,
-        candidates=partial(candidates, results),
+        order=order,
+        ranking=ranking(results, order),
+        ranking_rule=RULE,
+        best_in_words=best_in_words,
+        negligible=NEGLIGIBLE,
+        candidates=partial(candidates, results, evidence=order.evidence),
         identification=partial(identification, results),
         with_interval=partial(with_interval, results),
         methods=methods(results),

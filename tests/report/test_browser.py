@@ -86,6 +86,7 @@ def visit(browser, path):
         "request", lambda sent: sent.url.startswith(("data:", path.as_uri())) or faults.append(f"request: {sent.url}")
     )
     page.goto(path.as_uri())
+    page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
     faults += page.evaluate(FAULTS)
     page.emulate_media(media="print")
     page.set_viewport_size({"width": A4, "height": 1000})
@@ -142,8 +143,16 @@ def test_the_consortiums_page(browser, audit):
     text = page.inner_text("body")
     assert all(name in text for name in (*SITES[:4], *LEVELS, FEATURES, audit.results.study.name, "<u>1"))
     assert not page.locator("script, em, u").count()
-    scorecard = page.locator(".scorecard").bounding_box()
-    assert scorecard["y"] + scorecard["height"] < 800
+
+
+def test_the_first_screen_has_the_ranking_and_the_verdicts_and_links_unfold_the_rest(browser, audit):
+    page = browser.new_page(viewport={"width": 1280, "height": 800}, offline=True)
+    page.goto((audit.out / "report.html").as_uri())
+    ranking, cards = (page.locator(name).bounding_box() for name in (".ranking", ".cards"))
+    assert ranking["y"] < cards["y"] and cards["y"] + cards["height"] < 800
+    assert not page.locator(".scorecard").is_visible()
+    page.click("nav >> text=Scorecard")
+    assert page.locator(".scorecard").is_visible()
 
 
 @pytest.mark.parametrize("name", ["node-0/report.html", "node-4/report.html", "node-1/consortium/report.html"])
