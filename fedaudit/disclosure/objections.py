@@ -7,6 +7,7 @@ answer. Whether a site objects tells one bit about its data.
 import numpy as np
 
 from fedaudit.config.policy import HolderPolicy
+from fedaudit.disclosure.common_values import gives_away_a_sum
 from fedaudit.disclosure.dominance import outweighs_consortium
 from fedaudit.disclosure.plan import Plan
 from fedaudit.protocol.design import Design
@@ -39,6 +40,8 @@ def objection(plan: Plan, data: SiteData, request: Request, release: Release) ->
         return None  # the other objections protect people from the coordinator, who here holds their rows
     if _has_too_much_leverage(plan, data, request):
         return Objection.LEVERAGE
+    if gives_away_a_sum(plan, data, request):
+        return Objection.ALIKE
     if release is Release.POOLED and _loses_its_weight(data, request):
         return Objection.WEIGHT
     return None

@@ -354,6 +354,7 @@ class Federation:
 _REMEDIES = {
     Objection.WEIGHT: "check that all sites use the same units, or harmonize without covariates",
     Objection.LEVERAGE: "its operator is told who, and can correct the value or set allow_dominant",
+    Objection.ALIKE: "a site can accept the first with allow_full_width, and the second with allow_dominant",
     Objection.RANGE: "check the units of the features and of the covariates",
 }
 

@@ -110,6 +110,10 @@ class Objection(StrEnum):
         "a participant there is so extreme in a covariate that its products with the features would be mostly that "
         "person's"
     )
+    ALIKE = (
+        "most people there have the same value of a variable, so its products with the features could give the site's "
+        "own sum, or that of a few people"
+    )
     RANGE = "the query's numbers make its values too large to compute with"
 
 
