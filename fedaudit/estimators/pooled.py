@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedaudit.config.study import Study
 from fedaudit.federation.federation import Federation
 from fedaudit.harmonizers.fits import Fit
-from fedaudit.harmonizers.study import method_of
+from fedaudit.harmonizers.study import fit_stages
 from fedaudit.inputs.cohort import Cohort
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.inputs.participants import TRAIN
@@ -77,7 +77,7 @@ def fit_pooled_part(
         data[site] = SiteData(_cohort(site, x[here], values), without_reserve)
 
     federation = _Ungated(study, data)
-    fitting = method_of(study, name).fit(federation, Recipe.of(FEATURES, x.shape[1]), TRAINING_ROWS, name)
+    fitting = fit_stages(federation, Recipe.of(FEATURES, x.shape[1]), TRAINING_ROWS, name)
     with ThreadPoolExecutor(1) as thread:  # in Jupyter, this thread's event loop is running already
         view = thread.submit(asyncio.run, fitting).result()
     return Fit.pooled(view, study, columns="", fingerprint={}), federation.notes

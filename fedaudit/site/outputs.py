@@ -16,6 +16,7 @@ from fedaudit.analyses.projections.compute import Plane
 from fedaudit.config.study import Regions, Study
 from fedaudit.files import replacing
 from fedaudit.harmonizers.blend import Blend
+from fedaudit.harmonizers.nuisance import Nuisance
 from fedaudit.harmonizers.registry import meant_for_sharing
 from fedaudit.harmonizers.study import kept_fits
 from fedaudit.inputs.feature_tables import FeatureSet
@@ -89,7 +90,7 @@ def check_outcome(
 
 
 def _is_blend(view: View) -> bool:
-    return [type(step) for step in view.steps()] == [Blend]
+    return [type(step) for step in view.steps()] in ([Blend], [Blend, Nuisance])
 
 
 def _check_planes(results: Results, views: Mapping[str, View]) -> None:
