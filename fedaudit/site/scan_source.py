@@ -50,7 +50,7 @@ def open_scans(
     cache: Cache,
 ) -> Source:
     """Find everyone's runs. The atlas is asked for only then, so that scans of the wrong kind are named first."""
-    runs = _find(scans, people, is_dense_atlas(site.embedding.atlas))
+    runs = find_scans(scans, people, is_dense_atlas(site.embedding.atlas))
     if site.data.timeseries:
         trs = stated_trs(site.data, people)
         for person, theirs in runs.items():
@@ -61,7 +61,8 @@ def open_scans(
     return ScanFiles(runs, atlas, preprocessing, cache)
 
 
-def _find(scans: Scans, people: Sequence[Participant], dense: bool) -> dict[str, list[BoldRun]]:
+def find_scans(scans: Scans, people: Sequence[Participant], dense: bool) -> dict[str, list[BoldRun]]:
+    """Each participant's runs. With ``{site}`` in the pattern, they are looked for site by site."""
     if not scans.pattern or SITE_PLACE not in scans.pattern:
         return find_runs(scans, [person.id for person in people], dense)
     runs: dict[str, list[BoldRun]] = {}
