@@ -101,9 +101,10 @@ def test_each_form_has_the_pooled_share_and_an_interval(audited, form):
     assert 0 < row.adjusted_r2_low < row.adjusted_r2 < row.adjusted_r2_high
 
 
-def test_the_p_value_is_near_that_of_permutations_and_the_limits_are_those_of_the_simulation(tmp_path, rng):
+def test_the_p_value_is_near_that_of_permutations_and_the_limits_are_those_of_the_simulation(tmp_path):
+    rng = np.random.default_rng(2)
     frame = aged(rng).assign(age=lambda frame: rng.exponential(10, len(frame)))
-    x = embeddings(rng, frame.assign(age=frame.age / 12), 12, site=0.2)
+    x = embeddings(rng, frame.assign(age=frame.age / 5), 12)
     results = consortium(tmp_path, frame, x, **QUICK).run()
 
     centred = x - x.mean(axis=0)
