@@ -12,7 +12,7 @@ import numpy as np
 from fedaudit.analyses.decoding.compute import Decoded, Decoding
 from fedaudit.files import file_name
 from fedaudit.inputs.regions import read_atlas
-from fedaudit.plots.charts import style, to_svg
+from fedaudit.plots.charts import Chart, style, to_svg
 from fedaudit.plots.theme import WIDTH
 from fedaudit.results.labels import stamp
 from fedaudit.results.schema import Results
@@ -45,8 +45,7 @@ def write_maps(results: Results, folder: Path) -> list[BrainMap]:
         return []
     maps = []
     for row, image in _images(results):
-        name = f"{row.target}_from_{row.features}_{row.harmonization}"
-        title = printable(f"{row.target} from {row.features}, {state(row.harmonization)}")
+        name, title = _name_and_title(row)
         with style():
             svg = to_svg(_glass_brain(image, f"R² of {title}"), stamp(results)).encode()
         folder.mkdir(exist_ok=True)
@@ -54,6 +53,19 @@ def write_maps(results: Results, folder: Path) -> list[BrainMap]:
         (folder / file_name(f"{name}.svg")).write_bytes(svg)
         maps.append(BrainMap(title, svg))
     return maps
+
+
+def map_charts(results: Results) -> Iterator[Chart]:
+    """The pictures of `write_maps`, as charts of the group "map"."""
+    if has_atlas(results):
+        for row, image in _images(results):
+            name, title = _name_and_title(row)
+            yield Chart("map", name, _glass_brain(image, f"R² of {title}"))
+
+
+def _name_and_title(row: Decoding) -> tuple[str, str]:
+    name = f"{row.target}_from_{row.features}_{row.harmonization}"
+    return name, printable(f"{row.target} from {row.features}, {state(row.harmonization)}")
 
 
 def _images(results: Results) -> Iterator[tuple[Decoding, Any]]:
