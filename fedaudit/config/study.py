@@ -272,8 +272,8 @@ class Study(Settings):
             )
 
     def _design_problems(self) -> Iterator[str]:
-        if self.target in self.imputed:
-            yield f"the target {self.target!r} is never imputed, so take missing out of its table"
+        if self.any_target in self.imputed:
+            yield f"the target {self.any_target!r} is never imputed, so take missing out of its table"
         for key, column in (("groups", self.groups), ("batch", self.batch)):
             if column in (SITE, "split", "tr", *self.variables):
                 yield f"{key} needs a column of its own, and {column!r} is the site, the split, the TR or a variable"

@@ -20,6 +20,7 @@ from fedaudit.enrolment.roster import describe_roster
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.harmonizers.registry import check_harmonizers
 from fedaudit.protocol.keys import load_key, parse_public
+from fedaudit.results.design import design_statements
 from fedaudit.results.labels import rounded_up
 
 # An invitation chooses one file name, that of the scaling. In a folder of its own, that can replace nothing.
@@ -144,6 +145,7 @@ def describe_study(study: Study, address: str) -> list[str]:
             alone = rounded_up(epsilon_without_trust(study.dp, len(study.nodes)))
             lines.append("The nodes share that noise, so each must trust some of the others.")
             lines.append(f"If only a site's own node is honest, a run spends at most ε = {alone}.")
+    lines += design_statements(study)
     variables = []
     for name, variable in study.variables.items():
         variables.append(f"{name} ({', '.join(variable.levels)})" if variable.levels else name)

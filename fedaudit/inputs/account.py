@@ -1,5 +1,6 @@
 """How a run read its inputs, in a few lines. It names the people who were left out, so it stays at the site."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -8,6 +9,40 @@ from pydantic import BaseModel, ConfigDict, Field
 from fedaudit.errors import listing
 
 _MOST_NAMED = 5
+
+# The codes of cautions.
+GROUPS = "groups"
+MISSING_VALUES = "missing_values"
+UNDECLARED_GROUPS = "undeclared_groups"
+
+
+class Caution(NamedTuple):
+    """What the design of a study costs, or a sign that it does not suit the data. Only ``example`` names anyone."""
+
+    code: str
+    text: str
+    sites: tuple[str, ...] = ()
+    """Where it was seen."""
+    example: str = ""
+    """Some of the ids that it is about."""
+    features: str | None = None
+    """The feature set in which it was seen, if it was not in the participants files."""
+
+    @property
+    def without_ids(self) -> str:
+        return f"{self.text} Seen at {listing(self.sites)}." if self.sites else self.text
+
+    def __str__(self) -> str:
+        return f"{self.without_ids} For example: {self.example}." if self.example else self.without_ids
+
+
+def merged_cautions(cautions: Iterable[Caution]) -> tuple[Caution, ...]:
+    """Those that differ only in their sites become one."""
+    by_text: dict[str, Caution] = {}
+    for caution in cautions:
+        first = by_text.get(caution.text, caution)
+        by_text[caution.text] = first._replace(sites=_each_once([*first.sites, *caution.sites]))
+    return tuple(by_text.values())
 
 
 class LeftOut(NamedTuple):
@@ -29,7 +64,11 @@ class Account(BaseModel):
     features: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """Sentences on each feature set."""
     n_taking_part: int = 0
+    """The rows that are audited or harmonized."""
     left_out: tuple[LeftOut, ...] = ()
+    imputed: dict[str, int] = Field(default_factory=dict)
+    """For each variable, how many of the audited rows got a drawn value."""
+    cautions: tuple[Caution, ...] = ()
 
     @classmethod
     def merged(cls, accounts: Iterable["Account"]) -> "Account":
@@ -38,22 +77,28 @@ class Account(BaseModel):
         features: dict[str, tuple[str, ...]] = {}
         n_taking_part = 0
         left_out: list[LeftOut] = []
+        imputed: Counter[str] = Counter()
+        cautions: list[Caution] = []
         for account in accounts:
             participants += account.participants
             for name, sentences in account.features.items():
                 features[name] = _each_once([*features.get(name, ()), *sentences])
             n_taking_part += account.n_taking_part
             left_out += account.left_out
+            imputed.update(account.imputed)
+            cautions += account.cautions
         return cls(
             participants=_each_once(participants),
             features=features,
             n_taking_part=n_taking_part,
             left_out=tuple(left_out),
+            imputed=imputed,
+            cautions=merged_cautions(cautions),
         )
 
     def lines(self) -> list[str]:
-        """A line for the participants files, one for each feature set, and one for each reason to leave people out."""
-        lines = []
+        """The cautions, a line for the participants files, one for each feature set, and who is left out and why."""
+        lines = [f"Caution: {caution}" for caution in self.cautions]
         if self.participants:
             lines.append(f"Participants: {' '.join(self.participants)}")
         for name, sentences in self.features.items():
@@ -65,6 +110,8 @@ class Account(BaseModel):
         return "\n  ".join(["How the inputs were read:", *map(_printable, self.lines())])
 
     def _attendance(self) -> Iterator[str]:
+        for name, count in self.imputed.items():
+            yield f"Imputed: {count} values of {name}."
         if not self.left_out:
             yield f"Nobody of the {self.n_taking_part} was left out."
         by_reason: dict[tuple[str, ...], list[str]] = {}

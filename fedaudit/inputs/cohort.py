@@ -4,24 +4,52 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedaudit.config.embedding import SERIES
 from fedaudit.config.study import SITE, Study
-from fedaudit.errors import listing
-from fedaudit.inputs.account import Account, LeftOut
+from fedaudit.errors import InputError, listing
+from fedaudit.inputs.account import Account, Caution, LeftOut
 from fedaudit.inputs.feature_tables import FeatureSet
+from fedaudit.inputs.groups import one_of_each_group
 from fedaudit.inputs.ids import canonical
-from fedaudit.inputs.logs import logged, require_one_version
+from fedaudit.inputs.logs import logged, logged_like, require_one_version
+from fedaudit.inputs.missing import Donors, fewest_donors
 from fedaudit.inputs.participants import Participant
-from fedaudit.inputs.parts import divide, probe_half
+from fedaudit.inputs.parts import divide, parts_of, probe_half
+from fedaudit.inputs.undeclared import signs_in_features
+
+
+@dataclass(frozen=True)
+class OtherRows:
+    """The sessions or relatives of a cohort's people. They enter no statistic, and are only harmonized."""
+
+    ids: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    variables: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    features: Mapping[str, FeatureSet] = field(default_factory=dict)
+
+    def where(self, is_kept: Sequence[bool]) -> "OtherRows":
+        """Some of the rows."""
+        ids = tuple(compress(self.ids, is_kept))
+        variables = {name: values[np.array(is_kept, bool)] for name, values in self.variables.items()}
+        features = {name: feature_set.of(ids) for name, feature_set in self.features.items()}
+        return OtherRows(ids, tuple(compress(self.groups, is_kept)), variables, features)
+
+    def with_features(self, made: Mapping[str, FeatureSet]) -> "OtherRows":
+        """With feature sets that were made during the run, and without the rows that one of them lacks."""
+        features = {name: feature_set.of(self.ids) for name, feature_set in made.items()}
+        held = set(self.ids).intersection(*(feature_set.ids for feature_set in features.values()))
+        return replace(self, features={**self.features, **features}).where([row_id in held for row_id in self.ids])
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """The participants of one site, in the order of their ids."""
+    """The participants of one site, in the order of their ids. If the study has groups, it has one row of each."""
 
     site: str
     ids: tuple[str, ...]
@@ -39,6 +67,11 @@ class Cohort:
     """What the cohort is held to. It sets the size of its reserve, if the study has one."""
     earlier_reserve: NDArray[np.bool_] | None = None
     """Who was in the reserve of an earlier run. They stay in it, as long as that is as safe as a new draw."""
+    groups: tuple[str, ...] = ()
+    """The group of each row, if the study has groups."""
+    others: OtherRows = field(default_factory=OtherRows)
+    n_donors: Mapping[str, int] = field(default_factory=dict)
+    """For each variable that was imputed, the number of people from whom it was."""
 
     @property
     def frames(self) -> NDArray[np.float64]:
@@ -67,7 +100,19 @@ class Cohort:
         """Give up the probe's half if it has fewer than ``min_cell`` people.
 
         The site then has one group of training rows, and so stays in all the other analyses.
+
+        Raises
+        ------
+        InputError
+            If a variable was imputed from fewer people.
         """
+        for name, count in self.n_donors.items():
+            if count < min_cell:
+                raise InputError(
+                    f"{self.site} would impute {name} from {count} people, which is under its min_cell of {min_cell}. "
+                    f"Empty the column {name} there, which leaves the site's people out, or take those who lack it "
+                    "out of the participants file."
+                )
         probes = self.probes if self.probes.sum() >= min_cell else np.zeros_like(self.probes)
         return replace(self, probes=probes, min_cell=min_cell)
 
@@ -83,12 +128,14 @@ def without_site(people: Iterable[Participant]) -> tuple[LeftOut, ...]:
 
 
 def assemble(study: Study, site: str, people: Sequence[Participant], features: Mapping[str, FeatureSet]) -> Cohort:
-    """Join one site's people to their features by id. Someone who lacks anything is left out of everything.
+    """Join one site's people to their features by id.
+
+    Someone who lacks a feature set, or a variable that the site does not impute, is left out of everything.
 
     Parameters
     ----------
     study
-        Gives the variables, and how people are divided into parts.
+        Gives the variables and the groups, and how people are divided into parts.
     site
         The site whose cohort is wanted.
     people, features
@@ -96,47 +143,118 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
     """
     here = [person for person in people if person.values[SITE] == site]
     here.sort(key=lambda person: canonical(person.id))
-    has_features = {name: set(map(canonical, feature_set.ids)) for name, feature_set in features.items()}
-    kept = []
-    absentees = []
-    notes = []
-    for person in here:
-        lacking = [name for name, value in person.values.items() if value is None and name != "tr"]
-        lacking += [name for name in features if canonical(person.id) not in has_features[name]]
-        if lacking:
-            notes.append(f"Participant {person.id} is left out for lack of {listing(lacking)}.")
-            absentees.append(LeftOut(person.id, site, tuple(lacking)))
-        else:
-            kept.append(person)
-    ids = tuple(person.id for person in kept)
+    kept, audited, parts, donors, absentees = _attendance(study, site, here, features)
+    notes = [f"Participant {each.participant} is left out for lack of {listing(each.lacks)}." for each in absentees]
+    ids = tuple(person.id for person in audited)
+    others = _without(kept, ids)
+    imputed = {each.name: sum(person.values.get(each.name) is None for person in audited) for each in donors}
+    for each in donors:
+        audited = each.fill(study, audited)
+        others = each.fill(study, others)
+
     site_features = {name: feature_set.of(ids) for name, feature_set in features.items()}
+    cautions: list[Caution] = []
     for name, feature_set in site_features.items():
         for identical in _identical_rows(feature_set):
             notes.append(f"Participants {listing(identical)} have identical {name} features. Is one a copy?")
+        if features[name] is not features.get(SERIES):
+            cautions += signs_in_features(name, feature_set, site)
     require_one_version(site_features, study.logs)
     for name in study.logs:
         if name in site_features:
             notes += _notes_on_zeros(site_features[name], name, site)
             site_features[name] = _logged(study, site_features[name], name)
-    variables = {}
-    for name, variable in study.variables.items():
-        variables[name] = np.array([person.values[name] for person in kept], dtype=str if variable.levels else float)
-    parts = divide(study, kept)
     return Cohort(
         site=site,
         ids=ids,
         parts=np.array(parts, dtype=str),
-        probes=np.array(probe_half(study, kept, parts), dtype=bool),
-        variables=variables,
+        probes=np.array(probe_half(study, audited, parts), dtype=bool),
+        variables=_columns(study, audited),
         features=site_features,
-        left_out=len(here) - len(kept),
+        left_out=len({person.unit for person in here}) - len(audited),
         notes=tuple(notes),
         account=Account(
             features={name: features[name].account for name in study.features if name in features},
             n_taking_part=len(kept),
             left_out=tuple(absentees),
+            imputed=imputed,
+            cautions=tuple(cautions),
         ),
+        groups=tuple(person.unit for person in audited) if study.groups else (),
+        others=_other_rows(study, others, features, site_features),
+        n_donors={each.name: len(each.values) for each in donors},
     )
+
+
+class _Attendance(NamedTuple):
+    kept: list[Participant]
+    """Those who lack nothing but what the site imputes."""
+    audited: list[Participant]
+    """One of them for each group."""
+    parts: list[str]
+    """Of the audited."""
+    donors: list[Donors]
+    """For each variable that is to be imputed."""
+    absentees: list[LeftOut]
+
+
+def _attendance(
+    study: Study, site: str, here: Sequence[Participant], features: Mapping[str, FeatureSet]
+) -> _Attendance:
+    """Who takes part, and where. A variable that too few training rows have is not imputed, and then fewer do."""
+    has_features = {name: set(map(canonical, feature_set.ids)) for name, feature_set in features.items()}
+    imputable = set(study.imputed)
+    while True:
+        kept = []
+        absentees = []
+        for person in here:
+            lacking = [name for name in _gaps(study, person) if name not in imputable]
+            lacking += [name for name in features if canonical(person.id) not in has_features[name]]
+            if lacking:
+                absentees.append(LeftOut(person.id, site, tuple(lacking)))
+            else:
+                kept.append(person)
+        audited = one_of_each_group(study, kept)
+        parts = divide(study, audited)
+        test_part = parts_of(study)[-1]
+        training = [person for person, part in zip(audited, parts, strict=True) if part != test_part]
+        with_gaps = [name for name in study.imputed if any(person.values.get(name) is None for person in kept)]
+        donors = [Donors.among(name, training) for name in with_gaps]
+        too_rare = {each.name for each in donors if len(each.values) < fewest_donors(study)}
+        if not too_rare:
+            return _Attendance(kept, audited, parts, donors, absentees)
+        imputable -= too_rare
+
+
+def _gaps(study: Study, person: Participant) -> list[str]:
+    """The variables that someone lacks, and the split if their file has one. A TR counts only if it is declared."""
+    names = [*study.variables, "split"] if "split" in person.values else study.variables
+    return [name for name in names if person.values.get(name) is None]
+
+
+def _without(people: Sequence[Participant], ids: Iterable[str]) -> list[Participant]:
+    excluded = set(ids)
+    return [person for person in people if person.id not in excluded]
+
+
+def _columns(study: Study, people: Sequence[Participant]) -> dict[str, NDArray[Any]]:
+    columns = {}
+    for name, variable in study.variables.items():
+        columns[name] = np.array([person.values[name] for person in people], dtype=str if variable.levels else float)
+    return columns
+
+
+def _other_rows(
+    study: Study, people: Sequence[Participant], features: Mapping[str, FeatureSet], audited: Mapping[str, FeatureSet]
+) -> OtherRows:
+    """The rows that are not audited, with logarithms where the ``audited`` have them, and filled as theirs are."""
+    if not people:
+        return OtherRows()
+    ids = tuple(person.id for person in people)
+    own = {name: feature_set.of(ids) for name, feature_set in features.items()}
+    for name in own.keys() & study.logs:
+        own[name] = logged_like(own[name], name, audited[name].values)
+    return OtherRows(ids, tuple(person.unit for person in people), _columns(study, people), own)
 
 
 def _logged(study: Study, features: FeatureSet, name: str) -> FeatureSet:

@@ -38,17 +38,27 @@ def participants_table(participants: Any, id_header: str | None = None) -> tuple
     if not isinstance(participants, pd.DataFrame):
         raise InputError(f"participants must be a pandas DataFrame (got {type(participants).__name__}).")
     check_shape(_PARTICIPANTS, *participants.shape)
-    ids, variables = _split_off_ids(_with_usual_ids(participants, id_header), _PARTICIPANTS)
+    participants = _with_usual_ids(participants, id_header)
+    ids, variables = _split_off_ids(participants, _PARTICIPANTS)
     if ids is None:
         ids = _texts(participants.index)
-    header = [id_header or ID, *map(str, variables.columns)]
+    # The column of ids keeps its name, which may be that of the study's groups.
+    names = [str(name) for name in (*participants.columns.difference(variables.columns), participants.index.name)]
+    own_header = next((name for name in names if id_column([name]) is not None), ID)
+    header = [id_header or own_header, *map(str, variables.columns)]
     columns = [_as_printed(column) for _, column in variables.items()]
     rows = zip(ids, *columns, strict=True)
     return TableInMemory(_PARTICIPANTS, [header, *rows]), ids
 
 
 def features_table(
-    features: Any, index: Any, ids: list[str], name: str, columns: Mapping[str, str] = {}, sites: Sequence[str] = ()
+    features: Any,
+    index: Any,
+    ids: list[str],
+    name: str,
+    columns: Mapping[str, str] = {},
+    sites: Sequence[str] = (),
+    occasions: Mapping[str, Sequence[str]] = {},
 ) -> FeaturesInMemory:
     """Give each row of a data frame or an array its participant's id.
 
@@ -64,9 +74,9 @@ def features_table(
         What messages call these features.
     columns
         The user's headers for the ids, the site and the variables.
-    sites
-        The participants' sites, in the order of ``index``, if ids repeat. Rows that are joined by position or by the
-        index get theirs.
+    sites, occasions
+        The participants' sites and their columns of sessions, in the order of ``index``, if ids repeat. Rows that are
+        joined by position or by the index get theirs.
     """
     if isinstance(features, pd.DataFrame):
         features = _with_usual_ids(features, columns.get(ID))
@@ -78,9 +88,11 @@ def features_table(
             matrix = from_stack(values, ids, None, name)
         else:
             matrix = Matrix(tuple(ids), numbered(values.shape[1]), values)
-    row_sites = _sites_by_row(features, index, sites) if sites else None
-    if row_sites and SITE not in matrix.labels:
-        matrix = matrix._replace(labels={**matrix.labels, SITE: row_sites})
+    labels = {SITE: sites, **occasions} if sites else occasions
+    places = _participants_rows(features, index) if labels else None
+    if places is not None:
+        given = {header: tuple(cells[place] for place in places) for header, cells in labels.items()}
+        matrix = matrix._replace(labels={**given, **matrix.labels})
     return FeaturesInMemory(name, matrix._replace(ids=tuple(map(label, matrix.ids))))
 
 
@@ -99,18 +111,18 @@ def _with_usual_ids(frame: Any, id_header: str | None) -> Any:
     return frame.rename_axis(ID) if has_id_level and len(levels) == 1 else frame
 
 
-def _sites_by_row(features: Any, index: Any, sites: Sequence[str]) -> tuple[str, ...] | None:
-    """The site of each row that is joined by position or by the participants' ``index``. None for rows with ids."""
+def _participants_rows(features: Any, index: Any) -> Sequence[int] | None:
+    """The participants' row for each one that is joined by position or by their ``index``. None for rows with ids."""
     if not isinstance(features, pd.DataFrame):
-        return tuple(sites)
+        return range(len(index))
     own_ids, _ = _split_off_ids(features, "features")
     if own_ids is not None:
         return None
     if features.index.equals(index):
-        return tuple(sites)
+        return range(len(index))
     if not index.is_unique or not features.index.isin(index).all():
         return None
-    return tuple(sites[row] for row in index.get_indexer(features.index))
+    return list(index.get_indexer(features.index))
 
 
 def _from_array(features: Any, n_participants: int, name: str) -> NDArray[np.float64]:

@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 from fedaudit.config.site import Data
 from fedaudit.config.study import SITE
 from fedaudit.errors import InputError, listing
+from fedaudit.inputs.batches import whole_site
 from fedaudit.inputs.feature_tables import FeatureSet, all_rows, all_rows_in, usable
 from fedaudit.inputs.headers import ID, find_column
+from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.in_memory import FeaturesInMemory
 from fedaudit.inputs.kinds import PatternError
 from fedaudit.inputs.levels import decoded, level_key, levels_in
 from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.repeats import first_repeat, listed_twice, repeated
+from fedaudit.inputs.sessions import as_listed, person_of
 
 SITE_PLACE = "{site}"
 """Stands for a site's name in a path or a pattern."""
@@ -42,8 +45,8 @@ def shared_ids(people: Sequence[Participant]) -> list[str]:
 
 
 def pattern_at(pattern: str, site: str) -> str:
-    """The glob for one site's files."""
-    return pattern.replace(SITE_PLACE, glob.escape(site))
+    """The glob for one site's files. The batches of a site share them."""
+    return pattern.replace(SITE_PLACE, glob.escape(whole_site(site)))
 
 
 def require_site_in(pattern: str, people: Sequence[Participant]) -> None:
@@ -91,6 +94,7 @@ def features_by_site(
             require_site_in(str(source), people)
         rows = all_rows(source, everyone, not_features, data.columns.get(ID))
 
+    rows = _with_sessions(rows, everyone, source)
     shared = shared_ids(people)
     if not shared and not repeated(rows.ids):
         return dict.fromkeys(wanted, usable(rows, everyone, source))
@@ -104,6 +108,21 @@ def features_by_site(
         here = replace(rows, ids=ids, values=rows.values[places], account=(*rows.account, _BY_SITE_AND_ID))
         features[site] = usable(here, wanted[site], f"{source} at {site}")
     return features
+
+
+def _with_sessions(rows: FeatureSet, ids: Sequence[str], source: object) -> FeatureSet:
+    """The rows under the ids of the participants' sessions, if the participants file lists any."""
+    with_session = [row_id for row_id in ids if person_of(row_id) != row_id]
+    if not with_session:
+        return rows
+    rows = replace(rows, ids=as_listed(rows.ids, rows.labels, ids))
+    people = {canonical(person_of(row_id)) for row_id in with_session} - set(map(canonical, ids))
+    if unclear := [row_id for row_id in rows.ids if canonical(row_id) in people]:
+        raise InputError(
+            f"{source} does not say which session of {listing(dict.fromkeys(unclear), 3)} its rows are. Give it the "
+            f"participants file's column of sessions, or ids such as {with_session[0]}."
+        )
+    return rows
 
 
 def rows_of(people: Sequence[Participant], by_site: BySite) -> FeatureSet:
@@ -157,11 +176,13 @@ def _from_each_sites_files(
 ) -> BySite:
     features = {}
     for site, ids in wanted.items():
-        path = pattern_at(str(source), site) if "{id}" in str(source) else str(source).replace(SITE_PLACE, site)
+        name = whole_site(site)
+        path = pattern_at(str(source), name) if "{id}" in str(source) else str(source).replace(SITE_PLACE, name)
         try:
             rows = all_rows(Path(path), ids, not_features, data.columns.get(ID))
         except PatternError as error:
-            raise InputError(f"{error} In the new pattern, write {SITE_PLACE} for {site} again.") from None
+            raise InputError(f"{error} In the new pattern, write {SITE_PLACE} for {name} again.") from None
+        rows = _with_sessions(rows, ids, path)
         _require_one_row_each(rows, None, path)
         features[site] = usable(rows, ids, Path(path))
     require_same_columns(features, source)
@@ -184,7 +205,8 @@ def _places_by_site(cells: Sequence[str], sites: Collection[str], data: Data, so
     meanings = [level_key(decoded(cell, codes)) for cell in cells]
     places = {}
     for site in sites:
-        places[site] = [place for place, meaning in enumerate(meanings) if meaning == level_key(site)]
+        key = level_key(site) if level_key(site) in meanings else level_key(whole_site(site))
+        places[site] = [place for place, meaning in enumerate(meanings) if meaning == key]
         if not places[site]:
             raise InputError(
                 f"{source} has no row for the site {site}; its sites are {listing(levels_in(cells), 20)}. Ids repeat, "

@@ -43,6 +43,15 @@ def logged(features: FeatureSet, name: str, profile: Array | None = None) -> Fea
     return replace(features, values=values, fingerprint=features.fingerprint | LOGGED)
 
 
+def logged_like(features: FeatureSet, name: str, site_logs: Array) -> FeatureSet:
+    """Further rows of a site as logarithms. Their zeros are filled from ``site_logs``, which they do not change."""
+    if is_logged(features.fingerprint):
+        return features
+    rows = logged(features, name, profile=site_logs.mean(axis=0))
+    rows.values[:, ~site_logs.any(axis=0)] = 0  # the columns that the site lacks
+    return rows
+
+
 def logarithms(x: Array, profile: Array | None = None) -> Array:
     """The natural logarithms of one site's amplitudes. An exact 0 stands for "not measured", and is filled in.
 

@@ -2,21 +2,24 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fedaudit.config.site import UNDECIDED, Data
 from fedaudit.config.study import SITE, Variable
 from fedaudit.errors import InputError, listing
+from fedaudit.inputs.account import Caution, merged_cautions
 from fedaudit.inputs.advice import SITE_FILE, MappingPlace
 from fedaudit.inputs.headers import ID, find_column, usual_among
+from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.in_memory import TableInMemory, open_table
 from fedaudit.inputs.levels import decoded, level_key, levels_in
 from fedaudit.inputs.numbers import Numbers, is_missing
-from fedaudit.inputs.repeats import require_one_row_each
+from fedaudit.inputs.repeats import names_occasion, require_one_row_each
 from fedaudit.inputs.rows import Row
-from fedaudit.inputs.tables import NoIdColumnError, Table
+from fedaudit.inputs.sessions import Columns, person_of, telling_columns, with_occasions
+from fedaudit.inputs.tables import NoIdColumnError, Table, label
 
 TRAIN = "train"
 TEST = "test"
@@ -30,6 +33,15 @@ class Participant:
     id: str
     values: Mapping[str, str | float | None]
     """The site, each study variable, and ``tr`` and ``split`` if the file has them. None where missing."""
+    group: str | None = None
+    """The person or family that this row belongs to, if the study has groups."""
+    batch: str | None = None
+    """The scanner or other batch, if the study has batches and the file tells it."""
+
+    @property
+    def unit(self) -> str:
+        """What counts as one independent person: the group, or else the row itself."""
+        return self.group or canonical(self.id)
 
 
 @dataclass(frozen=True)
@@ -42,11 +54,13 @@ class People:
     """Sentences for the operator. They name no participant, and never leave the site."""
     headers: tuple[str, ...] = ()
     """The columns that hold ids or variables. They are no features, if the same table holds features too."""
+    cautions: tuple[Caution, ...] = ()
 
     def __add__(self, other: "People") -> "People":
         """The people of both. What is true of both files is said once."""
         account = tuple(dict.fromkeys(self.account + other.account))
-        return People(self.everyone + other.everyone, account, self.headers + other.headers)
+        cautions = merged_cautions(self.cautions + other.cautions)
+        return People(self.everyone + other.everyone, account, self.headers + other.headers, cautions)
 
 
 @dataclass(frozen=True)
@@ -110,7 +124,28 @@ class ParticipantsFile:
             return self.where.of_site(self.site).showing(["codes", name], self.data.codes[name] | undecided)
         return self.where.showing(["codes", name], undecided)
 
-    def read(self, variables: Mapping[str, Variable], sites: Sequence[str]) -> People:
+    def columns_named(self, is_wanted: Callable[[str], bool]) -> Columns:
+        """The cells of each column, other than that of the ids, whose header is wanted."""
+        columns = {}
+        for place, header in enumerate(self.table.header):
+            if place != self.table.id_column and is_wanted(header):
+                columns[header] = [row.cell(place) for _, row in self.rows]
+        return columns
+
+    @property
+    def occasions(self) -> Columns:
+        """The columns that can tell one person's rows apart, such as ``session_id``."""
+        return self.columns_named(names_occasion)
+
+    def read(
+        self,
+        variables: Mapping[str, Variable],
+        sites: Sequence[str],
+        *,
+        optional: Collection[str] = (),
+        groups: str | None = None,
+        batch: str | None = None,
+    ) -> People:
         """Read and check the whole file.
 
         Parameters
@@ -119,6 +154,13 @@ class ParticipantsFile:
             The study's variables. Each needs a column.
         sites
             The sites that the file may name. With only one, it needs no site column.
+        optional
+            The variables that need no column.
+        groups
+            The study's column of groups. With it, an id may have several rows, which a column such as ``session``
+            tells apart.
+        batch
+            The study's column of batches, which is read if the file has it.
 
         Raises
         ------
@@ -127,15 +169,40 @@ class ParticipantsFile:
         """
         levels = {name: variable.levels for name, variable in variables.items()}
         levels |= {SITE: tuple(sites), "split": (TRAIN, TEST), "tr": None}
-        _check_names("columns", self.data.columns, [*levels, ID])
-        _check_names("codes", self.data.codes, [name for name in levels if levels[name]])
-        columns = self._columns(levels, variables, sites)
+        design = [name for name in (groups, batch) if name and name != ID]
+        _check_names("columns", self.data.columns, [*levels, *design, ID])
+        _check_names("codes", self.data.codes, [*(name for name in levels if levels[name]), *design])
+        columns = self._columns(levels, [name for name in variables if name not in optional], sites)
         people = self._people(columns, levels, variables, sites[0])
         if not people:
             raise InputError(f"{self.table.path} has a header and no participants.")
-        require_one_row_each(self.table, self.rows, [person.values[SITE] for person in people])
+
+        row_sites = [person.values[SITE] for person in people]
+        occasions: Columns = {}
+        if groups:
+            occasions = telling_columns([person.id for person in people], row_sites, self.occasions)
+            people = self._in_groups(people, groups, occasions)
+        if batch and (cells := self.cells(batch)):
+            people = [replace(person, batch=_text(cell)) for person, cell in zip(people, cells, strict=True)]
+        rows = [(person.id, row) for person, (_, row) in zip(people, self.rows, strict=True)]
+        require_one_row_each(self.table, rows, row_sites, has_groups=bool(groups))
+
+        columns |= {name: place for name in design if (place := self.column(name)) is not None}
+        columns |= {header: self.table.header.index(header) for header in occasions}
         headers = tuple(self.table.header[place] for place in (self.table.id_column, *columns.values()))
         return People(people, self._account(columns), (*headers, *usual_among(self.table.header)))
+
+    def _in_groups(self, people: Sequence[Participant], groups: str, occasions: Columns) -> list[Participant]:
+        """The people with their group as the file has it, and with their session in their id."""
+        ids = with_occasions([person.id for person in people], occasions)
+        if groups == ID or self.column(groups) == self.table.id_column:
+            cells = [person_of(row_id) for row_id in ids]
+        elif self.data.columns.get(groups) == "":
+            cells = [""] * len(ids)
+        elif not (cells := self.cells(groups)):
+            raise self.lacks([groups])
+        rows = zip(people, ids, cells, strict=True)
+        return [replace(person, id=row_id, group=_text(cell)) for person, row_id, cell in rows]
 
     def _columns(self, names: Iterable[str], variables: Iterable[str], sites: Sequence[str]) -> dict[str, int]:
         """The place of each of ``names`` that the table has."""
@@ -228,6 +295,10 @@ def read_participants(data: Data, variables: Mapping[str, Variable], sites: Sequ
 def _check_names(setting: str, names: Iterable[str], known: Sequence[str]) -> None:
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"[data.{setting}] names {listing(unknown)}; the choices are {listing(known, 30)}.")
+
+
+def _text(cell: str) -> str | None:
+    return None if is_missing(cell) else label(cell)
 
 
 def _level(text: str, levels: Sequence[str]) -> str | None:

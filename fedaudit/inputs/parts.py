@@ -7,7 +7,6 @@ from itertools import chain, cycle
 
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
-from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.participants import TEST, TRAIN, Participant
 
 FIT = "fit"
@@ -72,8 +71,8 @@ def divide(study: Study, people: Sequence[Participant]) -> list[str]:
     """Give each of a site's people one of the parts that `parts_of` names.
 
     Test rows come from the participants file's column ``split``, if it has one. All else is drawn from the study's
-    seed and the ids, so the order of the file makes no difference. Outside dp mode, the draw is made within each level
-    of the target: of 20 patients and 10 controls, a test fraction of 0.3 takes 6 and 3.
+    seed and the ids or groups, so the order of the file makes no difference. Outside dp mode, the draw is made within
+    each level of the target: of 20 patients and 10 controls, a test fraction of 0.3 takes 6 and 3.
     """
     if study.dp:
         return [_part_from_id(study, person) for person in people]
@@ -121,7 +120,7 @@ def _part_from_id(study: Study, person: Participant) -> str:
 
 
 def _hash(study: Study, person: Participant) -> bytes:
-    return hashlib.sha256(f"{study.seed}:{canonical(person.id)}".encode()).digest()
+    return hashlib.sha256(f"{study.seed}:{person.unit}".encode()).digest()
 
 
 def _shuffled_strata(study: Study, people: Sequence[Participant]) -> Strata:

@@ -41,7 +41,9 @@ def first_repeat(ids: Sequence[str], sites: Sequence[object]) -> tuple[int, int]
     return None
 
 
-def require_one_row_each(table: Table, rows: Sequence[tuple[str, Row]], sites: Sequence[object]) -> None:
+def require_one_row_each(
+    table: Table, rows: Sequence[tuple[str, Row]], sites: Sequence[object], *, has_groups: bool = False
+) -> None:
     """Refuse a table in which two of the ``rows`` have the same id and the same one of the ``sites``."""
     repeat = first_repeat([participant for participant, _ in rows], sites)
     if repeat is None:
@@ -52,7 +54,12 @@ def require_one_row_each(table: Table, rows: Sequence[tuple[str, Row]], sites: S
     for place, (name, one, other) in enumerate(zip(table.header, first.cells, second.cells, strict=False)):
         if name and place != table.id_column:
             cells[name] = (one, other)
-    raise listed_twice(table.path, first_id, second_id, cells, may_be_two_people=True)
+    error = listed_twice(table.path, first_id, second_id, cells, may_be_two_people=True)
+    if has_groups:
+        raise InputError(f"{error} If these are two scans of one person, a column session or run must tell them apart.")
+    if any(names_occasion(name) and one.strip() != other.strip() for name, (one, other) in cells.items()):
+        raise InputError(f'{error} Or set groups = "participant_id" in the study.')
+    raise error
 
 
 def listed_twice(
@@ -91,7 +98,7 @@ def listed_twice(
     if differing:
         text += f", and in {listing(differing, 3)}"
     if occasions:
-        return InputError(f"{text}. Give each participant one row: keep the rows of one {column}, or average them.")
+        return InputError(f"{text}. Give each participant one row: keep the rows of one {column}.")
     text += ". Give each participant one row."
     if may_be_two_people:
         text += " If these are two people at different sites, a column site must say so."

@@ -53,7 +53,8 @@ def reserved(cohort: Cohort, study: Study) -> NDArray[np.bool_]:
 def _smallest_groups(cohort: Cohort, study: Study) -> list[Strata]:
     people = []
     for place, person in enumerate(cohort.ids):
-        people.append(Participant(person, {name: column[place] for name, column in cohort.variables.items()}))
+        values = {name: column[place] for name, column in cohort.variables.items()}
+        people.append(Participant(person, values, cohort.groups[place] if cohort.groups else None))
     return smallest_groups(study, people, cohort.parts.tolist(), cohort.probes.tolist())
 
 

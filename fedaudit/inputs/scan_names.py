@@ -17,6 +17,7 @@ _PARTICIPANT = re.compile(
     r"|^[A-Za-z]\w*_(00\d{5})$"  # ABIDE's FILE_ID: Pitt_0050003
     r"|^([^/]+)/$"  # a folder, as `ls -d */` lists it for FreeSurfer
 )
+_SESSION = re.compile(r"(?:^|[/\\])(sub-[A-Za-z0-9]+_ses-[A-Za-z0-9]+)(?=[_./\\]|$)")
 _RUN = re.compile(r"_(run|dir)-[A-Za-z0-9]+")
 _TASK = re.compile(r"_(task-[A-Za-z0-9]+)")
 
@@ -38,7 +39,9 @@ def by_participant(matrix: Matrix, ids: Collection[str], source: object) -> Matr
     sites = next((cells for header, cells in matrix.labels.items() if folded(header).startswith("site")), None)
     rows_of: dict[tuple[str, str], list[int]] = defaultdict(list)
     for row, name in enumerate(matrix.ids):
-        match = _PARTICIPANT.search(name)
+        match = _SESSION.search(name)
+        if not (match and canonical(match[1]) in wanted):
+            match = _PARTICIPANT.search(name)
         if match and canonical(participant := match[match.lastindex or 0]) in wanted:
             rows_of[participant, sites[row] if sites else ""].append(row)
     if not rows_of:

@@ -1,9 +1,10 @@
 """The settings of a study that can be read off pooled data: its nodes, variables and feature sets."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from fedaudit.config.site import UNDECIDED
 from fedaudit.config.study import MAX_LEVELS, SITE
 from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.errors import InputError, listing
+from fedaudit.inputs.batches import roster_names
 from fedaudit.inputs.bids import cifti_kind
 from fedaudit.inputs.levels import level_key, levels_in
 from fedaudit.inputs.participants import ParticipantsFile
@@ -108,9 +110,51 @@ def completed_study(pooled: Pooled, files: Sequence[ParticipantsFile], say: Call
     settings.setdefault("name", "pooled data")
     if not settings["nodes"]:
         settings["nodes"] = {site: {"sites": [site]} for site in sites}
+    if isinstance(settings.get("batch"), str):
+        _divide_into_batches(settings, files, say)
     if pooled.only:
         settings["analyses"] = pooled.only
     return settings
+
+
+def with_batch_as_site(pooled: Pooled, files: Sequence[ParticipantsFile]) -> Sequence[ParticipantsFile]:
+    """The files, read so that the study's batch is the site if they name no other."""
+    batch = pooled.settings().get("batch")
+    if not isinstance(batch, str) or any(file.site or file.column(SITE) is not None for file in files):
+        return files
+    mapped = []
+    for file in files:
+        if file.column(batch) is None:
+            raise file.lacks([batch])
+        columns = file.data.columns | {SITE: file.data.columns.get(batch, batch)}
+        codes = file.data.codes | {SITE: file.data.codes.get(batch, {})}
+        mapped.append(replace(file, data=file.data.model_copy(update={"columns": columns, "codes": codes})))
+    return mapped
+
+
+def _divide_into_batches(
+    settings: dict[str, Any], files: Sequence[ParticipantsFile], say: Callable[[str], None]
+) -> None:
+    """On the roster, put a site's batches in its place if it has several."""
+    batch = settings["batch"]
+    if all(file.column(batch) is None for file in files):
+        raise files[0].lacks([batch])
+    cells_at = defaultdict(list)
+    for file in files:
+        sites = repeat(file.site) if file.site else file.cells(SITE)
+        for site, cell in zip(sites, file.cells(batch), strict=False):
+            cells_at[level_key(site)].append(cell)
+    for node in settings["nodes"].values():
+        if isinstance(node.get("sites"), list):
+            names = [roster_names(str(site), cells_at[level_key(str(site))]) for site in node["sites"]]
+            node["sites"] = list(chain.from_iterable(names))
+    is_own_column = any(file.column(batch) != file.column(SITE) for file in files)
+    if is_own_column and all(len(levels_in(cells)) < 2 for cells in cells_at.values()):
+        say(
+            f"No site has more than one {batch}, so batch divides none. For the share of a {batch} that several sites "
+            f'have, declare it as a variable. To audit it in the place of site, set site = "{batch}" under '
+            f"[data.columns] {files[0].where.phrase}."
+        )
 
 
 def _check_sources(pooled: Pooled) -> None:

@@ -14,8 +14,9 @@ from fedaudit.inputs.cohort import without_site
 from fedaudit.inputs.joining import BySite, features_by_site, ids_by_site, require_site_in
 from fedaudit.inputs.participants import Participant, ParticipantsFile, People
 from fedaudit.protocol.keys import PrivateKey
+from fedaudit.results.words import printable
 from fedaudit.simulation.consortium import with_new_keys
-from fedaudit.simulation.defaults import completed_study
+from fedaudit.simulation.defaults import completed_study, with_batch_as_site
 from fedaudit.simulation.one_kind import require_one_kind_at_all_sites
 from fedaudit.simulation.policy import simulated_policy
 from fedaudit.simulation.pooled import Pooled
@@ -70,6 +71,7 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
         If the study, the participants or a table cannot be used.
     """
     data, files = pooled.mapping.participants_files(pooled.participants)
+    files = with_batch_as_site(pooled, files)
     settings = completed_study(pooled, files, say)
     settings["simulated"] = True
     settings["nodes"], keys = with_new_keys(settings["nodes"])
@@ -79,13 +81,17 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
 
     listed = _read_people(study, files, data)
     everyone = listed.everyone
+    if pooled.timeseries or pooled.imaging.scans:
+        # The account has these too, but only once every run has been read.
+        for caution in listed.cautions:
+            say(f"Caution: {printable(str(caution))}")
     if pooled.imaging.scans or study.embedding.models:
         require_own_ids(everyone, "or embed each site by itself and give the features as tables")
     if pooled.timeseries:
         require_site_in(pooled.timeseries, everyone)
     variables = [*not_features(data, list(study.variables)), *listed.headers]
     tables = {}
-    accounts = [Account(participants=listed.account, left_out=without_site(everyone))]
+    accounts = [Account(participants=listed.account, left_out=without_site(everyone), cautions=listed.cautions)]
     for name, source in pooled.features.items():
         if name in study.features:
             tables[name] = features_by_site(source, everyone, variables, data)

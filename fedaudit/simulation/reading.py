@@ -48,7 +48,10 @@ class _SimulatedSite:
 
 def consortium_of(partition: Partition, terminal: Terminal, workspace: Workspace | None = None) -> Consortium:
     """Make the nodes of a partition in this process. Only scans and models need a ``workspace``."""
-    return Consortium.of(partition.study, partition.policy, partition.keys, read_nodes(partition, terminal, workspace))
+    data = read_nodes(partition, terminal, workspace)
+    consortium = Consortium.of(partition.study, partition.policy, partition.keys, data)
+    consortium.cautions = account_of_run(partition, consortium).cautions
+    return consortium
 
 
 def account_of_run(partition: Partition, consortium: Consortium) -> Account:

@@ -17,6 +17,7 @@ from fedaudit.disclosure.ledger import LEDGER, Entry, read_ledger
 from fedaudit.errors import Problems, listing
 from fedaudit.inputs.account import LeftOut
 from fedaudit.inputs.cohort import Cohort
+from fedaudit.site.cautions import leave_cautions
 from fedaudit.site.loading import NodeData, as_served
 from fedaudit.site.people import gather_people
 
@@ -31,6 +32,8 @@ def after_earlier_runs(site: Site, study: Study, data: NodeData) -> NodeData:
     ConsentNeeded
         If the ledger has a run that the history lacks. The message has every other difference too.
     """
+    if study.simulated:
+        leave_cautions(site.state, data.cohorts)
     data = with_cover(site, study, data)
     if not study.dp and _lost_runs(site):
         history_of(site, study, data.cohorts).require_consent()
@@ -102,6 +105,8 @@ def _placed(cohort: Cohort, places: Mapping[int, Place]) -> Cohort:
     features = {}
     for name, feature_set in cohort.features.items():
         features[name] = feature_set.of(ids) if len(ids) < len(cohort.ids) else feature_set
+    groups = tuple(cohort.groups[row] for row in rows) if cohort.groups else ()
+    staying = set(groups)
     absent = [LeftOut(name, cohort.site, (_LACK,)) for row, name in enumerate(cohort.ids) if row not in places]
     account = {"n_taking_part": len(ids), "left_out": (*cohort.account.left_out, *absent)}
     return replace(
@@ -111,6 +116,8 @@ def _placed(cohort: Cohort, places: Mapping[int, Place]) -> Cohort:
         probes=np.array([bool(place.is_probe) for place in places.values()], dtype=bool),
         variables={name: values[rows] for name, values in cohort.variables.items()},
         features=features,
+        groups=groups,
+        others=cohort.others.where([group in staying for group in cohort.others.groups]),
         account=cohort.account.model_copy(update=account),
     )
 

@@ -20,6 +20,7 @@ from fedaudit.files import file_name, replacing
 from fedaudit.harmonizers.fits import person_key
 from fedaudit.harmonizers.registry import meant_for_sharing
 from fedaudit.inputs.feature_tables import FeatureSet, read_features, write_text
+from fedaudit.inputs.groups import one_of_each_group
 from fedaudit.inputs.numbers import MISSING_CODES
 from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.rows import as_text
@@ -121,6 +122,8 @@ def export_rows(site: Site, export: Export, out: Path, say: Callable[[str], None
     if reserve is None and harmonizer.removesuffix(_FINAL) in meant_for_sharing(study):
         raise InputError(f"{table} has no fit beside it that names its reserve. Run the study again.")
     people = _people_to_export(site, study, reserves, say)
+    if study.groups:
+        people = _one_of_each_group(study, table, people, say)
     rows, variables, exported = _shuffled_rows(table, people, names, say)
     n = len(rows.ids)
     about_the_site = _what_tells_the_site(study, harmonizer, names, reserves, reserve)
@@ -177,10 +180,22 @@ def _people_to_export(site: Site, study: Study, reserves: Reserves, say: Callabl
     """Those who are still in the participants file, and are in no reserve."""
     listed = [person for person in load_people(study, site.data, study.nodes[site.name].sites) if person.values[SITE]]
     reserved = reserves.everyone
-    people = [person for person in listed if _key(person) not in reserved]
+    # Another session of a reserved person, or a relative's, stands in for the reserved row well enough.
+    held_back = {(person.values[SITE], person.unit) for person in listed if _key(person) in reserved}
+    people = [person for person in listed if (person.values[SITE], person.unit) not in held_back]
     if len(people) < len(listed):
         say(f"{len(listed) - len(people)} participants are in a reserve of blend, and are left out of every export.")
     return people
+
+
+def _one_of_each_group(
+    study: Study, table: Path, people: Sequence[Participant], say: Callable[[str], None]
+) -> list[Participant]:
+    """Under new ids a group's rows would pass for several people, and each would spend the group's ε again."""
+    with_row = set(read_features(table, [person.id for person in people]).ids)
+    drawn = one_of_each_group(study, [person for person in people if person.id in with_row])
+    say(f"One row of each group by {study.groups} is exported: {len(drawn)} of the {len(people)} that are listed.")
+    return drawn
 
 
 def _shuffled_rows(
@@ -220,9 +235,10 @@ def _what_tells_the_site(
         )
     sentences = [f"Rows after {harmonizer} are made to hide their site, which `fedaudit probe` can check."]
     if handed_out := reserves.exported_among(reserve):
+        members = "rows" if study.groups else "people"
         sentences.append(
-            f"Warning: earlier exports hold {handed_out} of the {len(reserve)} people in their reserve. Whoever has "
-            "those too may tell the site again."
+            f"Warning: earlier exports hold {handed_out} of the {len(reserve)} {members} in their reserve. Whoever "
+            "has those too may tell the site again."
         )
     if SITE in names:
         sentences.append("The column site names it all the same. Give --columns none to leave that out.")

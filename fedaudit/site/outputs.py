@@ -27,6 +27,7 @@ from fedaudit.report.tables import concluded, write_tables
 from fedaudit.results.schema import Results, SharedNoise
 from fedaudit.site.harmonized import LocalFit, harmonize_sites, write_harmonized
 from fedaudit.site.message_loop import Outcome
+from fedaudit.site.other_rows import with_other_rows, write_groups
 
 CONSORTIUM = "consortium"
 """The folder for what every node gets alike. It names no participant."""
@@ -53,7 +54,7 @@ class FinishedRun:
             return
         for harmonizer, views in self.harmonized_views.items():
             for view in views:
-                yield harmonize_sites(self.members, view, harmonizer)
+                yield with_other_rows(self.members, *harmonize_sites(self.members, view, harmonizer))
 
 
 def check_outcome(
@@ -131,6 +132,7 @@ def require_room_for_harmonized(run: FinishedRun, folder: Path) -> None:
 
 def write_harmonized_files(run: FinishedRun, folder: Path) -> list[LocalFit]:
     """Write the fits and the harmonized features. Returns the fits, for the report."""
+    write_groups([site.cohort for site in run.members], folder)
     fits = []
     for local_fit, harmonized in run.harmonized():
         write_harmonized(local_fit, harmonized, folder)

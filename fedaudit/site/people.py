@@ -1,16 +1,24 @@
 """Everyone at a node, from one participants file or from one for each site."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fedaudit.config.site import UNDECIDED, Data
 from fedaudit.config.study import SITE, Study
 from fedaudit.config.templates import USUAL_VARIABLES
 from fedaudit.errors import InputError, Problems, listing
+from fedaudit.inputs.account import MISSING_VALUES, Caution
+from fedaudit.inputs.batches import in_batches, sites_in_files, whole_site
+from fedaudit.inputs.cohort import without_site
+from fedaudit.inputs.groups import grouped
+from fedaudit.inputs.headers import ID
 from fedaudit.inputs.joining import shared_ids
 from fedaudit.inputs.levels import level_key, levels_in
+from fedaudit.inputs.missing import costs_of_missing
 from fedaudit.inputs.participants import Participant, ParticipantsFile, People
 from fedaudit.inputs.repeats import first_repeat
+from fedaudit.inputs.undeclared import may_group, signs_in_column, signs_in_ids
 
 
 def load_people(study: Study, data: Data, sites: Sequence[str]) -> list[Participant]:
@@ -23,6 +31,17 @@ def load_people(study: Study, data: Data, sites: Sequence[str]) -> list[Particip
     problems.raise_any()
     require_own_ids(people, "or give each site a node of its own")
     return people
+
+
+def as_in_a_file(study: Study, person: Participant) -> dict[str, str | float | None]:
+    """The cells of a row that `read_people` reads back as this person, by their headers."""
+    cells = {ID: person.id, **person.values}
+    if study.groups and study.groups != ID:
+        cells[study.groups] = person.group
+    if study.batch:
+        cells[SITE] = whole_site(str(person.values[SITE]))
+        cells[study.batch] = person.batch
+    return cells
 
 
 def require_own_ids(people: Sequence[Participant], other_way: str) -> None:
@@ -39,22 +58,25 @@ def gather_people(study: Study, data: Data, sites: Sequence[str], problems: Prob
 
     A file with problems still gives its ids, so that the features can be checked in the same pass.
     """
-    return read_people(study, _participants_files(data, sites, problems), sites, problems)
+    files = _participants_files(data, sites_in_files(study, sites), problems)
+    return read_people(study, files, sites, problems)
 
 
 def read_people(study: Study, files: Sequence[ParticipantsFile], sites: Sequence[str], problems: Problems) -> People:
     """Read the ``files`` that list the people of ``sites``, and add what is wrong to ``problems``."""
     with_own_file = {file.site for file in files}
-    others = [site for site in sites if site not in with_own_file]
+    whole_sites = sites_in_files(study, sites)
+    others = [site for site in whole_sites if site not in with_own_file]
     people = People()
+    grouping_columns: dict[str, dict[tuple[object, str], str]] = defaultdict(dict)
     is_broken = False
     for given in files:
         file = _fitted_to_study(study, given, problems)
         try:
-            if file.site:
-                people += _read_one_site(study, file, file.site)
-            else:
-                people += file.read(study.variables, others or sites)
+            read = _read_one_site(study, file, file.site) if file.site else _read(study, file, others or whole_sites)
+            people += read
+            for header, cells in file.columns_named(may_group).items():
+                grouping_columns[header] |= zip(map(_row_key, read.everyone), cells, strict=True)
         except InputError as error:
             problems.add(str(error))
             is_broken = True
@@ -68,10 +90,48 @@ def read_people(study: Study, files: Sequence[ParticipantsFile], sites: Sequence
         paths = listing(file.table.path for file in files)
         problems.add(f"Two of the files {paths} list {person.id} at {person.values[SITE]}. Keep one row.")
         return People()
-    if shared := shared_ids(placed):
+    if not is_broken:
+        try:
+            people = _in_the_design(study, people, sites)
+        except InputError as error:
+            problems.add(str(error))
+            return People()
+        people += People(cautions=tuple(_cautions(study, people.everyone, grouping_columns)))
+    if shared := shared_ids([person for person in people.everyone if person.values[SITE] is not None]):
         sentence = f"{len(shared)} ids occur at more than one site, and are taken for different people."
         people += People(account=(sentence,))
     return people
+
+
+def _read(study: Study, file: ParticipantsFile, sites: Sequence[str]) -> People:
+    return file.read(study.variables, sites, optional=study.scan_measures, groups=study.groups, batch=study.batch)
+
+
+def _row_key(person: Participant) -> tuple[object, str]:
+    """It is the same before and after people are put in their batches."""
+    return whole_site(str(person.values[SITE])), person.id
+
+
+def _in_the_design(study: Study, people: People, sites: Sequence[str]) -> People:
+    """The people in their batches and groups, if the study has any."""
+    if study.batch:
+        placed = in_batches(study.batch, people.everyone, sites)
+        n_lost = len(without_site(placed)) - len(without_site(people.everyone))
+        people = replace(people, everyone=placed)
+        if n_lost:
+            text = f"{n_lost} of {len(placed)} lack {study.batch} at a site that has several, and are left out."
+            people += People(cautions=(Caution(MISSING_VALUES, text),))
+    return grouped(study, people) if study.groups else people
+
+
+def _cautions(
+    study: Study, people: Sequence[Participant], grouping_columns: Mapping[str, Mapping[tuple[object, str], str]]
+) -> Iterator[Caution]:
+    """What missing values cost, and the signs of undeclared groups that the participants files hold."""
+    yield from costs_of_missing(study, people)
+    yield from signs_in_ids(people)
+    for header, cell_of in grouping_columns.items():
+        yield from signs_in_column(header, [cell_of.get(_row_key(person), "") for person in people], people)
 
 
 def _participants_files(data: Data, sites: Sequence[str], problems: Problems) -> list[ParticipantsFile]:
@@ -130,15 +190,15 @@ def _read_one_site(study: Study, file: ParticipantsFile, site: str) -> People:
     """
     data = file.data
     found = levels_in(file.as_written(SITE))
-    if len(found) == 1 and level_key(found[0]) not in map(level_key, study.sites):
+    if len(found) == 1 and level_key(found[0]) not in map(level_key, sites_in_files(study, study.sites)):
         site_codes = {found[0]: site} | data.codes.get(SITE, {})
         file = replace(file, data=data.model_copy(update={"codes": data.codes | {SITE: site_codes}}))
 
-    people = file.read(study.variables, [site])
+    people = _read(study, file, [site])
     with_tr = []
     for person in people.everyone:
         tr = person.values.get("tr") or data.tr
-        with_tr.append(Participant(person.id, {**person.values, "tr": tr}))
+        with_tr.append(replace(person, values={**person.values, "tr": tr}))
     return replace(people, everyone=with_tr)
 
 

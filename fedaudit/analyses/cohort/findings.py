@@ -6,6 +6,7 @@ from fedaudit.analyses.cohort.compute import CohortEntry, CohortTest
 from fedaudit.analyses.cohort.lengths import ScanLength
 from fedaudit.analyses.permanova.significance import is_significant
 from fedaudit.config.study import SITE
+from fedaudit.results.design import heavy_loss, signs_of_undeclared_groups
 from fedaudit.results.findings import Observation, finding_rule
 from fedaudit.results.schema import Results
 from fedaudit.results.words import decimal, p_text
@@ -102,4 +103,27 @@ def native_length(results: Results) -> Iterator[Observation]:
         yield Observation("Even a small difference in length between sites can identify them.")
 
 
-RULES = (confounded, unmatched, sat_out, length, native_length)
+@finding_rule(
+    "serious",
+    title="Rows may not be independent",
+    action="If some rows are one person's sessions or one family, name the column that groups them in the study, and "
+    "audit again. Until then, a site effect may be nothing but the same people counted several times.",
+    evidence="sites",
+)
+def undeclared_groups(results: Results) -> Iterator[Observation]:
+    yield from map(Observation, signs_of_undeclared_groups(results))
+
+
+@finding_rule(
+    "caution",
+    title="Many participants were left out",
+    action="The results speak only for the others. Take a variable that many lack out of the study, or set "
+    'missing = "impute" in its table. Each site\'s own report says what its people lack.',
+    evidence="sites",
+)
+def many_left_out(results: Results) -> Iterator[Observation]:
+    if loss := heavy_loss(results):
+        yield Observation(loss)
+
+
+RULES = (undeclared_groups, many_left_out, confounded, unmatched, sat_out, length, native_length)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from fedaudit.config.study import SITE
 from fedaudit.disclosure.history.differences import Change, Difference, participants, since
 from fedaudit.disclosure.history.groups import Traces
 from fedaudit.disclosure.history.runs import Person, RecordedRun, short_hash
@@ -66,6 +67,8 @@ def _findings(old: RecordedRun, now: RecordedRun) -> Iterator[_Finding]:
     changed = _changed_values(old, now, in_both)
     # A change for everyone is taken for new preprocessing. It needs no consent, and such sums cannot be subtracted.
     comparable = [name for name, people in changed.items() if len(people) < len(in_both)]
+    if SITE not in comparable and _are_sites_regrouped(old, now, in_both):
+        comparable.append(SITE)
 
     def keys(change: Change, what: object, people: Collection[str]) -> frozenset[str]:
         """A key for the change, and one for the people's values in each variable and feature set that it shows."""
@@ -114,6 +117,12 @@ def _changed_values(old: RecordedRun, now: RecordedRun, in_both: Sequence[str]) 
     for name in sorted(old.people[anyone].values.keys() & now.people[anyone].values.keys()):
         changed[name] = [key for key in in_both if old.people[key].values[name] != now.people[key].values[name]]
     return changed
+
+
+def _are_sites_regrouped(old: RecordedRun, now: RecordedRun, in_both: Sequence[str]) -> bool:
+    """Whether sites were divided or merged, and not just renamed. A site less its larger batch is its smaller one."""
+    moves = {(old.people[key].values[SITE], now.people[key].values[SITE]) for key in in_both}
+    return len(moves) > min(len({before for before, _ in moves}), len({after for _, after in moves}))
 
 
 def _versions(old: RecordedRun, now: RecordedRun, key: str, name: str) -> list[str]:

@@ -1,9 +1,10 @@
 """What a node's history records of a run: hashes of its own people, and the public plan."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +15,13 @@ from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.cells import Grain
 from fedaudit.disclosure.limits import plan_limits
 from fedaudit.disclosure.plan import Plan
+from fedaudit.inputs.batches import whole_site
 from fedaudit.inputs.cohort import Cohort
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.parts import PROBE, has_halves, parts_of
 from fedaudit.inputs.repeats import repeated
 from fedaudit.inputs.reserve import has_reserve, reserved
+from fedaudit.inputs.sessions import person_of
 from fedaudit.protocol.replies import HeadCount
 
 Cell = tuple[str, str]
@@ -37,6 +40,8 @@ class Person(BaseModel):
     """A hash of the site, of each variable and of each feature set."""
     is_reserved: bool | None = added(None)
     """None in a run without a reserve."""
+    aliases: tuple[str, ...] = added(())
+    """With groups or batches, hashes of the names by which another run may know this person: see `_names_of_rows`."""
 
 
 class Member(BaseModel):
@@ -122,6 +127,8 @@ def describe_run(study: Study, cohorts: Sequence[Cohort]) -> RecordedRun:
 def _describe_people(study: Study, cohort: Cohort) -> list[Person]:
     hashes = _hashes_of_values(cohort)
     in_reserve = reserved(cohort, study)
+    names = _names_of_rows(cohort)
+    has_aliases = bool(study.groups or study.batch)
     people = []
     for row in range(len(cohort.ids)):
         values = {SITE: short_hash(cohort.site)} | {name: column[row] for name, column in hashes.items()}
@@ -132,9 +139,32 @@ def _describe_people(study: Study, cohort: Cohort) -> list[Person]:
             cell=short_hash((cohort.site, level)),
             values=values,
             is_reserved=bool(in_reserve[row]) if has_reserve(study) else None,
+            aliases=tuple(_alias(cohort, name) for name in names[row]) if has_aliases else (),
         )
         people.append(person)
     return people
+
+
+def _names_of_rows(cohort: Cohort) -> list[list[str]]:
+    """For each row its id and, with groups, the ids of the group's other rows and the group's own name.
+
+    Another seed or a new session can make another row stand for the group. It is the same person all the same.
+    """
+    if not cohort.groups:
+        return [[canonical(row_id)] for row_id in cohort.ids]
+    ids_of = {group: [row_id] for group, row_id in zip(cohort.groups, cohort.ids, strict=True)}
+    for group, row_id in zip(cohort.others.groups, cohort.others.ids, strict=True):
+        ids_of[group].append(row_id)
+    names = []
+    for group, ids in ids_of.items():
+        of_rows = dict.fromkeys(map(canonical, [*ids, *map(person_of, ids)]))
+        names.append([*of_rows, f"the group {group}"])
+    return names
+
+
+def _alias(cohort: Cohort, name: str) -> str:
+    """It is the same whether or not a study divides the site into batches."""
+    return short_hash((whole_site(cohort.site), name))
 
 
 def _hashes_of_values(cohort: Cohort) -> dict[str, list[str]]:
@@ -189,16 +219,42 @@ def runs_on_the_same_people(runs: Sequence[RecordedRun], cohorts: Sequence[Cohor
     """Those of the runs that had anyone of these cohorts, with each such person under the key that they have now.
 
     A key holds the site only while another of the node's sites has the same id, and that can change between runs.
+    So can the row that stands for a group.
     """
     key_now: dict[tuple[str, str], str] = {}
+    by_alias: dict[str, str] = {}
     for cohort, keys in zip(cohorts, people_keys(cohorts), strict=True):
-        for name, key in zip(map(canonical, cohort.ids), keys, strict=True):
-            key_now[short_hash(cohort.site), short_hash(name)] = key
-            key_now[short_hash(cohort.site), short_hash((cohort.site, name))] = key
+        for names, key in zip(_names_of_rows(cohort), keys, strict=True):
+            for name, site in product(names, {cohort.site, whole_site(cohort.site)}):
+                key_now[short_hash(site), short_hash(name)] = key
+                key_now[short_hash(site), short_hash((site, name))] = key
+                by_alias[_alias(cohort, name)] = key
     everyone = set(key_now.values())
     found = []
     for run in runs:
-        people = {key_now.get((person.values[SITE], key), key): person for key, person in run.people.items()}
+        people = _under_present_keys(run.people, key_now, by_alias)
         if not everyone.isdisjoint(people):
             found.append(run.model_copy(update={"people": people}))
     return found
+
+
+def _under_present_keys(
+    people: Mapping[str, Person], key_now: Mapping[tuple[str, str], str], by_alias: Mapping[str, str]
+) -> dict[str, Person]:
+    """The people of an earlier run. If it counted several rows of one group, one of them stands for the group.
+
+    Each further row becomes a trace of its own. Five of them may be one person's, and must not pass for five people.
+    """
+    candidates = defaultdict(list)
+    for key, person in people.items():
+        known_as = [key_now.get((person.values[SITE], key)), *map(by_alias.get, person.aliases), key]
+        candidates[next(filter(None, known_as))].append(key)
+    renamed = {}
+    for present_key, keys in candidates.items():
+        standing = present_key if present_key in keys else keys[0]
+        for key in keys:
+            if key == standing:
+                renamed[present_key] = people[key]
+            else:
+                renamed[key] = people[key].model_copy(update={"cell": key})
+    return renamed

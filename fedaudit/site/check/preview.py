@@ -29,6 +29,8 @@ def describe_cohorts(study: Study, cohorts: Sequence[Cohort]) -> Iterator[str]:
         part_sizes = Counter(cohort.parts.tolist()).most_common()
         parts = ", ".join(f"{n} {part}" for part, n in part_sizes) or "none"
         yield f"  {cohort.site}: {len(cohort.ids)} participants ({parts}), and {cohort.left_out} left out"
+        if study.groups:
+            yield f"    One row of each group by {study.groups}. {len(cohort.others.ids)} more are only harmonized."
         if not cohort.ids:
             continue
         for name, values in cohort.variables.items():
