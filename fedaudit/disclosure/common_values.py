@@ -8,13 +8,16 @@ Head counts do not show either, so each site looks at its own values. It does so
 covariates nor the target. The rules on contrasts and on hiding, and the check of leverage, see to those.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
+from numpy.typing import NDArray
 
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.rules import judge_listed
 from fedaudit.disclosure.rules.reach import multiplied_covariates, pieces_of
-from fedaudit.protocol.registry import STATISTICS, Request
+from fedaudit.protocol.registry import STATISTICS, Query, Request
 from fedaudit.protocol.site_data import SiteData
 
 
@@ -54,13 +57,21 @@ def _releases_its_mean(plan: Plan, site: str, request: Request) -> bool:
 
 
 def _sets_a_few_apart(plan: Plan, data: SiteData, request: Request, name: str, usual: float) -> bool:
-    """Whether some, but fewer than ``min_cell``, have another value than the usual one, in any part that is asked."""
+    """Whether some, but fewer than ``min_cell``, have another value than the usual one in a group that is asked."""
     site = data.cohort.site
     if plan.policy[site].allow_dominant:
         return False
     is_unusual = data.cohort.variables[name] != usual
-    for rows in request.query.selections():
+    counts = [np.count_nonzero(is_unusual & people) for people in _groups_asked(plan, data, request.query)]
+    return any(0 < count < plan.min_cell[site] for count in counts)
+
+
+def _groups_asked(plan: Plan, data: SiteData, query: Query) -> Iterator[NDArray[np.bool_]]:
+    """The smallest groups whose products can follow from the answer. With one level, the others do too."""
+    for rows in query.selections():
+        levels = plan.study.levels(plan.study.target) if rows.level else (None,)
         for piece in pieces_of(plan, rows):
-            if 0 < np.count_nonzero(is_unusual & data.mask(piece)) < plan.min_cell[site]:
-                return True
-    return False
+            for level in levels:
+                yield data.mask(piece.where(level))
+    if any(step.weighs_reserve for step in query.steps()):
+        yield data.reserved

@@ -48,6 +48,7 @@ class _Overlap(NamedTuple):
 class _Estimate(NamedTuple):
     accounted: float
     p_value: float
+    p_link: float | None = None
 
 
 def confounds(models: Models, features: str, target: str | None, largest_eigenvalue: float) -> Iterator[Confound]:
@@ -91,6 +92,7 @@ def confounds(models: Models, features: str, target: str | None, largest_eigenva
                         share_given=share_given.adjusted_r2,
                         accounted=min(estimate.accounted, 1),
                         p_value=estimate.p_value,
+                        p_link=estimate.p_link,
                     )
 
 
@@ -132,7 +134,7 @@ def _within(
     columns = max(left.sum_of_squares / largest_eigenvalue, 1)
     p_of_effect = _f_test(effect.r2 * models.total, left.sum_of_squares, columns * effect.df, columns * left.df)
     p_of_link = _pillai_test(overlap, share.df, models.left_by([*given, term]).df)
-    return _Estimate(float(lost / models.total / share.adjusted_r2), max(p_of_effect, p_of_link))
+    return _Estimate(float(lost / models.total / share.adjusted_r2), p_of_effect, p_of_link)
 
 
 def _between(models: Models, overlap: _Overlap) -> _Estimate | None:

@@ -13,6 +13,8 @@ from fedaudit.results.words import percent
 
 MUCH = 0.25
 """The part of a term's share that a variable must account for to be named."""
+_MOST = 0.75
+"""With this much it is named even if it may differ with the term by chance. The share is its own all the same."""
 
 
 def confounds_of(results: Results, features: str, term: str | None) -> list[Confound]:
@@ -24,9 +26,15 @@ def confounds_of(results: Results, features: str, term: str | None) -> list[Conf
     return sorted(by_variable.values(), key=lambda row: -row.accounted)
 
 
+def accounts_for_much(row: Confound) -> bool:
+    """Whether the variable has an effect of its own, and much of the term's share goes with that."""
+    is_linked = row.p_link is None or row.p_link <= ALPHA
+    return row.p_value <= ALPHA and row.accounted >= (MUCH if is_linked else _MOST)
+
+
 def _is_named(results: Results, row: Confound) -> bool:
     """A share that chance could have given needs nothing to account for it."""
-    if row.accounted < MUCH or row.p_value > ALPHA:
+    if not accounts_for_much(row):
         return False
     tests = results.rows(
         Permanova, features=row.features, harmonization=NONE, term=row.term, adjusted_for=row.adjusted_for

@@ -52,4 +52,6 @@ class Confound(TableRow):
     accounted: float
     """The part of ``share`` that goes with the variable's effect. It is negative if the variable hides some."""
     p_value: float
-    """Approximate. Within sites, the larger of two: for the variable's effect, and for its link with the term."""
+    """For the variable's effect on the features. It is approximate, and meant to err on the large side."""
+    p_link: float | None
+    """For the variable's differing with the term. None where the evidence is from the sites' means."""
