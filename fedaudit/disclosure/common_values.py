@@ -4,8 +4,9 @@ Products of such a variable with the features can be taken apart. Suppose that t
 where it is 2.5 s. The pooled Σ TR · x, less twice the pooled Σx, is then half of that site's own sum. Or suppose that
 all but two people at a site have 176 frames. Its products with the number of frames are then those two people's.
 
-Head counts do not show either, so each site looks at its own values. It does so for the variables that are neither
-covariates nor the target. The rules on contrasts and on hiding, and the check of leverage, see to those.
+Head counts do not show either, so each site looks at its own values. It does so for a continuous target, which as a
+symptom score can be 0 for most people, and for the variables that are neither covariates nor the target. The rules on
+contrasts and on hiding, and the check of leverage, see to the rest.
 """
 
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ def gives_away_a_sum(plan: Plan, data: SiteData, request: Request) -> bool:
         return False
     in_steps = {name for step in query.steps() for name in step.design().covariates}
     for name in multiplied_covariates(plan, request):
-        if name in study.covariates or name == study.any_target:
+        if name in (*study.covariates, study.target) and name != study.continuous_target:
             continue
         is_continuous = not study.levels(name)
         values, counts = np.unique(data.cohort.variables[name], return_counts=True)
