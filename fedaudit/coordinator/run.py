@@ -1,13 +1,14 @@
 """The coordinator, assembled: from a study and a transport to results."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
 from fedaudit import __version__
+from fedaudit.analyses.classifiers.saving import TrainedClassifiers
 from fedaudit.analyses.loading import plugins_of
 from fedaudit.config.study import Study
 from fedaudit.coordinator.checkpoint import Checkpoint
@@ -26,6 +27,7 @@ from fedaudit.protocol.wire import PROTOCOL
 from fedaudit.report.outputs import write_outputs
 from fedaudit.results.notes import Note
 from fedaudit.results.schema import FeatureSummary, NodeSummary, Provenance, Results, SiteSummary
+from fedaudit.stats.classifiers.saved import SavedClassifiers, classifiers_file, write_classifiers
 from fedaudit.transport.base import Suspended, Transport
 
 
@@ -36,13 +38,16 @@ class RunOutput:
     results: Results
     fits: dict[str, list[Fit]]
     scaling: Scaling | None
+    classifiers: Sequence[SavedClassifiers] = ()
 
     def write(self, folder: Path, report: bool = True) -> None:
-        """Write the results, tables and fits, and the report unless ``report`` is false."""
+        """Write the results, tables, fits and classifiers, and the report unless ``report`` is false."""
         write_outputs(self.results, folder, report)
         for name, fits in self.fits.items():
             for fit in fits:
                 write_fit(fit, fit_file(folder, fit.about.features, name))
+        for saved in self.classifiers:
+            write_classifiers(saved, classifiers_file(folder, saved.about))
         if self.scaling:
             self.scaling.write(folder / SCALING_FILE)
 
@@ -84,7 +89,7 @@ def coordinate(
         if not outcome.rows:
             raise PolicyError("\n  ".join(["Nothing could be computed:", *(note.text for note in federation.notes)]))
         results = _results(rounds, outcome, federation.notes)
-        keep(RunOutput(results, _fits(rounds, outcome), outcome.scaling))
+        keep(RunOutput(results, _fits(rounds, outcome), outcome.scaling, _classifiers(rounds, federation)))
         rounds.finish(results.model_dump_json().encode(), outcome.harmonized)
     except (Suspended, OSError):
         raise  # as after a signal, nodes wait for the run to be resumed
@@ -111,6 +116,12 @@ def _fits(rounds: Rounds, outcome: Outcome) -> dict[str, list[Fit]]:
             described = _described_features(rounds)[view.features]
             fits[name].append(Fit.pooled(view, rounds.study, described.columns, described.fingerprint))
     return dict(fits)
+
+
+def _classifiers(rounds: Rounds, federation: Federation) -> list[SavedClassifiers]:
+    trained = [kept for kept in federation.kept if isinstance(kept, TrainedClassifiers)]
+    saved = [each.saved(rounds.study, _described_features(rounds)) for each in trained]
+    return [each for each in saved if each]
 
 
 def _results(rounds: Rounds, outcome: Outcome, notes: list[Note]) -> Results:

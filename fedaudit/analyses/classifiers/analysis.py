@@ -65,6 +65,8 @@ class ClassifiersAnalysis(PrivateAnalysis):
         if study.target:
             sentence += f", beside {study.target} predicted from the site label alone"
         yield f"{sentence}."
+        if any(row.auc is not None for row in rows):
+            yield "The area under the ROC curve (AUC) was approximated from counts of the scores in ten bins."
         if labels.used_stand_ins(results):
             yield labels.STAND_IN_METHODS
 

@@ -7,20 +7,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedaudit.analyses.classifiers import shortcut
+from fedaudit.analyses.classifiers.saving import TrainedClassifiers
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE, Study
-from fedaudit.disclosure.releases import Entries, Scope
+from fedaudit.disclosure.refusals import Withheld
+from fedaudit.disclosure.releases import Entries, Planning, Scope, releases_of
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate, side_by_side
 from fedaudit.harmonizers.study import harmonized, plan_harmonized, spaces
-from fedaudit.protocol.selection import TEST_ROWS, Split, splits
+from fedaudit.protocol.selection import TEST_ROWS, Selection, Split, splits
+from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
 from fedaudit.results.rows import TableRow
+from fedaudit.stats.classifiers.auc import Auc, allow_score_bins, auc_columns, binned_aucs
 from fedaudit.stats.classifiers.classes import Classes, Problem, class_moments
+from fedaudit.stats.classifiers.models import Classifier
 from fedaudit.stats.classifiers.predictions import Predicting, allow_confusions, confusions, labels
 from fedaudit.stats.classifiers.scoring import Metrics
-from fedaudit.stats.classifiers.standins import plan_stand_ins
+from fedaudit.stats.classifiers.standins import plan_stand_ins, stand_ins
 from fedaudit.stats.classifiers.training import TRAINED_ON, trained
 from fedaudit.stats.pca import Components, pca, plan_pca
 from fedaudit.stats.terms import site_and_target
@@ -64,19 +69,38 @@ class Classification(TableRow):
     """A row for each true label, and a column for each predicted one."""
     trained_on: str | None = None
     """The training rows' ``moments``, or ``stand-ins`` that were drawn from those. It was scored on real rows."""
+    auc: float | None = None
+    """For the target alone, among the test rows of all sites. It is approximate: scores are counted in ten bins."""
+    auc_low: float | None = None
+    auc_high: float | None = None
 
 
 def releases(scope: Scope) -> Entries:
     study = scope.study
     for features, harmonization in spaces(study):
         for split in splits(study):
-            view = yield from plan_harmonized(scope, features, harmonization, split.harmonize)
-            scores = yield from plan_pca(scope, view, split.train)
+            scores = yield from _plan_scores(scope, features, harmonization, split)
             for target in site_and_target(study):
                 yield from plan_stand_ins(scope, Problem(scores, split.train, target))
                 yield allow_confusions(study, scores, split.test, target, _PURPOSE, len(TRAINED_ON))
             if study.target:
                 yield from shortcut.plan_shortcut(scope, scores, split.test)
+
+
+@releases_of("classifiers", version=2)
+def _releases_for_the_auc(scope: Scope) -> Entries:
+    study = scope.study
+    if not study.target:
+        return
+    for features, harmonization in spaces(study):
+        for split in splits(study):
+            scores = yield from _plan_scores(scope, features, harmonization, split)
+            yield allow_score_bins(study, scores, split.test, len(TRAINED_ON))
+
+
+def _plan_scores(scope: Scope, features: str, harmonization: str, split: Split) -> Planning[View]:
+    view = yield from plan_harmonized(scope, features, harmonization, split.harmonize)
+    return (yield from plan_pca(scope, view, split.train))
 
 
 async def classifiers(federation: Federation) -> list[TableRow]:
@@ -125,6 +149,7 @@ class _Fold:
     site_only: Array | None = None
     """The confusion matrix of the site label alone. Like ``within_sites`` it is None if the target is the site."""
     within_sites: shortcut.Separation | None = None
+    aucs: Sequence[Auc | None] = (None,) * len(TRAINED_ON)
 
 
 async def _fold(federation: Federation, features: str, harmonization: str, target: str, split: Split) -> _Fold:
@@ -145,10 +170,31 @@ async def _fold(federation: Federation, features: str, harmonization: str, targe
     shares = training_sizes / training_sizes.sum()
     majority = shortcut.Majority(rows=split.test, purpose=shortcut.PURPOSE, by=target, overall=shares)
     lda = Predicting(view=scores, rows=split.test, purpose=shortcut.PURPOSE, by=target, models=[models[_LDA]])
-    counts, site_only, within_sites = await gather(
-        scoring, federation.sum(shortcut.site_majority, majority), federation.sum(shortcut.within_site_separation, lda)
+    counts, site_only, within_sites, aucs = await gather(
+        scoring,
+        federation.sum(shortcut.site_majority, majority),
+        federation.sum(shortcut.within_site_separation, lda),
+        _aucs(federation, harmonization, problem, split.test, models),
     )
-    return _Fold(components, names, counts, _majority_hits(counts[0], training_sizes), site_only.values, within_sites)
+    if split.test == TEST_ROWS:
+        federation.kept.append(
+            TrainedClassifiers(harmonization, components, dict(zip(TRAINED_ON, models, strict=True)))
+        )
+    majority_hits = _majority_hits(counts[0], training_sizes)
+    return _Fold(components, names, counts, majority_hits, site_only.values, within_sites, aucs)
+
+
+async def _aucs(
+    federation: Federation, harmonization: str, problem: Problem, rows: Selection, models: Sequence[Classifier]
+) -> Sequence[Auc | None]:
+    """The accuracies stand without an AUC, as where a site approved the study before fedaudit had one."""
+    try:
+        federation.require_approval(2)
+        synthetic = await stand_ins(federation, problem)
+        return await binned_aucs(federation, problem.view, rows, models, synthetic.x)
+    except Withheld as refusal:
+        federation.omit(f"the AUC of {problem.view.features} (harmonization {harmonization})", refusal)
+        return [None] * len(models)
 
 
 def _sizes_by_label(classes: Classes, names: Sequence[str]) -> Array:
@@ -185,7 +231,7 @@ async def _classify(federation: Federation, features: str, harmonization: str, t
     rows: list[TableRow] = []
     if target == SITE:  # the target's classifiers see the same components, so these rows are given once
         rows += folds[0].components.table_rows(harmonization)
-    for classifier, confusion in zip(TRAINED_ON, counts, strict=True):
+    for place, (classifier, confusion) in enumerate(zip(TRAINED_ON, counts, strict=True)):
         metrics = Metrics(confusion)
         chance = 1 / len(metrics.recalls)
         accuracy_low, accuracy_high = metrics.accuracy_interval
@@ -216,6 +262,7 @@ async def _classify(federation: Federation, features: str, harmonization: str, t
                 labels=list(folds[0].labels),
                 confusion=confusion.tolist(),
                 trained_on=TRAINED_ON[classifier],
+                **auc_columns([fold.aucs[place] for fold in folds]),
             )
         )
     separations = [fold.within_sites for fold in folds if fold.within_sites]

@@ -1,5 +1,6 @@
 """Classifiers as plain numbers, which the coordinator fits and the sites apply. Nodes need no scikit-learn."""
 
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Annotated, Literal, Self
 
@@ -14,6 +15,11 @@ from fedaudit.protocol.wire import Array, Malformed, Matrices, Matrix, Vector
 MOST_SUPPORT_VECTORS = 6000
 
 
+def ranked_classes(classes: Sequence[str]) -> tuple[str, ...]:
+    """The classes that are each ranked against the rest. Of two, the first would only mirror the second."""
+    return tuple(classes[1:] if len(classes) == 2 else classes)
+
+
 class _Classifier(Numbers):
     classes: tuple[str, ...] = Field(min_length=1)
     components: NonNegativeInt
@@ -26,6 +32,19 @@ class _Classifier(Numbers):
     def scores(self, x: Array) -> Array:
         """A column for each class. The first of the largest wins."""
         raise NotImplementedError
+
+    def margins(self, x: Array) -> Array:
+        """A column for each of the ``ranked_classes``, which rises as a row looks more like that class."""
+        if self.components > x.shape[1]:
+            raise Malformed("a classifier has more components than its view")
+        margins = self._against_the_rest(x[:, : self.components])
+        return margins[:, -len(ranked_classes(self.classes)) :]
+
+    def _against_the_rest(self, x: Array) -> Array:
+        """Each class's log odds, where the scores are logarithms of probabilities up to a common term."""
+        scores = self.scores(x)
+        rest = [np.logaddexp.reduce(np.delete(scores, place, axis=1), axis=1) for place in range(len(self.classes))]
+        return scores - np.transpose(rest)
 
     def with_noise(self, noise: float) -> Self:
         return self.model_copy(update={"noise": noise})
@@ -86,6 +105,16 @@ class SupportVectors(_Classifier):
     intercepts: Vector
 
     def scores(self, x: Array) -> Array:
+        votes, _ = self._votes_and_decisions(x)
+        return votes
+
+    def _against_the_rest(self, x: Array) -> Array:
+        """As scikit-learn's ``decision_function``: the votes, with ties broken by less than a third of a vote."""
+        votes, decisions = self._votes_and_decisions(x)
+        return votes + decisions / (3 * (np.abs(decisions) + 1))
+
+    def _votes_and_decisions(self, x: Array) -> tuple[Array, Array]:
+        """For each class, how many of its pairs it wins, and the sum of their decisions in its favour."""
         self._require_shapes()
         squared_distances = (
             np.square(x).sum(axis=1)[:, None] - 2 * x @ self.vectors.T + np.square(self.vectors).sum(axis=1)
@@ -99,6 +128,7 @@ class SupportVectors(_Classifier):
             contributions.append(kernel[:, of_class] @ self.coefficients[:, of_class].T)
 
         votes = np.zeros((len(x), len(self.classes)))
+        decisions = np.zeros_like(votes)
         pairs = combinations(range(len(self.classes)), 2)
         for intercept, (first, second) in zip(self.intercepts, pairs, strict=True):
             # A class has no column against itself, so the columns of later classes are one further left.
@@ -106,7 +136,9 @@ class SupportVectors(_Classifier):
             first_wins = decision > 0
             votes[:, first] += first_wins
             votes[:, second] += ~first_wins
-        return votes
+            decisions[:, first] += decision
+            decisions[:, second] -= decision
+        return votes, decisions
 
     def _require_shapes(self) -> None:
         n_classes = len(self.classes)
