@@ -16,7 +16,7 @@ from disclosure_setup import PATIENT, Consortium, as_map, chosen, combat_step, r
 from scipy.optimize import linprog
 from scipy.stats import foldnorm, norm, percentileofscore, truncnorm
 
-from fedaudit.analyses.controlled.compute import Count, Leading, positives
+from fedaudit.analyses.controlled.space import Count, Leading, positives
 from fedaudit.config.study import SITE
 from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.releases import Allowed

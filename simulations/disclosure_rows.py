@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares, minimize
 from scipy.spatial.distance import cdist
 
-from fedaudit.analyses.controlled.compute import Count, Leading
+from fedaudit.analyses.controlled.space import Count, Leading
 from fedaudit.config.policy import Policy
 from fedaudit.disclosure.refusals import Withheld
 from fedaudit.federation.federation import Federation

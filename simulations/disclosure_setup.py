@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedaudit.analyses.controlled.compute import Leading
+from fedaudit.analyses.controlled.space import Leading
 from fedaudit.analyses.registry import ANALYSES
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study

@@ -185,7 +185,8 @@ class Plan:
         lists = [self.policy[site].analyses for site in self.members]
         restrictions = [set(analyses) for analyses in lists if analyses is not None]
         allowed = set.intersection(*restrictions) if restrictions else None
-        return list_of_releases([Scope(self.study, self.widths, self.allow_wide)], allowed, self.version)
+        scope = Scope(self.study, self.widths, self.allow_wide, self.is_held)
+        return list_of_releases([scope], allowed, self.version)
 
     # Head counts
 

@@ -28,6 +28,8 @@ class Scope:
     widths: Mapping[str, int]
     allow_wide: bool
     """Every site's policy sets it."""
+    is_held: bool = False
+    """One party holds every site's rows already, as in a simulation. No site file can say so."""
 
     def view(self, features: str) -> View:
         """A feature set as the sites hold it, before any scaling or harmonizing."""

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedaudit.analyses.controlled.compute import Count, Leading
+from fedaudit.analyses.controlled.space import Count, Leading
 from fedaudit.analyses.leakage.demographics import NaiveBayes
 from fedaudit.analyses.leakage.wide_statistics import Probes, SiteRemainders, Whitening, WideProbe, WideProbes
 from fedaudit.analyses.permanova.partition import TwoModels
@@ -185,7 +185,11 @@ class Filler:
                 return {"models": self._classifiers(query.by, view.width, shapes["values"][0])}
             case "score_squares":
                 return {"directions": self._draw(view.width, len(study.sites))}
-            case "within_site_separation":
+            case "score_bins":
+                models, classes, _, bins = shapes["values"]
+                edges = self._draw(models, classes, bins - 1)
+                return {"models": self._classifiers(query.by, view.width, models), "edges": edges}
+            case "within_site_separation" | "site_auc":
                 return {"models": self._classifiers(query.by, view.width, 1)}
             case "site_majority":
                 return {"overall": self._draw(len(study.levels(query.by)))}

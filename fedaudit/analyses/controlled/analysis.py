@@ -7,6 +7,8 @@ from typing import Any
 from fedaudit.analyses.base import BuiltInAnalysis
 from fedaudit.analyses.controlled import compute
 from fedaudit.analyses.controlled.compute import Controlled, LeftOut
+from fedaudit.analyses.controlled.confounding import Confounding
+from fedaudit.analyses.controlled.unseen import UnseenSite
 from fedaudit.config.harmonizers import NONE
 from fedaudit.disclosure.releases import Entries, Scope
 from fedaudit.federation.federation import Federation
@@ -17,7 +19,7 @@ from fedaudit.results.schema import Results
 
 class ControlledAnalysis(BuiltInAnalysis):
     title = "Controlled settings"
-    tables = (Controlled, LeftOut)
+    tables = (Controlled, LeftOut, UnseenSite, Confounding)
 
     def releases(self, scope: Scope) -> Entries:
         return compute.releases(scope)
@@ -27,14 +29,33 @@ class ControlledAnalysis(BuiltInAnalysis):
 
     def charts(self, results: Results) -> Iterable[Chart]:
         from fedaudit.analyses.controlled.figures import charts
+        from fedaudit.analyses.controlled.holding_figures import confounding_charts, unseen_charts
 
-        return charts(results)
+        return [*charts(results), *unseen_charts(results), *confounding_charts(results)]
 
     def methods(self, results: Results) -> Iterator[str]:
         if results.rows(Controlled):
             yield (
                 "For pairs of sites, LDA was repeated within sites, across both, with the groups confounded with site, "
                 "and between sites within one group, in the consortium's components."
+            )
+        forms = {row.form for row in results.rows(UnseenSite)}
+        if forms:
+            yield "Each site was also left out in turn, and LDA was scored on all of its participants."
+        if "exact" in forms:
+            yield (
+                "In the exact form, harmonization, scaling, components and LDA were fitted on all participants of the "
+                "other sites, and the site was enrolled in the harmonizer from its own rows."
+            )
+        if "approximate" in forms:
+            yield (
+                "In the approximate form, LDA was fitted on the other sites' training participants, in the "
+                "consortium's harmonization and components."
+            )
+        if results.rows(Confounding):
+            yield (
+                f"To confound site with {results.study.target} by degrees, the training moments and the test counts "
+                "of two groups of sites were reweighted."
             )
 
     def section_values(self, results: Results) -> Mapping[str, Any]:

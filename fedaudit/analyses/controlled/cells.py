@@ -12,7 +12,7 @@ from fedaudit.stats.classifiers.discriminants import linear_discriminant
 from fedaudit.stats.classifiers.models import LinearScores
 from fedaudit.stats.moments import Sums
 
-_ELSEWHERE = ""
+ELSEWHERE = ""
 """Stands for all the sites whose cells are not released."""
 
 
@@ -72,18 +72,20 @@ class CellMoments:
 
     def __init__(self, levels: Classes, released: Mapping[Cell, Sums]) -> None:
         self.released = list(released)
-        self._sums = dict(released)
+        self.levels = levels
+        self.sums = dict(released)
+        """Those of all cells, also of the ones that are ``ELSEWHERE``."""
         for level, n, mean in zip(levels.names, levels.n, levels.means, strict=True):
             at_level = [sums for cell, sums in released.items() if cell.level == level]
             n_elsewhere = n - sum(sums.n for sums in at_level)
             if n_elsewhere:
                 total_elsewhere = n * mean - sum(sums.total for sums in at_level)
-                self._sums[Cell(_ELSEWHERE, level)] = Sums(n=n_elsewhere, total=total_elsewhere)
-        self._within = (levels.scatter - self._scatter_of_means(list(self._sums))) / levels.n.sum()
+                self.sums[Cell(ELSEWHERE, level)] = Sums(n=n_elsewhere, total=total_elsewhere)
+        self.within = (levels.scatter - self.scatter_of_means(list(self.sums))) / levels.n.sum()
 
     def at_other_sites(self, site: str, level: str) -> list[Cell]:
         """All cells at this level but that of ``site``."""
-        return [cell for cell in self._sums if cell.level == level and cell.site != site]
+        return [cell for cell in self.sums if cell.level == level and cell.site != site]
 
     def lda(self, classes: Sequence[Sequence[Cell]]) -> LinearScores:
         """LDA of classes that are each made of cells. A class is named by the level of its first cell."""
@@ -91,16 +93,16 @@ class CellMoments:
         totals = []
         all_cells: list[Cell] = []
         for cells in classes:
-            sizes.append(sum(self._sums[cell].n for cell in cells))
-            totals.append(sum(self._sums[cell].total for cell in cells))
+            sizes.append(sum(self.sums[cell].n for cell in cells))
+            totals.append(sum(self.sums[cell].total for cell in cells))
             all_cells += cells
         n = np.array(sizes)
         names = tuple(cells[0].level for cells in classes)
-        scatter = n.sum() * self._within + self._scatter_of_means(all_cells)
+        scatter = n.sum() * self.within + self.scatter_of_means(all_cells)
         return linear_discriminant(Classes(names, n, np.array(totals) / n[:, None], scatter))
 
-    def _scatter_of_means(self, cells: Sequence[Cell]) -> Array:
+    def scatter_of_means(self, cells: Sequence[Cell]) -> Array:
         """Σ n·mmᵀ over the cells' means m."""
-        totals = np.array([self._sums[cell].total for cell in cells])
-        means = np.array([self._sums[cell].mean for cell in cells])
+        totals = np.array([self.sums[cell].total for cell in cells])
+        means = np.array([self.sums[cell].mean for cell in cells])
         return totals.T @ means

@@ -5,40 +5,37 @@ of cell means. A PCA of each pair would expose the whole span of that pair's row
 """
 
 from asyncio import gather
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-from pydantic import PositiveInt
 
 from fedaudit.analyses.controlled.cells import Cell, CellMoments, Setting, settings_of_pair
+from fedaudit.analyses.controlled.confounding import confounding
+from fedaudit.analyses.controlled.space import Leading, Margins, positives, space_of, training_cells
+from fedaudit.analyses.controlled.unseen import unseen_sites
 from fedaudit.config.study import Study
 from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.releases import Entries, Scope, allow
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate, side_by_side
-from fedaudit.harmonizers.study import plan_reduced, reduced, spaces
-from fedaudit.protocol.affine import Affine, require_shape
-from fedaudit.protocol.registry import Release, Rows, Scoring, statistic
+from fedaudit.harmonizers.study import plan_reduced, spaces
 from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS
-from fedaudit.protocol.views import FittedRows, Numbers, Step, View
-from fedaudit.protocol.wire import Array, Matrix, Vector
+from fedaudit.protocol.views import View
+from fedaudit.protocol.wire import Array
 from fedaudit.results.rows import TableRow
-from fedaudit.stats.classifiers.classes import Problem, class_moments, plan_classes, require_means
+from fedaudit.stats.classifiers.classes import Problem, plan_classes
 from fedaudit.stats.classifiers.models import LinearScores
 from fedaudit.stats.classifiers.predictions import Predicting, allow_confusions, confusion
 from fedaudit.stats.classifiers.scoring import Metrics
 from fedaudit.stats.gathering import gather_by_key
-from fedaudit.stats.moments import OfView, Sums, allow_sums, sums
+from fedaudit.stats.moments import allow_sums
 
 _PAIRS = "pairs of cells"
 _LEFT_OUT = "leaving the site out"
-_FEWEST_COMPONENTS = 2
-"""A site that may release fewer than this is left out, and does not lower the number for the others."""
 
 
 class _Scored(TableRow):
@@ -68,38 +65,6 @@ class LeftOut(_Scored):
     table = "leave_one_site_out"
     site: str | None
     """None for all of them together."""
-
-
-class Count(Numbers):
-    value: PositiveInt
-
-
-class Leading(Step):
-    """The first few components."""
-
-    count: Count
-
-    def width(self, before: int) -> int:
-        return min(before, self.count.value)
-
-    def affine(self, width: int, fitted: FittedRows | None) -> Affine:
-        return Affine(kept=np.arange(width) < self.count.value)
-
-
-class Margins(Scoring):
-    """A column of ``weights`` for each classifier of two classes."""
-
-    view: View
-    weights: Matrix
-    offset: Vector
-
-
-@statistic(Release.COUNTS)
-def positives(rows: Rows, query: Margins) -> Sums:
-    """How many people there are, and how many each classifier gives to its second class. Discloses those counts."""
-    require_shape(query.weights, query.view.width, len(query.offset))
-    margins = rows.features(query.view) @ query.weights + query.offset
-    return Sums(n=rows.n, total=(margins > 0).sum(axis=0))
 
 
 def releases(scope: Scope) -> Entries:
@@ -138,68 +103,30 @@ async def controlled(federation: Federation) -> list[TableRow]:
     Returns
     -------
     list of TableRow
-        A ``Controlled`` for each setting of each pair of sites, and a ``LeftOut`` for each site that is held out of
-        training in turn. There are none if the study has no target.
+        A ``Controlled`` for each setting of each pair of sites, a ``LeftOut`` and an ``UnseenSite`` for each site
+        that is held out of training in turn, and a ``Confounding`` for each point of a curve. There are none if the
+        study has no target with levels.
     """
-    jobs = {}
+    jobs: dict[str, Awaitable[Sequence[TableRow]]] = {}
     if federation.study.target:
         for features, harmonization in spaces(federation.study):
-            name = f"the controlled settings of {features} (harmonization {harmonization})"
-            jobs[name] = _in_one_space(federation, features, harmonization)
+            space = f"{features} (harmonization {harmonization})"
+            jobs[f"the controlled settings of {space}"] = _in_one_space(federation, features, harmonization)
+            jobs[f"the unseen sites of {space}"] = unseen_sites(federation, features, harmonization)
+            jobs[f"the curve of confounding of {space}"] = confounding(federation, features, harmonization)
     return await side_by_side(federation, jobs)
 
 
 async def _in_one_space(federation: Federation, features: str, harmonization: str) -> list[TableRow]:
     if not federation.sizes(TEST_ROWS):
         raise Degenerate("there are no test rows")
-    components = await reduced(federation, features, harmonization)
-    count = _allowed_components(federation, components.scores.width)
-    view = components.scores.then(Leading(count=Count(value=count)))
-
-    problem = Problem(components.scores, TRAINING_ROWS, str(federation.study.target))
-    require_means(federation, problem)
-    level_names = federation.levels(TRAINING_ROWS)
-    queries = [OfView(view=view, rows=TRAINING_ROWS.where(level)) for level in level_names]
-    levels, answers = await gather(
-        class_moments(federation, problem), gather(*(federation.each(sums, query) for query in queries))
-    )
-    released = {}
-    for level, by_site in zip(level_names, answers, strict=True):
-        for site, of_cell in by_site.items():
-            released[Cell(site, level)] = of_cell
-    moments = CellMoments(levels.leading(view.width), released)
-
+    space = await space_of(federation, features, harmonization)
+    view = space.view
+    moments = space.moments
     pairs, left_out = await gather(
         _pairs(federation, view, harmonization, moments), _leave_one_out(federation, view, harmonization, moments)
     )
     return [*pairs, *left_out]
-
-
-def _allowed_components(federation: Federation, width: int) -> int:
-    """Under a cap on columns for each person, as many as the smallest site with two levels may release by level."""
-    if not federation.column_cap:
-        return width
-    levels_at = Counter(cell.site for cell in _training_cells(federation))
-    allowed = width
-    for site, n in federation.sizes(TRAINING_ROWS).items():
-        columns = int(federation.column_cap * n)
-        if levels_at[site] > 1 and columns >= _FEWEST_COMPONENTS:
-            allowed = min(allowed, columns)
-    if allowed < width:
-        federation.note(
-            "controlled_fewer_components",
-            f"The controlled settings use the first {allowed} components only. With more, a site's means by "
-            f"{federation.study.target} would go beyond max_columns_per_person.",
-        )
-    return allowed
-
-
-def _training_cells(federation: Federation) -> list[Cell]:
-    """All cells that hold training rows, whether or not they may release anything."""
-    cells = []
-    for level in federation.levels(TRAINING_ROWS):
-        cells += [Cell(site, level) for site in federation.sizes(TRAINING_ROWS.where(level))]
-    return cells
 
 
 async def _pairs(federation: Federation, view: View, harmonization: str, moments: CellMoments) -> list[Controlled]:
@@ -238,7 +165,7 @@ def _usable_cells(federation: Federation, view: View, moments: CellMoments) -> l
         any_classifier = _margins(view, cell, weights=np.zeros((view.width, 1)), offset=np.zeros(1))
         if not federation.refusal(positives, any_classifier, cell.site):
             usable.append(cell)
-    omitted = sorted({cell.site for cell in _training_cells(federation) if cell not in usable})
+    omitted = sorted({cell.site for cell in training_cells(federation) if cell not in usable})
     if omitted:
         federation.note(
             "controlled_omits_cells",

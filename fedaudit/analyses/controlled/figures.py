@@ -1,10 +1,11 @@
 """The figure of the controlled settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from fedaudit.analyses.controlled.compute import Controlled, LeftOut
+from fedaudit.analyses.controlled.unseen import UnseenSite
 from fedaudit.plots.charts import Chart
 from fedaudit.plots.legend import Key
 from fedaudit.plots.rows import CHANCE, Mark, Panel, Row, row_figure
@@ -26,7 +27,9 @@ def charts(results: Results) -> Iterator[Chart]:
             low, median, high = np.quantile(accuracies, [0.25, 0.5, 0.75]).tolist()
             text = f"{percent(median)} (of {len(accuracies)})"
             marks[Row(setting, heading)] = Mark(median, text, low, high, colour=colour)
-    for row in results.rows(LeftOut, site=None):
+    # Results of an earlier release have no unseen sites.
+    left_out: Sequence[UnseenSite | LeftOut] = results.rows(UnseenSite, site=None) or results.rows(LeftOut, site=None)
+    for row in left_out:
         marks[Row("site left out", _heading(row))] = Mark(row.balanced_accuracy, percent(row.balanced_accuracy))
     if marks:
         panel = Panel("balanced accuracy", marks, limits=(0, 1), reference=0.5, tick_label=in_percent)
@@ -42,5 +45,5 @@ def _accuracies(results: Results, setting: str) -> dict[str, list[float]]:
     return {heading: list(accuracies.values()) for heading, accuracies in by_heading.items()}
 
 
-def _heading(row: Controlled | LeftOut) -> str:
+def _heading(row: Controlled | LeftOut | UnseenSite) -> str:
     return f"{row.features}, {state(row.harmonization)}"

@@ -150,7 +150,8 @@ def judge_listed(plan: Plan, request: Request) -> Release:
 def _apply_rules_of_scoring(plan: Plan, request: Request, query: Scoring) -> None:
     """For the outcome of the coordinator's classifiers, which keeps the class that its statistic declares.
 
-    Neither the cells nor a site's limits on releases of its own apply to it, even if it can be attributed to the site.
+    The cells do not apply to it, even if it can be attributed to a site. A site's limits on releases of its own apply
+    only to a statistic that is declared ``Release.SITE``, as a site's AUC is.
     """
     counted_together: list[tuple[str, ...]]
     if request.separately:
@@ -158,6 +159,8 @@ def _apply_rules_of_scoring(plan: Plan, request: Request, query: Scoring) -> Non
     else:
         rows.require_sum_over_all_sites(plan, request)
         counted_together = [request.sites]
+    if request.statistic.release is Release.SITE:
+        site_releases.require_width_within_limits(plan, request)
     counts.require_no_small_count_in_scores(plan, request, query)
     for sites in counted_together:
         counts.require_enough_people_to_score(plan, query, sites)

@@ -4,7 +4,7 @@
 site's own. It does not keep a coordinator from working that count out from the consortium's totals.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.errors import listing
 from fedaudit.protocol.registry import Query, Request, Scoring
+from fedaudit.protocol.selection import Selection
 
 
 def require_enough_people_to_score(plan: Plan, query: Scoring, sites: Collection[str]) -> None:
@@ -20,15 +21,32 @@ def require_enough_people_to_score(plan: Plan, query: Scoring, sites: Collection
 
     The group is the selected people at these ``sites`` together, or each level of them if they are counted by the
     target. For example, a confusion matrix over 3 test patients would show how each of those 3 was classified.
+
+    Where the group spans several parts, and one of them could be scored alone, the others together count as a group
+    too. For example, the counts over a site's 8 patients, less those over its 6 test patients, would be those of 2.
     """
     groups = [query.rows]
     if query.by and query.by == plan.study.target:
         groups = [query.rows.where(level) for level in plan.study.levels(query.by)]
-    for rows in groups:
-        people = {site: plan.floor(site, rows) for site in sites}
-        if plan.is_too_few(people):
-            text = f"too few participants would be scored ({rows.name} rows of {listing(sites)})"
-            raise Withheld(text, Rule.TOO_FEW_SCORED, sites)
+    for group in groups:
+        for rows in (group, *_left_beside_a_part(plan, group, sites)):
+            if _is_too_few(plan, rows, sites):
+                text = f"too few participants would be scored ({rows.name} rows of {listing(sites)})"
+                raise Withheld(text, Rule.TOO_FEW_SCORED, sites)
+
+
+def _left_beside_a_part(plan: Plan, rows: Selection, sites: Collection[str]) -> Iterator[Selection]:
+    """For each of their parts that is large enough to be scored alone, the rows without it."""
+    parts = rows.within(plan.study)
+    if len(parts) < 2:
+        return
+    for part in parts:
+        if not _is_too_few(plan, Selection(parts=(part,), level=rows.level), sites):
+            yield Selection(parts=tuple(other for other in parts if other != part), level=rows.level)
+
+
+def _is_too_few(plan: Plan, rows: Selection, sites: Collection[str]) -> bool:
+    return plan.is_too_few({site: plan.floor(site, rows) for site in sites})
 
 
 def require_no_small_count_in_scores(plan: Plan, request: Request, query: Scoring) -> None:

@@ -31,7 +31,11 @@ def require_enough_people_at_site(plan: Plan, request: Request, site: str) -> No
     After ``blend`` has aligned components, a site is counted by the smallest reserve that it may have. Its covariances
     before and after would give its map, and so the covariance of those few people. A large site can have a small
     reserve, which it kept from an earlier run.
+
+    Whoever holds all the rows already gets ``own_moments`` of any number of people, to fit again without each site.
     """
+    if plan.is_held and request.statistic.name == "own_moments":
+        return
     if not _is_covariance_of_a_group(request):
         return
     rows = request.query.rows

@@ -1,0 +1,188 @@
+"""Whether an accuracy holds at a new site: LDA is trained without each site in turn, and scored on all its people."""
+
+from asyncio import gather
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from fedaudit.analyses.controlled import refitting
+from fedaudit.analyses.controlled.refitting import Trained
+from fedaudit.analyses.controlled.space import Leading, space_of
+from fedaudit.analyses.controlled.subtracting import Subtraction
+from fedaudit.config.harmonizers import NONE
+from fedaudit.config.study import Study
+from fedaudit.disclosure.refusals import Withheld
+from fedaudit.disclosure.releases import Entries, Scope, releases_of
+from fedaudit.errors import listing
+from fedaudit.federation.federation import Federation
+from fedaudit.federation.jobs import Degenerate
+from fedaudit.harmonizers.study import plan_reduced, spaces
+from fedaudit.protocol.selection import ALL_ROWS, TRAINING_ROWS
+from fedaudit.protocol.views import View
+from fedaudit.protocol.wire import Array
+from fedaudit.results.rows import TableRow
+from fedaudit.stats.classifiers.auc import Auc, allow_site_auc, auc_columns, site_auc
+from fedaudit.stats.classifiers.predictions import Predicting, allow_confusions, confusion
+from fedaudit.stats.classifiers.scoring import Metrics, Z, score_interval
+from fedaudit.stats.gathering import gather_by_key
+from fedaudit.stats.moments import OfView, allow_triangle, class_scatter, symmetric
+
+_PURPOSE = "an unseen site"
+_Z_TOGETHER = Z * np.sqrt(2)
+"""Each site trains the others' classifiers and is tested by theirs. That can double the variance of their mean."""
+
+
+class UnseenSite(TableRow):
+    """LDA that was trained without a site, and scored on all of that site's people. Intervals are at 95 %."""
+
+    table = "unseen_sites"
+    features: str
+    harmonization: str
+    site: str | None
+    """None for all of them together. Its AUC is the mean of the sites' own, and so compares nobody across sites."""
+    form: Literal["exact", "approximate"]
+    still_in: str
+    """What the site's rows had a share in although it was left out. It is empty for the exact form."""
+    accuracy: float
+    accuracy_low: float
+    accuracy_high: float
+    balanced_accuracy: float
+    balanced_accuracy_low: float
+    balanced_accuracy_high: float
+    auc: float | None
+    """None where the site's people are all at one level."""
+    auc_low: float | None
+    auc_high: float | None
+    n_train: int | None
+    n_test: int
+
+
+@releases_of("controlled", version=2)
+def _releases(scope: Scope) -> Entries:
+    study = scope.study
+    if not study.target:
+        return
+    for features, harmonization in spaces(study):
+        if _needs_labels(study, harmonization):
+            continue
+        scores = yield from plan_reduced(scope, features, harmonization)
+        yield allow_triangle(class_scatter, scores, TRAINING_ROWS, separately=True)
+        yield from _plan_scoring(study, scores.planned(Leading))
+        if refitting.is_wanted(study, scope.widths[features], harmonization, is_held=scope.is_held):
+            yield from refitting.plan_moments(scope, features, harmonization)
+            for site in study.sites:
+                view = refitting.planned_view(scope, features, harmonization, site)
+                yield from (replace(entry, sites=(site,)) for entry in _plan_scoring(study, view))
+
+
+def _plan_scoring(study: Study, view: View) -> Entries:
+    yield replace(allow_confusions(study, view, ALL_ROWS, str(study.target), _PURPOSE, 1), separately=True)
+    yield allow_site_auc(study, view, ALL_ROWS, _PURPOSE)
+
+
+def _needs_labels(study: Study, harmonization: str) -> bool:
+    return harmonization != NONE and study.target in study.covariates
+
+
+@dataclass(frozen=True)
+class _Scored:
+    trained: Trained
+    confusion: Array
+    auc: Auc | None
+
+
+async def unseen_sites(federation: Federation, features: str, harmonization: str) -> list[UnseenSite]:
+    """A row for each site that can be left out and scored, and one for all of those together."""
+    federation.require_approval(2)
+    if _needs_labels(federation.study, harmonization):
+        raise Degenerate("a harmonizer with the target among its covariates would write it into an unseen site's rows")
+    trained = await _trained_without_each(federation, features, harmonization)
+    answers = await gather_by_key({site: _score(federation, site, each) for site, each in trained.items()})
+    scored = {site: answer for site, answer in answers.items() if answer}
+    _note_limits(federation, harmonization, [site for site in trained if site not in scored])
+    if not scored:
+        return []
+    rows = [_row(features, harmonization, site, [answer]) for site, answer in scored.items()]
+    return [*rows, _row(features, harmonization, None, list(scored.values()))]
+
+
+async def _trained_without_each(federation: Federation, features: str, harmonization: str) -> dict[str, Trained]:
+    """By the exact form if every site's own moments may leave, and otherwise by the approximate one."""
+    held = await refitting.held_sites(federation, features, harmonization)
+    subtraction = None if held else await _subtraction(federation, features, harmonization)
+    trained = {}
+    for site in federation.sites:
+        try:
+            if subtraction:
+                trained[site] = subtraction.without(site, str(federation.study.target))
+            elif held:
+                trained[site] = await refitting.refitted(federation, features, harmonization, held, site)
+        except Degenerate as reason:
+            federation.omit(f"{features} (harmonization {harmonization}) without {site}", reason)
+    return trained
+
+
+async def _subtraction(federation: Federation, features: str, harmonization: str) -> Subtraction:
+    space = await space_of(federation, features, harmonization)
+    released = await federation.each(class_scatter, OfView(view=space.components, rows=TRAINING_ROWS))
+    leading = slice(space.view.width)
+    scatters = {site: symmetric(upper, space.components.width)[leading, leading] for site, upper in released.items()}
+    return Subtraction(space, scatters)
+
+
+async def _score(federation: Federation, site: str, trained: Trained) -> _Scored | None:
+    """None if the site may not release its counts."""
+    target = federation.study.target
+    query = Predicting(view=trained.view, rows=ALL_ROWS, purpose=_PURPOSE, by=target, models=[trained.model])
+    if federation.refusal(confusion, query, site) or federation.refusal(site_auc, query, site):
+        return None
+    try:
+        counts, area = await gather(federation.at(site, confusion, query), federation.at(site, site_auc, query))
+    except Withheld:
+        return None
+    (matrix,) = counts.values
+    sizes = dict(zip(federation.study.levels(target), matrix.sum(axis=1), strict=True))
+    return _Scored(trained, matrix, Auc.of_site(float(area.values), sizes, trained.model.classes))
+
+
+def _note_limits(federation: Federation, harmonization: str, unscored: Sequence[str]) -> None:
+    study = federation.study
+    if unscored:
+        federation.note(
+            "unseen_site_not_scored",
+            f"{listing(unscored, 50)} is not scored as an unseen site: its own counts of predictions by "
+            f"{study.target} may not leave.",
+            sites=unscored,
+        )
+    if harmonization != NONE and (level := study.harmonizers[harmonization].fit_on):
+        federation.note(
+            "unseen_site_uses_labels",
+            f"{harmonization} is fitted on the level {level}, so an unseen site must know who is at that level to "
+            "enrol. Its accuracy there is no estimate for a site without labels.",
+        )
+
+
+def _row(features: str, harmonization: str, site: str | None, scored: Sequence[_Scored]) -> UnseenSite:
+    z = Z if site else _Z_TOGETHER
+    metrics = Metrics(np.sum([each.confusion for each in scored], axis=0))
+    accuracy_low, accuracy_high = score_interval(metrics.hits.sum(), metrics.counts.sum(), z)
+    balanced_low, balanced_high = metrics.balanced_interval_at(z)
+    still_in = max((each.trained.still_in for each in scored), key=len)
+    return UnseenSite(
+        features=features,
+        harmonization=harmonization,
+        site=site,
+        form="approximate" if still_in else "exact",
+        still_in=", ".join(still_in),
+        accuracy=metrics.accuracy,
+        accuracy_low=accuracy_low,
+        accuracy_high=accuracy_high,
+        balanced_accuracy=metrics.balanced_accuracy,
+        balanced_accuracy_low=balanced_low,
+        balanced_accuracy_high=balanced_high,
+        **auc_columns([each.auc for each in scored], z),
+        n_train=scored[0].trained.n if site else None,
+        n_test=metrics.counts.sum(),
+    )
