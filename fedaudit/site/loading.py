@@ -202,9 +202,9 @@ def load_cohorts(
     people = with_measures(study, people, features, data.tr)
     cohorts = [assemble(study, site, people, _features_at(site, features)) for site in sites]
     # What concerns the whole node is said once, with its first site.
-    cohorts[0] = cohorts[0].told(
-        Account(participants=(*listed.account, *offer(study, people, features)), left_out=without_site(people))
-    )
+    sentences = (*listed.account, *offer(study, people, features))
+    of_the_node = Account(participants=sentences, left_out=without_site(people), cautions=listed.cautions)
+    cohorts[0] = cohorts[0].told(of_the_node)
     notes = [note for cohort in cohorts for note in cohort.notes]
     notes += series_notes
     for person in people:

@@ -355,4 +355,5 @@ def _with_embeddings(cohort: Cohort, study: Study, embedded: dict[str, FeatureSe
             f"Participants {listing(sorted(lost))} were counted, and then could not be embedded. "
             f"{scans.quality_file} says why. Repair or remove their runs, and start again."
         )
-    return replace(cohort, features=features)
+    made_now = {name: embedded[name] for name in features if features[name] is not cohort.features[name]}
+    return replace(cohort, features=features, others=cohort.others.with_features(made_now))
