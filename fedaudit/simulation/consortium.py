@@ -6,7 +6,7 @@ no certificate and no port, and nothing is written until ``write_sites`` is call
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,9 @@ from fedaudit.coordinator.run import RunOutput, coordinate
 from fedaudit.disclosure.releases import latest_version
 from fedaudit.errors import InputError
 from fedaudit.files import file_name
+from fedaudit.inputs.account import Caution
 from fedaudit.protocol.keys import PrivateKey, new_key, public_line
+from fedaudit.simulation.cautions import with_cautions
 from fedaudit.site.loading import NodeData
 from fedaudit.site.node import SiteNode
 from fedaudit.site.remarks import Remark, as_notes
@@ -36,6 +38,8 @@ class Consortium:
 
     study: Study
     nodes: dict[str, SiteNode]
+    cautions: tuple[Caution, ...] = field(default=(), kw_only=True)
+    """What the inputs showed. Whoever simulates gets it among the notes of the results."""
 
     @classmethod
     def of(
@@ -83,7 +87,7 @@ class Consortium:
         finally:
             self._raise_what_stopped_a_node()
         self.write_harmonized()
-        return outputs[0]
+        return replace(outputs[0], results=with_cautions(outputs[0].results, self.cautions))
 
     def write_harmonized(self) -> None:
         """Do what each node on disk does once it has left a run whose results it stored."""

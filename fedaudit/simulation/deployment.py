@@ -24,6 +24,7 @@ from fedaudit.simulation.partition import Partition, partition_by_site
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.reading import local_embedding, runs_by_node
 from fedaudit.site.node import SiteNode
+from fedaudit.site.people import as_in_a_file
 from fedaudit.terminal import Terminal
 from fedaudit.transport.flower.certificates import issue
 
@@ -120,7 +121,7 @@ def fill_the_cache(deployment: Deployment, terminal: Terminal) -> None:
 def _write_data(partition: Partition, node: str, home: Path) -> Data:
     """Write a node's participants and its rows of each table. Time series stay where they are."""
     participants = home / "participants.tsv"
-    _write_participants(partition.people[node], participants)
+    _write_participants(partition.study, partition.people[node], participants)
     files = {}
     for number, (name, rows) in enumerate(partition.tables_of(node).items()):
         files[name] = _write_rows(rows, partition.people[node], home / f"features-{number}")
@@ -135,9 +136,11 @@ def _write_rows(by_site: BySite, people: Sequence[Participant], stem: Path) -> P
     return path
 
 
-def _write_participants(people: Sequence[Participant], path: Path) -> None:
-    rows: list[list[object]] = [["participant_id", *people[0].values]]
-    for person in people:
-        cells = [Exact([value]) if isinstance(value, float) else value or "" for value in person.values.values()]
-        rows.append([person.id, *cells])
+def _write_participants(study: Study, people: Sequence[Participant], path: Path) -> None:
+    records = [as_in_a_file(study, person) for person in people]
+    headers = list(dict.fromkeys(header for record in records for header in record))
+    rows: list[list[object]] = [[*headers]]
+    for record in records:
+        values = map(record.get, headers)
+        rows.append([Exact([value]) if isinstance(value, float) else value or "" for value in values])
     write_table(path, rows)
