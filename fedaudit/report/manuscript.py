@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fedaudit.analyses.private_form import PrivateAnalysis
 from fedaudit.analyses.registry import analyses_in, has_rows
 from fedaudit.harmonizers.wording import describe_harmonizers
+from fedaudit.results.design import design_statements
 from fedaudit.results.encoders import REFERENCES as ENCODER_REFERENCES
 from fedaudit.results.encoders import encoder_sentences
 from fedaudit.results.labels import control_label, guarantee_of_run, projection_label
@@ -60,6 +61,7 @@ def _participants(results: Results) -> Iterator[str]:
     left_out = sum(site.left_out or 0 for site in results.sites)
     if left_out:
         yield f"Participants who lacked a study variable or a feature set were excluded (n = {left_out})."
+    yield from design_statements(results.study)
 
 
 def _federation(results: Results) -> Iterator[str]:

@@ -12,6 +12,7 @@ from fedaudit.report.figures import Figure
 from fedaudit.report.manuscript import methods
 from fedaudit.report.sections import sections, unloaded_plugins
 from fedaudit.report.templating import TEMPLATES, common_values
+from fedaudit.results.design import design_statements, design_warnings
 from fedaudit.results.labels import privacy_label
 from fedaudit.results.schema import Results
 from fedaudit.verdicts.choices import choices, sharing_warning
@@ -36,6 +37,8 @@ def render(template: str, results: Results, figures: Sequence[Figure], **more: A
     return TEMPLATES.get_template(template).render(
         **common_values(results, figures),
         privacy=privacy_label(results),
+        design=design_statements(results.study),
+        design_warnings=list(design_warnings(results)),
         verdicts=verdicts(results),
         choices=choices(results),
         sharing_warning=sharing_warning(results.study),

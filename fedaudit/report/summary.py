@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from fedaudit.errors import listing
+from fedaudit.results.design import design_statements, design_warnings
 from fedaudit.results.findings import Finding
 from fedaudit.results.labels import privacy_label
 from fedaudit.results.notes import NOT_COMPUTED
@@ -42,6 +43,8 @@ def _attendance(results: Results) -> Iterator[str]:
     if left_out:
         by_site = listing([f"{count} at {site}" for site, count in left_out.items()], 20)
         yield f"Left out for lack of a study variable or a feature set: {sum(left_out.values())} ({by_site})."
+    yield from design_warnings(results)
+    yield from design_statements(results.study)
     if absent:
         yield f"Sat out: {listing(absent)}."
     if privacy := privacy_label(results):
