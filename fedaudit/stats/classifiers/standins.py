@@ -102,7 +102,7 @@ def _one_cell_each(classes: Classes, covariances: Array, tails: Array) -> list[C
     ]
 
 
-async def _site_tails(federation: Federation, problem: Problem) -> Array:
+async def site_tails(federation: Federation, problem: Problem) -> Array:
     """For each site, the ``tail`` at which stand-ins have that site's tail weight."""
     require_means(federation, problem)
     sites, covariances, tail_weights = await gather(
@@ -128,7 +128,7 @@ async def _cells_by_site(federation: Federation, problem: Problem) -> list[Cell]
         class_moments(federation, problem),
         class_moments(federation, of_sites),
         class_covariances(federation, of_sites, _POOLED_WEIGHT),
-        _site_tails(federation, of_sites),
+        site_tails(federation, of_sites),
     )
     if problem.target == SITE:
         return _one_cell_each(sites, covariances, tails)
