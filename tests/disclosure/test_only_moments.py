@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedaudit.analyses.controlled.refitting import Without
 from fedaudit.analyses.leakage.twins import FEWEST_SITES, OwnScale
 from fedaudit.analyses.permanova.shares.sums import LessLevelMeans
 from fedaudit.harmonizers.adjustment import Adjustment
@@ -40,7 +41,7 @@ def pair(folder, widths, sizes=(100, 110), **study):
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
     """For narrow features and for wide ones: the plan, the entries that see moments, and a site's two cohorts."""
-    narrow = pair(tmp_path_factory.mktemp("narrow"), {"x": 6, "alff": 4})
+    narrow = pair(tmp_path_factory.mktemp("narrow"), {"x": 6, "alff": 4}, refit_without_site=True)
     wide = pair(tmp_path_factory.mktemp("wide"), {"x": 2001}, harmonizers={}, analyses=["projections"])
     later = {"blend": {"method": "blend", "components": 2}, "leace": {"method": "leace"}}
     with_reserve = pair(tmp_path_factory.mktemp("reserve"), {"x": 12}, harmonizers=later, analyses=["projections"])
@@ -65,6 +66,7 @@ def test_the_cases_cover_every_statistic_and_every_step(cases):
     steps = {type(step) for entry in entries for view in entry.query.views() for step in view.steps()}
     # Two are base classes, and tests/harmonizers/test_plugin_rules.py has the same test for the third.
     steps.add(LessLevelMeans)  # it is a Residual, and only an exception is asked of it
+    steps.add(Without)  # it changes nothing, and only exceptions are asked after it
     assert steps == {step for step in STEPS.values() if not step.is_public} - {Adjustment, LocationScale, Plugin}
 
 
