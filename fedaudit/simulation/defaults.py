@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedaudit.config.site import UNDECIDED
-from fedaudit.config.study import MAX_LEVELS, SITE
+from fedaudit.config.study import MAX_LEVELS, SCAN_MEASURES, SITE
 from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.batches import roster_names
@@ -103,6 +103,7 @@ def completed_study(pooled: Pooled, files: Sequence[ParticipantsFile], say: Call
         if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
             raise InputError(f"In {source}, {key} must be tables such as [{key}.NAME].")
 
+    _declare_nuisance(settings, columns, source)
     _declare_covariates(settings, columns, source)
     _declare_target(settings, columns, say)
     if "features" not in settings:
@@ -184,6 +185,22 @@ def _declare_covariates(settings: dict[str, Any], columns: _Columns, source: str
                 f"Declare the covariate {name} in {source}: [variables.{name}] alone if it is continuous, "
                 "and with levels = [...] if it is categorical."
             )
+
+
+def _declare_nuisance(settings: dict[str, Any], columns: _Columns, source: str) -> None:
+    """Add each nuisance that is plainly continuous to the variables: a measure of scans, or a column of numbers."""
+    nuisance = settings.get("nuisance")
+    if not isinstance(nuisance, list | tuple):
+        return  # checking the study will say what is wrong with it
+    for name in map(str, nuisance):
+        if name in (*settings["variables"], "age", "sex", settings.get("target", "diagnosis")):
+            continue
+        if name not in SCAN_MEASURES and not columns.is_measured(name):
+            raise InputError(
+                f"Declare the nuisance {name} in {source}: [variables.{name}] alone if it is continuous, "
+                "and with levels = [...] if it is categorical."
+            )
+        settings["variables"][name] = {}
 
 
 def _levels_of_sex(columns: _Columns) -> list[str]:

@@ -17,6 +17,7 @@ from fedaudit.protocol.keys import PrivateKey
 from fedaudit.results.words import printable
 from fedaudit.simulation.consortium import with_new_keys
 from fedaudit.simulation.defaults import completed_study, with_batch_as_site
+from fedaudit.simulation.measures import with_scan_measures
 from fedaudit.simulation.one_kind import require_one_kind_at_all_sites
 from fedaudit.simulation.policy import simulated_policy
 from fedaudit.simulation.pooled import Pooled
@@ -106,6 +107,7 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
                 f"The study's node {node} hosts {listing(member.sites)}, and no participant is from there."
             )
     require_one_kind_at_all_sites(pooled, people)
+    study = with_scan_measures(study, pooled, files, everyone, say)
     policy = simulated_policy(study, pooled.policy, say)
     return Partition(pooled, study, policy, keys, everyone, people, tables, Account.merged(accounts))
 
