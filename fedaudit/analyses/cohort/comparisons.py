@@ -1,5 +1,6 @@
 """The classical tests of whether groups are matched, from each group's moments or counts."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,9 @@ import numpy as np
 
 from fedaudit.protocol.wire import Array, Result
 from fedaudit.stats.anova import one_way_anova
+
+_ROUNDING = 1e-14
+"""A sum of squares around the mean that is so small a share of the one around zero is rounding error."""
 
 
 class Moments(Result):
@@ -22,7 +26,10 @@ class Moments(Result):
 
     @property
     def variance(self) -> float:
-        return max(self.squares - self.total * self.mean, 0) / max(self.n - 1, 1)
+        around_mean = self.squares - self.total * self.mean
+        if around_mean <= _ROUNDING * self.squares:
+            return 0.0  # as for a TR of 0.8 s, whose squares do not cancel exactly
+        return around_mean / max(self.n - 1, 1)
 
     @property
     def sd(self) -> float:
@@ -55,7 +62,7 @@ def welch_p_value(a: Moments, b: Moments) -> float:
     from scipy.stats import ttest_ind_from_stats  # here, so that nodes start without SciPy
 
     if a.variance == 0 and b.variance == 0:
-        return 1.0 if a.mean == b.mean else 0.0
+        return 1.0 if math.isclose(a.mean, b.mean) else 0.0
     return float(ttest_ind_from_stats(a.mean, a.sd, a.n, b.mean, b.sd, b.n, equal_var=False).pvalue)
 
 

@@ -58,8 +58,9 @@ def confounded(results: Results) -> Iterator[Observation]:
     "of variance that site explains given them.",
 )
 def unmatched(results: Results) -> Iterator[Observation]:
-    for variable in results.study.variables:
-        if variable != results.study.any_target:
+    study = results.study
+    for variable in study.variables:
+        if variable not in (study.any_target, *study.nuisance, *study.scan_measures):
             yield from _imbalance(results, variable, _UNMATCHED)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from fedaudit.analyses.cohort.compute import allow_variable_moments, variable_moments
-from fedaudit.config.study import SITE
+from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.releases import Entries, Scope, allow
 from fedaudit.federation.federation import Federation
@@ -89,13 +89,19 @@ def demographic_predictions(rows: Rows, query: FromVariables) -> Values:
     return Values(values=np.equal.outer(rows.study.sites, predicted).sum(axis=1))
 
 
+def _of_people(study: Study) -> tuple[str, ...]:
+    """The variables that describe who was scanned, and not how. The TR alone can tell the site."""
+    return tuple(name for name in study.variables if name not in (*study.nuisance, *study.scan_measures))
+
+
 def plan_demographics(scope: Scope) -> Entries:
     study = scope.study
-    for name in study.variables:
+    variables = _of_people(study)
+    for name in variables:
         if not study.levels(name):
             yield allow_variable_moments(name, ALL_ROWS, separately=True)
-    if study.variables:
-        query = {"rows": TEST_ROWS, "covariates": tuple(study.variables), "purpose": _PURPOSE}
+    if variables:
+        query = {"rows": TEST_ROWS, "covariates": variables, "purpose": _PURPOSE}
         yield allow(demographic_predictions, {"values": (len(study.sites),)}, separately=True, times=1, **query)
 
 
@@ -105,15 +111,16 @@ async def demographics(federation: Federation) -> list[Demographics]:
     It needs nothing that the cohort table does not hold. A variable that some site withholds is not used.
     """
     study = federation.study
-    if not study.variables:
+    variables = _of_people(study)
+    if not variables:
         return []
     sites = tuple(federation.sizes(disjoint_split(study).train))
     model = NaiveBayes(sites=sites, counts=_counts(federation, sites), moments=await _moments(federation, sites))
-    used = [name for name in study.variables if name in model.counts or name in model.moments]
+    used = [name for name in variables if name in model.counts or name in model.moments]
     if not used:
         raise Withheld("some site withholds each variable", Rule.MIN_COUNT)
 
-    query = FromVariables(rows=TEST_ROWS, covariates=tuple(study.variables), purpose=_PURPOSE, model=model)
+    query = FromVariables(rows=TEST_ROWS, covariates=variables, purpose=_PURPOSE, model=model)
     answers = await federation.each(demographic_predictions, query, sites=scored_sites(federation, TEST_ROWS, sites))
     metrics = balanced(site_matrices(study, sites, answers), SITE)
     low, high = metrics.balanced_interval
@@ -130,7 +137,7 @@ async def demographics(federation: Federation) -> list[Demographics]:
 def _counts(federation: Federation, sites: Sequence[str]) -> dict[str, Array]:
     """The head counts of each categorical variable that all these sites announce."""
     counts = {}
-    for name in federation.study.variables:
+    for name in _of_people(federation.study):
         if federation.study.levels(name):
             by_site = federation.head_counts(name)
             table = [by_site[site] for site in sites]
@@ -142,7 +149,7 @@ def _counts(federation: Federation, sites: Sequence[str]) -> dict[str, Array]:
 async def _moments(federation: Federation, sites: Sequence[str]) -> dict[str, Array]:
     """The moments of each continuous variable that all these sites release."""
     asked = {}
-    for name in federation.study.variables:
+    for name in _of_people(federation.study):
         if not federation.study.levels(name):
             asked[name] = federation.each(variable_moments, Query(rows=ALL_ROWS, covariates=(name,)), sites=sites)
     answers = await gather_by_key(asked)
