@@ -215,6 +215,8 @@ def _shuffled_rows(
 
     variables = {}
     for name in names:
+        if any(name not in person.values for person in people):
+            raise InputError(f"--columns names {name}, which the participants file lacks. Add it there from qc.tsv.")
         variables[name] = [as_text(by_id[participant].values[name]) or "n/a" for participant in rows.ids]
     # The letter keeps spreadsheets from reading an id as a number.
     new_ids = tuple(f"x{secrets.token_hex(12)}" for _ in rows.ids)
