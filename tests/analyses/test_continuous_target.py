@@ -9,9 +9,11 @@ from scipy.stats import pearsonr
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score, root_mean_squared_error
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+from typer.testing import CliRunner
 
 from fedaudit.analyses.registry import chosen_analyses
 from fedaudit.analyses.regression.left_out import LeftOut, Training, left_out_errors
+from fedaudit.cli import app
 from fedaudit.config.base import validate
 from fedaudit.config.study import Study
 from fedaudit.disclosure.refusals import Rule
@@ -21,8 +23,9 @@ from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import Recipe
 from fedaudit.verdicts.findings import findings_in
+from fedaudit.verdicts.verdict import Outcome, verdicts
 from simulations.continuous_target import share_interval
-from tests.consortium import consortium, embeddings, one, people, table
+from tests.consortium import consortium, embeddings, one, people, table, write_pooled
 from tests.disclosure.queries import reduced, refused_by
 from tests.oracles import pooled_scores, training
 
@@ -163,6 +166,13 @@ def test_a_shortcut_is_named_only_where_the_site_stands_in_for_age(audited):
     assert row.r_within_sites**2 < row.r2
 
 
+def test_the_verdict_weighs_site_against_the_target(audited):
+    *_, results = audited
+    outcomes = {verdict.features: (verdict.outcome, verdict.tone) for verdict in verdicts(results)}
+    assert outcomes["only_site"] == (Outcome.SITE_OUTWEIGHS, "serious")
+    assert outcomes["only_age"] == (Outcome.TARGET_OUTWEIGHS, "caution")
+
+
 def test_the_estimated_disclosure_of_the_target_is_that_of_an_attack_on_the_rows(tmp_path, rng):
     frame = aged(rng, years_between_sites=0)
     x = rng.normal(size=(len(frame), 100))
@@ -193,6 +203,16 @@ def test_the_unit_and_the_origin_of_the_target_change_only_the_error(audited, tm
     assert in_months.rmse == pytest.approx(12 * in_years.rmse)
     for name in ("r2", "r2_low", "slope", "r_within_sites", "site_only_r2"):
         assert getattr(in_months, name) == pytest.approx(getattr(in_years, name))
+
+
+def test_a_score_in_pooled_files_is_audited_and_reported_without_being_declared(tmp_path, rng):
+    frame = aged(rng).assign(score=lambda frame: frame.age.round() - 10)
+    arguments = write_pooled(tmp_path, frame, embeddings(rng, frame, 4))
+    (tmp_path / "study.toml").write_text('target = "score"\nanalyses = ["regression"]\n')
+    options = ["--study", str(tmp_path / "study.toml"), "--out", str(tmp_path / "out"), "--in-process"]
+    assert CliRunner().invoke(app, ["simulate", *arguments, *options]).exit_code == 0
+    assert list(pd.read_csv(tmp_path / "out/tables/regression.tsv", sep="\t").target) == ["score", "score"]
+    assert 'id="regression"' in (tmp_path / "out/report.html").read_text()
 
 
 # The study
@@ -254,6 +274,15 @@ def test_a_person_who_dominates_the_target_stops_a_strict_node_and_is_otherwise_
         consortium(tmp_path / "strict", frame, x, policy={"allow_dominant": False}, **QUICK)
     results = consortium(tmp_path / "unset", frame, x, **QUICK).run()
     assert table(results, "regression").empty and table(results, "permanova", term="age").empty
+
+
+@pytest.mark.parametrize("with_a_score", [2, 25])
+def test_a_score_that_is_zero_for_most_people_gives_away_neither_a_few_nor_a_site(tmp_path, rng, with_a_score):
+    frame = aged(rng).assign(score=0.0)
+    frame.loc[: with_a_score - 1, "score"] = rng.uniform(10, 11, with_a_score)
+    results = consortium(tmp_path, frame, embeddings(rng, frame, WIDTH), **QUICK | {"target": "score"}).run()
+    assert table(results, "permanova", term="score", adjusted_for="none").empty
+    assert table(results, "permanova", term="score", adjusted_for="site").empty == (with_a_score == 2)
 
 
 def left_out_query(rows, size, rng):
