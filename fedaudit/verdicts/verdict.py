@@ -146,6 +146,8 @@ def _verdict(results: Results, features: str, findings: list[Finding], order: Or
     target = results.study.any_target or "diagnosis"
     outcome = _outcome(results, features)
     headline = _WORDING[outcome].headline
+    if outcome is Outcome.SITE_EFFECT and results.study.any_target:
+        headline = "The sites differ. The share of {target} was not measured, and the notes say why."
     tone, advice = _advice(results, features, outcome, findings)
     doubt = doubt_about(results, features, is_all_clear=outcome is Outcome.NO_SITE_EFFECT)
     if doubt:

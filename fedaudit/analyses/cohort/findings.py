@@ -42,9 +42,9 @@ def _imbalance(results: Results, variable: str, least_effect: float) -> Iterator
 @finding_rule(
     "serious",
     title="Site is confounded with {target}",
-    action="Compare groups within sites, or put site in every model, and test classifiers on sites that they were not "
-    "trained on. A site with one group says nothing about {target}. Harmonizing does not repair this: with the site's "
-    "mean it removes part of the difference between groups.",
+    action="Compare people within sites, or put site in every model, and test predictions on sites that they were not "
+    "trained on. A site where everyone has the same {target} says nothing about it. Harmonizing does not repair this: "
+    "with the site's mean it removes part of the effect of {target}.",
 )
 def confounded(results: Results) -> Iterator[Observation]:
     if target := results.study.any_target:
