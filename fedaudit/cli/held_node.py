@@ -10,6 +10,7 @@ from fedaudit.cli.options import NoReport
 from fedaudit.config.policy import HolderPolicy
 from fedaudit.errors import PolicyError
 from fedaudit.simulation.deployment import LOOPBACK
+from fedaudit.simulation.points import leave_scores
 from fedaudit.site.loading import load_site
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -22,7 +23,8 @@ def held_node(site: Path, no_report: NoReport = False) -> None:
     if not settings.coordinator.address.startswith(f"{LOOPBACK}:"):
         raise PolicyError("A node that withholds nothing serves only a simulation on its own machine.")
     policy = HolderPolicy.for_components(settings.policy.max_components)
-    take_part(settings.model_copy(update={"policy": policy}), report=not no_report)
+    served = take_part(settings.model_copy(update={"policy": policy}), report=not no_report)
+    leave_scores(served.local, site)
 
 
 if __name__ == "__main__":

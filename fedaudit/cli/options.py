@@ -29,6 +29,11 @@ Once = Annotated[
 ]
 SiteFile = Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")]
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
+ResultsFile = Annotated[Path, typer.Argument(metavar="RESULTS", help="A run's results.json, or the folder it is in.")]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Import this installed analysis or harmonizer, for its part of the report."),
+]
 Device = Annotated[
     str | None,
     typer.Option(

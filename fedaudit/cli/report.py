@@ -3,17 +3,14 @@ from typing import Annotated
 
 import typer
 
-from fedaudit.cli.options import Force, conclude
+from fedaudit.cli.options import Force, Plugins, ResultsFile, conclude
 
 
 def report(
-    results: Annotated[Path, typer.Argument(metavar="RESULTS", help="A run's results.json, or the folder it is in.")],
+    results: ResultsFile,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write. By default, beside RESULTS.")] = None,
     force: Force = False,
-    plugin: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Import this installed analysis or harmonizer, for its part of the report."),
-    ] = None,
+    plugin: Plugins = None,
 ) -> None:
     """Rebuild the report, tables and figures from a run's results. No site is contacted.
 

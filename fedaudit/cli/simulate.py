@@ -46,6 +46,9 @@ def simulate(
     in_process: InProcess = False,
     force: Force = False,
     no_report: NoReport = False,
+    manuscript: Annotated[
+        bool, typer.Option("--manuscript", help="Also write figures as PDF and PNG, and tables as LaTeX and CSV.")
+    ] = False,
 ) -> None:
     """Split a pooled data set by site, and audit it with one process for each.
 
@@ -69,7 +72,9 @@ def simulate(
     )
     report = not no_report
     with Terminal() as terminal:
-        results = simulation.simulate(pooled, out, terminal, in_process=in_process, force=force, report=report)
+        results = simulation.simulate(
+            pooled, out, terminal, in_process=in_process, force=force, report=report, manuscript=manuscript
+        )
     conclude(results, out, report=report)
 
 

@@ -17,6 +17,10 @@ from fedaudit.plots.theme import RC_PARAMS
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+CROWD = "crowd"
+"""The ``gid`` of an artist with very many points. An SVG has it as an image, whose size does not grow with them."""
+_CROWD_DPI = 144
+
 _DRAWING = threading.RLock()
 """matplotlib's settings and fonts belong to the process, and the nodes of a simulation are threads in one."""
 _NO_METADATA = {"Creator": None, "Date": None, "Format": None, "Type": None}
@@ -89,8 +93,12 @@ def to_svg(figure: "Figure", stamp: str) -> str:
     """
     buffer = io.StringIO()
     with style():
-        _label_log_axes_plainly(figure)
-        figure.savefig(buffer, format="svg", metadata=_NO_METADATA)
+        label_log_axes_plainly(figure)
+        for axes in figure.axes:
+            for collection in axes.collections:
+                if collection.get_gid() == CROWD:
+                    collection.set_rasterized(True)
+        figure.savefig(buffer, format="svg", metadata=_NO_METADATA, dpi=_CROWD_DPI)
     return for_page(buffer.getvalue(), _title(figure), stamp)
 
 
@@ -102,7 +110,7 @@ def _title(figure: "Figure") -> str:
     return str(figure.get_label()) or figure.get_suptitle() or "; ".join(filter(None, titles)) or "Figure"
 
 
-def _label_log_axes_plainly(figure: "Figure") -> None:
+def label_log_axes_plainly(figure: "Figure") -> None:
     """matplotlib labels a logarithmic axis with formulas, which would be shown as their source."""
     from matplotlib.ticker import LogFormatter, LogFormatterMathtext
 

@@ -23,6 +23,8 @@ _RIGHT_MARGIN = 16
 _TOP_MARGIN = 20
 _BOTTOM_MARGIN = 32
 _LABEL_SIZE = 9
+_LABEL_GAP = 2
+"""On each side of a label, so that 1 beside 2 is not read as 12."""
 _LABEL_BACKING = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "boxstyle": "square,pad=0"}
 
 
@@ -115,7 +117,7 @@ class Labeller:
 
     def write(self, point: Point, text: str, shifts: tuple[float, ...] = (0,), colour: str = INK) -> None:
         """Write ``text`` at the first free place among those that lie ``shifts`` points above ``point``."""
-        half_width = text_width(text, _LABEL_SIZE) / 2
+        half_width = text_width(text, _LABEL_SIZE) / 2 + _LABEL_GAP
         half_height = _LABEL_SIZE / 2
         frame = self._axes.bbox
         x, point_y = self._axes.transData.transform(point)

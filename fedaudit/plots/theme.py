@@ -33,6 +33,8 @@ RC_PARAMS: dict[str, Any] = {
     # A dollar sign in a user's name starts no formula, and the browser draws the letters, in any script.
     "text.parse_math": False,
     "svg.fonttype": "none",
+    # With TrueType fonts an editor can change a PDF's texts. Many journals refuse Type 3.
+    "pdf.fonttype": 42,
     # Without a salt, the ids in an SVG are random.
     "svg.hashsalt": "fedaudit",
     "font.family": LAYOUT_FONT,

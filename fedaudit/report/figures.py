@@ -1,13 +1,17 @@
-"""The consortium's figures, as SVG. No participant is a point in them."""
+"""The figures of a run. They follow from its results, and have points only if the rows' holder adds the people."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
 from fedaudit.analyses.base import Analysis
+from fedaudit.analyses.projections.points import Scores
 from fedaudit.analyses.registry import analyses_in, has_rows
-from fedaudit.plots.charts import style, to_svg
+from fedaudit.plots.charts import Chart, style, to_svg
 from fedaudit.results.labels import stamp
 from fedaudit.results.schema import CONCLUSIONS, Results
+
+PROJECTIONS = "projections"
 
 
 @dataclass(frozen=True)
@@ -21,29 +25,49 @@ class Figure:
     svg: str
     analysis: str | None = None
     """The analysis that drew it. None for those of a site's own report."""
+    has_points: bool = False
+    """Whether it was drawn with everyone's rows at hand."""
 
     @property
     def name(self) -> str:
         return f"{self.section}_{self.subject}" if self.subject else self.section
 
 
-def figures(results: Results) -> list[Figure]:
-    """Draw the figures of every analysis that has results."""
+def charts_of(name: str, results: Results, people: Scores | None = None) -> Iterable[Chart]:
+    """The charts of one analysis, which are drawn as they are asked for. Do that inside `style`."""
+    analysis = analyses_in(results)[name]
+    if not has_rows(analysis, results):
+        return ()
+    if people is not None and name == PROJECTIONS:
+        from fedaudit.analyses.projections.point_figures import charts
+
+        return charts(results, people)
+    return analysis.charts(results)
+
+
+def figures(results: Results, people: Scores | None = None) -> list[Figure]:
+    """Draw the figures of every analysis that has results. With ``people``, the projections show them as points."""
     tables = {name: rows for name, rows in results.tables.items() if name not in CONCLUSIONS}
     evidence = results.model_copy(update={"tables": tables}).model_dump_json()
-    return list(_drawn(evidence, tuple(analyses_in(results).items())))
+    drawn: list[Figure] = []
+    for name, analysis in analyses_in(results).items():
+        if people is not None and name == PROJECTIONS:
+            drawn += _drawn(name, results, people)
+        else:
+            drawn += _drawn_from_json(name, analysis, evidence)
+    return drawn
 
 
-@lru_cache(maxsize=1)
-def _drawn(results_json: str, analyses: tuple[tuple[str, Analysis], ...]) -> tuple[Figure, ...]:
+@lru_cache(maxsize=16)
+def _drawn_from_json(name: str, _analysis: Analysis, results_json: str) -> tuple[Figure, ...]:
     """The coordinator and the nodes of a simulation in one process want the same figures, so the last are kept."""
-    results = Results.model_validate_json(results_json)
+    return _drawn(name, Results.model_validate_json(results_json), None)
+
+
+def _drawn(name: str, results: Results, people: Scores | None) -> tuple[Figure, ...]:
     drawn = []
     with style():
-        for name, analysis in analyses:
-            if not has_rows(analysis, results):
-                continue
-            for chart in analysis.charts(results):
-                svg = to_svg(chart.figure, stamp(results))
-                drawn.append(Figure(chart.group, chart.subject, svg, name))
+        for chart in charts_of(name, results, people):
+            svg = to_svg(chart.figure, stamp(results))
+            drawn.append(Figure(chart.group, chart.subject, svg, name, has_points=people is not None))
     return tuple(drawn)

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fedaudit.analyses.decoding.maps import has_atlas
+from fedaudit.analyses.projections.points import Scores
 from fedaudit.errors import InputError, listing
 from fedaudit.files import file_name, replacing
 from fedaudit.report.figures import Figure, figures
@@ -57,12 +58,15 @@ def write_outputs(results: Results, folder: Path, report: bool = True) -> None:
         write_report(results, folder)
 
 
-def write_report(results: Results, folder: Path) -> None:
-    """Draw the figures and the brain maps, and write them with the page that shows them."""
+def write_report(results: Results, folder: Path, people: Scores | None = None) -> None:
+    """Draw the figures and the brain maps, and write them with the page that shows them.
+
+    Whoever holds all the rows gives ``people``, and the projections then have a point for each.
+    """
     # Imported here because it imports matplotlib, which a run without a report never needs.
     from fedaudit.analyses.decoding.maps import write_maps
 
-    drawn = figures(results)
+    drawn = figures(results, people)
     write_figures(drawn, folder / "figures")
     maps = write_maps(results, folder / "maps")
     write_text(folder / PAGE, consortium_page(results, drawn, maps))

@@ -79,6 +79,11 @@ def consortium_page(results: Results, figures: Sequence[Figure], maps: Sequence[
     )
 
 
+def notebook_display(results: Results, notes: Sequence[str]) -> str:
+    """The verdicts as a piece of HTML, with their details, the findings and these notes folded."""
+    return render("notebook.html", results, (), notes=notes)
+
+
 def _evidence_of_rules(results: Results) -> dict[str, str]:
     """For each rule, the section that shows what it found."""
     evidence = {}

@@ -1,4 +1,4 @@
-"""The figures of a node's own report. They are the only ones in which a participant is a point."""
+"""The figures of a node's own report, in which its participants are points."""
 
 from collections.abc import Iterator
 

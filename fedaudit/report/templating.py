@@ -49,5 +49,6 @@ def common_values(results: Results, figures: Sequence[Figure]) -> dict[str, Any]
         "study": results.study,
         "rows": rows,
         "figures": figures_of,
+        "has_points": any(figure.has_points for figure in figures),
         "is_harmonized": len(harmonizations(results.study)) > 1,
     }

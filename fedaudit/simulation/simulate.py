@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
+from fedaudit.analyses.projections.points import Scores
 from fedaudit.embedding.scaling import SCALING_FILE
 from fedaudit.processes import removed_if_killed, scratch_folder
-from fedaudit.report.outputs import COORDINATORS, RESULTS, staged
+from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_report
+from fedaudit.report.paper.files import MANUSCRIPT, write_manuscript
 from fedaudit.results.schema import Results, read_results
 from fedaudit.simulation.consortium import SITES
 from fedaudit.simulation.deployment import fill_the_cache, write_deployment
 from fedaudit.simulation.partition import partition_by_site
+from fedaudit.simulation.points import collect_scores, scores_at
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.reading import Workspace, account_of_run, consortium_of
 from fedaudit.simulation.supervisor import run_as_processes
@@ -16,7 +19,14 @@ from fedaudit.terminal import Terminal
 
 
 def simulate(
-    pooled: Pooled, out: Path, terminal: Terminal, *, in_process: bool = False, force: bool = False, report: bool = True
+    pooled: Pooled,
+    out: Path,
+    terminal: Terminal,
+    *,
+    in_process: bool = False,
+    force: bool = False,
+    report: bool = True,
+    manuscript: bool = False,
 ) -> Results:
     """Divide pooled data by site, audit them as a consortium would, and write the outputs.
 
@@ -34,22 +44,36 @@ def simulate(
         Replace results that ``out`` already holds.
     report
         Draw the pages, figures and maps.
+    manuscript
+        Also write the figures and the paper's tables in the forms that a manuscript takes.
     """
     names: tuple[str, ...] = (SITES, *COORDINATORS)
     if pooled.embedding().may_pool:
         names = (SCALING_FILE, *names)
+    if manuscript:
+        names = (MANUSCRIPT, *names)
     # Both folders come to hold participants' rows.
     with staged(out, names, force) as stage, removed_if_killed(stage), scratch_folder() as scratch:
         if in_process:
             workspace = Workspace(out=stage, cache=scratch / "cache")
-            return _in_this_process(pooled, workspace, terminal, report)
-        deployment = write_deployment(pooled, scratch, stage / SITES, terminal.say)
-        fill_the_cache(deployment, terminal)
-        run_as_processes(deployment, stage, terminal, report=report)
-        return read_results(stage / RESULTS)
+            people = _in_this_process(pooled, workspace, terminal, report)
+        else:
+            deployment = write_deployment(pooled, scratch, stage / SITES, terminal.say)
+            fill_the_cache(deployment, terminal)
+            run_as_processes(deployment, stage, terminal, report=report)
+            people = collect_scores(deployment.site_files.values())
+        results = read_results(stage / RESULTS)
+        if report:
+            terminal.status("Drawing the report")
+            write_report(results, stage, people)
+        if manuscript:
+            terminal.status("Writing the figures and tables for a manuscript")
+            write_manuscript(results, stage / MANUSCRIPT, people)
+        return results
 
 
-def _in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal, report: bool) -> Results:
+def _in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal, report: bool) -> Scores | None:
+    """Run the study, write all but the coordinator's report, and return the people for its figures."""
     partition = partition_by_site(pooled, terminal.say)
     consortium = consortium_of(partition, terminal, workspace)
     terminal.say(str(account_of_run(partition, consortium)))
@@ -57,8 +81,8 @@ def _in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal, r
         terminal.say(note)
     output = consortium.run(terminal.round)
     terminal.status("Writing the results")
-    output.write(workspace.out, report)
+    output.write(workspace.out, report=False)
     consortium.write_sites(workspace.out, report)
     for note in consortium.notes_on_harmonized():
         terminal.say(note)
-    return output.results
+    return scores_at(consortium.nodes.values())

@@ -91,6 +91,8 @@ class _Child:
 def run_as_processes(deployment: Deployment, out: Path, terminal: Terminal, *, report: bool = True) -> None:
     """Run ``fedaudit serve`` and a ``fedaudit node`` for each node, until all have ended or one has failed.
 
+    The nodes draw their reports if ``report`` is true. The coordinator's is left to the caller, who has the rows.
+
     Raises
     ------
     FedauditError
@@ -101,7 +103,7 @@ def run_as_processes(deployment: Deployment, out: Path, terminal: Terminal, *, r
     folder = deployment.study_file.parent
     terminal.status(f"Starting a coordinator and {len(deployment.site_files)} nodes")
     with children() as group:
-        serve = ["fedaudit", "serve", *options, str(deployment.study_file), "--out", str(out)]
+        serve = ["fedaudit", "serve", "--no-report", str(deployment.study_file), "--out", str(out)]
         coordinator = _Child(group, None, serve, folder / "coordinator.log")
         nodes = []
         for node, site_file in deployment.site_files.items():

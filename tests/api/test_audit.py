@@ -119,7 +119,10 @@ def test_a_copy_has_the_results_and_no_rows(result):
 
 def test_the_examples_in_the_docstrings_run(scratch):
     """Those of the methods, and that of ``load``, go on from the example of the class."""
-    examples = {test.name.removeprefix("fedaudit.api."): test for test in doctest.DocTestFinder().find(api)}
+    examples = {}
+    for module in (api.result, api.running):
+        for test in doctest.DocTestFinder().find(module):
+            examples[test.name.removeprefix(f"{module.__name__}.")] = test
     members = [f"Audit.{name}" for name in vars(fedaudit.Audit) if not name.startswith("_")]
     runner = doctest.DocTestRunner()
     names = {}

@@ -169,7 +169,7 @@ def _picture_rows(
     """Each group's ellipse in each plane. For sites, the plane itself too."""
     where = {"features": space.features, "harmonization": space.harmonization, "regressed": space.regressed}
     rows: list[TableRow] = []
-    for method, axes in _planes(classes).items():
+    for method, axes in planes_of(classes).items():
         if by == SITE:
             rows.append(Plane(**where, method=method, view=view.key, axes=axes.tolist()))
         for place, group in enumerate(classes.names):
@@ -193,7 +193,7 @@ def _picture_rows(
     return rows
 
 
-def _planes(classes: Classes) -> dict[str, Array]:
+def planes_of(classes: Classes) -> dict[str, Array]:
     """The first two principal axes, and the first two discriminant axes. One component has no plane."""
     if len(classes.scatter) < 2:
         return {}

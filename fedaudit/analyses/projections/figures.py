@@ -1,4 +1,4 @@
-"""The figures of the projections. A node may add its own participants to them; the consortium's have none."""
+"""The projections as ellipses. A node may add its own participants to them; a consortium's figures have none."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -92,7 +92,7 @@ def projection_figure(
     across = 2 if has_many_groups else 3
     width = WIDTH / across
     height = 300 if has_many_groups else 204
-    bands = _bands(list(panels), across)
+    bands = bands_of(list(panels), across)
     legend = list(keys.values())
     if any(participants.values()):
         legend += _PARTICIPANT_KEYS
@@ -105,7 +105,7 @@ def projection_figure(
                 (column * width, band_number * height),
                 (width, height),
                 title=f"{projection.method.upper()}, {projection.preparation}",
-                axis_names=_axis_names(projection.method, len(groups)),
+                axis_names=axis_names_of(projection.method, len(groups)),
                 extent=_extent(projection.method, ellipses, participants),
             )
             for people in participants.get(projection, ()):
@@ -131,7 +131,7 @@ def _group_keys(groups: Sequence[str], participants: Mapping[Projection, Sequenc
     return keys
 
 
-def _bands(projections: Sequence[Projection], across: int) -> list[list[Projection]]:
+def bands_of(projections: Sequence[Projection], across: int) -> list[list[Projection]]:
     """Arrange the panels in lines of at most ``across``. Each method starts a new line."""
     bands = []
     for method in ("pca", "lda"):
@@ -141,7 +141,7 @@ def _bands(projections: Sequence[Projection], across: int) -> list[list[Projecti
     return bands
 
 
-def _axis_names(method: str, n_groups: int) -> tuple[str, str]:
+def axis_names_of(method: str, n_groups: int) -> tuple[str, str]:
     if method == "pca":
         return "component 1", "component 2"
     if n_groups == 2:

@@ -1,257 +1,41 @@
-"""The Python interface: an audit of pooled data frames, through the same nodes, gates and masks as a real run."""
+"""An audit of pooled data frames, through the same nodes, gates and masks as a real run."""
 
 import os
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from fedaudit.analyses.loading import load_named_plugins
+from fedaudit.api.progress import progress_display
+from fedaudit.api.result import Audit, Simulation
 from fedaudit.config.base import validate
 from fedaudit.config.policy import Policy
 from fedaudit.config.site import Imaging
 from fedaudit.config.study import SITE
 from fedaudit.coordinator.run import RunOutput
-from fedaudit.errors import InputError, listing
+from fedaudit.errors import InputError
 from fedaudit.inputs.advice import DATA_ARGUMENT
 from fedaudit.inputs.frames import features_table, participants_table
 from fedaudit.inputs.headers import ID
-from fedaudit.inputs.joining import shared_ids
-from fedaudit.inputs.participants import Participant, ParticipantsFile
+from fedaudit.inputs.participants import ParticipantsFile
 from fedaudit.inputs.repeats import repeated
-from fedaudit.report.outputs import COORDINATORS, PAGE, RESULTS, staged, write_outputs
-from fedaudit.report.summary import summary
+from fedaudit.report.outputs import RESULTS
 from fedaudit.report.tables import concluded
 from fedaudit.results.schema import Results, read_results
-from fedaudit.simulation.consortium import SITES, Consortium
+from fedaudit.simulation.consortium import Consortium
 from fedaudit.simulation.mapping import GivenMapping
 from fedaudit.simulation.partition import Partition, partition_by_site
 from fedaudit.simulation.policy import policy_from, policy_in
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.reading import Workspace, account_of_run, consortium_of
 from fedaudit.terminal import Terminal
-from fedaudit.verdicts.verdict import verdicts
-
-
-@dataclass(frozen=True)
-class _Simulation:
-    """What a run in this process has beyond its results."""
-
-    consortium: Consortium
-    output: RunOutput
-    people: Sequence[Participant]
-    """In the order of the caller's data frame."""
-
-
-class Audit:
-    """What an audit found.
-
-    `fedaudit.audit` and `fedaudit.load` make one. Printing it gives the verdicts in words.
-
-    Attributes
-    ----------
-    verdicts : pandas.DataFrame
-        The conclusion for each feature set.
-    tables : dict of str to pandas.DataFrame
-        All the numbers.
-    notes : tuple of str
-        What was assumed, who sat out, and what was not computed.
-
-    Notes
-    -----
-    An audit that was run here keeps every site's rows in memory, for `harmonized` and `save`. One that was loaded has
-    the results alone, and so has a copy, such as one that is returned from another process.
-
-    Examples
-    --------
-    The examples of the attributes and methods go on from this one, whose data are synthetic.
-
-    >>> import numpy as np, pandas as pd, fedaudit
-    >>> rng = np.random.default_rng(0)
-    >>> people = pd.DataFrame({
-    ...     "participant_id": [f"sub-{number:03d}" for number in range(180)],
-    ...     "site": np.repeat(["A", "B", "C"], 60),
-    ...     "age": rng.uniform(20, 60, 180),
-    ...     "sex": rng.choice(["F", "M"], 180),
-    ...     "diagnosis": rng.choice(["control", "patient"], 180),
-    ... })
-    >>> site_shifts = np.repeat(rng.normal(size=(3, 8)), 60, axis=0)
-    >>> x = rng.normal(size=(180, 8)) + site_shifts
-    >>> result = fedaudit.audit(people, {"model": x}, analyses=["permanova"], study={"synthetic": True})
-    >>> "model: Site outweighs diagnosis." in str(result)
-    True
-    """
-
-    def __init__(self, _results: Results, _remarks: Sequence[str] = (), _simulation: _Simulation | None = None) -> None:
-        self._results = _results
-        self._notes = (*_remarks, *_results.notes)
-        self._simulation = _simulation
-
-    def __repr__(self) -> str:
-        return summary(self._results)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The nodes hold private keys, which cannot be copied."""
-        return {**vars(self), "_simulation": None}
-
-    @property
-    def verdicts(self) -> pd.DataFrame:
-        """The conclusion for each feature set.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Indexed by the feature set's name. ``outcome`` is a code for programs, and ``headline`` says the same in
-            a sentence. ``details`` and ``alarms`` are lists of sentences.
-
-        Examples
-        --------
-        >>> result.verdicts.loc["model", "outcome"]
-        'site_outweighs'
-        """
-        rows = []
-        for verdict in verdicts(self._results):
-            rows.append((verdict.features, str(verdict.outcome), verdict.headline, verdict.details, verdict.alarms))
-        columns = ["features", "outcome", "headline", "details", "alarms"]
-        return pd.DataFrame(rows, columns=columns).set_index("features")
-
-    @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The tables of ``results.json``.
-
-        Returns
-        -------
-        dict of str to pandas.DataFrame
-            By name, such as ``permanova``, ``classifiers`` and ``leakage``. Only analyses that ran have tables.
-
-        Examples
-        --------
-        The share of the variance that site explains among all participants, before any harmonization:
-
-        >>> permanova = result.tables["permanova"]
-        >>> site = permanova.query("term == 'site' and rows == 'all' and adjusted_for == 'none'")
-        >>> site.r2.round(2).tolist()
-        [0.35]
-        """
-        return {name: pd.DataFrame(rows) for name, rows in self._results.tables.items()}
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What was assumed, how the inputs were read, who took no part, and what was set aside or not computed.
-
-        Returns
-        -------
-        tuple of str
-            Sentences for people. Their wording may change between releases.
-
-        Examples
-        --------
-        >>> print(result.notes[0])  # doctest: +ELLIPSIS
-        Participants: participants has 180 rows...
-        """
-        return self._notes
-
-    def harmonized(self, features: str, *, harmonizer: str = "combat") -> pd.DataFrame:
-        """Everyone's features after a harmonizer that was fitted on the training rows.
-
-        Parameters
-        ----------
-        features : str
-            The name of a feature set.
-        harmonizer : str, default "combat"
-            The name of one of the study's harmonizers. If the study sets ``final_fit``, a name such as
-            ``"combat_final"`` gives the fit on all rows.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Indexed by ``participant_id`` as text, in the participants' order, without those who were left out.
-            If sites share ids, it is indexed by ``site`` and ``participant_id``.
-
-        Raises
-        ------
-        InputError
-            If the audit made no such harmonization, or if it was loaded: a results file holds no rows.
-
-        Examples
-        --------
-        >>> rows = result.harmonized("model")
-        >>> rows.shape
-        (180, 8)
-        >>> rows.index[:2].tolist()
-        ['sub-000', 'sub-001']
-        """
-        if self._simulation is None:
-            raise InputError("A results file holds no rows. Each site has its own, in its folder harmonized.")
-        parts = []
-        made = set()
-        for node in self._simulation.consortium.nodes.values():
-            harmonized = node.harmonized()
-            made |= set(harmonized)
-            if (features, harmonizer) in harmonized:
-                parts.append(harmonized[features, harmonizer])
-        if not parts:
-            names = listing(sorted("_".join(pair) for pair in made), 20) or "none"
-            raise InputError(f"There is no harmonization {harmonizer} of {features}. This audit made: {names}.")
-
-        keys: list[tuple[str, str]] = []
-        for part in parts:
-            keys += zip(part.labels[SITE], part.ids, strict=True)
-        index = pd.MultiIndex.from_tuples(keys, names=[SITE, ID])
-        frame = pd.DataFrame(np.vstack([part.values for part in parts]), index, parts[0].columns)
-        everyone = [(person.values[SITE], person.id) for person in self._simulation.people]
-        held = set(keys)
-        frame = frame.loc[[key for key in everyone if key in held]]
-        return frame if shared_ids(self._simulation.people) else frame.droplevel(SITE)
-
-    def save(self, folder: str | os.PathLike[str], *, force: bool = False, report: bool = True) -> Path:
-        """Write the report, the tables and ``results.json``, as ``fedaudit simulate`` does.
-
-        Parameters
-        ----------
-        folder : str or path-like
-            It is made if need be. Unless the audit was loaded, it also gets the fits and, under ``sites``, each site's
-            own files: its ledger, its report and its harmonized rows.
-        force : bool, default False
-            Replace results that the folder already holds. Other files in it stay.
-        report : bool, default True
-            Draw the pages, figures and maps. ``fedaudit report FOLDER --force`` can draw the consortium's later.
-
-        Returns
-        -------
-        pathlib.Path
-            The report, or ``results.json`` if ``report`` is false.
-
-        Raises
-        ------
-        InputError
-            If the folder holds results and ``force`` is false, or if it cannot be written.
-
-        Examples
-        --------
-        >>> import tempfile
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     path = result.save(folder, report=False)
-        ...     sorted(entry.name for entry in path.parent.iterdir())
-        ['fits', 'results.json', 'sites', 'tables']
-        """
-        out = Path(folder).expanduser()
-        if self._simulation is None:
-            names = tuple(name for name in COORDINATORS if name != "fits")
-            with staged(out, names, force) as stage:
-                write_outputs(self._results, stage, report)
-        else:
-            with staged(out, (SITES, *COORDINATORS), force) as stage:
-                self._simulation.output.write(stage, report)
-                self._simulation.consortium.write_sites(stage, report)
-        return out / (PAGE if report else RESULTS)
 
 
 def audit(
@@ -264,6 +48,7 @@ def audit(
     timeseries: str | os.PathLike[str] | None = None,
     embedding: Mapping[str, Any] | None = None,
     policy: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    progress: bool = True,
 ) -> Audit:
     """Divide pooled data by site, and audit them as a consortium would, in this process.
 
@@ -295,6 +80,8 @@ def audit(
     policy : mapping, str or path-like, optional
         A policy to rehearse at every site: a site file, or the keys of its ``[policy]``, such as ``{"min_cell": 10}``.
         The audit then lacks what real sites would withhold, and has their stewards' warnings.
+    progress : bool, default True
+        In a notebook or a terminal, show one line that says how far the run is. Elsewhere nothing is printed.
 
     Returns
     -------
@@ -369,10 +156,12 @@ def audit(
         pooled = replace(pooled, study=Path(study).expanduser())
 
     remarks: list[str] = []
-    partition = partition_by_site(pooled, remarks.append)
-    if timeseries:
-        return _audit_of_series(partition, remarks)
-    return _audit_of(partition, consortium_of(partition, Terminal(quiet=True)), remarks)
+    with progress_display(progress) as display:
+        display.status("Reading the data")
+        partition = partition_by_site(pooled, remarks.append)
+        if timeseries:
+            return _audit_of_series(partition, remarks, display)
+        return _audit_of(partition, consortium_of(partition, display), remarks, display)
 
 
 def _rehearsed(policy: Mapping[str, Any] | str | os.PathLike[str] | None) -> Policy | None:
@@ -386,21 +175,21 @@ def _rehearsed(policy: Mapping[str, Any] | str | os.PathLike[str] | None) -> Pol
     return in_file
 
 
-def _audit_of_series(partition: Partition, remarks: list[str]) -> Audit:
+def _audit_of_series(partition: Partition, remarks: list[str], display: Terminal) -> Audit:
     """The cache must outlast the run, during which models may embed the series that it holds."""
     with tempfile.TemporaryDirectory(prefix="fedaudit-") as scratch:
         workspace = Workspace(out=Path(scratch), cache=Path(scratch, "cache"))
-        return _audit_of(partition, consortium_of(partition, Terminal(quiet=True), workspace), remarks)
+        return _audit_of(partition, consortium_of(partition, display, workspace), remarks, display)
 
 
-def _audit_of(partition: Partition, consortium: Consortium, remarks: list[str]) -> Audit:
+def _audit_of(partition: Partition, consortium: Consortium, remarks: list[str], display: Terminal) -> Audit:
     remarks += account_of_run(partition, consortium).lines()
     remarks += consortium.notes_for_operators()
-    output = _run_in_a_thread(consortium)
+    output = _run_in_a_thread(consortium, display)
     remarks += consortium.notes_on_harmonized()
     # By way of JSON, so that the results are exactly what `load` finds after `save`.
     results = Results.model_validate_json(concluded(output.results).model_dump_json())
-    return Audit(results, remarks, _Simulation(consortium, output, partition.everyone))
+    return Audit(results, remarks, Simulation(consortium, output, partition.everyone))
 
 
 def load(path: str | os.PathLike[str], *, plugins: Sequence[str] = ()) -> Audit:
@@ -450,17 +239,18 @@ def _names(given: Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def _run_in_a_thread(consortium: Consortium) -> RunOutput:
+def _run_in_a_thread(consortium: Consortium, display: Terminal) -> RunOutput:
     """The analyses need an event loop of their own. In Jupyter one is running already, so they get a thread."""
     is_abandoned = threading.Event()
 
-    def stop_if_abandoned(*_: object) -> None:
+    def begin_round(number: int, total: int | None, purpose: str) -> None:
         if is_abandoned.is_set():
             raise KeyboardInterrupt
+        display.round(number, total, purpose)
 
     with ThreadPoolExecutor(1, "fedaudit") as thread:
         try:
-            return thread.submit(consortium.run, stop_if_abandoned).result()
+            return thread.submit(consortium.run, begin_round).result()
         finally:
             # An interrupt reaches the main thread alone. The other one ends when it begins its next round.
             is_abandoned.set()

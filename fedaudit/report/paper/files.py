@@ -1,0 +1,60 @@
+"""The folder for a manuscript."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fedaudit.analyses.projections.points import Scores
+from fedaudit.errors import InputError, listing
+from fedaudit.files import file_name
+from fedaudit.report.outputs import RESULTS, staged, write_text
+from fedaudit.report.paper.latex import document, to_latex
+from fedaudit.report.paper.tables import paper_tables
+from fedaudit.results.labels import stamp
+from fedaudit.results.schema import Results
+
+MANUSCRIPT = "manuscript"
+"""Its name in a run's output folder."""
+_DOCUMENT = "tables.tex"
+
+
+def save_manuscript(results: Results, out: Path, people: Scores | None = None, *, force: bool = False) -> None:
+    """As `write_manuscript`, but a failure leaves ``out`` as it was, and only ``force`` replaces what it holds."""
+    if (out / RESULTS).exists():
+        raise InputError(
+            f"{out} holds a run's own tables and figures. Choose another folder, such as {out / MANUSCRIPT}."
+        )
+    with staged(out, (), force) as stage:
+        try:
+            write_manuscript(results, stage, people)
+        except (KeyError, ValidationError) as error:
+            raise InputError(
+                f"A table of the results lacks a column, or has a value of another kind: {error}"
+            ) from None
+        _move_files(stage, out, force)
+
+
+def _move_files(stage: Path, out: Path, force: bool) -> None:
+    """One by one, since an author's own files may lie in folders of the same names."""
+    names = [path.relative_to(stage) for path in sorted(stage.rglob("*")) if path.is_file()]
+    existing = [str(name) for name in names if (out / name).exists()]
+    if existing and not force:
+        raise InputError(f"{out} already holds {listing(existing)}. Choose another folder, or give --force.")
+    for name in names:
+        (out / name).parent.mkdir(exist_ok=True)
+        (stage / name).replace(out / name)
+
+
+def write_manuscript(results: Results, folder: Path, people: Scores | None = None) -> None:
+    """Write ``figures/`` as PDF and PNG, ``tables/`` as LaTeX and CSV, and a document that shows those tables."""
+    # Imported here because they import matplotlib, which a run without a report never needs.
+    from fedaudit.plots.standalone import write_pdf_and_png
+    from fedaudit.report.paper.figures import Gallery
+
+    tables = paper_tables(results)
+    for name, table in tables.items():
+        write_text(folder / "tables" / f"{name}.tex", to_latex(table, name))
+        write_text(folder / "tables" / f"{name}.csv", table.to_csv(stamp(results)))
+    write_text(folder / _DOCUMENT, document([f"tables/{name}" for name in tables]))
+    for name, figure in Gallery(results, people):
+        write_pdf_and_png(figure, folder / "figures", file_name(name))
