@@ -80,8 +80,11 @@ def consortium_page(results: Results, figures: Sequence[Figure], maps: Sequence[
 
 
 def notebook_display(results: Results, notes: Sequence[str]) -> str:
-    """The verdicts as a piece of HTML, with their details, the findings and these notes folded."""
-    return render("notebook.html", results, (), notes=notes)
+    """The ranking and the verdicts as a piece of HTML, with their details, the findings and these notes folded."""
+    order = Order(Evidence(results))
+    places = ranking(results, order)[: len(order.ranks)]
+    best = best_in_words(order) if len(places) > 1 else None
+    return render("notebook.html", results, (), notes=notes, order=order, ranking=places, best=best)
 
 
 def _evidence_of_rules(results: Results) -> dict[str, str]:

@@ -9,6 +9,8 @@ from fedaudit.analyses.cohort.compute import CohortEntry, CohortTest
 from fedaudit.analyses.controlled.compute import Controlled
 from fedaudit.analyses.decoding.compute import Decoding
 from fedaudit.analyses.permanova.compute import Permanova
+from fedaudit.analyses.permanova.variance.tables import Variance
+from fedaudit.analyses.regression.compute import TargetRegression
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.report.paper.wide import WideTable, p_value, places
@@ -16,6 +18,9 @@ from fedaudit.results.labels import control_label, projection_label, stamp
 from fedaudit.results.schema import Results
 from fedaudit.results.words import joined, p_text, percent, state
 from fedaudit.stats.classifiers.training import STAND_INS
+from fedaudit.verdicts.comparison import Evidence
+from fedaudit.verdicts.order import RULE, Order
+from fedaudit.verdicts.ranking import ranking
 
 _CLASSIFIERS = {"lda": "LDA", "logistic": "Logistic", "rbf": "RBF SVM", "qda": "QDA"}
 _SPACE = ("Features", "Harmonizer")
@@ -26,7 +31,10 @@ def paper_tables(results: Results) -> dict[str, WideTable]:
     tables = {
         "cohort": _cohort(results),
         "permanova": _permanova(results),
+        "variance": _variance(results),
+        "ranking": _ranking(results),
         "classifiers": _classifiers(results),
+        "regression": _regression(results),
         "controlled": _controlled(results),
         "decoding": _decoding(results),
         "controlled_pairs": _controlled_pairs(results),
@@ -80,6 +88,38 @@ def _permanova(results: Results) -> WideTable:
     return table
 
 
+def _variance(results: Results) -> WideTable:
+    rows = results.rows(Variance)
+    caption = "The share of the raw features' variance that each term explains, as adjusted R²."
+    if aliased := dict.fromkeys(row.term for row in rows if row.aliased):
+        caption += f" Given the others, nothing can be told of {joined(aliased)}."
+    table = WideTable(caption, ("Term",))
+    for row in rows:
+        column = "Alone" if row.adjusted_for == NONE else "Given the others"
+        table.put_percent((row.term,), row.features, column, None if row.aliased else row.adjusted_r2, digits=2)
+    return table
+
+
+def _ranking(results: Results) -> WideTable:
+    order = Order(Evidence(results))
+    ranked = [place for place in ranking(results, order) if place.rank]
+    table = WideTable(f"Ranking. {RULE} {ranked[0].rests_on if ranked else ''}", _SPACE)
+    for place in ranked:
+        name = (place.features, place.harmonization)
+        table.put(name, "", "Rank", place.rank, places(0))
+        for variable, score in order.evidence.scores[place.space].items():
+            group = f"{variable} ({order.evidence.metrics[variable]})"
+            for column, share in (("Value", score.value), ("Low", score.low), ("High", score.high)):
+                table.put_percent(name, group, column, share)
+    scores = order.evidence.all_scores
+    table.caption += " Low and high bound a 95 % interval."
+    if given := dict.fromkeys(score.variable for score in scores if score.is_given):
+        table.caption += f" A harmonizer was given {joined(given)}, so a gain there does not count."
+    if any(score.is_estimate for score in scores):
+        table.caption += " Some values are estimates."
+    return table
+
+
 def _classifiers(results: Results) -> WideTable:
     rows = sorted(results.rows(Classification), key=lambda row: row.target != SITE)
     chances = dict.fromkeys(f"{percent(row.chance)} for {row.target}" for row in rows)
@@ -105,6 +145,28 @@ def _classifiers(results: Results) -> WideTable:
 
 def _classifier(row: Classification) -> str:
     return _CLASSIFIERS.get(row.classifier, row.classifier)
+
+
+def _regression(results: Results) -> WideTable:
+    caption = (
+        f"Ridge regression of {results.study.any_target} in held-out participants, beside the site's name alone. "
+        "Low and high bound an approximate 95 % interval."
+    )
+    table = WideTable(caption, _SPACE)
+    for row in results.rows(TargetRegression):
+        groups = {
+            "R²": {"Value": row.r2, "Low": row.r2_low, "High": row.r2_high, "Site only": row.site_only_r2},
+            "r within sites": {
+                "Value": row.r_within_sites,
+                "Low": row.r_within_sites_low,
+                "High": row.r_within_sites_high,
+            },
+            "RMSE": {"Value": row.rmse, "Site only": row.site_only_rmse},
+        }
+        for group, values in groups.items():
+            for column, value in values.items():
+                table.put((row.features, row.harmonization), group, column, value, places(3))
+    return table
 
 
 def _controlled(results: Results) -> WideTable:
