@@ -7,7 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 from fedaudit.analyses.permanova.variance.compute import variance
-from fedaudit.analyses.permanova.variance.findings import accounts_for_much, confounds_of
+from fedaudit.analyses.permanova.variance.findings import accounts_for_much, confounds_of, larger_than_site
 from fedaudit.analyses.permanova.variance.gathering import in_order
 from fedaudit.analyses.permanova.variance.tables import Confound
 from fedaudit.disclosure.refusals import Rule, Withheld
@@ -113,6 +113,8 @@ def test_a_planted_confound_is_named(planted):
     assert [row.variable for row in confounds_of(results, "x", "diagnosis")] == ["fd"]
     assert [row.variable for row in confounds_of(results, "x", "site")] == ["fd"]
     assert {finding.rule for finding in confound_findings(results)} == {"target_confounded", "site_confounded"}
+    (sentence,) = larger_than_site(results, "x")
+    assert "fd" in sentence
 
 
 @pytest.mark.parametrize(("term", "given"), [("site", []), ("diagnosis", []), ("diagnosis", ["site"])])
@@ -142,6 +144,7 @@ def test_motion_that_does_nothing_to_the_features_is_not_named(tmp_path):
     row = one(results, "confounds", term="site", variable="fd")
     assert row.share_given < 0.7 * row.share, "the shares alone would blame it"
     assert confound_findings(results) == []
+    assert list(larger_than_site(results, "x")) == []
 
 
 @pytest.mark.parametrize(

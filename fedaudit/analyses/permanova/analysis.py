@@ -21,7 +21,9 @@ from fedaudit.analyses.permanova.variance import findings as variance_findings
 from fedaudit.analyses.permanova.variance.compute import variance
 from fedaudit.analyses.permanova.variance.tables import Confound, Variance
 from fedaudit.analyses.private_form import PrivateAnalysis, PrivateSetting
+from fedaudit.config.study import SCAN_MEASURES, Study
 from fedaudit.disclosure.releases import Entries, Scope
+from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.federation.federation import Federation
 from fedaudit.plots.charts import Chart
 from fedaudit.results.rows import TableRow
@@ -111,4 +113,17 @@ class PermanovaAnalysis(PrivateAnalysis):
             )
 
     def section_values(self, results: Results) -> Mapping[str, Any]:
-        return {"alpha": ALPHA, "radius": RADIUS, "much": variance_findings.MUCH, "pretraining": comparisons(results)}
+        return {
+            "alpha": ALPHA,
+            "radius": RADIUS,
+            "much": variance_findings.MUCH,
+            "undeclared_measures": _undeclared_measures(results.study),
+            "pretraining": comparisons(results),
+        }
+
+
+def _undeclared_measures(study: Study) -> list[str]:
+    """The measures of scans that a study could declare, if its sites may have scans. It goes by the study alone."""
+    if study.simulated or not {FNC, ALFF, *study.embedding.models}.intersection(study.features):
+        return []
+    return [name for name in SCAN_MEASURES if name not in study.variables]

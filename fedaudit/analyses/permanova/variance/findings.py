@@ -9,7 +9,7 @@ from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.results.findings import Observation, finding_rule
 from fedaudit.results.schema import Results
-from fedaudit.results.words import percent
+from fedaudit.results.words import joined, percent
 
 MUCH = 0.25
 """The part of a term's share that a variable must account for to be named."""
@@ -51,6 +51,16 @@ def in_words(row: Confound) -> str:
     if row.evidence is Evidence.BETWEEN_SITES:
         return f"{shares}: {part} of it goes with {row.variable}, or with whatever else sets the same sites apart."
     return f"{shares}: {row.variable} accounts for {part} of it."
+
+
+def larger_than_site(results: Results, features: str) -> Iterator[str]:
+    """A sentence for the verdict, if variables other than the target have an effect and explain more than site does."""
+    alone = {row.term: row.adjusted_r2 for row in results.rows(Variance, features=features, adjusted_for=NONE)}
+    with_effect = {row.variable for row in results.rows(Confound, features=features) if row.p_value <= ALPHA}
+    larger = [name for name in alone if name in with_effect and alone[name] > alone.get(SITE, 1)]
+    if larger:
+        shares = [f"{name} ({percent(alone[name])})" for name in sorted(larger, key=lambda name: -alone[name])]
+        yield f"More of the variance goes with {joined(shares)} than with site."
 
 
 def _observations(results: Results, term: str | None) -> Iterator[Observation]:
