@@ -206,7 +206,7 @@ def test_the_unit_and_the_origin_of_the_target_change_only_the_error(audited, tm
 
 
 def test_a_score_in_pooled_files_is_audited_and_reported_without_being_declared(tmp_path, rng):
-    frame = aged(rng).assign(score=lambda frame: frame.age.round() - 10)
+    frame = aged(rng, SIZES[:2]).assign(score=lambda frame: frame.age.round() - 10)
     arguments = write_pooled(tmp_path, frame, embeddings(rng, frame, 4))
     (tmp_path / "study.toml").write_text('target = "score"\nanalyses = ["regression"]\n')
     options = ["--study", str(tmp_path / "study.toml"), "--out", str(tmp_path / "out"), "--in-process"]
