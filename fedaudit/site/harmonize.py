@@ -16,6 +16,7 @@ from fedaudit.harmonizers.fits import Fit, person_keys, read_fit, write_fit
 from fedaudit.harmonizers.registry import HARMONIZERS
 from fedaudit.inputs.advice import MAPPING_OPTION
 from fedaudit.inputs.feature_tables import FeatureSet, write_features
+from fedaudit.inputs.headers import ID
 from fedaudit.inputs.joining import BySite, features_by_site, rows_of
 from fedaudit.inputs.levels import level_key, levels_in
 from fedaudit.inputs.logs import is_logged, logged
@@ -75,7 +76,10 @@ def apply_fit(
     passed_over = not_features(data, list(fit.about.variables))
     file = ParticipantsFile(with_mappings_of(data, variables), where=MAPPING_OPTION)
     declared = {name: fit.about.variables[name] for name in variables}
-    listed = file.read(declared, _sites(fit, file, site))
+    listed = file.read(declared, _sites(fit, file, site), groups=ID)
+    n_people = len({(person.values[SITE], person.unit) for person in listed.everyone})
+    if fit.keeps_reserve and n_people < len(listed.everyone):
+        raise InputError(f"{data.participants} lists several sessions, and blend takes one row of each person.")
     by_site = features_by_site(table, listed.everyone, [*passed_over, *listed.headers], data)
     any_sites = next(iter(by_site.values()), None)
     if any_sites is None:

@@ -137,7 +137,7 @@ def _read(
     file = ParticipantsFile(
         with_mappings_of(data, list(declared)), where=newcomers.where, in_memory=newcomers.in_memory
     )
-    listed = file.read(declared, _site_names(file, fit))
+    listed = file.read(declared, _site_names(file, fit), groups=ID)
     passed_over = [*not_features(data, saved.about.variables), *listed.headers]
     by_site = features_by_site(newcomers.features, listed.everyone, passed_over, data)
     people = complete(listed.everyone, by_site, [SITE, *declared], newcomers.features, say)
