@@ -8,7 +8,7 @@ from fedaudit.config.harmonizers import NONE
 from fedaudit.harmonizers.registry import meant_for_sharing
 from fedaudit.results.findings import Observation, finding_rule
 from fedaudit.results.schema import Results
-from fedaudit.results.words import after, between, percent
+from fedaudit.results.words import after, between, joined, percent
 
 
 @finding_rule(
@@ -63,12 +63,16 @@ def baseline(results: Results) -> Iterator[Observation]:
     "fitting it on controls alone, with fit_on.",
 )
 def biology_lost(results: Results) -> Iterator[Observation]:
+    nuisance = joined(results.study.nuisance)
+    proviso = ""
+    if nuisance:
+        proviso = f" That also removes {nuisance}, so the loss is intended as far as the accuracy came from there."
     for row in results.rows(Shortcut):
         for raw in results.rows(Shortcut, features=row.features, harmonization=NONE):
             if row.within_sites_high is not None and row.within_sites_high < (raw.within_sites_low or 0):
                 yield Observation(
                     f"Within sites, the balanced accuracy falls from {percent(raw.within_sites)} "
-                    f"to {percent(row.within_sites)}{after(row.harmonization)}.",
+                    f"to {percent(row.within_sites)}{after(row.harmonization)}.{proviso}",
                     row.features,
                     row.harmonization,
                 )
