@@ -11,7 +11,7 @@ from fedaudit.errors import InputError
 
 def predict(
     saved: Annotated[Path, typer.Argument(metavar="CLASSIFIERS", help="A file from a run's fits/classifiers folder.")],
-    participants: Annotated[Path, typer.Option(metavar="FILE", help="Their ids, and any sites and covariates.")],
+    participants: Annotated[Path, typer.Option(metavar="FILE", help="Their ids, sites and covariates.")],
     features: Annotated[Path, typer.Option(metavar="FILE", help="Their feature table, before any harmonizer.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The table of predictions to write: .tsv.")],
     classifier: Annotated[str, typer.Option(metavar="NAME", help="lda, logistic, rbf or qda.")] = "lda",

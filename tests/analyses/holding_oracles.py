@@ -45,8 +45,8 @@ def without_site(x, frame, site, harmonization, components=20):
 def resampled(x, frame, row, rng, draws, components=20, size=None):
     """The three accuracies of a row of the table ``confounding``, from samples of real rows that are so confounded.
 
-    Each sample is the largest that the training rows give without repeating anyone, or else repeats them up to ``size``.
-    ComBat, the scaling, the components and LDA are fitted on it. Its rates in the test cells are weighed as the table's.
+    A sample is the largest that the training rows give without repeating anyone, or else repeats them up to ``size``.
+    ComBat, the scaling, the components and LDA are fitted on it. Its rates in the test cells are weighed as the row's.
     """
     sides = dict.fromkeys(row.first_sites, 1) | dict.fromkeys(row.second_sites, -1)
     is_used = frame.site.isin(sides).to_numpy()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 from sklearn.svm import SVC
@@ -70,12 +71,18 @@ def test_the_exact_form_equals_scikit_learn_and_neurocombat_without_the_site(rng
 
 
 @pytest.mark.parametrize(
-    "settings", [{"method": "covbat"}, {"method": "leace"}, {"knots": {"age": [25, 40, 55]}, "fit_on": "control"}]
+    ("settings", "nuisance"),
+    [
+        ({"method": "covbat"}, []),
+        ({"method": "leace"}, []),
+        ({"knots": {"age": [25, 40, 55]}, "fit_on": "control"}, ["motion"]),
+    ],
 )
-def test_an_unseen_site_is_harmonized_as_by_a_run_of_the_others_and_an_enrolment(rng, tmp_path, settings):
+def test_an_unseen_site_is_harmonized_as_by_a_run_of_the_others_and_an_enrolment(rng, tmp_path, settings, nuisance):
     frame = people(rng)
-    x = embeddings(rng, frame, diagnosis=0.15)
-    study = {"harmonizers": {"h": settings}}
+    frame["motion"] = rng.uniform(size=len(frame))
+    x = embeddings(rng, frame, diagnosis=0.15) + np.outer(frame.motion, rng.normal(size=30))
+    study = {"harmonizers": {"h": settings}, "nuisance": nuisance}
     (row,) = held(frame, x, **study).query("site == 'S0' and harmonization == 'h'").itertuples()
 
     is_new = (frame.site == "S0").to_numpy()
@@ -193,8 +200,6 @@ def test_an_svms_margins_rank_rows_as_scikit_learns_decision_function_does(rng, 
 
 @pytest.mark.parametrize("shift", [0, 1, 2.5])
 def test_the_interval_of_an_auc_covers_the_truth(rng, shift):
-    from scipy.stats import norm
-
     truth = norm.cdf(shift / np.sqrt(2))
     covered = []
     for _ in range(400):

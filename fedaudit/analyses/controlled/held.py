@@ -78,26 +78,22 @@ class HeldFederation(Federation):
     ----------
     real
         The consortium that released the moments.
-    start
-        The view that the rows are in. It stands for their feature set.
+    features
+        The name of the feature set that the rows have.
     design
         The covariates that the rows have.
     sites
         Those that take part. A selection takes all their rows, or all at one level.
     """
 
-    def __init__(self, real: Federation, start: View, design: Design, sites: Mapping[str, HeldSite]) -> None:
+    def __init__(self, real: Federation, features: str, design: Design, sites: Mapping[str, HeldSite]) -> None:
         self.study = real.study
         self.sites = tuple(sites)
         self._plan = real._plan
         self._shared = {}
-        self._start = start
         self._design = design
         self._held = sites
-        self._rows = {(site, start.key): held.features for site, held in sites.items()}
-
-    def view(self, features: str) -> View:
-        return self._start
+        self._rows = {(site, real.view(features).key): held.features for site, held in sites.items()}
 
     def sizes(self, rows: Selection) -> dict[str, int]:
         counts = {site: int(held.mask(rows).sum()) for site, held in self._held.items()}

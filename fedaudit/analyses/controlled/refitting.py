@@ -17,7 +17,7 @@ from fedaudit.disclosure.releases import Entries, Scope
 from fedaudit.errors import InputError
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate
-from fedaudit.harmonizers.study import harmonized, method_of
+from fedaudit.harmonizers.study import harmonized, plan_harmonized
 from fedaudit.protocol.affine import Affine
 from fedaudit.protocol.design import Design, harmonizer_design
 from fedaudit.protocol.selection import ALL_ROWS
@@ -77,9 +77,8 @@ def planned_view(scope: Scope, features: str, harmonization: str, site: str) -> 
     """The view of ``refitted``, without its numbers."""
     study = scope.study
     view = scope.view(features).planned(Without, site=site)
-    if harmonization != NONE:
-        rows = ALL_ROWS.where(study.harmonizers[harmonization].fit_on)
-        view = _returned(method_of(study, harmonization).plan(scope, view, rows, harmonization))
+    for step in _returned(plan_harmonized(scope, features, harmonization, ALL_ROWS)).steps():
+        view = view.planned(type(step), **vars(step))
     scaled = view.planned(Scale, rows=ALL_ROWS, each_column=study.standardize)
     return scaled.planned(Linear, width=min(study.components, view.width), most=study.components)
 
@@ -136,9 +135,8 @@ async def refitted(
     study = federation.study
     if harmonization != NONE and study.harmonizers[harmonization].reference == site:
         raise Degenerate("a harmonizer cannot be fitted without its reference site")
-    start = federation.view(features).then(Without(site=site))
     the_rest = {name: rows for name, rows in held.items() if name != site}
-    others = HeldFederation(federation, start, _design(study, harmonization), the_rest)
+    others = HeldFederation(federation, features, _design(study, harmonization), the_rest)
     try:
         view = await harmonized(others, features, harmonization, ALL_ROWS)
     except InputError as error:
@@ -154,8 +152,10 @@ async def refitted(
     members = np.equal.outer(names, levels)
     sizes = members.sum(axis=1)
     classes = Classes(tuple(names), sizes, members @ scores / sizes[:, None], scores.T @ scores)
-    projected = scaled.view.then(Linear(most=study.components, weights=directions))
-    return Trained(projected, linear_discriminant(classes), len(x))
+    at_the_site = federation.view(features).then(Without(site=site))
+    for step in (*scaled.view.steps(), Linear(most=study.components, weights=directions)):
+        at_the_site = at_the_site.then(step)
+    return Trained(at_the_site, linear_discriminant(classes), len(x))
 
 
 def _leading_directions(x: Array, count: int) -> Array:
