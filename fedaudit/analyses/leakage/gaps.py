@@ -74,9 +74,19 @@ def sds_of_balanced_accuracies(disagreements: Array, sizes: Array) -> Array:
     return np.sqrt(disagreements + np.mean(1 / sizes**2)) / len(sizes)
 
 
-def sds_of_fisher_z(correlation: Array, df: float) -> Array:
+def sds_of_fisher_z(correlation: Array, df: float, from_tails: Array | float = 0) -> Array:
     """The standard errors of differences between values of Fisher's z that have this ``correlation``."""
-    return np.sqrt(2 * (1 - correlation.clip(-1, _MOST_ALIKE)) / df)
+    return np.sqrt((2 * (1 - correlation.clip(-1, _MOST_ALIKE)) + from_tails) / df)
+
+
+def variance_from_tails(*, xa: Array, yb: Array, ab: Array, kurtosis: float) -> Array:
+    """What heavy tails add to df times the variance of such a difference, for predictions a and b of x and y.
+
+    A few extreme people make the size of a prediction's errors uncertain, and with it the correlation. The errors are
+    taken to be Gaussian times a factor s for each person, with ``kurtosis`` = mean s⁴ / (mean s²)².
+    """
+    between_errors = ((ab - xa * yb) / np.sqrt((1 - xa**2) * (1 - yb**2))).clip(-1, 1)
+    return (kurtosis - 1) * (3 * xa**2 + 3 * yb**2 - 2 * xa * yb * (1 + 2 * between_errors**2)) / 4
 
 
 def correlation_of_correlations(*, xa: Array, yb: Array, xy: Array, xb: Array, ya: Array, ab: Array) -> Array:

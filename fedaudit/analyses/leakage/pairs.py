@@ -21,16 +21,18 @@ from fedaudit.analyses.leakage.pair_statistics import (
     prediction_products,
     views_of,
 )
-from fedaudit.analyses.leakage.space import Space, plan_probed
+from fedaudit.analyses.leakage.space import Space, plan_probed, probed
 from fedaudit.analyses.leakage.wide import WIDE_PROBES, planned_probes, with_probes
 from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.releases import Entries, Scope, allow, releases_of
-from fedaudit.federation.federation import Federation
+from fedaudit.federation.federation import Federation, once
 from fedaudit.federation.jobs import if_possible
 from fedaudit.harmonizers.study import spaces
-from fedaudit.protocol.selection import TEST_ROWS
+from fedaudit.protocol.selection import TEST_ROWS, disjoint_split
 from fedaudit.protocol.wire import Array, Layout
 from fedaudit.results.rows import TableRow
+from fedaudit.stats.classifiers.classes import Problem, class_covariances, class_moments
+from fedaudit.stats.classifiers.standins import site_tails
 from fedaudit.stats.classifiers.training import TRAINED_ON
 
 MOST_FULLY_PAIRED = 12
@@ -75,18 +77,20 @@ def _is_paired(study: Study, first: Space, second: Space) -> bool:
 @releases_of("leakage", version=2)
 def _releases(scope: Scope) -> Entries:
     study = scope.study
-    probed = {}
+    planned = {}
     for features, harmonization in spaces(study):
         scores = yield from plan_probed(scope, features, harmonization)
-        probed[features, harmonization] = planned_probes(study, scores, harmonization)
+        planned[features, harmonization] = planned_probes(study, scores, harmonization)
     for first, second in _all_pairs(study):
         if not _is_paired(study, first, second):
             continue
         shapes: Layout = {"sites": (), "weighted": (_UPRIGHT_PROBES, _UPRIGHT_PROBES)}
-        yield allow(disagreements, shapes, **views_of(probed[first], probed[second]), rows=TEST_ROWS, purpose=_PURPOSE)
+        yield allow(
+            disagreements, shapes, **views_of(planned[first], planned[second]), rows=TEST_ROWS, purpose=_PURPOSE
+        )
         for variable in biological_variables(study):
-            view = planned_predictions(study, probed[first].columns, variable, within_sites=True)
-            other_view = planned_predictions(study, probed[second].columns, variable, within_sites=True)
+            view = planned_predictions(study, planned[first].columns, variable, within_sites=True)
+            other_view = planned_predictions(study, planned[second].columns, variable, within_sites=True)
             shapes = {"values": (view.width, other_view.width)}
             yield allow(prediction_products, shapes, view=view, other_view=other_view, rows=TEST_ROWS)
 
@@ -148,8 +152,8 @@ async def _ask_disagreements(federation: Federation, first: Space, second: Space
     federation.require_approval(2)
     if not _is_paired(federation.study, first, second):
         return None
-    probed = await gather(with_probes(federation, *first), with_probes(federation, *second))
-    return await federation.sum(disagreements, TwoProbed(**views_of(*probed), rows=TEST_ROWS, purpose=_PURPOSE))
+    both = await gather(with_probes(federation, *first), with_probes(federation, *second))
+    return await federation.sum(disagreements, TwoProbed(**views_of(*both), rows=TEST_ROWS, purpose=_PURPOSE))
 
 
 def _hits(probes: Sequence[Leakage]) -> Array:
@@ -177,35 +181,51 @@ async def _test_of_variable(federation: Federation, first: Space, second: Space,
     asked = None
     if _is_paired(federation.study, first, second):
         asked = federation.sum(prediction_products, OfTwoViews(view=view, other_view=other_view, rows=TEST_ROWS))
-    one, other, joint = await gather(
+    one, other, joint, *kurtoses = await gather(
         tested(federation, view, variable, within_sites=True),
         tested(federation, other_view, variable, within_sites=True),
         if_possible(asked),
+        _kurtosis(federation, first),
+        _kurtosis(federation, second),
     )
-    worst_case = np.full((len(one.trials), len(other.trials)), -1.0)
-    correlation = _correlation_of_scores(one, other, joint.values) if joint else worst_case
-    gap = gaps.gap_of_strongest(_fisher_z(one), _fisher_z(other), gaps.sds_of_fisher_z(correlation, one.df))
+    xa = np.array([[trial.correlation] for trial in one.trials])
+    yb = np.array([trial.correlation for trial in other.trials])
+    if joint:
+        xy, xb, ya, ab = _correlations_between(one, other, joint.values)
+        correlation = gaps.correlation_of_correlations(xa=xa, yb=yb, xy=xy, xb=xb, ya=ya, ab=ab)
+    else:
+        # The worst cases: the two scores go against each other, and so far as tails matter the errors are unrelated.
+        ab = xa * yb
+        correlation = np.full(ab.shape, -1.0)
+    from_tails = gaps.variance_from_tails(xa=xa, yb=yb, ab=ab, kurtosis=max(kurtoses))
+    sds = gaps.sds_of_fisher_z(correlation, one.df, from_tails)
+    gap = gaps.gap_of_strongest(np.arctanh(xa[:, 0]), np.arctanh(yb), sds)
     return paired_test(first, second, variable, "fisher_z", gap, is_paired=joint is not None)
 
 
-def _fisher_z(scored: Tested) -> Array:
-    return np.arctanh([trial.correlation for trial in scored.trials])
+@once
+async def _kurtosis(federation: Federation, space: Space) -> float:
+    """How unevenly people's rows vary in size, within sites and between them. The site's probes have asked for all."""
+    problem = Problem(await probed(federation, *space), disjoint_split(federation.study).train, SITE)
+    tails = await site_tails(federation, problem)
+    sites = await class_moments(federation, problem)
+    variances = (await class_covariances(federation, problem)).trace(axis1=1, axis2=2)
+    fourth_powers = variances**2 * np.exp(4 * tails**2)
+    return float(np.average(fourth_powers, weights=sites.n) / np.average(variances, weights=sites.n) ** 2)
 
 
-def _correlation_of_scores(one: Tested, other: Tested, cross_products: Array) -> Array:
-    """For each trial of one space and each of the other. x and y are their truths, and a and b their predictions."""
+def _correlations_between(one: Tested, other: Tested, cross_products: Array) -> tuple[Array, Array, Array, Array]:
+    """xy, xb, ya and ab for each two trials, where x and y are their truths, and a and b their predictions."""
     x, a, a_scale = _places(one)
     y, b, b_scale = _places(other)
     zz = one.products.zz
     x_scale = 1 / np.sqrt(zz[x, x])
     y_scale = 1 / np.sqrt(zz[y, y])
-    return gaps.correlation_of_correlations(
-        xa=np.array([[trial.correlation] for trial in one.trials]),
-        yb=np.array([trial.correlation for trial in other.trials]),
-        xy=zz[np.ix_(x, y)] * np.outer(x_scale, y_scale),
-        xb=other.products.zx[np.ix_(x, b)] * np.outer(x_scale, b_scale),
-        ya=one.products.zx.T[np.ix_(a, y)] * np.outer(a_scale, y_scale),
-        ab=cross_products[np.ix_(a, b)] * np.outer(a_scale, b_scale),
+    return (
+        zz[np.ix_(x, y)] * np.outer(x_scale, y_scale),
+        other.products.zx[np.ix_(x, b)] * np.outer(x_scale, b_scale),
+        one.products.zx.T[np.ix_(a, y)] * np.outer(a_scale, y_scale),
+        cross_products[np.ix_(a, b)] * np.outer(a_scale, b_scale),
     )
 
 
