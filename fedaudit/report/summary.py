@@ -59,7 +59,7 @@ def _ranking(results: Results) -> Iterator[str]:
     yield ""
     yield f"Ranking: {best_in_words(order)}"
     for place in places[:_MOST_PLACES]:
-        scores = order.evidence.scores[place.space].values()
+        scores = order.evidence.counted(place.space).values()
         told = ", ".join(f"{score.variable} {percent(score.value)}" for score in scores)
         yield f"  {place.rank}. {place.space}: {told}. {place.reason}"
     if places[_MOST_PLACES:]:

@@ -1,6 +1,6 @@
 """Feature sets and harmonizers side by side. The ranking and the choice of a harmonizer both judge by this alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from fedaudit.analyses.classifiers.compute import Classification
@@ -8,7 +8,8 @@ from fedaudit.analyses.leakage.biology import biological_variables
 from fedaudit.analyses.leakage.identification import Identification, identification
 from fedaudit.analyses.leakage.space import Space
 from fedaudit.analyses.permanova.compute import Permanova
-from fedaudit.analyses.permanova.significance import is_significant
+from fedaudit.analyses.permanova.significance import ALPHA, is_significant
+from fedaudit.analyses.permanova.variance.tables import Variance
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.results.schema import Results
@@ -24,7 +25,7 @@ class Signs(IntEnum):
 
     NONE = 0
     INDIRECT = 1
-    """No probe tells any, but the target has a significant share of the raw features' variance."""
+    """No probe tells any, but some variable has a significant share of the raw features' variance."""
     TOLD = 2
     """A probe tells some variable within sites."""
 
@@ -58,7 +59,7 @@ class Evidence:
             if row.is_clear and (row.measure == SITE or abs(row.difference) >= NEGLIGIBLE):
                 first, second = row.spaces if row.difference > 0 else row.spaces[::-1]
                 self._leads[row.measure, first, second] = row
-        self._with_signs = {features for features in results.study.features if _shows_target(results, features)}
+        self._with_signs = {features for features in results.study.features if _shows_biology(results, features)}
 
     def lead(self, measure: str, space: Space, other: Space) -> Difference | None:
         """The test that shows that the space tells the site, or a variable, clearly better than the other does."""
@@ -70,6 +71,14 @@ class Evidence:
             if not any(self.lead(variable, claimant, rival) for rival in self._counted_as(variable, other)):
                 return False
         return True
+
+    def counted(self, space: Space) -> dict[str, Score]:
+        """Its scores as the ranking counts them: for a variable that its harmonizer was given, at most the raw one."""
+        counted = {}
+        for name, score in self.scores.get(space, {}).items():
+            lowest = min((self.scores[one][name] for one in self._counted_as(name, space)), key=lambda one: one.value)
+            counted[name] = replace(lowest, is_given=score.is_given)
+        return counted
 
     def signs(self, space: Space) -> Signs:
         for variable in self._biology(space):
@@ -102,15 +111,25 @@ class Evidence:
         return [space]
 
 
-def _shows_target(results: Results, features: str) -> bool:
-    """By PERMANOVA within sites. ``dp`` mode measures nothing within sites, so there any sign of the target counts."""
+def _shows_biology(results: Results, features: str) -> bool:
+    """By the raw features' variance within sites. ``dp`` mode has nothing within sites, so any sign there counts."""
     target = results.study.any_target
     raw = {"features": features, "harmonization": NONE}
-    if not results.study.dp:
-        return any(map(is_significant, results.rows(Permanova, **raw, term=target, adjusted_for=SITE)))
-    if any(row.balanced_accuracy_low > row.chance for row in results.rows(Classification, **raw, target=target)):
+    if results.study.dp:
+        accuracies = results.rows(Classification, **raw, target=target)
+        is_told = any(row.balanced_accuracy_low > row.chance for row in accuracies)
+        return is_told or any(map(is_significant, results.rows(Permanova, **raw, term=target)))
+    if any(map(is_significant, results.rows(Permanova, **raw, term=target, adjusted_for=SITE))):
         return True
-    return any(map(is_significant, results.rows(Permanova, **raw, term=target)))
+    shares = [row for row in results.rows(Variance, features=features) if SITE in row.adjusted_for.split("+")]
+    return any(_is_beyond_chance(row) for row in shares if row.term in biological_variables(results.study))
+
+
+def _is_beyond_chance(row: Variance) -> bool:
+    """As if all columns were copies of one, in which a share varies most by chance. So the test is conservative."""
+    from scipy.special import chdtrc  # here, so that nodes start without SciPy
+
+    return bool(row.df and row.r2 and chdtrc(row.df, row.n * row.r2) <= ALPHA)
 
 
 @dataclass(frozen=True)

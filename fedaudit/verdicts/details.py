@@ -8,6 +8,7 @@ from fedaudit.analyses.leakage.twins import TwinTest
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.health.tables import PermanovaOfForm
 from fedaudit.analyses.permanova.significance import ends, with_interval
+from fedaudit.analyses.permanova.variance.findings import confounds_of, in_words
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.harmonizers.study import harmonizations
@@ -29,6 +30,8 @@ def details(results: Results, features: str) -> list[str]:
     if projection := projection_label(results, features):
         sentences.append(projection)
     sentences += _variance(results, features)
+    for term in (SITE, results.study.any_target):
+        sentences += map(in_words, confounds_of(results, features, term)[:1] if term else [])
     sentences += _identifiability(results, features)
     sentences += _twin_test(results, features)
     sentences += _accuracy(results, features)

@@ -86,8 +86,7 @@ class Order:
     def _keeps_less_of(self, variable: str, leader: Space, space: Space) -> str | None:
         if not self.evidence.keeps_more(variable, leader, space):
             return None
-        kept, more = (self.evidence.scores[one].get(variable) for one in (space, leader))
-        assert kept and more
+        kept, more = (self.evidence.counted(one)[variable] for one in (space, leader))
         return f"it keeps less of {variable} ({kept.metric} {decimal(kept.value)} against {decimal(more.value)})"
 
     def _gives_more_site_away(self, leader: Space, space: Space) -> str | None:

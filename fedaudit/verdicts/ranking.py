@@ -50,7 +50,7 @@ def ranking(results: Results, order: Order | None = None) -> list[Place]:
     unranked = [space for space in all_spaces(results) if space not in order.ranks]
     rows = []
     for space in [*order.ranks, *unranked]:
-        scores = order.evidence.scores.get(space, {})
+        scores = order.evidence.counted(space)
         values = {name: score.value for name, score in scores.items()}
         site = scores.get(SITE)
         rows.append(
@@ -109,9 +109,12 @@ def _biology_by(results: Results, evidence: Evidence) -> str:
     if results.study.dp:
         return f"Biology is only whether {target} shows at all, across sites, where the site can stand in for it."
     if signs is Signs.INDIRECT:
-        return f"Biology is only whether PERMANOVA finds {target} within sites in the raw features."
+        return "Biology is only whether some has a significant share of the raw features' variance within sites."
     measures = [f"{name} ({evidence.metrics[name]})" for name in evidence.variables]
-    return f"Biology is {', then '.join(measures)}, within sites."
+    sentence = f"Biology is {', then '.join(measures)}, within sites."
+    if given := dict.fromkeys(score.variable for score in evidence.all_scores if score.is_given):
+        sentence += f" Harmonizers were given {joined(given)}, so they count there as no better than raw."
+    return sentence
 
 
 def best_in_words(order: Order) -> str:

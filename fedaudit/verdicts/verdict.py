@@ -16,13 +16,14 @@ from fedaudit.analyses.permanova.significance import (
     unequal_spread,
     with_interval,
 )
+from fedaudit.analyses.permanova.variance.findings import confounds_of
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.results.findings import Finding
 from fedaudit.results.labels import control_label, projection_label
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
-from fedaudit.results.words import percent
+from fedaudit.results.words import joined, percent
 from fedaudit.verdicts.caveats import caveat, doubt_about, health_of
 from fedaudit.verdicts.comparison import Evidence
 from fedaudit.verdicts.details import details
@@ -44,6 +45,10 @@ _BY_HOLDING = {
     Holding.NOT_WITHIN_SITES: "Do not trust a result for {target} from these features. Within sites, they did not "
     "reliably beat chance.",
 }
+_CONFOUNDED = (
+    "Much of {target}'s share goes with {confounds}. Adjust for that before you trust a result for {target}, even one "
+    "that holds within sites."
+)
 _INFLATED = "Quote the result within sites, since the overall one owes some of its size to the site."
 _SHORTCUTS = ("shortcut", "slope_shortcut")
 
@@ -149,6 +154,10 @@ def _verdict(results: Results, features: str, findings: list[Finding], order: Or
     if outcome is Outcome.SITE_EFFECT and results.study.any_target:
         headline = "The sites differ. The share of {target} was not measured, and the notes say why."
     tone, advice = _advice(results, features, outcome, findings)
+    confounds = joined(row.variable for row in confounds_of(results, features, target))
+    if confounds and advice != _BY_HOLDING[Holding.NOT_WITHIN_SITES]:
+        tone = "serious"
+        advice = _CONFOUNDED
     doubt = doubt_about(results, features, is_all_clear=outcome is Outcome.NO_SITE_EFFECT)
     if doubt:
         outcome = Outcome.INCONCLUSIVE
@@ -159,7 +168,7 @@ def _verdict(results: Results, features: str, findings: list[Finding], order: Or
         features=features,
         outcome=outcome,
         headline=headline.format(target=target),
-        advice=advice.format(target=target),
+        advice=advice.format(target=target, confounds=confounds),
         tone=tone,
         control=control_label(results.study, features),
         caveat=its_caveat,
