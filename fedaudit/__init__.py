@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from fedaudit.errors import FedauditError, InputError
 
 __version__ = "0.1.0"
-__all__ = ["Audit", "FedauditError", "Harmonizer", "InputError", "audit", "load"]
+__all__ = ["Audit", "FedauditError", "Harmonizer", "InputError", "audit", "load", "predict"]
 
 if TYPE_CHECKING:
-    from fedaudit.api import Audit, audit, load
+    from fedaudit.api import Audit, audit, load, predict
     from fedaudit.estimators.harmonizer import Harmonizer
 else:
 

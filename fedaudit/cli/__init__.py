@@ -25,7 +25,7 @@ _PANELS = {
     "To begin": ("demo", "example", "simulate"),
     "For the coordinator": ("plan", "admit", "invite", "serve", "status", "report"),
     "For a site": ("join", "fetch", "embed", "check", "approve", "node", "consent", "ledger"),
-    "With the results": ("manuscript", "probe", "harmonize", "export"),
+    "With the results": ("manuscript", "probe", "harmonize", "predict", "export"),
 }
 """The commands, as the help lists them. Each is the function of that name in the module of that name."""
 _EMBED_EXTRA = ("huggingface_hub", "pooch", "safetensors", "torch")
