@@ -8,6 +8,8 @@ from fedaudit.analyses.leakage.demographics import NaiveBayes
 from fedaudit.analyses.leakage.wide_statistics import Probes, SiteRemainders, Whitening, WideProbe, WideProbes
 from fedaudit.analyses.permanova.partition import TwoModels
 from fedaudit.analyses.permanova.shares.sums import Consortium
+from fedaudit.analyses.permanova.trend import Spread
+from fedaudit.analyses.regression.left_out import Training
 from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.rules import judge
 from fedaudit.harmonizers.combat import Combat
@@ -134,7 +136,9 @@ class Filler:
                 return {"weights": self._draw(before, after)}
             case "Leading":
                 return {"count": Count(value=after)}
-            case "Residual" | "LessLevelMeans":
+            case "TargetPrediction":
+                return {"weights": self._draw(before)}
+            case "Residual" | "LessLevelMeans" | "LessTrend":
                 return {"model": self._model(step.model.design, before)}
             case "Combat" | "Plugin":
                 return {"model": self._model(step.model.design, before), "sd": np.abs(self._draw(before))}
@@ -173,6 +177,11 @@ class Filler:
                 return {"centre": self._draw(view.width)}
             case "column_names" | "region_columns":
                 return {"positions": self._rng.integers(0, 2 * view.width, 5).astype(float)}
+            case "left_out_errors":
+                vectors = {"scatter": self._draw(view.width), "products": self._draw(view.width)}
+                return {"training": Training(n=500, mean=self._draw(), penalty=np.abs(self._draw()), **vectors)}
+            case "trend_influence":
+                return {"spread": Spread(centre=self._draw(), squares=np.abs(self._draw()))}
             case "scatter_product":
                 return {"directions": self._draw(view.width, query.block)}
             case "squared_errors":

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from fedaudit.analyses.controlled.refitting import Without
 from fedaudit.analyses.leakage.twins import FEWEST_SITES, OwnScale
 from fedaudit.analyses.permanova.shares.sums import LessLevelMeans
+from fedaudit.analyses.permanova.trend import LessTrend
 from fedaudit.harmonizers.adjustment import Adjustment
 from fedaudit.harmonizers.location_scale import LocationScale
 from fedaudit.harmonizers.plugin import Plugin
@@ -47,8 +48,10 @@ def cases(tmp_path_factory):
     with_reserve = pair(tmp_path_factory.mktemp("reserve"), {"x": 12}, harmonizers=later, analyses=["projections"])
     sizes = (100,) * FEWEST_SITES
     with_twin_test = pair(tmp_path_factory.mktemp("many"), {"x": 6}, sizes, harmonizers={}, analyses=["leakage"])
+    of_age = {"target": "age", "covariates": ["sex"], "harmonizers": {}, "analyses": ["regression"]}
+    with_continuous_target = pair(tmp_path_factory.mktemp("continuous"), {"x": 6}, **of_age)
     found = []
-    for first, second in (narrow, wide, with_reserve, with_twin_test):
+    for first, second in (narrow, wide, with_reserve, with_twin_test, with_continuous_target):
         plan = first.connect().plan
         entries = [entry for entry in plan.releases.values() if entry.statistic.name not in EXCEPTIONS]
         if first is wide[0]:
@@ -65,7 +68,7 @@ def test_the_cases_cover_every_statistic_and_every_step(cases):
     assert {entry.statistic.name for entry in entries} == exact - EXCEPTIONS.keys()
     steps = {type(step) for entry in entries for view in entry.query.views() for step in view.steps()}
     # Two are base classes, and tests/harmonizers/test_plugin_rules.py has the same test for the third.
-    steps.add(LessLevelMeans)  # it is a Residual, and only an exception is asked of it
+    steps |= {LessLevelMeans, LessTrend}  # each is a Residual, and only an exception is asked of it
     steps.add(Without)  # it changes nothing, and only exceptions are asked after it
     assert steps == {step for step in STEPS.values() if not step.is_public} - {Adjustment, LocationScale, Plugin}
 

@@ -44,7 +44,8 @@ def with_entry(folder, name):
         group = consortium(folder, FRAME, {"x": X, SERIES: series}, analyses=["cohort"], harmonizers={})
         rounds = group.connect()
         return group, rounds, listed(rounds.plan, name, is_fine=True)
-    group = small(folder, policy={"allow_full_width": True})
+    target = "age" if name == "trend_influence" else "diagnosis"
+    group = small(folder, policy={"allow_full_width": True}, target=target)
     rounds = group.connect()
     return group, rounds, listed(rounds.plan, name)
 
