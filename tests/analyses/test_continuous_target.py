@@ -166,6 +166,16 @@ def test_a_shortcut_is_named_only_where_the_site_stands_in_for_age(audited):
     assert row.r_within_sites**2 < row.r2
 
 
+def test_a_harmonizer_that_weakens_the_correlation_within_sites_is_named(audited):
+    *_, results = audited
+    assert "correlation_lost" not in {finding.rule for finding in findings_in(results)}
+    weakened = {"r_within_sites": 0.1, "r_within_sites_low": -0.1, "r_within_sites_high": 0.3}
+    rows = [row | weakened if row["harmonization"] == "combat" else row for row in results.tables["regression"]]
+    findings = findings_in(results.model_copy(update={"tables": results.tables | {"regression": rows}}))
+    named = {finding.features for finding in findings if finding.rule == "correlation_lost"}
+    assert "only_age" in named and "only_site" not in named
+
+
 def test_the_verdict_weighs_site_against_the_target(audited):
     *_, results = audited
     outcomes = {verdict.features: (verdict.outcome, verdict.tone) for verdict in verdicts(results)}

@@ -1,14 +1,12 @@
 """The ``regression`` analysis: a continuous target, predicted over all sites, within sites, and by the site alone."""
 
 from asyncio import gather
-from collections.abc import Awaitable
-from typing import TypeVar
 
 import numpy as np
 
+from fedaudit.analyses.permanova.health.forms import or_note
 from fedaudit.analyses.regression.left_out import allow_left_out_errors, left_out_r2
 from fedaudit.analyses.regression.scores import Score, within_site_fit
-from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.releases import Entries, Scope
 from fedaudit.federation.federation import Federation, once
 from fedaudit.federation.jobs import Degenerate, side_by_side
@@ -23,8 +21,6 @@ from fedaudit.stats import covariates
 from fedaudit.stats.covariates import Products, WithinSite
 from fedaudit.stats.moments import Around, OfView, allow_squares, squares
 from fedaudit.stats.ridge import PENALTIES, best_penalty
-
-T = TypeVar("T")
 
 _FEWEST_DEGREES_OF_FREEDOM = 3
 
@@ -137,9 +133,9 @@ async def _regression(federation: Federation, features: str, harmonization: str,
     what = f"predicting {target} from {features} (harmonization {harmonization})"
     test, within_sites, site_only_errors, left_out = await gather(
         _products(federation, OfView(view=prediction, rows=TEST_ROWS, covariates=(target,))),
-        _or_note(federation, f"{what} within sites", _within_sites(federation, prediction, target)),
-        _or_note(federation, f"predicting {target} from the site alone", _site_only_errors(federation, features)),
-        _or_note(federation, f"{what} at a left-out site", left_out_r2(federation, components, training, penalty)),
+        or_note(federation, f"{what} within sites", _within_sites(federation, prediction, target)),
+        or_note(federation, f"predicting {target} from the site alone", _site_only_errors(federation, features)),
+        or_note(federation, f"{what} at a left-out site", left_out_r2(federation, components, training, penalty)),
     )
     score = Score.of(test, intercept=training.z.item() / training.n)
     low, high = score.r2_interval()
@@ -160,14 +156,6 @@ async def _regression(federation: Federation, features: str, harmonization: str,
         penalty=penalty,
     )
     return [row]
-
-
-async def _or_note(federation: Federation, what: str, job: Awaitable[T]) -> T | None:
-    try:
-        return await job
-    except (Withheld, Degenerate) as reason:
-        federation.omit(what, reason)
-        return None
 
 
 async def _products(federation: Federation, query: OfView) -> Products:

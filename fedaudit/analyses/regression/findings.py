@@ -20,24 +20,25 @@ def holds_within_sites(row: TargetRegression) -> bool:
     action="Report the correlation within sites, and not the overall R². Do not expect that R² at a new site.",
 )
 def slope_shortcut(results: Results) -> Iterator[Observation]:
-    # Slopes are compared, and not R², which is lower within sites whenever each site covers a narrower range.
     for row in results.rows(TargetRegression):
-        if row.r2_low <= 0:
-            continue
-        prediction = f"The R² of {decimal(row.r2)} for {row.target}{after(row.harmonization)}"
-        if row.slope_within_sites_high is None:
-            if row.site_only_r2 is None or row.site_only_r2 < row.r2_low:
-                continue
-            text = f"{prediction} cannot be told from a shortcut through site: it was not measured within sites."
-        elif row.slope > row.slope_within_sites_high:
-            extent = "partly a shortcut" if holds_within_sites(row) else "a shortcut"
-            text = (
-                f"{prediction} is {extent} through site: the prediction rises by {decimal(row.slope)} for each unit of "
-                f"{row.target}, but by {decimal(row.slope_within_sites)} within sites."
-            )
-        else:
-            continue
-        yield Observation(text, row.features, row.harmonization)
+        if row.r2_low > 0 and (evidence := _evidence_of_a_shortcut(row)):
+            text = f"The R² of {decimal(row.r2)} for {row.target}{after(row.harmonization)} {evidence}."
+            yield Observation(text, row.features, row.harmonization)
+
+
+def _evidence_of_a_shortcut(row: TargetRegression) -> str | None:
+    """Slopes are compared, and not R², which is lower within sites whenever each site covers a narrower range."""
+    if row.slope_within_sites_high is None:
+        if row.site_only_r2 is not None and row.site_only_r2 >= row.r2_low:
+            return "cannot be told from a shortcut through site: it was not measured within sites"
+        return None
+    if row.slope <= row.slope_within_sites_high:
+        return None
+    extent = "partly a shortcut" if holds_within_sites(row) else "a shortcut"
+    return (
+        f"is {extent} through site: the prediction rises by {decimal(row.slope)} for each unit of {row.target}, "
+        f"but by {decimal(row.slope_within_sites)} within sites"
+    )
 
 
 @finding_rule(
