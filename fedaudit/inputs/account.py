@@ -111,7 +111,7 @@ class Account(BaseModel):
 
     def _attendance(self) -> Iterator[str]:
         for name, count in self.imputed.items():
-            yield f"Imputed: {count} values of {name}."
+            yield f"Imputed for lack of {name}: {count} of the audited rows."
         if not self.left_out:
             yield f"Nobody of the {self.n_taking_part} was left out."
         by_reason: dict[tuple[str, ...], list[str]] = {}

@@ -7,7 +7,7 @@ everyone has a value of their own, as the rules of release assume.
 """
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean, stdev
@@ -75,17 +75,27 @@ def _uniform(secret: bytes, participant: str) -> float:
 
 def costs_of_missing(study: Study, people: Sequence[Participant]) -> Iterator[Caution]:
     """A caution for each variable that many lack. The participants files tell it, before any feature is read."""
-    placed = [person for person in people if person.values[SITE] is not None]
-    sizes = Counter(str(person.values[SITE]) for person in placed)
+    rows_of = defaultdict(list)
+    for person in people:
+        if person.values[SITE] is not None:
+            rows_of[str(person.values[SITE]), person.unit].append(person)
+    sizes = Counter(site for site, _ in rows_of)
     for name in study.variables:
-        # A variable that has no column comes from the scans.
-        gaps = Counter(str(person.values[SITE]) for person in placed if person.values.get(name, "") is None)
-        if not gaps or gaps.total() < MANY * len(placed):
+        if name == "tr":
+            continue  # the site file or the scans may yet give it, as they do any variable that has no column
+        # A group lacks a variable only if all its rows do, since another row can stand for it.
+        gaps = Counter(site for (site, _), rows in rows_of.items() if all(_is_empty(row, name) for row in rows))
+        if not gaps or gaps.total() < MANY * len(rows_of):
             continue
         bare = sorted(site for site in gaps if sizes[site] - gaps[site] < fewest_donors(study))
-        count = f"{gaps.total()} of {len(placed)} ({gaps.total() / len(placed):.0%}) lack {name}."
+        count = f"{gaps.total()} of {len(rows_of)} participants ({gaps.total() / len(rows_of):.0%}) lack {name}."
         consequence = _consequence(study, name, bare, sum(gaps[site] for site in bare), gaps.total())
         yield Caution(MISSING_VALUES, f"{count} {consequence}")
+
+
+def _is_empty(person: Participant, name: str) -> bool:
+    """Whether their file has a column for the variable, and no value in it."""
+    return name in person.values and person.values[name] is None
 
 
 def _consequence(study: Study, name: str, bare: Sequence[str], n_at_bare: int, n_lacking: int) -> str:

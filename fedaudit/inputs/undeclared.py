@@ -152,7 +152,9 @@ def _sets(people: Sequence[Participant], values: Iterable[str | None]) -> list[l
     for person, value in zip(people, values, strict=True):
         if value is not None and person.values[SITE] is not None:
             rows[person.values[SITE], value].append(person)
-    return [each for each in rows.values() if len(each) <= _LARGEST_SET and len({person.unit for person in each}) > 1]
+    return [
+        each for each in rows.values() if 1 < len(each) <= _LARGEST_SET and len({person.unit for person in each}) > 1
+    ]
 
 
 def _caution(text: str, sets: Sequence[Sequence[Participant]]) -> Caution:

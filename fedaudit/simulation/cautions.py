@@ -1,15 +1,12 @@
 """Putting the sites' cautions into the results, for whoever holds all the rows. A real coordinator never has them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fedaudit.config.base import load
-from fedaudit.config.site import Site
-from fedaudit.inputs.account import Account, Caution, merged_cautions
+from fedaudit.inputs.account import Caution, merged_cautions
 from fedaudit.report.outputs import RESULTS, write_outputs
 from fedaudit.results.notes import Note
 from fedaudit.results.schema import Results, read_results
-from fedaudit.site.cautions import cautions_left_in
 
 
 def with_cautions(results: Results, cautions: Iterable[Caution]) -> Results:
@@ -19,14 +16,7 @@ def with_cautions(results: Results, cautions: Iterable[Caution]) -> Results:
     return results.model_copy(update={"coded_notes": notes, "notes": [note.text for note in notes]})
 
 
-def results_with_cautions(folder: Path, account: Account, site_files: Iterable[Path], report: bool) -> Results:
-    """Read the results of a run of processes. If there are cautions, write the outputs again with them."""
-    results = read_results(folder / RESULTS)
-    cautions = list(account.cautions)
-    for path in site_files:
-        cautions += cautions_left_in(load(Site, path).state)
-    if not cautions:
-        return results
-    results = with_cautions(results, cautions)
-    write_outputs(results, folder, report)
-    return results
+def add_cautions(folder: Path, cautions: Sequence[Caution]) -> None:
+    """Put cautions into the results and tables that a coordinator has written to ``folder``."""
+    if cautions:
+        write_outputs(with_cautions(read_results(folder / RESULTS), cautions), folder, report=False)

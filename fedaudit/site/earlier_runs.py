@@ -17,7 +17,6 @@ from fedaudit.disclosure.ledger import LEDGER, Entry, read_ledger
 from fedaudit.errors import Problems, listing
 from fedaudit.inputs.account import LeftOut
 from fedaudit.inputs.cohort import Cohort
-from fedaudit.site.cautions import leave_cautions
 from fedaudit.site.loading import NodeData, as_served
 from fedaudit.site.people import gather_people
 
@@ -32,8 +31,6 @@ def after_earlier_runs(site: Site, study: Study, data: NodeData) -> NodeData:
     ConsentNeeded
         If the ledger has a run that the history lacks. The message has every other difference too.
     """
-    if study.simulated:
-        leave_cautions(site.state, data.cohorts)
     data = with_cover(site, study, data)
     if not study.dp and _lost_runs(site):
         history_of(site, study, data.cohorts).require_consent()
