@@ -136,10 +136,11 @@ def audit(
     table, ids = participants_table(participants, settings.columns.get(ID))
     listed = ParticipantsFile(settings, where=DATA_ARGUMENT, in_memory=table)
     sites = listed.as_written(SITE) if repeated(ids) else []
+    occasions = listed.occasions if repeated(ids) else {}
     tables = {}
     for name, values in features.items():
         tables[str(name)] = features_table(
-            values, participants.index, ids, f"features[{name!r}]", settings.columns, sites
+            values, participants.index, ids, f"features[{name!r}]", settings.columns, sites, occasions
         )
     pooled = Pooled(
         table,

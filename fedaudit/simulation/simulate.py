@@ -8,6 +8,7 @@ from fedaudit.processes import removed_if_killed, scratch_folder
 from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_report
 from fedaudit.report.paper.files import MANUSCRIPT, write_manuscript
 from fedaudit.results.schema import Results, read_results
+from fedaudit.simulation.cautions import add_cautions
 from fedaudit.simulation.consortium import SITES
 from fedaudit.simulation.deployment import fill_the_cache, write_deployment
 from fedaudit.simulation.partition import partition_by_site
@@ -60,7 +61,8 @@ def simulate(
         else:
             deployment = write_deployment(pooled, scratch, stage / SITES, terminal.say)
             fill_the_cache(deployment, terminal)
-            run_as_processes(deployment, stage, terminal, report=report)
+            account = run_as_processes(deployment, stage, terminal, report=report)
+            add_cautions(stage, account.cautions)
             people = collect_scores(deployment.site_files.values())
         results = read_results(stage / RESULTS)
         if report:

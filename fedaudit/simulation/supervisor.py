@@ -88,10 +88,11 @@ class _Child:
         return [json.loads(line) for line in whole_lines]
 
 
-def run_as_processes(deployment: Deployment, out: Path, terminal: Terminal, *, report: bool = True) -> None:
+def run_as_processes(deployment: Deployment, out: Path, terminal: Terminal, *, report: bool = True) -> Account:
     """Run ``fedaudit serve`` and a ``fedaudit node`` for each node, until all have ended or one has failed.
 
     The nodes draw their reports if ``report`` is true. The coordinator's is left to the caller, who has the rows.
+    Returns how the inputs were read.
 
     Raises
     ------
@@ -132,6 +133,7 @@ def run_as_processes(deployment: Deployment, out: Path, terminal: Terminal, *, r
     remarks = [remark for child in nodes for remark in child.remarks()]
     for note in as_notes(remarks):
         terminal.say(note)
+    return _account_of(deployment, nodes) or deployment.account
 
 
 def _account_of(deployment: Deployment, nodes: Sequence[_Child]) -> Account | None:
@@ -143,5 +145,7 @@ def _account_of(deployment: Deployment, nodes: Sequence[_Child]) -> Account | No
             return None
         # What a node says of the participants and the tables is about the copies that were made for it.
         made_there = {name: said for name, said in account.features.items() if name not in deployment.account.features}
-        accounts.append(account.model_copy(update={"participants": (), "features": made_there}))
+        on_features = tuple(caution for caution in account.cautions if caution.features)
+        own = {"participants": (), "features": made_there, "cautions": on_features}
+        accounts.append(account.model_copy(update=own))
     return Account.merged(accounts)
