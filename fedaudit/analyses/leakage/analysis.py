@@ -90,7 +90,7 @@ class LeakageAnalysis(PrivateAnalysis):
                 "participants apart, training QDA on the first and scoring it on the second, and permuting whole sites."
             )
         risks = results.rows(Membership)
-        if risks:
+        if risks and not results.is_held:
             yield (
                 "The audit's own disclosure is given as the AUC with which its releases tell participants from others, "
                 f"{risks[0].method}."
