@@ -61,7 +61,7 @@ def _ranking(results: Results) -> Iterator[str]:
     for place in places[:_MOST_PLACES]:
         scores = order.evidence.counted(place.space).values()
         told = ", ".join(f"{score.variable} {percent(score.value)}" for score in scores)
-        yield f"  {place.rank}. {place.space}: {told}. {place.reason}"
+        yield f"  {place.rank}. {order.name(place.space)}: {told}. {place.reason}"
     if places[_MOST_PLACES:]:
         yield f"  {len(places) - _MOST_PLACES} more are in tables/ranking.tsv."
     yield f"  {RULE} {places[0].rests_on}"

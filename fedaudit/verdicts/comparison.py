@@ -9,15 +9,14 @@ from fedaudit.analyses.leakage.identification import Identification, identificat
 from fedaudit.analyses.leakage.space import Space
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.significance import ALPHA, is_significant
+from fedaudit.analyses.permanova.variance.findings import confounds_of
 from fedaudit.analyses.permanova.variance.tables import Variance
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.results.schema import Results
+from fedaudit.verdicts.differences import NEGLIGIBLE as NEGLIGIBLE
 from fedaudit.verdicts.differences import Difference, differences
 from fedaudit.verdicts.scores import Score, Source, scores, site_source
-
-NEGLIGIBLE = 0.05
-"""A smaller difference in biology is set aside. With many people, pairing makes even a trifling one clear."""
 
 
 class Signs(IntEnum):
@@ -45,6 +44,9 @@ class Evidence:
         The biological variables that have any score: the target, then age, then sex.
     differences : list of Difference
         The tests between each two spaces.
+    with_nuisance : list of str
+        The feature sets in which a nuisance variable accounts for much of the target. Harmonizers are meant to remove
+        that part, so it is no merit of the raw features.
     """
 
     def __init__(self, results: Results) -> None:
@@ -56,9 +58,10 @@ class Evidence:
         self.differences = differences(results, self.scores)
         self._leads: dict[tuple[str, Space, Space], Difference] = {}
         for row in self.differences:
-            if row.is_clear and (row.measure == SITE or abs(row.difference) >= NEGLIGIBLE):
-                first, second = row.spaces if row.difference > 0 else row.spaces[::-1]
-                self._leads[row.measure, first, second] = row
+            if row.is_clear and row.is_large:
+                self._leads[row.measure, *row.higher_first] = row
+        self._target = results.study.any_target
+        self.with_nuisance = [features for features in results.study.features if _has_nuisance(results, features)]
         self._with_signs = {features for features in results.study.features if _shows_biology(results, features)}
 
     def lead(self, measure: str, space: Space, other: Space) -> Difference | None:
@@ -66,14 +69,14 @@ class Evidence:
         return self._leads.get((measure, space, other))
 
     def keeps_more(self, variable: str, space: Space, other: Space) -> bool:
-        """Whether it clearly keeps more of a variable. A harmonizer that was given it counts as no better than raw."""
+        """Whether it clearly keeps more of a variable, both being taken as ``_counted_as`` says."""
         for claimant in self._counted_as(variable, space):
             if not any(self.lead(variable, claimant, rival) for rival in self._counted_as(variable, other)):
                 return False
         return True
 
     def counted(self, space: Space) -> dict[str, Score]:
-        """Its scores as the ranking counts them: for a variable that its harmonizer was given, at most the raw one."""
+        """Its scores as the ranking counts them, which is without what ``_counted_as`` discounts."""
         counted = {}
         for name, score in self.scores.get(space, {}).items():
             lowest = min((self.scores[one][name] for one in self._counted_as(name, space)), key=lambda one: one.value)
@@ -89,6 +92,8 @@ class Evidence:
     def at_stake(self, space: Space) -> list[Score]:
         """Its scores for the variables that the raw features tell. Only in those could a loss show."""
         raw = self._biology(space.raw)
+        if space.features in self.with_nuisance:
+            raw.pop(str(self._target), None)
         return [score for name, score in self._biology(space).items() if name in raw and raw[name].beats_chance]
 
     def losses(self, space: Space) -> list[str]:
@@ -104,11 +109,24 @@ class Evidence:
         return {name: score for name, score in self.scores.get(space, {}).items() if name != SITE}
 
     def _counted_as(self, variable: str, space: Space) -> list[Space]:
-        """The space counts as the worst of these."""
+        """The space counts as the worst of these.
+
+        A harmonizer that was given the variable counts as no better than the raw features. Raw features whose target
+        goes with a nuisance count as no better than their best harmonizer, which has removed it.
+        """
         score = self._biology(space).get(variable)
         if score and score.is_given and variable in self._biology(space.raw):
             return [space, space.raw]
+        if variable == self._target and space == space.raw and space.features in self.with_nuisance:
+            cleaned = [one for one in self.scores if one != space and one.raw == space and variable in self.scores[one]]
+            if cleaned:
+                return [space, max(cleaned, key=lambda one: self.scores[one][variable].value)]
         return [space]
+
+
+def _has_nuisance(results: Results, features: str) -> bool:
+    named = confounds_of(results, features, results.study.any_target)
+    return any(row.variable in results.study.nuisance for row in named)
 
 
 def _shows_biology(results: Results, features: str) -> bool:

@@ -8,14 +8,20 @@ from fedaudit.analyses.leakage.twins import TwinTest
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.health.tables import PermanovaOfForm
 from fedaudit.analyses.permanova.significance import ends, with_interval
-from fedaudit.analyses.permanova.variance.findings import confounds_of, in_words
+from fedaudit.analyses.permanova.variance.findings import confounds_of, in_words, larger_than_site
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.harmonizers.study import harmonizations
 from fedaudit.results.labels import projection_label
 from fedaudit.results.schema import Results
 from fedaudit.results.words import between, decimal, joined, p_text, percent
-from fedaudit.verdicts.holding import model_holds_within_sites, raw_regression, target_within_sites, within_sites
+from fedaudit.verdicts.holding import (
+    at_unseen_sites,
+    model_holds_within_sites,
+    raw_regression,
+    target_within_sites,
+    within_sites,
+)
 
 _TWIN_TEST = {
     "remains": "A real site effect remains beyond the location and scale that ComBat removes (twin test, {p}).",
@@ -30,11 +36,13 @@ def details(results: Results, features: str) -> list[str]:
     if projection := projection_label(results, features):
         sentences.append(projection)
     sentences += _variance(results, features)
+    sentences += larger_than_site(results, features)
     for term in (SITE, results.study.any_target):
         sentences += map(in_words, confounds_of(results, features, term)[:1] if term else [])
     sentences += _identifiability(results, features)
     sentences += _twin_test(results, features)
     sentences += _accuracy(results, features)
+    sentences += _unseen_sites(results, features)
     sentences += _regression(results, features)
     return sentences
 
@@ -100,6 +108,16 @@ def _accuracy(results: Results, features: str) -> Iterator[str]:
         if within:
             sentence += f", and within sites {percent(within.within_sites)}"
         yield f"{sentence}. The site label alone gets {percent(row.site_only_balanced)}.{_stronger(results, features)}"
+
+
+def _unseen_sites(results: Results, features: str) -> Iterator[str]:
+    row = at_unseen_sites(results, features)
+    if row and row.auc is not None:
+        label = "approximate; " if row.form == "approximate" else ""
+        yield (
+            f"At sites that it has not seen, LDA tells {results.study.target} with an AUC of {decimal(row.auc)} "
+            f"({label}{decimal(row.auc_low)} to {decimal(row.auc_high)}; chance 0.50)."
+        )
 
 
 def _regression(results: Results, features: str) -> Iterator[str]:

@@ -9,11 +9,14 @@ import numpy as np
 from fedaudit.analyses.leakage.gaps import Gap
 from fedaudit.analyses.leakage.pairs import PairedTest, paired_test
 from fedaudit.analyses.leakage.space import Space
+from fedaudit.config.study import SITE
 from fedaudit.results.schema import Results
 from fedaudit.stats.classifiers.scoring import simultaneous_z
 from fedaudit.verdicts.scores import Score
 
 LEVEL = 0.05
+NEGLIGIBLE = 0.05
+"""A smaller difference in biology is set aside. With many people, pairing makes even a trifling one clear."""
 
 
 class Difference(PairedTest):
@@ -24,6 +27,16 @@ class Difference(PairedTest):
     """Adjusted for all rows of the table."""
     is_clear: bool
     """Where no two spaces truly differ, at most 5 % of runs have any such row."""
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it is enough to rank on."""
+        return self.measure == SITE or abs(self.difference) >= NEGLIGIBLE
+
+    @property
+    def higher_first(self) -> tuple[Space, Space]:
+        first, second = self.spaces
+        return (first, second) if self.difference > 0 else (second, first)
 
 
 def differences(results: Results, scores: Mapping[Space, Mapping[str, Score]]) -> list[Difference]:

@@ -3,6 +3,7 @@
 from enum import Enum, auto
 
 from fedaudit.analyses.classifiers.shortcut import Shortcut
+from fedaudit.analyses.controlled.unseen import UnseenSite
 from fedaudit.analyses.regression.compute import TargetRegression
 from fedaudit.analyses.regression.findings import holds_within_sites
 from fedaudit.config.harmonizers import NONE
@@ -22,17 +23,20 @@ class Holding(Enum):
 
 
 def holding(results: Results, features: str) -> Holding:
-    at_unseen_sites = _holds_at_unseen_sites(results, features)
-    if at_unseen_sites:
+    holds_unseen = _holds_at_unseen_sites(results, features)
+    if holds_unseen:
         return Holding.AT_UNSEEN_SITES
     by_model = model_holds_within_sites(results, features)
     if by_model or target_within_sites(results, features):
-        return Holding.WITHIN_SITES if at_unseen_sites is None else Holding.WITHIN_SITES_ONLY
+        return Holding.WITHIN_SITES if holds_unseen is None else Holding.WITHIN_SITES_ONLY
     return Holding.NOT_MEASURED if by_model is None else Holding.NOT_WITHIN_SITES
 
 
 def _holds_at_unseen_sites(results: Results, features: str) -> bool | None:
     """None if that was not measured."""
+    unseen = at_unseen_sites(results, features)
+    if unseen and unseen.auc_low is not None:
+        return unseen.auc_low > 0.5
     regression = raw_regression(results, features)
     if regression is None or regression.left_out_r2 is None:
         return None
@@ -57,6 +61,11 @@ def within_sites(results: Results, features: str) -> Shortcut | None:
         if row.within_sites is not None:
             return row
     return None
+
+
+def at_unseen_sites(results: Results, features: str) -> UnseenSite | None:
+    """LDA at all left-out sites together. Its AUC compares people only within a site."""
+    return next(iter(results.rows(UnseenSite, features=features, harmonization=NONE, site=None)), None)
 
 
 def raw_regression(results: Results, features: str) -> TargetRegression | None:

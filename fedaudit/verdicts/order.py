@@ -53,6 +53,11 @@ class Order:
                 return None
         return None
 
+    def name(self, space: Space) -> str:
+        """As in "fnc after combat", or "raw fnc" where harmonized spaces are ranked too."""
+        is_beside_harmonized = any(other != other.raw for other in self.ranks)
+        return f"raw {space}" if space == space.raw and is_beside_harmonized else str(space)
+
     def best_of(self, features: str) -> list[Space]:
         """The spaces of one feature set that have its best rank."""
         ranks = {space: rank for space, rank in self.ranks.items() if space.features == features}

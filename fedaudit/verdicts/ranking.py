@@ -1,13 +1,16 @@
 """The ranking as a table: each feature set and harmonizer, its rank, and what that rests on."""
 
+from collections.abc import Sequence
+
 from fedaudit.analyses.leakage.space import Space
 from fedaudit.config.study import SITE
 from fedaudit.errors import listing
 from fedaudit.results.labels import projection_label
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results
-from fedaudit.results.words import joined
+from fedaudit.results.words import joined, p_text
 from fedaudit.verdicts.comparison import Evidence, Signs
+from fedaudit.verdicts.differences import LEVEL
 from fedaudit.verdicts.order import Order
 from fedaudit.verdicts.scores import Source, all_spaces
 
@@ -76,15 +79,35 @@ def reason(order: Order, space: Space) -> str:
         return f"Not ranked: the {order.evidence.source.value} analysis has no comparable measure of its site."
     rank = order.ranks[space]
     if rank == 1:
-        tied = [str(other) for other, its_rank in order.ranks.items() if its_rank == 1 and other != space]
+        tied = [other for other, its_rank in order.ranks.items() if its_rank == 1 and other != space]
         if tied:
-            return f"Cannot be told apart from {listing(tied, _MOST_NAMED)}."
+            return f"Cannot be told apart from {_few([order.name(other) for other in tied])}.{_edge(order, space)}"
         return "Nothing is ahead of it." if len(order.ranks) > 1 else "There is nothing to compare it with."
     for leader in sorted(order.ranks, key=lambda other: (-order.ranks[other], other.features != space.features)):
         why = order.why_behind(leader, space)
         if why and order.ranks[leader] < rank:
-            return f"Behind {leader}: {why}."
+            return f"Behind {order.name(leader)}: {why}."
     return "The leads among several go round in a circle, so biology alone decided."
+
+
+def _edge(order: Order, space: Space) -> str:
+    """Its surest advantage within its rank, if one would be clear were it the run's only test."""
+    evidence = order.evidence
+    for row in sorted(evidence.differences, key=lambda row: row.p_value):
+        higher, lower = row.higher_first
+        better, worse = (lower, higher) if row.measure == SITE else (higher, lower)
+        if row.p_value > LEVEL or better != space or order.ranks[worse] != order.ranks[space]:
+            continue
+        uncorrected = f"than {order.name(worse)} ({p_text(row.p_value)} before correction)"
+        if row.measure == SITE:
+            return f" It may give less of the site away {uncorrected}."
+        if row.is_large and not evidence.scores[space][row.measure].is_given:
+            return f" It may keep more of {row.measure} {uncorrected}."
+    return ""
+
+
+def _few(names: Sequence[str]) -> str:
+    return joined(names) if len(names) <= _MOST_NAMED else listing(names, _MOST_NAMED - 1)
 
 
 def rests_on(results: Results, evidence: Evidence) -> str:
@@ -114,19 +137,23 @@ def _biology_by(results: Results, evidence: Evidence) -> str:
     sentence = f"Biology is {', then '.join(measures)}, within sites."
     if given := dict.fromkeys(score.variable for score in evidence.all_scores if score.is_given):
         sentence += f" Harmonizers were given {joined(given)}, so they count there as no better than raw."
+    if evidence.with_nuisance:
+        sentence += (
+            f" In {joined(evidence.with_nuisance)}, much of {target} goes with the nuisance, so the raw features count "
+            "there as no better than their best harmonizer."
+        )
     return sentence
 
 
 def best_in_words(order: Order) -> str:
     """The answer to "which is best?", for a run with two ranked spaces or more."""
-    first = [str(space) for space, rank in order.ranks.items() if rank == 1]
+    first = [order.name(space) for space, rank in order.ranks.items() if rank == 1]
     if len(first) == len(order.ranks):
-        return f"None ranks first: this run cannot tell the {len(first)} apart."
+        return f"This run cannot tell {_few(first)} apart."
     on_what = " on the site alone" if not any(map(order.evidence.signs, order.ranks)) else ""
     if len(first) == 1:
         return f"{first[0]} ranks first{on_what}."
-    names = joined(first) if len(first) <= _MOST_NAMED else listing(first, _MOST_NAMED - 1)
-    return f"{names} share the first rank{on_what}."
+    return f"{_few(first)} share the first rank{on_what}."
 
 
 def standing(order: Order, features: str) -> str | None:
@@ -140,5 +167,5 @@ def standing(order: Order, features: str) -> str | None:
         "level with": [name for name in others if best[name] == best[features]],
         "ahead of": [name for name in others if best[name] > best[features]],
     }
-    clauses = [f"{words} {listing(names, _MOST_NAMED)}" for words, names in groups.items() if names]
+    clauses = [f"{words} {_few(names)}" for words, names in groups.items() if names]
     return f"Ranks {'; '.join(clauses)}."

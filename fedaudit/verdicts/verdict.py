@@ -45,6 +45,12 @@ _BY_HOLDING = {
     Holding.NOT_WITHIN_SITES: "Do not trust a result for {target} from these features. Within sites, they did not "
     "reliably beat chance.",
 }
+_STILL_TOLD = {
+    Holding.AT_UNSEEN_SITES: " Yet {target} is told even at unseen sites.",
+    Holding.WITHIN_SITES_ONLY: " Yet {target} is told within sites.",
+    Holding.WITHIN_SITES: " Yet {target} is told within sites.",
+}
+"""A share of the variance says little about what a model can learn, so the headline says both."""
 _CONFOUNDED = (
     "Much of {target}'s share goes with {confounds}. Adjust for that before you trust a result for {target}, even one "
     "that holds within sites."
@@ -158,6 +164,8 @@ def _verdict(results: Results, features: str, findings: list[Finding], order: Or
     if confounds and advice != _BY_HOLDING[Holding.NOT_WITHIN_SITES]:
         tone = "serious"
         advice = _CONFOUNDED
+    elif outcome is Outcome.SITE_OUTWEIGHS:
+        headline += _STILL_TOLD.get(holding(results, features), "")
     doubt = doubt_about(results, features, is_all_clear=outcome is Outcome.NO_SITE_EFFECT)
     if doubt:
         outcome = Outcome.INCONCLUSIVE

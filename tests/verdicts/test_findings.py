@@ -116,7 +116,15 @@ def test_a_diagnosis_that_is_only_the_site_is_not_trusted(tmp_path, rng):
 @pytest.mark.parametrize(("low", "advice"), [(0.51, "They do tell diagnosis within"), (0.5, "did not reliably beat")])
 def test_the_advice_says_whether_the_accuracy_holds_within_sites(audit, low, advice):
     results = changed(audit.results, "shortcut", within_sites=0.6, within_sites_low=low, within_sites_high=0.7)
-    assert all(advice in v.advice and "within sites 60.0" in v.details[-1] for v in verdicts(results))
+    results = changed(results, "unseen_sites", auc_low=0.5)
+    assert all(advice in v.advice and "within sites 60.0" in v.details[-2] for v in verdicts(results))
+
+
+@pytest.mark.parametrize(("low", "tone", "advice"), [(0.51, "caution", "can be pooled"), (0.5, "serious", "new site")])
+def test_features_that_hold_at_unseen_sites_can_be_pooled(audit, low, tone, advice):
+    results = changed(audit.results, "shortcut", within_sites=0.9, within_sites_low=0.8, within_sites_high=1)
+    for verdict in verdicts(changed(results, "unseen_sites", auc_low=low)):
+        assert verdict.outcome == "site_outweighs" and verdict.tone == tone and advice in verdict.advice
 
 
 @pytest.mark.parametrize(

@@ -139,3 +139,19 @@ def test_whatever_the_scores_ties_are_ties_and_the_choice_has_its_sets_best_rank
 def test_a_private_run_is_ranked_by_conservative_intervals(private):
     places = ranking(private.results)
     assert len(places) == 2 and all(place.rank and "conservative" in place.rests_on for place in places)
+
+
+def test_a_target_that_is_only_a_nuisance_is_no_merit_of_the_raw_features(tmp_path, rng):
+    frame = people(rng, (150,) * 4)
+    frame["fd"] = rng.normal(size=len(frame)) + 2 * (frame.diagnosis == "patient")
+    x = embeddings(rng, frame, 8, site=1, diagnosis=0) + np.outer(frame.fd, rng.normal(size=8))
+    settings = {"analyses": ["permanova", "leakage"], "components": 4, "policy": {"allow_full_width": True}}
+    results = consortium(tmp_path, frame, x, nuisance=["fd"], **settings).run()
+    raw, harmonized = (told["diagnosis"] for told in Evidence(results).scores.values())
+    assert harmonized.high < raw.low and ranks(results) == {"x after combat": 1, "x": 2}
+    assert choices(results)[0].harmonization == "combat" and "goes with fd" in verdicts(results)[0].advice
+
+
+def test_a_tie_names_a_difference_that_only_the_correction_leaves_open(results):
+    x, y = ranking(with_scores(results, x=(0.5, 0.8, 0.6), y=(0.545, 0.8, 0.6)))
+    assert x.rank == y.rank == 1 and "may give less of the site away than y" in x.reason and "may" not in y.reason
