@@ -16,7 +16,8 @@ from fedaudit.results.design import design_statements, design_warnings
 from fedaudit.results.labels import privacy_label
 from fedaudit.results.schema import Results
 from fedaudit.verdicts.choices import choices, sharing_warning
-from fedaudit.verdicts.comparison import NEGLIGIBLE, Evidence, candidates
+from fedaudit.verdicts.comparison import Evidence, candidates
+from fedaudit.verdicts.differences import NEGLIGIBLE
 from fedaudit.verdicts.findings import findings_in
 from fedaudit.verdicts.order import RULE, Order
 from fedaudit.verdicts.ranking import best_in_words, ranking
