@@ -93,7 +93,8 @@ def predictions(
         SITE: [None if site == _UNNAMED else site for site in sites.tolist()],
         "predicted": model.predict(components, np.zeros_like(components)).tolist(),
     }
-    for level, margins in zip(ranked_classes(model.classes), model.margins(components).T, strict=True):
+    ranked = ranked_classes([level for level in saved.about.levels if level in model.classes])
+    for level, margins in zip(ranked, model.margins(components, ranked).T, strict=True):
         columns[f"score_{level}"] = margins.tolist()
     return columns
 

@@ -37,6 +37,7 @@ class TrainedClassifiers:
             columns=features.columns,
             fingerprint=dict(features.fingerprint),
             target=study.target,
+            levels=study.levels(study.target),
             variables=tuple(study.variables),
             harmonization=self.harmonization,
             fit=digest_of(harmonized.steps()) if harmonized.steps() else None,

@@ -55,6 +55,8 @@ class UnseenSite(TableRow):
     """None where the site's people are all at one level."""
     auc_low: float | None
     auc_high: float | None
+    components: int | None = None
+    """How many LDA saw. A cap on columns can leave far fewer than the study's."""
     n_train: int | None
     n_test: int
 
@@ -183,6 +185,7 @@ def _row(features: str, harmonization: str, site: str | None, scored: Sequence[_
         balanced_accuracy_low=balanced_low,
         balanced_accuracy_high=balanced_high,
         **auc_columns([each.auc for each in scored], z),
+        components=min(each.trained.model.components for each in scored),
         n_train=scored[0].trained.n if site else None,
         n_test=metrics.counts.sum(),
     )

@@ -33,12 +33,12 @@ class _Classifier(Numbers):
         """A column for each class. The first of the largest wins."""
         raise NotImplementedError
 
-    def margins(self, x: Array) -> Array:
-        """A column for each of the ``ranked_classes``, which rises as a row looks more like that class."""
+    def margins(self, x: Array, classes: Sequence[str] | None = None) -> Array:
+        """A column for each class, by default the ``ranked_classes``, which rises as a row looks more like it."""
         if self.components > x.shape[1]:
             raise Malformed("a classifier has more components than its view")
-        margins = self._against_the_rest(x[:, : self.components])
-        return margins[:, -len(ranked_classes(self.classes)) :]
+        places = [self.classes.index(name) for name in classes or ranked_classes(self.classes)]
+        return self._against_the_rest(x[:, : self.components])[:, places]
 
     def _against_the_rest(self, x: Array) -> Array:
         """Each class's log odds, where the scores are logarithms of probabilities up to a common term."""

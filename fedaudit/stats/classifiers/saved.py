@@ -32,6 +32,7 @@ class About(BaseModel):
     """A hash of the sorted column names. Arrays follow that order."""
     fingerprint: dict[str, str]
     target: str
+    levels: tuple[str, ...]
     variables: tuple[str, ...]
     """The names of the study's variables, which a feature table may have beside its features."""
     harmonization: str
