@@ -3,7 +3,9 @@
 Importing this module does not import matplotlib, so a plug-in can name `Chart` without slowing a node's start.
 """
 
+import base64
 import io
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 CROWD = "crowd"
 """The ``gid`` of an artist with very many points. An SVG has it as an image, whose size does not grow with them."""
 _CROWD_DPI = 144
+_PNG = re.compile(r'(?<=<image xlink:href="data:image/png;base64,)[^"]+')
 
 _DRAWING = threading.RLock()
 """matplotlib's settings and fonts belong to the process, and the nodes of a simulation are threads in one."""
@@ -94,12 +97,22 @@ def to_svg(figure: "Figure", stamp: str) -> str:
     buffer = io.StringIO()
     with style():
         label_log_axes_plainly(figure)
-        for axes in figure.axes:
-            for collection in axes.collections:
-                if collection.get_gid() == CROWD:
-                    collection.set_rasterized(True)
+        crowds = [points for axes in figure.axes for points in axes.collections if points.get_gid() == CROWD]
+        for points in crowds:
+            points.set_rasterized(True)
         figure.savefig(buffer, format="svg", metadata=_NO_METADATA, dpi=_CROWD_DPI)
-    return for_page(buffer.getvalue(), _title(figure), stamp)
+    svg = _PNG.sub(_with_256_colours, buffer.getvalue()) if crowds else buffer.getvalue()
+    return for_page(svg, _title(figure), stamp)
+
+
+def _with_256_colours(encoded: re.Match[str]) -> str:
+    """An image of points looks the same so, and takes a third of the room."""
+    from PIL import Image
+
+    buffer = io.BytesIO()
+    with Image.open(io.BytesIO(base64.b64decode(encoded[0]))) as image:
+        image.quantize(method=Image.Quantize.FASTOCTREE).save(buffer, format="png")
+    return base64.b64encode(buffer.getvalue()).decode()
 
 
 def _title(figure: "Figure") -> str:

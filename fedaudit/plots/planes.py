@@ -25,7 +25,6 @@ _BOTTOM_MARGIN = 32
 _LABEL_SIZE = 9
 _LABEL_GAP = 2
 """On each side of a label, so that 1 beside 2 is not read as 12."""
-_LABEL_BACKING = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "boxstyle": "square,pad=0"}
 
 
 def add_plane(
@@ -104,9 +103,13 @@ def add_histogram(
 
 
 class Labeller:
-    """Writes labels in a panel whose limits are set, and leaves out those that would cover an earlier one."""
+    """Writes labels in a panel whose limits are set, and leaves out those that would cover an earlier one.
 
-    def __init__(self, axes: Axes) -> None:
+    ``backing`` is the opacity of the white behind each label.
+    """
+
+    def __init__(self, axes: Axes, backing: float = 0.7) -> None:
+        self._backing = {"facecolor": "white", "alpha": backing, "linewidth": 0, "boxstyle": "square,pad=0.05"}
         self._axes = axes
         self._taken: list[Bbox] = []
 
@@ -134,5 +137,5 @@ class Labeller:
     def _draw(self, place: Point, text: str, colour: str) -> None:
         x, y = self._axes.transData.inverted().transform(place)
         self._axes.text(
-            x, y, text, ha="center", va="center", color=colour, fontsize=_LABEL_SIZE, bbox=_LABEL_BACKING, zorder=5
+            x, y, text, ha="center", va="center", color=colour, fontsize=_LABEL_SIZE, bbox=self._backing, zorder=5
         )

@@ -28,6 +28,12 @@ PINK = "#cc79a7"
 ORANGE = "#e69f00"
 SKY = "#56b4e9"
 COLOURS = (BLUE, RED, GREEN, PINK, ORANGE, SKY)
+MANY_COLOURS = (
+    *COLOURS,
+    *("#000000", "#6a3d9a", "#8c564b", "#9acd32", "#e7298a", "#7f7f7f"),
+    *("#1b1b8f", "#a50f15", "#0b5d1e", "#b39ddb", "#17cfc0", "#c9b900"),
+)
+"""For points of more than six groups. Not every reader can tell these apart, so markers and numbers go with them."""
 
 RC_PARAMS: dict[str, Any] = {
     # A dollar sign in a user's name starts no formula, and the browser draws the letters, in any script.

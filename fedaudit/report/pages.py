@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from fedaudit.analyses.base import BuiltInAnalysis
 from fedaudit.analyses.leakage.identification import identification
 from fedaudit.analyses.permanova.significance import with_interval
 from fedaudit.analyses.registry import analyses_in
@@ -58,7 +59,11 @@ def consortium_page(results: Results, figures: Sequence[Figure], maps: Sequence[
             measured.append(column)
     order = Order(Evidence(results))
     evidence = sections(results, figures, maps={brain_map.title: _data_url(brain_map.svg) for brain_map in maps})
-    absent = [analysis.title.lower() for name, analysis in analyses_in(results).items() if name not in evidence]
+    absent = []
+    for name, analysis in analyses_in(results).items():
+        is_beside_the_point = isinstance(analysis, BuiltInAnalysis) and not analysis.suits(results.study)
+        if name not in evidence and not is_beside_the_point:
+            absent.append(analysis.title.lower())
     return render(
         "consortium.html",
         results,

@@ -6,7 +6,7 @@ from fedaudit.analyses.projections.points import Scores
 from fedaudit.embedding.scaling import SCALING_FILE
 from fedaudit.processes import removed_if_killed, scratch_folder
 from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_report
-from fedaudit.report.paper.files import MANUSCRIPT, write_manuscript
+from fedaudit.report.paper.files import MANUSCRIPT, save_manuscript
 from fedaudit.results.schema import Results, read_results
 from fedaudit.simulation.cautions import add_cautions
 from fedaudit.simulation.consortium import SITES
@@ -51,8 +51,6 @@ def simulate(
     names: tuple[str, ...] = (SITES, *COORDINATORS)
     if pooled.embedding().may_pool:
         names = (SCALING_FILE, *names)
-    if manuscript:
-        names = (MANUSCRIPT, *names)
     # Both folders come to hold participants' rows.
     with staged(out, names, force) as stage, removed_if_killed(stage), scratch_folder() as scratch:
         if in_process:
@@ -68,10 +66,10 @@ def simulate(
         if report:
             terminal.status("Drawing the report")
             write_report(results, stage, people)
-        if manuscript:
-            terminal.status("Writing the figures and tables for a manuscript")
-            write_manuscript(results, stage / MANUSCRIPT, people)
-        return results
+    if manuscript:
+        terminal.status("Writing the figures and tables for a manuscript")
+        save_manuscript(results, out / MANUSCRIPT, people, force=force)
+    return results
 
 
 def _in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal, report: bool) -> Scores | None:

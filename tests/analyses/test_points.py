@@ -116,4 +116,4 @@ def test_a_figure_of_100_000_people_is_small_and_shows_the_smallest_site(audit):
         svg = to_svg(figure, "")
     _, sizes = np.unique(figure.axes[0].collections[0].get_edgecolors(), axis=0, return_counts=True)
     assert min(sizes) == 9 and sum(sizes) == pytest.approx(MOST_POINTS, abs=20)
-    assert "of 100,000 people" in svg and len(svg) < 1_000_000
+    assert "of 100,000 people" in svg and len(svg) < 400_000

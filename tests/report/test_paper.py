@@ -53,6 +53,8 @@ def test_each_number_stands_in_its_row_and_column(loaded):
         assert (cells["Acc. (%)"], cells["F1 (%)"]) == (100 * row.accuracy, 100 * row.f1)
     for row in long["decoding"].itertuples():
         assert wide["decoding"].loc[row.features, row.target][state[row.harmonization], "Mean"] == row.r2_mean
+    for row in long["unseen_sites"].dropna(subset="site").itertuples():
+        assert wide["unseen_sites"].loc[row.features, row.site][state[row.harmonization], "AUC"] == row.auc
     for row in long["variance"].itertuples():
         column = "Alone (%)" if row.adjusted_for == "none" else "Given the others (%)"
         assert wide["variance"].loc[row.term, (row.features, column)] == 100 * row.adjusted_r2
@@ -73,7 +75,7 @@ def test_the_controlled_settings_keep_every_comparison_apart(loaded):
     within = long.query("setting == 'within-site' and features == 'alff' and harmonization == 'none'")
     cells = wide["controlled"].loc["alff", "none"]["within-site"]
     assert cells["Count"] == 4
-    assert cells["Acc. (%)"] == pytest.approx(100 * within.groupby("first").accuracy.first().mean())
+    assert cells["Acc. (%)"] == pytest.approx(100 * within.groupby("first").accuracy.first().median())
 
 
 def test_no_cell_of_a_csv_file_is_a_formula_and_numbers_stay_numbers(audit):

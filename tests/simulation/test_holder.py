@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 
 import fedaudit
+from fedaudit.cli.held_node import held_node
 from fedaudit.config.policy import HolderPolicy, Policy
 from fedaudit.coordinator.run import coordinate
-from fedaudit.errors import FederationError, InputError
+from fedaudit.errors import FederationError, InputError, PolicyError
 from fedaudit.report.pages import consortium_page
 from fedaudit.simulation.consortium import node_opener
+from fedaudit.simulation.deployment import write_deployment
+from fedaudit.simulation.pooled import Pooled
 from fedaudit.site.loading import NodeData
 from fedaudit.verdicts.findings import findings_in
 from tests.cli.running import fedaudit as run_command
@@ -126,3 +129,13 @@ def test_the_command_rehearses_the_policy_of_a_site_file(rng, tmp_path):
     ended = run_command(tmp_path, "simulate", *arguments, *options)
     assert ended.returncode == 0 and "Sat out: S3" in ended.stdout
     assert Policy.definition("allow_dominant") in ended.stderr
+
+
+def test_the_process_of_a_simulated_node_dials_no_other_machine(rng, tmp_path):
+    frame = people(rng)
+    write_pooled(tmp_path, frame, embeddings(rng, frame, width=4))
+    pooled = Pooled(tmp_path / "participants.tsv", features={"x": tmp_path / "x.tsv"})
+    site_file = write_deployment(pooled, tmp_path, tmp_path / "out", print).site_files["S0"]
+    site_file.write_text(site_file.read_text().replace("127.0.0.1:", "coordinator.invalid:"))
+    with pytest.raises(PolicyError, match="on its own machine"):
+        held_node(site_file)

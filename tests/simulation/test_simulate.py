@@ -27,7 +27,9 @@ def test_the_demo_gives_the_same_files_over_flower_and_in_process(tmp_path):
     assert "SYNTHETIC" in over_flower.stdout and "Round 5" in over_flower.stderr
     assert "scanner_heavy: Site outweighs diagnosis" in over_flower.stdout
     assert "scanner_free: No difference" in over_flower.stdout
-    assert "Synthetic data" in (tmp_path / "a/report.html").read_text()
+    page = (tmp_path / "a/report.html").read_text()
+    assert "Synthetic data" in page and "Each point is a person" in page and page.count("<image") == 24
+    assert not list((tmp_path / "a").rglob("scores*"))
     tables = [path.relative_to(tmp_path / "a") for path in (tmp_path / "a").rglob("*.tsv")]
     assert {"tables/permanova.tsv", "tables/classifiers.tsv", "sites/East/harmonized/scanner_free_combat.tsv"} <= set(
         map(str, tables)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import cycle, pairwise, product
+from itertools import cycle, islice, pairwise
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,19 +20,17 @@ from fedaudit.plots.charts import CROWD, Chart
 from fedaudit.plots.legend import Key
 from fedaudit.plots.planes import Labeller, add_plane
 from fedaudit.plots.sheet import Sheet
-from fedaudit.plots.theme import BLUE, COLOURS, ORANGE, RED, SKY, WIDTH
+from fedaudit.plots.theme import BLUE, COLOURS, MANY_COLOURS, ORANGE, RED, SKY, WIDTH
 from fedaudit.protocol.wire import Array
 from fedaudit.results.schema import Results
 
 MOST_POINTS = 4000
 """In one panel. More would only cover each other, and make a PDF slow to open."""
-_SYMBOLS = list(product("o^sDv", COLOURS))
-"""The 30 markers and colours that tell sites apart. Beyond that they repeat, and only the sites' numbers do."""
-_FOR_LEVELS = list(zip("o^sDvP", COLOURS, strict=True))
+_MARKERS = "o^sDvPX"
 _LOW_TO_HIGH = list(zip("vos^", (BLUE, SKY, ORANGE, RED), strict=True))
 _FAR_OUT = 2
 """How far beyond the middle 90 % of the points, as a multiple of their range, a point may widen its panel."""
-_PANEL_HEIGHT = 224
+_MOST_GROUPS_IN_SMALL_PANELS = 9
 
 
 @dataclass(frozen=True)
@@ -66,19 +64,25 @@ def charts(results: Results, people: Scores) -> Iterator[Chart]:
     yield from profile_charts(results)
 
 
+def _symbols(count: int) -> list[tuple[str, str]]:
+    """A colour and a marker for each of so many groups. The markers tell them apart where colours cannot."""
+    colours = COLOURS if count <= len(COLOURS) else MANY_COLOURS
+    return list(islice(zip(cycle(colours), cycle(_MARKERS)), count))
+
+
 def _by_site(people: Scores) -> list[_Group]:
+    sites = np.unique(people.sites)
     groups = []
-    for number, (site, (marker, colour)) in enumerate(zip(np.unique(people.sites), cycle(_SYMBOLS)), 1):
-        groups.append(
-            _Group(Key(f"{number}: {site}", colour, marker), np.flatnonzero(people.sites == site), str(number))
-        )
+    for number, (site, symbol) in enumerate(zip(sites, _symbols(len(sites)), strict=True), 1):
+        members = np.flatnonzero(people.sites == site)
+        groups.append(_Group(Key(f"{number}: {site}", *symbol), members, str(number)))
     return groups
 
 
 def _by_level(people: Scores, levels: Sequence[str]) -> list[_Group]:
     groups = []
-    for level, (marker, colour) in zip(levels, cycle([*_FOR_LEVELS, *_SYMBOLS[1:7]])):
-        groups.append(_Group(Key(level, colour, marker), np.flatnonzero(people.targets == level)))
+    for level, symbol in zip(levels, _symbols(len(levels)), strict=True):
+        groups.append(_Group(Key(level, *symbol), np.flatnonzero(people.targets == level)))
     return [group for group in groups if len(group.members)]
 
 
@@ -104,9 +108,10 @@ def _figure(
     if len(shown) < len(is_training):
         title += f" ({len(shown):,} of {len(is_training):,} people, drawn at random from each group)"
 
-    bands = bands_of(list(panels), across=3)
+    bands = _arranged(list(panels), len(groups))
     width = WIDTH / max(2, *map(len, bands))
-    sheet = Sheet(title, len(bands) * _PANEL_HEIGHT, legend)
+    height = 0.9 * width
+    sheet = Sheet(title, len(bands) * height, legend)
     for band_number, band in enumerate(bands):
         for column, projection in enumerate(band):
             coordinates = panels[projection]
@@ -116,8 +121,8 @@ def _figure(
                 x_name += f" ({np.sum(~is_inside)} far outside the frame)"
             axes = add_plane(
                 sheet,
-                (column * width, band_number * _PANEL_HEIGHT),
-                (width, _PANEL_HEIGHT),
+                (column * width, band_number * height),
+                (width, height),
                 title=f"{projection.method.upper()}, {projection.preparation}",
                 axis_names=(x_name, y_name),
                 extent=coordinates[shown[is_inside]],
@@ -125,6 +130,14 @@ def _figure(
             _draw_points(axes, coordinates, groups, shown, is_training)
             _number_groups(axes, coordinates, groups)
     return sheet.figure
+
+
+def _arranged(projections: Sequence[Projection], n_groups: int) -> list[list[Projection]]:
+    """The lines of panels. Many groups need large panels, so PCA and LDA then stand side by side."""
+    if n_groups <= _MOST_GROUPS_IN_SMALL_PANELS:
+        return bands_of(projections, across=3)
+    preparations = dict.fromkeys(projection.preparation for projection in projections)
+    return [[one for one in projections if one.preparation == preparation] for preparation in preparations]
 
 
 def _sample(groups: Sequence[_Group], seed: int) -> NDArray[np.intp]:
@@ -157,7 +170,7 @@ def _draw_points(
     shapes = [style.get_path().transformed(style.get_transform()) for style in styles]
     colours = to_rgba_array([group.key.colour for group in groups], alpha=0.75)[group_of[shown]]
     faces = np.where(is_training[shown, None], colours, 0)
-    area = np.clip(6000 / len(shown), 3, 16)
+    area = np.clip(0.15 * axes.bbox.width * axes.bbox.height / len(shown), 3, 16)
     points = axes.scatter(*coordinates[shown].T, s=area, facecolors=faces, edgecolors=colours, linewidths=0.5)
     points.set_paths([shapes[place] for place in group_of[shown]])
     points.set_gid(CROWD)
@@ -167,7 +180,7 @@ def _number_groups(axes: Axes, coordinates: Array, groups: Sequence[_Group]) -> 
     """Where numbers compete for room, those far from the middle win: a reader looks those up."""
     medians = {group.number: np.median(coordinates[group.members], axis=0) for group in groups if group.number}
     middle = np.median(coordinates, axis=0)
-    labeller = Labeller(axes)
+    labeller = Labeller(axes, backing=1)
     for number in sorted(medians, key=lambda number: -float(np.linalg.norm(medians[number] - middle))):
         x, y = medians[number]
         labeller.write((x, y), number)

@@ -19,14 +19,17 @@ _DOCUMENT = "tables.tex"
 
 
 def save_manuscript(results: Results, out: Path, people: Scores | None = None, *, force: bool = False) -> None:
-    """As `write_manuscript`, but a failure leaves ``out`` as it was, and only ``force`` replaces what it holds."""
+    """Write ``figures/`` as PDF and PNG, ``tables/`` as LaTeX and CSV, and a document that shows those tables.
+
+    A failure leaves ``out`` as it was. Files of the same names are replaced only with ``force``, and others stay.
+    """
     if (out / RESULTS).exists():
         raise InputError(
             f"{out} holds a run's own tables and figures. Choose another folder, such as {out / MANUSCRIPT}."
         )
     with staged(out, (), force) as stage:
         try:
-            write_manuscript(results, stage, people)
+            _write_files(results, stage, people)
         except (KeyError, ValidationError) as error:
             raise InputError(
                 f"A table of the results lacks a column, or has a value of another kind: {error}"
@@ -45,8 +48,7 @@ def _move_files(stage: Path, out: Path, force: bool) -> None:
         (stage / name).replace(out / name)
 
 
-def write_manuscript(results: Results, folder: Path, people: Scores | None = None) -> None:
-    """Write ``figures/`` as PDF and PNG, ``tables/`` as LaTeX and CSV, and a document that shows those tables."""
+def _write_files(results: Results, folder: Path, people: Scores | None) -> None:
     # Imported here because they import matplotlib, which a run without a report never needs.
     from fedaudit.plots.standalone import write_pdf_and_png
     from fedaudit.report.paper.figures import Gallery

@@ -68,7 +68,7 @@ def to_latex(table: WideTable, name: str) -> str:
 
 
 def document(inputs: Sequence[str]) -> str:
-    """A whole document that shows these files."""
+    """A whole document that shows these files, each on a new page."""
     lines = [
         r"\documentclass[a4paper]{article}",
         r"\usepackage[T1]{fontenc}",
@@ -76,7 +76,7 @@ def document(inputs: Sequence[str]) -> str:
         r"\usepackage{booktabs,graphicx,longtable}",
         r"\setlength{\LTcapwidth}{\linewidth}",
         r"\begin{document}",
-        *(rf"\input{{{name}}}" for name in inputs),
+        *(rf"\input{{{name}}}\clearpage" for name in inputs),
         r"\end{document}",
     ]
     return "\n".join(lines) + "\n"

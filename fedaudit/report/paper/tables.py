@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from statistics import fmean
+from statistics import median
 
 from fedaudit.analyses.classifiers.compute import Classification
 from fedaudit.analyses.cohort.compute import CohortEntry, CohortTest
 from fedaudit.analyses.controlled.compute import Controlled
+from fedaudit.analyses.controlled.unseen import UnseenSite
 from fedaudit.analyses.decoding.compute import Decoding
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.variance.tables import Variance
@@ -36,6 +37,7 @@ def paper_tables(results: Results) -> dict[str, WideTable]:
         "classifiers": _classifiers(results),
         "regression": _regression(results),
         "controlled": _controlled(results),
+        "unseen_sites": _unseen_sites(results),
         "decoding": _decoding(results),
         "controlled_pairs": _controlled_pairs(results),
     }
@@ -129,6 +131,8 @@ def _classifiers(results: Results) -> WideTable:
     )
     if on_stand_ins := dict.fromkeys(_classifier(row) for row in rows if row.trained_on == STAND_INS):
         caption += f" {joined(on_stand_ins)}: trained on rows drawn from the training moments, and so approximate."
+    if any(row.auc is not None for row in rows):
+        caption += " The AUC is approximate."
     if any(row.artefact for row in rows):
         caption += " An accuracy below chance after a harmonizer is an artefact of its fit, and still tells the site."
     table = WideTable(caption, ("Target", "Features", "Classifier"))
@@ -140,6 +144,7 @@ def _classifiers(results: Results) -> WideTable:
         table.put_percent(name, group, "Prec.", row.precision)
         table.put_percent(name, group, "Recall", row.recall)
         table.put_percent(name, group, "F1", row.f1)
+        table.put(name, group, "AUC", row.auc, places(2))
     return table
 
 
@@ -171,7 +176,7 @@ def _regression(results: Results) -> WideTable:
 
 def _controlled(results: Results) -> WideTable:
     caption = (
-        "Controlled settings: the accuracy and balanced accuracy of LDA, averaged over the comparisons of each kind. "
+        "Controlled settings: the median accuracy and balanced accuracy of LDA, over the comparisons of each kind. "
         "Those share participants, and are not independent."
     )
     table = WideTable(caption, _SPACE)
@@ -182,8 +187,8 @@ def _controlled(results: Results) -> WideTable:
         # The setting within a site is the same in every pair that the site is in.
         distinct = {(row.first, row.second): row for row in rows}.values()
         name = (features, harmonization)
-        table.put_percent(name, setting, "Acc.", fmean(row.accuracy for row in distinct))
-        table.put_percent(name, setting, "Bal.", fmean(row.balanced_accuracy for row in distinct))
+        table.put_percent(name, setting, "Acc.", median(row.accuracy for row in distinct))
+        table.put_percent(name, setting, "Bal.", median(row.balanced_accuracy for row in distinct))
         table.put(name, setting, "Count", len(distinct), places(0))
     return table
 
@@ -211,6 +216,25 @@ def _controlled_pairs(results: Results) -> WideTable:
         table.put(
             (row.features, row.harmonization, row.site_a, row.site_b), group, column, 100 * row.accuracy, places(1)
         )
+    return table
+
+
+def _unseen_sites(results: Results) -> WideTable:
+    rows = results.rows(UnseenSite)
+    caption = (
+        f"LDA for {results.study.target}, trained without a site and scored on all of its people. "
+        "The AUC of all sites is the mean of their own."
+    )
+    if still_in := dict.fromkeys(row.still_in for row in rows if row.still_in):
+        caption += f" Some values are approximate, since the site had a share in: {'; '.join(still_in)}."
+    table = WideTable(caption, ("Features", "Site left out"))
+    for row in rows:
+        name = (row.features, row.site or "(all sites)")
+        group = state(row.harmonization)
+        table.put(name, "", "n", row.n_test, places(0))
+        table.put_percent(name, group, "Acc.", row.accuracy)
+        table.put_percent(name, group, "Bal.", row.balanced_accuracy)
+        table.put(name, group, "AUC", row.auc, places(2))
     return table
 
 
