@@ -14,8 +14,8 @@ from fedaudit.analyses.permanova.variance.tables import Variance
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.results.schema import Results
-from fedaudit.verdicts.differences import NEGLIGIBLE as NEGLIGIBLE
 from fedaudit.verdicts.differences import Difference, differences
+from fedaudit.verdicts.holding import holding
 from fedaudit.verdicts.scores import Score, Source, scores, site_source
 
 
@@ -24,7 +24,7 @@ class Signs(IntEnum):
 
     NONE = 0
     INDIRECT = 1
-    """No probe tells any, but some variable has a significant share of the raw features' variance."""
+    """No probe tells any, but the raw features show some: in their variance, or to another model of the target."""
     TOLD = 2
     """A probe tells some variable within sites."""
 
@@ -130,13 +130,15 @@ def _has_nuisance(results: Results, features: str) -> bool:
 
 
 def _shows_biology(results: Results, features: str) -> bool:
-    """By the raw features' variance within sites. ``dp`` mode has nothing within sites, so any sign there counts."""
+    """Whether the raw features do, within sites. ``dp`` mode has nothing within sites, so any sign there counts."""
     target = results.study.any_target
     raw = {"features": features, "harmonization": NONE}
     if results.study.dp:
         accuracies = results.rows(Classification, **raw, target=target)
         is_told = any(row.balanced_accuracy_low > row.chance for row in accuracies)
         return is_told or any(map(is_significant, results.rows(Permanova, **raw, term=target)))
+    if holding(results, features).is_told:
+        return True
     if any(map(is_significant, results.rows(Permanova, **raw, term=target, adjusted_for=SITE))):
         return True
     shares = [row for row in results.rows(Variance, features=features) if SITE in row.adjusted_for.split("+")]

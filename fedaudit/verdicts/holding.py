@@ -21,6 +21,10 @@ class Holding(Enum):
     NOT_WITHIN_SITES = auto()
     NOT_MEASURED = auto()
 
+    @property
+    def is_told(self) -> bool:
+        return self not in (Holding.NOT_WITHIN_SITES, Holding.NOT_MEASURED)
+
 
 def holding(results: Results, features: str) -> Holding:
     holds_unseen = _holds_at_unseen_sites(results, features)

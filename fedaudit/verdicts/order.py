@@ -80,7 +80,7 @@ class Order:
         signs = self.evidence.signs(space)
         if signs >= self.evidence.signs(leader):
             return None
-        return "no biology was found in it" if signs is Signs.NONE else "no probe found biology in it"
+        return "no biology was found in it" if signs is Signs.NONE else "its signs of biology are weaker"
 
     def _loses_biology(self, leader: Space, space: Space) -> str | None:
         if leader.features != space.features or self.evidence.losses(leader):

@@ -153,5 +153,5 @@ def test_a_target_that_is_only_a_nuisance_is_no_merit_of_the_raw_features(tmp_pa
 
 
 def test_a_tie_names_a_difference_that_only_the_correction_leaves_open(results):
-    x, y = ranking(with_scores(results, x=(0.5, 0.8, 0.6), y=(0.545, 0.8, 0.6)))
+    x, y = ranking(with_scores(results, x=(0.5, 0.8, 0.6), y=(0.543, 0.8, 0.6)))
     assert x.rank == y.rank == 1 and "may give less of the site away than y" in x.reason and "may" not in y.reason
