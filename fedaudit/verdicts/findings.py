@@ -5,10 +5,10 @@ from fedaudit.results.findings import Finding
 from fedaudit.results.schema import Results
 
 _CAUSES_FIRST = (
-    # Whether the features make sense.
-    *("missing_columns", "dominant_columns", "dominant_people"),
+    # Whether the rows and the features make sense.
+    *("undeclared_groups", "missing_columns", "dominant_columns", "dominant_people"),
     # Who took part.
-    *("confounded", "unmatched", "sat_out", "target_confounded", "site_confounded"),
+    *("confounded", "unmatched", "sat_out", "many_left_out", "target_confounded", "site_confounded"),
     # What that does to accuracies.
     *("shortcut", "slope_shortcut", "baseline", "r2_baseline", "biology_lost", "correlation_lost", "artefact"),
     # How the sites' data differ.

@@ -19,6 +19,7 @@ from fedaudit.analyses.permanova.significance import (
 from fedaudit.analyses.permanova.variance.findings import confounds_of
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
+from fedaudit.results.design import signs_of_undeclared_groups
 from fedaudit.results.findings import Finding
 from fedaudit.results.labels import control_label, projection_label
 from fedaudit.results.rows import TableRow
@@ -171,6 +172,11 @@ def _verdict(results: Results, features: str, findings: list[Finding], order: Or
         outcome = Outcome.INCONCLUSIVE
         tone = "serious"
         headline, advice = doubt
+    alarms = [finding.statement for finding in findings if finding.rule in (*_SHORTCUTS, "artefact")]
+    if signs_of_undeclared_groups(results):
+        tone = "serious"
+        advice = "Do not trust this verdict until the rows that belong together are declared as groups."
+        alarms.insert(0, "Some rows seem to be one person's sessions or one family, and were counted as independent.")
     its_caveat = caveat(results, features, findings, doubt)
     return Verdict(
         features=features,
@@ -182,7 +188,7 @@ def _verdict(results: Results, features: str, findings: list[Finding], order: Or
         caveat=its_caveat,
         standing=standing(order, features),
         details=details(results, features) + ([its_caveat] if its_caveat else []),
-        alarms=[finding.statement for finding in findings if finding.rule in (*_SHORTCUTS, "artefact")],
+        alarms=alarms,
     )
 
 
