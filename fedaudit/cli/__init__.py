@@ -149,8 +149,8 @@ def _message_for(error: Exception) -> str:
     return f"{type(error).__name__}: {error}\nThis is a bug in fedaudit. `fedaudit --verbose` shows where."
 
 
-def main(was_interrupted: Callable[[], bool] = lambda: False, command: typer.Typer = app) -> None:
-    """Run the command line. A failure ends as one message and an exit code, without a traceback.
+def main(was_interrupted: Callable[[], bool] = lambda: False, command: typer.Typer | None = None) -> None:
+    """Run the command line, or else ``command``. A failure ends as one message and an exit code, without a traceback.
 
     An error that follows a signal is only the signal's doing, so it is left to the caller.
     """
@@ -158,7 +158,7 @@ def main(was_interrupted: Callable[[], bool] = lambda: False, command: typer.Typ
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run(command)
+        _run(command or app)
     except Exception as error:
         if was_interrupted():
             raise
