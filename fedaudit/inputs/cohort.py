@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +14,12 @@ from fedaudit.config.embedding import SERIES
 from fedaudit.config.study import SITE, Study
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.account import Account, Caution, LeftOut
+from fedaudit.inputs.attendance import attendance
 from fedaudit.inputs.feature_tables import FeatureSet
-from fedaudit.inputs.groups import one_of_each_group
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.logs import logged, logged_like, require_one_version
-from fedaudit.inputs.missing import Donors, fewest_donors
 from fedaudit.inputs.participants import Participant
-from fedaudit.inputs.parts import divide, parts_of, probe_half
+from fedaudit.inputs.parts import probe_half
 from fedaudit.inputs.undeclared import signs_in_features
 
 
@@ -143,7 +142,7 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
     """
     here = [person for person in people if person.values[SITE] == site]
     here.sort(key=lambda person: canonical(person.id))
-    kept, audited, parts, donors, absentees = _attendance(study, site, here, features)
+    kept, audited, parts, donors, absentees = attendance(study, site, here, features)
     notes = [f"Participant {each.participant} is left out for lack of {listing(each.lacks)}." for each in absentees]
     ids = tuple(person.id for person in audited)
     others = _without(kept, ids)
@@ -184,52 +183,6 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
         others=_other_rows(study, others, features, site_features),
         n_donors={each.name: len(each.values) for each in donors},
     )
-
-
-class _Attendance(NamedTuple):
-    kept: list[Participant]
-    """Those who lack nothing but what the site imputes."""
-    audited: list[Participant]
-    """One of them for each group."""
-    parts: list[str]
-    """Of the audited."""
-    donors: list[Donors]
-    """For each variable that is to be imputed."""
-    absentees: list[LeftOut]
-
-
-def _attendance(
-    study: Study, site: str, here: Sequence[Participant], features: Mapping[str, FeatureSet]
-) -> _Attendance:
-    """Who takes part, and where. A variable that too few training rows have is not imputed, and then fewer do."""
-    has_features = {name: set(map(canonical, feature_set.ids)) for name, feature_set in features.items()}
-    imputable = set(study.imputed)
-    while True:
-        kept = []
-        absentees = []
-        for person in here:
-            lacking = [name for name in _gaps(study, person) if name not in imputable]
-            lacking += [name for name in features if canonical(person.id) not in has_features[name]]
-            if lacking:
-                absentees.append(LeftOut(person.id, site, tuple(lacking)))
-            else:
-                kept.append(person)
-        audited = one_of_each_group(study, kept)
-        parts = divide(study, audited)
-        test_part = parts_of(study)[-1]
-        training = [person for person, part in zip(audited, parts, strict=True) if part != test_part]
-        with_gaps = [name for name in study.imputed if any(person.values.get(name) is None for person in kept)]
-        donors = [Donors.among(name, training) for name in with_gaps]
-        too_rare = {each.name for each in donors if len(each.values) < fewest_donors(study)}
-        if not too_rare:
-            return _Attendance(kept, audited, parts, donors, absentees)
-        imputable -= too_rare
-
-
-def _gaps(study: Study, person: Participant) -> list[str]:
-    """The variables that someone lacks, and the split if their file has one. A TR counts only if it is declared."""
-    names = [*study.variables, "split"] if "split" in person.values else study.variables
-    return [name for name in names if person.values.get(name) is None]
 
 
 def _without(people: Sequence[Participant], ids: Iterable[str]) -> list[Participant]:

@@ -49,12 +49,12 @@ _TELLING_COUNT = 8
 
 def signs_in_ids(people: Sequence[Participant]) -> Iterator[Caution]:
     """A caution if ids differ only in an ending such as ``_ses-2`` or ``_run2``, and are not in one group."""
-    ids = [person.id for person in people]
-    sets = _sets(people, (_stem(_NAMED_ENDING, row_id) for row_id in ids))
+    sets = _sets_by_stem(_NAMED_ENDING, people)
     if not sets:
-        sets = _sets(people, (_stem(_BARE_ENDING, row_id) for row_id in ids))
+        sets = _sets_by_stem(_BARE_ENDING, people)
         # Ids such as A1_9 and A1_10 count people, and hexadecimal ones share a stem by chance.
-        if len(sets) < _FEWEST_STEMS or max(map(len, sets)) >= 9 or sum(map(len, sets)) < _TELLING_SHARE * len(ids):
+        sizes = [len(rows) for rows in sets]
+        if len(sizes) < _FEWEST_STEMS or max(sizes) >= 9 or sum(sizes) < _TELLING_SHARE * len(people):
             return
     text = (
         f"{sum(map(len, sets))} rows have ids that differ only in their ending, and may be sessions of {len(sets)} "
@@ -131,19 +131,23 @@ def _directions(values: NDArray[np.float64]) -> NDArray[np.float32]:
     """Rows of length 1, of the standardized columns that have more than a few values."""
     sample = np.sort(values[:: math.ceil(len(values) / _MOST_PROBED)], axis=0)
     n_values = 1 + np.count_nonzero(np.diff(sample, axis=0), axis=0)
-    x = values[:, n_values > len(sample) // _NEAR + 1]
-    x -= x.mean(axis=0)
-    x /= x.std(axis=0)
+    columns = np.flatnonzero(n_values > len(sample) // _NEAR + 1)
+    x = values.take(columns, axis=1)
+    x -= sample[:, columns].mean(axis=0)
+    x /= sample[:, columns].std(axis=0)
     # One outlying value would otherwise decide a row's direction.
-    np.clip(x, -3, 3, out=x)
-    x /= np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
-    return x.astype(np.float32)
+    directions = np.clip(x, -3, 3, out=x).astype(np.float32)
+    directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-12)
+    return directions
 
 
-def _stem(ending: re.Pattern[str], row_id: str) -> str:
-    """The id without such an ending. A first session often has none."""
-    match = ending.fullmatch(row_id)
-    return canonical(match[1] if match else row_id)
+def _sets_by_stem(ending: re.Pattern[str], people: Sequence[Participant]) -> list[list[Participant]]:
+    """The rows whose ids are the same without such an ending. A first session often has none."""
+    matches = [ending.fullmatch(person.id) for person in people]
+    if not any(matches):
+        return []
+    stems = [match[1] if match else person.id for match, person in zip(matches, people, strict=True)]
+    return _sets(people, map(canonical, stems))
 
 
 def _sets(people: Sequence[Participant], values: Iterable[str | None]) -> list[list[Participant]]:
