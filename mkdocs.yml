@@ -70,6 +70,7 @@ nav:
   - For an investigator:
       - running.md
       - inputs.md
+      - designs.md
       - report.md
       - python.md
       - scikit-learn.md
