@@ -33,8 +33,10 @@ def attendance(study: Study, site: str, here: Sequence[Participant], features: M
         kept = []
         absentees = []
         for person in here:
-            lacking = [name for name in _gaps(study, person) if name not in imputable]
-            lacking += [name for name in features if canonical(person.id) not in has_features[name]]
+            absent = [name for name in features if canonical(person.id) not in has_features[name]]
+            # Someone without a scan has none of its measures either, and the scan is what to look for.
+            unnamed = {*imputable, *study.scan_measures} if absent else imputable
+            lacking = [name for name in _gaps(study, person) if name not in unnamed] + absent
             if lacking:
                 absentees.append(LeftOut(person.id, site, tuple(lacking)))
             else:
