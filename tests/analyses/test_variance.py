@@ -15,6 +15,7 @@ from fedaudit.protocol.selection import ALL_ROWS
 from fedaudit.stats.covariates import plain_products
 from fedaudit.stats.moments import OfView, centred
 from fedaudit.verdicts.findings import findings_in
+from fedaudit.verdicts.verdict import verdicts
 from tests.consortium import consortium, embeddings, one, people, table
 
 OPEN = {"allow_full_width": True, "allow_dominant": True}
@@ -115,6 +116,13 @@ def test_a_planted_confound_is_named(planted):
     assert {finding.rule for finding in confound_findings(results)} == {"target_confounded", "site_confounded"}
     (sentence,) = larger_than_site(results, "x")
     assert "fd" in sentence
+
+
+def test_the_verdict_names_it_too(planted):
+    (verdict,) = verdicts(planted[2])
+    assert verdict.tone == "serious"
+    assert "fd" in verdict.advice
+    assert any("fd" in sentence for sentence in verdict.details)
 
 
 @pytest.mark.parametrize(("term", "given"), [("site", []), ("diagnosis", []), ("diagnosis", ["site"])])
