@@ -15,7 +15,6 @@ from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.joining import BySite
 from fedaudit.inputs.participants import Participant
-from fedaudit.results.words import joined
 
 Measures = Mapping[str, float]
 """One person's values, by the measure's name. One that their scans do not give is absent."""
@@ -62,7 +61,10 @@ def with_measures(
         lacking = [name for name in study.scan_measures if person.values.get(name) is None]
         completed.append(replace(person, values={**person.values, **{name: measured.get(name) for name in lacking}}))
 
-    sites = {str(person.values[SITE]) for person in completed if person.values[SITE] is not None}
+    # A site that has no usable scan at all lacks its features, and is told that.
+    has_runs = any(isinstance(rows, MeasuredFeatures) for by_site in features.values() for rows in by_site.values())
+    could_take_part = [person for person in people if not has_runs or _measures_of(person, features)]
+    sites = {str(person.values[SITE]) for person in could_take_part if person.values[SITE] is not None}
     for name in study.scan_measures:
         with_any = {person.values[SITE] for person in completed if person.values[name] is not None}
         if without := sorted(sites - with_any):
@@ -81,7 +83,7 @@ def offer(study: Study, people: Sequence[Participant], features: Mapping[str, By
     if not names:
         return ()
     return (
-        f"The scans give everybody's {joined(names)}. To see how much of the variance that explains, the study can "
+        f"The scans give everybody's {listing(names)}. To see how much of the variance that explains, the study can "
         f"declare a table such as [variables.{names[0]}]. It needs no column in the participants file.",
     )
 

@@ -83,6 +83,14 @@ def test_a_person_without_motion_is_left_out_and_a_site_without_is_refused(serie
         cohorts_in(tmp_path, DECLARED)
 
 
+def test_people_without_a_scan_are_said_to_lack_its_features_and_not_its_measures(series, tmp_path):
+    for name in series.participant_id[:13]:
+        (tmp_path / f"{name}_task-rest_timeseries.tsv").unlink()
+    cohorts = cohorts_in(tmp_path, DECLARED)
+    assert [len(cohort.ids) for cohort in cohorts] == [0, 11, 12]
+    assert {person.lacks for cohort in cohorts for person in cohort.account.left_out} == {("fnc",)}
+
+
 def test_an_audit_includes_them_by_itself(series, tmp_path):
     participants = series.drop(columns=["mean_fd", "frames"])
     study = {"nuisance": ["mean_fd"], "features": ["alff"]}
