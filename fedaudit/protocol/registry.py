@@ -28,6 +28,8 @@ from fedaudit.protocol.wire import Array, Model, Result, encode
 EXCEPTIONS = {
     "confusion": "For each classifier, a count for each pair of levels.",
     "score_bins": "For each classifier and level, ten counts of its people and ten of the others. Two levels take one.",
+    "site_confusion": "For one classifier, a count for each pair of levels.",
+    "site_positives": "The number of people, and one count for each of nine classifiers.",
     "site_auc": "One number between 0 and 1, with three decimals.",
     "site_predictions": "For each classifier, a count for each site.",
     "site_hits": "For each classifier, one count.",
