@@ -1,5 +1,7 @@
 """What each variable explains, against statsmodels on the pooled rows, and which variables are named as confounds."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -231,6 +233,19 @@ def test_a_variable_with_a_small_group_is_dropped_and_the_others_stay(tmp_path):
     assert list(rows.term) == [term for term in TERMS[:5] for _ in range(2)]
     assert_pooled(rows, frame, x)
     assert [note.reason for note in notes] == [Rule.SMALL_CONTRAST]
+
+
+def test_a_site_that_approved_the_first_list_releases_no_further_variable(tmp_path):
+    rng = np.random.default_rng(10)
+    frame = with_motion(rng, SIZES[:3]).drop(columns=["vendor", "tr"])
+    x = embeddings(rng, frame, width=8)
+    members = consortium(tmp_path, frame, x, policy=OPEN, **ONLY)
+    members.openers["S0"] = partial(members.openers["S0"], approved_releases=1)
+    members.restart("S0")
+    rows, notes = shares_and_notes(members)
+    assert list(rows.term) == [term for term in TERMS[:4] for _ in range(2)]
+    assert_pooled(rows, frame, x)
+    assert [note.reason for note in notes] == [Rule.NOT_APPROVED]
 
 
 @pytest.mark.parametrize(("width", "leaves"), [(24, False), (20, True)])
