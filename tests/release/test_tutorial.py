@@ -16,9 +16,10 @@ ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
 DECIMAL = r"\d+\.\d+"
 REPORT_SECTIONS = {
+    "Ranking": "top",
     "Verdicts": "top",
-    "Scorecard": "top",
     "Findings": "findings",
+    "Scorecard": "scorecard",
     "Cohort": "cohort",
     "Projections": "projections",
     "Variance explained": "permanova",
@@ -90,7 +91,7 @@ def printed(folder):
 def report(folder, printed):
     """The text of each section of the report, by its id."""
     page = (folder / "audit/report.html").read_text(encoding="utf-8")
-    top, *rest = re.split(r'<h2 id="([\w-]+)">', page.split("</style>", 1)[1])
+    top, *rest = re.split(r'<(?:h2|div) id="([\w-]+)">', page.split("</style>", 1)[1])
     sections = {"top": top, **dict(zip(rest[::2], rest[1::2], strict=True))}
     return {name: text_of(markup) for name, markup in sections.items()}
 
@@ -129,6 +130,12 @@ def test_the_findings_are_the_runs(folder, printed):
     assert len(titles["caution"]) == 7
     assert "length" in set(findings.rule)
     assert "The amplitude at NYU" in (folder / "audit/sites/NYU/report.html").read_text(encoding="utf-8")
+
+
+def test_the_rehearsal_has_the_stewards_page_that_is_described(folder, printed):
+    page = (folder / "rehearsal/sites/NYU/report.html").read_text(encoding="utf-8")
+    assert "Keep it at your site" in page and "nearly their own values" in page
+    assert "Membership AUC" in (folder / "rehearsal/report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", ["controlled", "sites_alff"])
