@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedaudit.analyses.controlled.refitting import Without
+from fedaudit.analyses.leakage.wide_statistics import WithProbes
 from fedaudit.analyses.leakage.twins import FEWEST_SITES, OwnScale
 from fedaudit.analyses.permanova.shares.sums import LessLevelMeans
 from fedaudit.analyses.permanova.trend import LessTrend
@@ -69,7 +70,7 @@ def test_the_cases_cover_every_statistic_and_every_step(cases):
     steps = {type(step) for entry in entries for view in entry.query.views() for step in view.steps()}
     # Two are base classes, and tests/harmonizers/test_plugin_rules.py has the same test for the third.
     steps |= {LessLevelMeans, LessTrend}  # each is a Residual, and only an exception is asked of it
-    steps.add(Without)  # it changes nothing, and only exceptions are asked after it
+    steps |= {Without, WithProbes}  # they change nothing, and only exceptions are asked after them
     assert steps == {step for step in STEPS.values() if not step.is_public} - {Adjustment, LocationScale, Plugin}
 
 
