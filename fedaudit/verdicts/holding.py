@@ -13,7 +13,9 @@ from fedaudit.verdicts.scores import Score, biology_kept
 
 class Holding(Enum):
     AT_UNSEEN_SITES = auto()
-    """Within each site that was left out of the training, and so within sites too."""
+    """Within sites, and also within those that were left out of the training."""
+    MIXED = auto()
+    """It beats chance among all people of left-out sites, and not among the test rows within sites, who are fewer."""
     WITHIN_SITES_ONLY = auto()
     """It was tried at unseen sites, and did not reliably beat chance there."""
     WITHIN_SITES = auto()
@@ -28,11 +30,15 @@ class Holding(Enum):
 
 def holding(results: Results, features: str) -> Holding:
     holds_unseen = _holds_at_unseen_sites(results, features)
-    if holds_unseen:
-        return Holding.AT_UNSEEN_SITES
     by_model = model_holds_within_sites(results, features)
     if by_model or target_within_sites(results, features):
-        return Holding.WITHIN_SITES if holds_unseen is None else Holding.WITHIN_SITES_ONLY
+        if holds_unseen is None:
+            return Holding.WITHIN_SITES
+        return Holding.AT_UNSEEN_SITES if holds_unseen else Holding.WITHIN_SITES_ONLY
+    if holds_unseen:
+        # The AUC at unseen sites is itself one within sites, so it stands where no other measure contradicts it.
+        is_contradicted = by_model is False or results.study.any_target in biology_kept(results, features)
+        return Holding.MIXED if is_contradicted else Holding.AT_UNSEEN_SITES
     return Holding.NOT_MEASURED if by_model is None else Holding.NOT_WITHIN_SITES
 
 

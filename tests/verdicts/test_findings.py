@@ -127,6 +127,12 @@ def test_features_that_hold_at_unseen_sites_can_be_pooled(audit, low, tone, advi
         assert verdict.outcome == "site_outweighs" and verdict.tone == tone and advice in verdict.advice
 
 
+def test_unseen_sites_alone_do_not_overrule_the_test_rows(audit):
+    results = changed(changed(audit.results, "shortcut", within_sites_low=0.4), "biology", low=0)
+    for verdict in verdicts(changed(results, "unseen_sites", auc_low=0.51)):
+        assert verdict.tone == "serious" and "mixed" in verdict.advice and "Yet" not in verdict.headline
+
+
 @pytest.mark.parametrize(
     ("low", "outcome", "tone"),
     [(0.25, "no_site_effect", "fine"), (0.27, "no_site_effect", "caution"), (0.31, "identifiable", "caution")],
