@@ -9,6 +9,7 @@ import pytest
 
 import fedaudit
 from fedaudit.extend import analyses, harmonizers
+from fedaudit.inputs.account import GROUPS, MISSING_VALUES, UNDECLARED_GROUPS
 from fedaudit.results.notes import NOT_COMPUTED, UNKNOWN
 from tests.release.test_surface import EXTENSION_MEMBERS
 
@@ -84,7 +85,7 @@ def test_the_reference_has_every_public_name_and_only_the_public_members():
 
 
 def test_the_manual_has_every_code_of_a_note_and_no_other():
-    codes = {NOT_COMPUTED, UNKNOWN}
+    codes = {NOT_COMPUTED, UNKNOWN, GROUPS, MISSING_VALUES, UNDECLARED_GROUPS}
     for module in ROOT.glob("fedaudit/**/*.py"):
         codes.update(note_codes_in(module))
     assert set(names_in_first_column("docs/report.md", "Notes")) == codes
