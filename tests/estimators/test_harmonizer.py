@@ -95,6 +95,19 @@ def test_blend_returns_every_row_at_one_length_and_without_site_means(data):
     assert pd.DataFrame(rows).groupby(frame.site).mean().abs().max().max() < 0.15
 
 
+def test_a_nuisance_is_removed_by_its_slope_within_sites(data):
+    frame, x, _ = data
+    motion = np.random.default_rng(1).gamma(2, 0.1, len(x)) + 0.1 * (frame.site == "S0").to_numpy()
+    moved = x + 5 * np.outer(motion, np.linspace(-1, 2, x.shape[1]))
+    variables = frame[NAMED].assign(fd=motion)
+    ours = Harmonizer(nuisance=["fd"]).fit_transform(variables.join(pd.DataFrame(moved).add_prefix("f")))
+
+    design = np.column_stack([motion, frame.age, frame.sex == "M", pd.get_dummies(frame.site)]).astype(float)
+    slopes = np.linalg.lstsq(design, moved, rcond=None)[0][0]
+    expected = combat_estimates(moved, variables)["data"].T - np.outer(motion - motion.mean(), slopes)
+    assert distance(ours, expected) < 1e-6
+
+
 def test_a_plug_in_serves_as_a_method(data, tmp_path, monkeypatch):
     frame, x, table = data
     install(tmp_path, monkeypatch, code_of("adding-a-harmonizer.md"), "fedaudit.harmonizers", "shrink", "Shrink")
