@@ -62,12 +62,6 @@ class Space:
     view: View
     moments: CellMoments
 
-    @property
-    def components(self) -> View:
-        """The view of all components, of which ``view`` has the first."""
-        assert self.view.parent
-        return self.view.parent
-
 
 @once
 async def space_of(federation: Federation, features: str, harmonization: str) -> Space:

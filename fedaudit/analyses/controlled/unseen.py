@@ -18,12 +18,13 @@ from fedaudit.disclosure.releases import Entries, Scope, releases_of
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate
-from fedaudit.harmonizers.study import plan_reduced, spaces
+from fedaudit.harmonizers.study import plan_reduced, reduced, spaces
 from fedaudit.protocol.selection import ALL_ROWS, TRAINING_ROWS
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.auc import Auc, allow_site_auc, auc_columns, site_auc
+from fedaudit.stats.classifiers.classes import Problem, require_means
 from fedaudit.stats.classifiers.predictions import Predicting, allow_confusions, confusion
 from fedaudit.stats.classifiers.scoring import Metrics, Z, score_interval
 from fedaudit.stats.gathering import gather_by_key
@@ -127,10 +128,14 @@ async def _trained_without_each(federation: Federation, features: str, harmoniza
 
 
 async def _subtraction(federation: Federation, features: str, harmonization: str) -> Subtraction:
-    space = await space_of(federation, features, harmonization)
-    released = await federation.each(class_scatter, OfView(view=space.components, rows=TRAINING_ROWS))
+    scores = (await reduced(federation, features, harmonization)).scores
+    require_means(federation, Problem(scores, TRAINING_ROWS, str(federation.study.target)))
+    space, released = await gather(
+        space_of(federation, features, harmonization),
+        federation.each(class_scatter, OfView(view=scores, rows=TRAINING_ROWS)),
+    )
     leading = slice(space.view.width)
-    scatters = {site: symmetric(upper, space.components.width)[leading, leading] for site, upper in released.items()}
+    scatters = {site: symmetric(upper, scores.width)[leading, leading] for site, upper in released.items()}
     return Subtraction(space, scatters)
 
 
