@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fedaudit.analyses.controlled.site_scores import SiteModels, SiteOffsets
 from fedaudit.analyses.controlled.space import Count, Leading
 from fedaudit.analyses.leakage.demographics import NaiveBayes
 from fedaudit.analyses.leakage.wide_statistics import Probes, SiteRemainders, Whitening, WideProbe, WideProbes
@@ -198,7 +199,14 @@ class Filler:
                 models, classes, _, bins = shapes["values"]
                 edges = self._draw(models, classes, bins - 1)
                 return {"models": self._classifiers(query.by, view.width, models), "edges": edges}
-            case "within_site_separation" | "site_auc":
+            case "site_confusion" | "site_auc":
+                sites, levels = len(study.sites), len(study.levels(query.by))
+                numbers = {"weights": self._draw(sites, view.width, levels), "offsets": self._draw(sites, levels)}
+                return {"models": SiteModels(sites=study.sites, **numbers)}
+            case "site_positives":
+                shifts = SiteOffsets(sites=study.sites, offsets=self._draw(len(study.sites), *shapes["total"]))
+                return {"weights": self._draw(view.width, *shapes["total"]), "shifts": shifts}
+            case "within_site_separation":
                 return {"models": self._classifiers(query.by, view.width, 1)}
             case "site_majority":
                 return {"overall": self._draw(len(study.levels(query.by)))}

@@ -17,7 +17,7 @@ from tests.consortium import consortium, embeddings, people, table
 from tests.disclosure.queries import Filler, is_allowed, listed, refused_by
 
 LOOSEST = {"allow_wide": True, "allow_full_width": True, "allow_dominant": True, "min_cell": 2}
-NEW = {"own_moments", "site_auc", "score_bins"}
+NEW = {"own_moments", "site_auc", "site_confusion", "site_positives", "score_bins"}
 
 
 def group_of(folder, rng, frame=None, width=30, **settings):
@@ -67,7 +67,7 @@ def test_a_view_that_was_fitted_without_one_site_is_scored_by_no_other(rng, tmp_
     assert refused_by(group, rounds, at("S1", rounds.plan, entry), node="S1") == Rule.NOT_LISTED
 
 
-@pytest.mark.parametrize("name", ["confusion", "site_auc"])
+@pytest.mark.parametrize("name", ["site_confusion", "site_auc"])
 def test_all_of_a_site_is_not_scored_if_its_test_rows_would_leave_a_few_people(rng, tmp_path, name):
     """S0 has 6 test patients, who can be scored by themselves, and 2 more."""
     frame = people(rng)

@@ -6,13 +6,15 @@ trained on those moments, and its counts in the test cells are weighed in three 
 other way round. Each group takes its turn as the one with more cases, and the two turns are averaged.
 """
 
+from asyncio import gather
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedaudit.analyses.controlled.cells import Cell, CellMoments
-from fedaudit.analyses.controlled.space import Leading, Margins, Space, positives, space_of
+from fedaudit.analyses.controlled.site_scores import ShiftedMargins, SiteOffsets, site_positives
+from fedaudit.analyses.controlled.space import Leading, Space, space_of
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import Study
 from fedaudit.disclosure.releases import Entries, Scope, allow, releases_of
@@ -25,7 +27,6 @@ from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.classes import Classes, regular
 from fedaudit.stats.classifiers.discriminants import linear_discriminant
 from fedaudit.stats.classifiers.scoring import Z
-from fedaudit.stats.gathering import gather_by_key
 
 STRENGTHS = (0, 0.25, 0.5, 0.75, 0.9)
 _TILTS = tuple(sorted({sign * strength for strength in STRENGTHS for sign in (1, -1)}))
@@ -63,7 +64,7 @@ def _releases(scope: Scope) -> Entries:
         for level in scope.study.levels(scope.study.target):
             scores = yield from plan_reduced(scope, features, harmonization)
             query = {"view": scores.planned(Leading), "rows": TEST_ROWS.where(level), "purpose": _PURPOSE}
-            yield allow(positives, {"n": (), "total": (len(_TILTS),)}, separately=True, **query)
+            yield allow(site_positives, {"n": (), "total": (len(_TILTS),)}, separately=True, **query)
 
 
 @dataclass(frozen=True)
@@ -110,14 +111,11 @@ async def confounding(federation: Federation, features: str, harmonization: str)
     sample = _Sample.of(space.moments, sites, levels, _sides(raw.moments, sites, levels))
 
     weights, offsets = zip(*(_margin(sample, space.moments.within, tilt, recentres) for tilt in _TILTS), strict=True)
-    asked = {}
-    for place, site in enumerate(sites):
-        for level in levels:
-            query = _query(space, level, np.transpose(weights), np.array(offsets)[:, place])
-            asked[site, level] = federation.at(site, positives, query)
-    answers = await gather_by_key(asked)
-    n = np.array([[answers[site, level].n for level in levels] for site in sites])
-    called_cases = np.array([[answers[site, level].total for level in levels] for site in sites])
+    shifts = SiteOffsets(sites=tuple(sites), offsets=np.transpose(offsets))
+    queries = [_query(space, level, np.transpose(weights), shifts) for level in levels]
+    answers = await gather(*(federation.each(site_positives, query, sites=sites) for query in queries))
+    n = np.array([[of_level[site].n for of_level in answers] for site in sites])
+    called_cases = np.array([[of_level[site].total for of_level in answers] for site in sites])
     right = np.stack([n[:, 0, None] - called_cases[:, 0], called_cases[:, 1]], axis=1)  # sites by levels by tilts
 
     rows = []
@@ -168,14 +166,15 @@ def _has_both(federation: Federation, in_spaces: Sequence[Space], site: str, lev
     """Whether, at both levels, the site has released its training mean and may release counts of predictions."""
     for space in in_spaces:
         for level in levels:
-            any_classifier = _query(space, level, np.zeros((space.view.width, 1)), np.zeros(1))
-            if Cell(site, level) not in space.moments.sums or federation.refusal(positives, any_classifier, site):
+            any_classifier = _query(space, level, np.zeros((0, 0)), SiteOffsets(sites=(), offsets=np.zeros((0, 0))))
+            if Cell(site, level) not in space.moments.sums or federation.refusal(site_positives, any_classifier, site):
                 return False
     return True
 
 
-def _query(space: Space, level: str, weights: Array, offset: Array) -> Margins:
-    return Margins(view=space.view, rows=TEST_ROWS.where(level), purpose=_PURPOSE, weights=weights, offset=offset)
+def _query(space: Space, level: str, weights: Array, shifts: SiteOffsets) -> ShiftedMargins:
+    rows = TEST_ROWS.where(level)
+    return ShiftedMargins(view=space.view, rows=rows, purpose=_PURPOSE, weights=weights, shifts=shifts)
 
 
 def _sides(raw: CellMoments, sites: list[str], levels: Sequence[str]) -> Array:

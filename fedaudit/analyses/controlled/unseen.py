@@ -1,7 +1,8 @@
 """Whether an accuracy holds at a new site: LDA is trained without each site in turn, and scored on all its people."""
 
 from asyncio import gather
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,12 +10,12 @@ import numpy as np
 
 from fedaudit.analyses.controlled import refitting
 from fedaudit.analyses.controlled.refitting import Trained
+from fedaudit.analyses.controlled.site_scores import SiteModels, Unseen, site_auc, site_confusion
 from fedaudit.analyses.controlled.space import Leading, space_of
 from fedaudit.analyses.controlled.subtracting import Subtraction
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import Study
-from fedaudit.disclosure.refusals import Withheld
-from fedaudit.disclosure.releases import Entries, Scope, releases_of
+from fedaudit.disclosure.releases import Entries, Scope, allow, releases_of
 from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate
@@ -23,11 +24,9 @@ from fedaudit.protocol.selection import ALL_ROWS, TRAINING_ROWS
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
 from fedaudit.results.rows import TableRow
-from fedaudit.stats.classifiers.auc import Auc, allow_site_auc, auc_columns, site_auc
+from fedaudit.stats.classifiers.auc import Auc, auc_columns
 from fedaudit.stats.classifiers.classes import Problem, require_means
-from fedaudit.stats.classifiers.predictions import Predicting, allow_confusions, confusion
 from fedaudit.stats.classifiers.scoring import Metrics, Z, score_interval
-from fedaudit.stats.gathering import gather_by_key
 from fedaudit.stats.moments import OfView, allow_triangle, class_scatter, symmetric
 
 _PURPOSE = "an unseen site"
@@ -81,8 +80,10 @@ def _releases(scope: Scope) -> Entries:
 
 
 def _plan_scoring(study: Study, view: View) -> Entries:
-    yield replace(allow_confusions(study, view, ALL_ROWS, str(study.target), _PURPOSE, 1), separately=True)
-    yield allow_site_auc(study, view, ALL_ROWS, _PURPOSE)
+    query = {"view": view, "rows": ALL_ROWS, "purpose": _PURPOSE, "by": study.target}
+    levels = len(study.levels(study.target))
+    yield allow(site_confusion, {"values": (levels, levels)}, separately=True, **query)
+    yield allow(site_auc, {"values": ()}, separately=True, **query)
 
 
 def _needs_labels(study: Study, harmonization: str) -> bool:
@@ -102,8 +103,12 @@ async def unseen_sites(federation: Federation, features: str, harmonization: str
     if _needs_labels(federation.study, harmonization):
         raise Degenerate("a harmonizer with the target among its covariates would write it into an unseen site's rows")
     trained = await _trained_without_each(federation, features, harmonization)
-    answers = await gather_by_key({site: _score(federation, site, each) for site, each in trained.items()})
-    scored = {site: answer for site, answer in answers.items() if answer}
+    by_view: dict[View, dict[str, Trained]] = defaultdict(dict)
+    for site, each in trained.items():
+        by_view[each.view][site] = each
+    scored: dict[str, _Scored] = {}
+    for answers in await gather(*(_score(federation, view, of_sites) for view, of_sites in by_view.items())):
+        scored |= answers
     _note_limits(federation, harmonization, [site for site in trained if site not in scored])
     if not scored:
         return []
@@ -139,19 +144,22 @@ async def _subtraction(federation: Federation, features: str, harmonization: str
     return Subtraction(space, scatters)
 
 
-async def _score(federation: Federation, site: str, trained: Trained) -> _Scored | None:
-    """None if the site may not release its counts."""
+async def _score(federation: Federation, view: View, trained: Mapping[str, Trained]) -> dict[str, _Scored]:
+    """Each site scores its own classifier in this view. Those that may not release their counts are absent."""
     target = federation.study.target
-    query = Predicting(view=trained.view, rows=ALL_ROWS, purpose=_PURPOSE, by=target, models=[trained.model])
-    if federation.refusal(confusion, query, site) or federation.refusal(site_auc, query, site):
-        return None
-    try:
-        counts, area = await gather(federation.at(site, confusion, query), federation.at(site, site_auc, query))
-    except Withheld:
-        return None
-    (matrix,) = counts.values
-    sizes = dict(zip(federation.study.levels(target), matrix.sum(axis=1), strict=True))
-    return _Scored(trained, matrix, Auc.of_site(float(area.values), sizes, trained.model.classes))
+    levels = federation.study.levels(target)
+    models = SiteModels.of({site: each.model for site, each in trained.items()}, levels)
+    query = Unseen(view=view, rows=ALL_ROWS, purpose=_PURPOSE, by=target, models=models)
+    sites = [site for site in trained if not federation.refusal(site_auc, query, site)]
+    counts, areas = await gather(
+        federation.each(site_confusion, query, sites=sites), federation.each(site_auc, query, sites=sites)
+    )
+    scored = {}
+    for site in sites:
+        matrix = counts[site].values
+        sizes = dict(zip(levels, matrix.sum(axis=1), strict=True))
+        scored[site] = _Scored(trained[site], matrix, Auc.of_site(float(areas[site].values), sizes))
+    return scored
 
 
 def _note_limits(federation: Federation, harmonization: str, unscored: Sequence[str]) -> None:

@@ -17,7 +17,7 @@ from fedaudit.protocol.affine import require_shape
 from fedaudit.protocol.registry import Release, Rows, statistic
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import View
-from fedaudit.protocol.wire import Array, Malformed, Matrices
+from fedaudit.protocol.wire import Array, Matrices
 from fedaudit.stats.classifiers.models import Classifier, ranked_classes
 from fedaudit.stats.classifiers.predictions import Predicting
 from fedaudit.stats.classifiers.scoring import Z
@@ -25,7 +25,6 @@ from fedaudit.stats.moments import Values
 
 BINS = 10
 _PURPOSE = "AUC"
-_DECIMALS = 3
 _ROWS_FOR_EDGES = 500
 
 
@@ -52,20 +51,14 @@ def score_bins(rows: Rows, query: Binning) -> Values:
     return Values(values=np.array(histograms))
 
 
-@statistic(Release.SITE)
-def site_auc(rows: Rows, query: Predicting) -> Values:
-    """One classifier's AUC among the site's people, with three decimals. It is 0 where only one class occurs."""
-    if len(query.models) != 1:
-        raise Malformed("site_auc takes one classifier")
-    (model,) = query.models
-    truth = rows.values(str(query.by))
-    margins = model.margins(rows.features(query.view))
+def exact_auc(model: Classifier, x: Array, truth: NDArray[np.str_]) -> float | None:
+    """A classifier's AUC among some rows. None if only one class occurs."""
     areas = []
-    for name, of_class in zip(ranked_classes(model.classes), margins.T, strict=True):
+    for name, margins in zip(ranked_classes(model.classes), model.margins(x).T, strict=True):
         is_member = truth == name
         if is_member.any() and not is_member.all():
-            areas.append(_area(_count_by_value(of_class, is_member)))
-    return Values(values=np.array(round(float(np.mean(areas or [0])), _DECIMALS)))
+            areas.append(_area(_count_by_value(margins, is_member)))
+    return float(np.mean(areas)) if areas else None
 
 
 def _count_by_value(margins: Array, is_member: NDArray[np.bool_]) -> Array:
@@ -100,10 +93,10 @@ class Auc:
         return cls(float(np.mean([_area(of_class) for of_class in usable])), members, others)
 
     @classmethod
-    def of_site(cls, value: float, sizes: dict[str, float], classes: Sequence[str]) -> "Auc | None":
-        """From ``site_auc`` for a classifier of ``classes``, and the site's people at each level."""
+    def of_site(cls, value: float, sizes: dict[str, float]) -> "Auc | None":
+        """From an ``exact_auc``, and the people at each level."""
         everyone = sum(sizes.values())
-        members = np.array([sizes[name] for name in ranked_classes(classes) if 0 < sizes[name] < everyone])
+        members = np.array([sizes[name] for name in ranked_classes(list(sizes)) if 0 < sizes[name] < everyone])
         return cls(value, members, everyone - members) if len(members) else None
 
     @property
@@ -153,10 +146,6 @@ def allow_score_bins(study: Study, view: View, rows: Selection, models: int) -> 
     classes = len(ranked_classes(study.levels(study.target)))
     shapes = {"values": (models, classes, 2, BINS)}
     return allow(score_bins, shapes, view=view, rows=rows, purpose=_PURPOSE, by=study.target)
-
-
-def allow_site_auc(study: Study, view: View, rows: Selection, purpose: str) -> Allowed:
-    return allow(site_auc, {"values": ()}, separately=True, view=view, rows=rows, purpose=purpose, by=study.target)
 
 
 async def binned_aucs(
