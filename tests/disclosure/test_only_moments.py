@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedaudit.analyses.controlled.refitting import Without
-from fedaudit.analyses.leakage.wide_statistics import WithProbes
 from fedaudit.analyses.leakage.twins import FEWEST_SITES, OwnScale
+from fedaudit.analyses.leakage.wide_statistics import WithProbes
 from fedaudit.analyses.permanova.shares.sums import LessLevelMeans
 from fedaudit.analyses.permanova.trend import LessTrend
 from fedaudit.harmonizers.adjustment import Adjustment
