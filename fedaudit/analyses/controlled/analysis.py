@@ -58,6 +58,9 @@ class ControlledAnalysis(BuiltInAnalysis):
                 "of two groups of sites were reweighted."
             )
 
+    def section_tables(self) -> Sequence[str]:
+        return [Controlled.table, UnseenSite.table]
+
     def section_values(self, results: Results) -> Mapping[str, Any]:
         return {"pair": _largest_pair(results)}
 
