@@ -72,6 +72,7 @@ nav:
       - inputs.md
       - designs.md
       - report.md
+      - new-sites.md
       - python.md
       - scikit-learn.md
   - For a data steward:

@@ -91,6 +91,10 @@ class BuiltInAnalysis(Analysis):
         """Whether it runs in a study that names no analyses."""
         return True
 
+    def section_tables(self) -> Sequence[str]:
+        """The report has its section if any of these tables has rows."""
+        return [self.tables[0].table]
+
     def section_values(self, results: Results) -> Mapping[str, Any]:
         """What its section needs besides the names that every section gets."""
         return {}

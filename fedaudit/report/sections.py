@@ -39,7 +39,8 @@ def sections(results: Results, figures: Sequence[Figure], maps: Mapping[str, str
     for name, analysis in analyses_in(results).items():
         tables = [kind.table for kind in analysis.tables]
         unclaimed = [table for table in unclaimed if table not in tables]
-        if results.tables.get(tables[0]):
+        opening = analysis.section_tables() if isinstance(analysis, BuiltInAnalysis) else tables[:1]
+        if any(results.tables.get(table) for table in opening):
             its_figures = [figure for figure in figures if figure.analysis == name]
             its_values = {"its_figures": its_figures, "its_tables": tables, **_extra_values(analysis, results)}
             html = _render(analysis.section or _PLAIN_SECTION, values | its_values)
