@@ -23,10 +23,10 @@ class Signs(IntEnum):
     """How sure it is that a space holds any biology."""
 
     NONE = 0
-    INDIRECT = 1
-    """No probe tells any, but the raw features show some: in their variance, or to another model of the target."""
-    TOLD = 2
-    """A probe tells some variable within sites."""
+    WEAK = 1
+    """One sign, such as chance gives noise now and then: a probe's narrow lead, or a share of the raw variance."""
+    FIRM = 2
+    """A probe tells some variable within sites surely, or narrowly and with a share of the variance to back it."""
 
 
 class Evidence:
@@ -62,7 +62,9 @@ class Evidence:
                 self._leads[row.measure, *row.higher_first] = row
         self._target = results.study.any_target
         self.with_nuisance = [features for features in results.study.features if _has_nuisance(results, features)]
-        self._with_signs = {features for features in results.study.features if _shows_biology(results, features)}
+        features = results.study.features
+        self._with_share = {name for name in features if _has_share_of_biology(results, name)}
+        self._with_told_target = {name for name in features if holding(results, name).is_told}
 
     def lead(self, measure: str, space: Space, other: Space) -> Difference | None:
         """The test that shows that the space tells the site, or a variable, clearly better than the other does."""
@@ -84,10 +86,16 @@ class Evidence:
         return counted
 
     def signs(self, space: Space) -> Signs:
-        for variable in self._biology(space):
-            if all(self.scores[one][variable].beats_chance for one in self._counted_as(variable, space)):
-                return Signs.TOLD
-        return Signs.INDIRECT if space.features in self._with_signs else Signs.NONE
+        told = self._told(space)
+        has_share = space.features in self._with_share
+        if any(score.surely_beats_chance or has_share for score in told):
+            return Signs.FIRM
+        # Where only another model tells the target, these scores cannot show that a harmonizer has lost it.
+        is_told_otherwise = space.features in self._with_told_target and not self._told(space.raw)
+        return Signs.WEAK if told or has_share or is_told_otherwise else Signs.NONE
+
+    def _told(self, space: Space) -> list[Score]:
+        return [score for name, score in self.counted(space).items() if name != SITE and score.beats_chance]
 
     def at_stake(self, space: Space) -> list[Score]:
         """Its scores for the variables that the raw features tell. Only in those could a loss show."""
@@ -129,16 +137,14 @@ def _has_nuisance(results: Results, features: str) -> bool:
     return any(row.variable in results.study.nuisance for row in named)
 
 
-def _shows_biology(results: Results, features: str) -> bool:
-    """Whether the raw features do, within sites. ``dp`` mode has nothing within sites, so any sign there counts."""
+def _has_share_of_biology(results: Results, features: str) -> bool:
+    """In the raw features' variance within sites. ``dp`` mode has nothing within sites, so any sign there counts."""
     target = results.study.any_target
     raw = {"features": features, "harmonization": NONE}
     if results.study.dp:
         accuracies = results.rows(Classification, **raw, target=target)
         is_told = any(row.balanced_accuracy_low > row.chance for row in accuracies)
         return is_told or any(map(is_significant, results.rows(Permanova, **raw, term=target)))
-    if holding(results, features).is_told:
-        return True
     if any(map(is_significant, results.rows(Permanova, **raw, term=target, adjusted_for=SITE))):
         return True
     shares = [row for row in results.rows(Variance, features=features) if SITE in row.adjusted_for.split("+")]

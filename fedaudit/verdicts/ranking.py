@@ -131,8 +131,8 @@ def _biology_by(results: Results, evidence: Evidence) -> str:
         return "No biology was found in any, so the site alone decides, and pure noise would come first."
     if results.study.dp:
         return f"Biology is only whether {target} shows at all, across sites, where the site can stand in for it."
-    if signs is Signs.INDIRECT:
-        return "No probe tells any biology, so only whether the raw features show some within sites counts."
+    if not evidence.variables:
+        return "Biology is only whether some has a significant share of the raw features' variance within sites."
     measures = [f"{name} ({evidence.metrics[name]})" for name in evidence.variables]
     sentence = f"Biology is {', then '.join(measures)}, within sites."
     if given := dict.fromkeys(score.variable for score in evidence.all_scores if score.is_given):

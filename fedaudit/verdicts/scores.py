@@ -15,6 +15,7 @@ from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.harmonizers.study import harmonizations
 from fedaudit.results.schema import Results
+from fedaudit.stats.classifiers.scoring import simultaneous_z
 
 _METRICS = {"auc": "AUC", "r2": "R²"}
 
@@ -38,6 +39,14 @@ class Score:
     @property
     def beats_chance(self) -> bool:
         return self.low > self.chance
+
+    @property
+    def surely_beats_chance(self) -> bool:
+        """Whether it would still do so with the interval stretched to 99.75 %. That of an R² is stretched as r."""
+        power = 0.5 if self.metric == _METRICS["r2"] else 1
+        value, low = (max(end, 0) ** power for end in (self.value, self.low))
+        stretch = simultaneous_z(20 * self.probes) / simultaneous_z(self.probes)
+        return self.beats_chance and value - stretch * (value - low) > self.chance
 
 
 class Source(Enum):

@@ -103,6 +103,7 @@ def test_the_tables_the_summary_and_the_verdicts_have_it(results, tmp_path):
         ({"x": (0.8, 0.55), "x_combat": (0.25, 0.525)}, [1, 2]),
         ({"x": (0.8, 0.8), "x_combat": (0.25, 0.76)}, [1, 2]),
         ({"x": (0.9, 0.54), "noise": (0.25, 0.52)}, [1, 2]),
+        ({"x": (0.9, 0.58), "noise": (0.25, 0.535)}, [1, 2]),
         ({"x": (0.9, 0.7, 0.9), "y": (0.3, 0.9, 0.6)}, [2, 1]),
         ({"x": (0.6, 0.8, 0.6), "x_combat": (0.6, 0.8, 0.9)}, [1, 1]),
         ({"x": (0.9, 0.6), "x_combat": (0.9, 0.6), "n": (0.25, 0.5, 0.5), "n_combat": (0.25, 0.5, 0.9)}, [1, 1, 2, 2]),
@@ -110,7 +111,8 @@ def test_the_tables_the_summary_and_the_verdicts_have_it(results, tmp_path):
     ],
     ids=[
         *("less site", "a tie", "biology destroyed", "weak biology destroyed", "biology lost in part"),
-        *("weak biology against noise", "the target first", "a given variable", "written into noise", "a circle"),
+        *("weak biology against noise", "lucky noise"),
+        *("the target first", "a given variable", "written into noise", "a circle"),
     ],
 )
 def test_the_rule(results, spaces, expected):
