@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from fedaudit.analyses.projections.points import Scores
 from fedaudit.embedding.scaling import SCALING_FILE
 from fedaudit.processes import removed_if_killed, scratch_folder
 from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_report
 from fedaudit.report.paper.files import MANUSCRIPT, save_manuscript
 from fedaudit.results.schema import Results, read_results
 from fedaudit.simulation.cautions import add_cautions
-from fedaudit.simulation.consortium import SITES
+from fedaudit.simulation.consortium import SITES, Consortium
 from fedaudit.simulation.deployment import fill_the_cache, write_deployment
 from fedaudit.simulation.partition import partition_by_site
 from fedaudit.simulation.points import collect_scores, scores_at
@@ -55,7 +54,8 @@ def simulate(
     with staged(out, names, force) as stage, removed_if_killed(stage), scratch_folder() as scratch:
         if in_process:
             workspace = Workspace(out=stage, cache=scratch / "cache")
-            people = _in_this_process(pooled, workspace, terminal, report)
+            consortium = _in_this_process(pooled, workspace, terminal, report)
+            people = scores_at(consortium.nodes.values()) if report or manuscript else None
         else:
             deployment = write_deployment(pooled, scratch, stage / SITES, terminal.say)
             fill_the_cache(deployment, terminal)
@@ -72,8 +72,8 @@ def simulate(
     return results
 
 
-def _in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal, report: bool) -> Scores | None:
-    """Run the study, write all but the coordinator's report, and return the people for its figures."""
+def _in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal, report: bool) -> Consortium:
+    """Run the study, and write all but the coordinator's report."""
     partition = partition_by_site(pooled, terminal.say)
     consortium = consortium_of(partition, terminal, workspace)
     terminal.say(str(account_of_run(partition, consortium)))
@@ -85,4 +85,4 @@ def _in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal, r
     consortium.write_sites(workspace.out, report)
     for note in consortium.notes_on_harmonized():
         terminal.say(note)
-    return scores_at(consortium.nodes.values())
+    return consortium
