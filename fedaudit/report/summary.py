@@ -9,12 +9,14 @@ from fedaudit.results.findings import Finding
 from fedaudit.results.labels import privacy_label
 from fedaudit.results.notes import NOT_COMPUTED
 from fedaudit.results.schema import Results
-from fedaudit.results.words import percent, printable
+from fedaudit.results.words import decimal, percent, printable
 from fedaudit.verdicts.choices import choices, sharing_warning
 from fedaudit.verdicts.comparison import Evidence
+from fedaudit.verdicts.details import about_the_variance
 from fedaudit.verdicts.findings import findings_in
-from fedaudit.verdicts.order import RULE, Order
+from fedaudit.verdicts.order import Order
 from fedaudit.verdicts.ranking import best_in_words, ranking
+from fedaudit.verdicts.scores import Score
 from fedaudit.verdicts.verdict import verdicts
 
 _MOST_NOTES = 4
@@ -57,21 +59,32 @@ def _ranking(results: Results) -> Iterator[str]:
         return
     places = ranking(results, order)[: len(order.ranks)]
     yield ""
-    yield f"Ranking: {best_in_words(order)}"
+    yield f"Ranking, by biology kept and then by site found: {best_in_words(order)}"
     for place in places[:_MOST_PLACES]:
         scores = order.evidence.counted(place.space).values()
-        told = ", ".join(f"{score.variable} {percent(score.value)}" for score in scores)
-        yield f"  {place.rank}. {order.name(place.space)}: {told}. {place.reason}"
+        told = ", ".join(map(_score, scores))
+        yield f"  {place.rank}. {order.name(place.space)}: {told}."
     if places[_MOST_PLACES:]:
         yield f"  {len(places) - _MOST_PLACES} more are in tables/ranking.tsv."
-    yield f"  {RULE} {places[0].rests_on}"
+    if not (order.evidence.variables and all(row.is_paired for row in order.evidence.differences)):
+        yield f"  {places[0].rests_on}"  # it rests on less than usual
+
+
+def _score(score: Score) -> str:
+    if score.metric == "accuracy":
+        return f"{score.variable} {percent(score.value)}"
+    return f"{score.variable} {score.metric} {decimal(score.value)}"
 
 
 def _verdicts(results: Results) -> Iterator[str]:
+    """With several feature sets, each gets its shares of the variance alone. The ranking has the main other numbers."""
     for verdict in verdicts(results):
+        details = verdict.details
+        if len(results.study.features) > 1:
+            details = [*about_the_variance(results, verdict.features), verdict.caveat or ""]
         yield ""
         yield f"{verdict.features}: {verdict.headline}"
-        for sentence in [verdict.control, verdict.advice, *verdict.alarms, *verdict.details]:
+        for sentence in [verdict.control, verdict.advice, *verdict.alarms, *details]:
             if sentence:
                 yield f"  {sentence}"
 

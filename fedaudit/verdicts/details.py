@@ -31,7 +31,8 @@ _TWIN_TEST = {
 }
 
 
-def details(results: Results, features: str) -> list[str]:
+def about_the_variance(results: Results, features: str) -> list[str]:
+    """The first of the details, on which the verdict's outcome rests."""
     sentences = []
     if projection := projection_label(results, features):
         sentences.append(projection)
@@ -39,6 +40,11 @@ def details(results: Results, features: str) -> list[str]:
     sentences += larger_than_site(results, features)
     for term in (SITE, results.study.any_target):
         sentences += map(in_words, confounds_of(results, features, term)[:1] if term else [])
+    return sentences
+
+
+def details(results: Results, features: str) -> list[str]:
+    sentences = about_the_variance(results, features)
     sentences += _identifiability(results, features)
     sentences += _twin_test(results, features)
     sentences += _accuracy(results, features)

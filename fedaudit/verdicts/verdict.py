@@ -43,8 +43,8 @@ _BY_HOLDING = {
     "new site: left-out sites did not confirm it.",
     Holding.WITHIN_SITES: "They do tell {target} within sites, so compare people there, with site in the model. "
     "This run does not show whether that holds at a new site.",
-    Holding.MIXED: "The evidence for {target} is mixed, so any effect is weak. They beat chance among all people of "
-    "left-out sites, but not among the fewer test participants within sites. Confirm a result before you trust it.",
+    Holding.MIXED: "The evidence for {target} is mixed, so any effect is weak. They beat chance at unseen sites, "
+    "but not in the test rows within sites. Confirm a result before you trust it.",
     Holding.NOT_WITHIN_SITES: "Do not trust a result for {target} from these features. Within sites, they did not "
     "reliably beat chance.",
 }

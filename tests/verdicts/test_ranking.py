@@ -90,7 +90,7 @@ def test_the_tables_the_summary_and_the_verdicts_have_it(results, tmp_path):
     tests = pd.read_csv(tmp_path / "comparisons.tsv", sep="\t")
     assert len(tests) == 6 * 4 and not tests.query("features == 'marked' and other_features == 'copy'").is_clear.any()
     np.testing.assert_allclose(tests.p_holm, multipletests(tests.p_value, method="holm")[1])
-    assert "Ranking: clean ranks first." in summary(results)
+    assert ": clean ranks first." in summary(results)
     assert len({verdict.standing for verdict in verdicts(results)}) == 4
 
 
