@@ -110,8 +110,10 @@ class Account(BaseModel):
         return "\n  ".join(["How the inputs were read:", *map(_printable, self.lines())])
 
     def _attendance(self) -> Iterator[str]:
+        # The cautions count by the participants files alone, so their numbers can differ from these.
+        when = ", counted after those below were left out" if self.left_out else ""
         for name, count in self.imputed.items():
-            yield f"Imputed for lack of {name}: {count} of the audited rows."
+            yield f"Imputed for lack of {name}: {count} of the audited rows{when}."
         if not self.left_out:
             yield f"Nobody of the {self.n_taking_part} was left out."
         by_reason: dict[tuple[str, ...], list[str]] = {}

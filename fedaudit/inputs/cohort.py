@@ -126,7 +126,9 @@ def without_site(people: Iterable[Participant]) -> tuple[LeftOut, ...]:
     return tuple(LeftOut(person.id, None, (SITE,)) for person in people if person.values[SITE] is None)
 
 
-def assemble(study: Study, site: str, people: Sequence[Participant], features: Mapping[str, FeatureSet]) -> Cohort:
+def assemble(
+    study: Study, site: str, people: Sequence[Participant], features: Mapping[str, FeatureSet], secret: bytes = b""
+) -> Cohort:
     """Join one site's people to their features by id.
 
     Someone who lacks a feature set, or a variable that the site does not impute, is left out of everything.
@@ -139,6 +141,8 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
         The site whose cohort is wanted.
     people, features
         Those of the whole node, which may hold other sites too.
+    secret
+        The node's, for the draws that stand in for missing values.
     """
     here = [person for person in people if person.values[SITE] == site]
     here.sort(key=lambda person: canonical(person.id))
@@ -148,8 +152,8 @@ def assemble(study: Study, site: str, people: Sequence[Participant], features: M
     others = _without(kept, ids)
     imputed = {each.name: sum(person.values.get(each.name) is None for person in audited) for each in donors}
     for each in donors:
-        audited = each.fill(study, audited)
-        others = each.fill(study, others)
+        audited = each.fill(study, audited, secret)
+        others = each.fill(study, others, secret)
 
     site_features = {name: feature_set.of(ids) for name, feature_set in features.items()}
     cautions: list[Caution] = []

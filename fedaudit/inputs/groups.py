@@ -17,7 +17,7 @@ from fedaudit.inputs.account import GROUPS, Caution
 from fedaudit.inputs.batches import whole_site
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.participants import Participant, People
-from fedaudit.inputs.sessions import person_of
+from fedaudit.inputs.sessions import person_of, telling_names
 
 _YEARS_APART = 2
 """Two rows whose ages differ by more are probably not of one travelling subject."""
@@ -70,12 +70,16 @@ def one_of_each_group(study: Study, people: Sequence[Participant]) -> list[Parti
     if not study.groups:
         return list(people)
 
-    def rank(person: Participant) -> tuple[int, bytes]:
-        gaps = sum(person.values.get(name) is None for name in study.imputed)
-        return gaps, _lot(study, "row", canonical(person.id))
-
-    drawn = {id(min(rows, key=rank)) for rows in _members(people)}
+    drawn = {id(_drawn_row(study, rows)) for rows in _members(people)}
     return [person for person in people if id(person) in drawn]
+
+
+def _drawn_row(study: Study, rows: Sequence[Participant]) -> Participant:
+    ranks = []
+    for row, name in zip(rows, telling_names([row.id for row in rows]), strict=True):
+        gaps = sum(row.values.get(variable) is None for variable in study.imputed)
+        ranks.append((gaps, _lot(study, "row", canonical(name))))
+    return rows[ranks.index(min(ranks))]
 
 
 def _lot(study: Study, *names: str) -> bytes:

@@ -41,13 +41,16 @@ class Donors:
         values = [person.values.get(name) for person in training]
         return cls(name, tuple(sorted(value for value in values if value is not None)))
 
-    def fill(self, study: Study, people: Sequence[Participant]) -> list[Participant]:
-        """The people, with a drawn value for each who lacks the variable. No feature and no label has a say."""
-        # The donors' values seed the draws, so the coordinator cannot repeat them. If one donor withdraws, all draws
-        # are new, and the change does not show that person's value.
-        secret = hashlib.sha256(repr((study.seed, self.name, self.values)).encode()).digest()
+    def fill(self, study: Study, people: Sequence[Participant], secret: bytes) -> list[Participant]:
+        """The people, with a drawn value for each who lacks the variable. No feature and no label has a say.
+
+        Without the node's ``secret``, whoever guesses the donors' values can repeat the draws. Counts of levels are
+        easily guessed, and a released mean would confirm a guess of a few whole numbers.
+        """
+        # If one donor withdraws, all draws are new, and so their change does not show that person's value.
+        seed = hashlib.sha256(secret + repr((study.seed, self.name, self.values)).encode()).digest()
         lacking = [row for row, person in enumerate(people) if person.values.get(self.name) is None]
-        uniforms = [_uniform(secret, people[row].id) for row in lacking]
+        uniforms = [_uniform(seed, people[row].id) for row in lacking]
         filled = list(people)
         for row, value in zip(lacking, self._quantiles(study.variables[self.name], uniforms), strict=True):
             filled[row] = replace(people[row], values={**people[row].values, self.name: value})
@@ -67,9 +70,9 @@ class Donors:
         return values
 
 
-def _uniform(secret: bytes, participant: str) -> float:
+def _uniform(seed: bytes, participant: str) -> float:
     """A number strictly between 0 and 1."""
-    digest = hashlib.sha256(secret + canonical(participant).encode()).digest()
+    digest = hashlib.sha256(seed + canonical(participant).encode()).digest()
     return (int.from_bytes(digest[:6]) + 0.5) / 2**48
 
 
@@ -88,7 +91,8 @@ def costs_of_missing(study: Study, people: Sequence[Participant]) -> Iterator[Ca
         if not gaps or gaps.total() < MANY * len(rows_of):
             continue
         bare = sorted(site for site in gaps if sizes[site] - gaps[site] < fewest_donors(study))
-        count = f"{gaps.total()} of {len(rows_of)} participants ({gaps.total() / len(rows_of):.0%}) lack {name}."
+        lack = f"lack {name} in every row" if study.groups else f"lack {name}"
+        count = f"{gaps.total()} of {len(rows_of)} participants ({gaps.total() / len(rows_of):.0%}) {lack}."
         consequence = _consequence(study, name, bare, sum(gaps[site] for site in bare), gaps.total())
         yield Caution(MISSING_VALUES, f"{count} {consequence}")
 

@@ -32,6 +32,26 @@ def person_of(row_id: str) -> str:
     return _ENDING.sub("", row_id) or row_id
 
 
+def telling_names(row_ids: Sequence[str]) -> list[str]:
+    """Each id, without the sessions or runs in which all of its person's rows agree.
+
+    One person's second session puts a session into everybody's id. These names depend on the person's own rows alone.
+
+    >>> telling_names(["sub-01_ses-1_run-1", "sub-01_ses-1_run-2", "sub-02_ses-1_run-1"])
+    ['sub-01_run-1', 'sub-01_run-2', 'sub-02']
+    """
+    people = [person_of(row_id) for row_id in row_ids]
+    occasions = [_ENTITY.findall(row_id.removeprefix(person)) for row_id, person in zip(row_ids, people, strict=True)]
+    common: dict[str, set[tuple[str, str]]] = {}
+    for person, occasion in zip(people, occasions, strict=True):
+        common.setdefault(canonical(person), set(occasion)).intersection_update(occasion)
+    names = []
+    for person, occasion in zip(people, occasions, strict=True):
+        telling = [f"_{kind}-{value}" for kind, value in occasion if (kind, value) not in common[canonical(person)]]
+        names.append(person + "".join(telling))
+    return names
+
+
 def telling_columns(ids: Sequence[str], sites: Sequence[object], columns: Columns) -> Columns:
     """Those of the columns that name an occasion, and differ between two rows with the same site and id."""
     rows_of = defaultdict(list)

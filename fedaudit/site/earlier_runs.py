@@ -104,8 +104,9 @@ def _placed(cohort: Cohort, places: Mapping[int, Place]) -> Cohort:
         features[name] = feature_set.of(ids) if len(ids) < len(cohort.ids) else feature_set
     groups = tuple(cohort.groups[row] for row in rows) if cohort.groups else ()
     staying = set(groups)
+    others = cohort.others.where([group in staying for group in cohort.others.groups])
     absent = [LeftOut(name, cohort.site, (_LACK,)) for row, name in enumerate(cohort.ids) if row not in places]
-    account = {"n_taking_part": len(ids), "left_out": (*cohort.account.left_out, *absent)}
+    account = {"n_taking_part": len(ids) + len(others.ids), "left_out": (*cohort.account.left_out, *absent)}
     return replace(
         cohort,
         ids=ids,
@@ -114,7 +115,7 @@ def _placed(cohort: Cohort, places: Mapping[int, Place]) -> Cohort:
         variables={name: values[rows] for name, values in cohort.variables.items()},
         features=features,
         groups=groups,
-        others=cohort.others.where([group in staying for group in cohort.others.groups]),
+        others=others,
         account=cohort.account.model_copy(update=account),
     )
 

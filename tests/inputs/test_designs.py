@@ -180,6 +180,19 @@ def test_in_a_private_study_one_group_moves_no_other(tmp_path):
     assert places[1] < places[0] and len(places[1]) == 29
 
 
+def test_in_a_private_study_one_familys_second_session_redraws_no_other_family(tmp_path):
+    frame, x = sessions(np.random.default_rng(20), per_person=(2, 2), people=60)
+    frame["family"] = frame.index // 6
+    # Only the first family has second sessions, so without it no id needs to name a session.
+    with_it = ((frame.session_id == "ses-01") | (frame.family == 0)).to_numpy()
+    without_it = with_it & (frame.family != 0).to_numpy()
+    audited = []
+    for rows in (with_it, without_it):
+        cohorts, _ = read(tmp_path, frame[rows], x[rows], groups="family", dp={"epsilon": 4, "delta": 1e-5})
+        audited.append(set(cohorts["S0"].features["x"].values[:, 0]))
+    assert len(audited[1]) == 19 and audited[1] < audited[0]
+
+
 def test_logarithms_of_the_audited_rows_owe_nothing_to_the_others(tmp_path):
     frame, x = sessions(np.random.default_rng(8))
     x = np.exp(x)
@@ -336,6 +349,15 @@ def test_a_site_imputes_from_its_own_training_rows(tmp_path):
     frame["diagnosis"] = frame.diagnosis[::-1].to_numpy()
     again, _ = read(tmp_path, frame[::-1], -x, **IMPUTE)
     np.testing.assert_array_equal(again["S0"].variables["score"][np.isnan(given)], drawn)
+
+
+def test_the_account_explains_more_draws_than_groups_that_lack_the_variable(tmp_path):
+    frame, x = sessions(np.random.default_rng(21), per_person=(2, 2))
+    frame["score"] = np.where((frame.index < 12) | (frame.index % 2 == 0), np.nan, frame.index)
+    x[13] = np.nan
+    _, account = read(tmp_path, frame, x, **IMPUTE, **BY_PERSON)
+    assert "6 of 60 participants (10%) lack score in every row." in str(account)
+    assert "Imputed for lack of score: 7 of the audited rows, counted after those below were left out." in str(account)
 
 
 def test_levels_are_imputed_by_their_shares(tmp_path):
