@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -17,7 +17,6 @@ from fedaudit.disclosure.dp.noise import Noise, noised, strength
 from fedaudit.disclosure.ledger import LEDGER, Ledger
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.files import file_name, replacing
-from fedaudit.harmonizers.fits import person_key
 from fedaudit.harmonizers.registry import meant_for_sharing
 from fedaudit.inputs.feature_tables import FeatureSet, read_features, write_text
 from fedaudit.inputs.groups import one_of_each_group
@@ -26,7 +25,7 @@ from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.rows import as_text
 from fedaudit.protocol.wire import Array
 from fedaudit.site.people import load_people
-from fedaudit.site.reserves import Reserves
+from fedaudit.site.reserves import Reserves, keys_of_groups, whole_groups
 
 _FINAL = "_final"
 _SMALLEST_CLIP = 1e-9
@@ -121,12 +120,15 @@ def export_rows(site: Site, export: Export, out: Path, say: Callable[[str], None
     reserve = reserves.of(table.stem)
     if reserve is None and harmonizer.removesuffix(_FINAL) in meant_for_sharing(study):
         raise InputError(f"{table} has no fit beside it that names its reserve. Run the study again.")
-    people = _people_to_export(site, study, reserves, say)
+    listed = [person for person in load_people(study, site.data, study.nodes[site.name].sites) if person.values[SITE]]
+    keys_of = keys_of_groups(study, listed)
+    reserved_groups = None if reserve is None else whole_groups(reserve, keys_of)
+    people = _outside_reserves(listed, keys_of, reserves, say)
     if study.groups:
         people = _one_of_each_group(study, table, people, say)
     rows, variables, exported = _shuffled_rows(table, people, names, say)
     n = len(rows.ids)
-    about_the_site = _what_tells_the_site(study, harmonizer, names, reserves, reserve)
+    about_the_site = _what_tells_the_site(study, harmonizer, names, reserves, reserved_groups)
     say(about_the_site)
     if export.clip:
         n_clipped = _clip(rows.values, export.clip)
@@ -161,7 +163,8 @@ def export_rows(site: Site, export: Export, out: Path, say: Callable[[str], None
             f"The operator exported {n} rows of {export.features} after {harmonizer} to "
             f"{out.absolute()} (SHA-256 {digest}). {protection} {about_the_site}"
         )
-        reserves.record(exported, reserve or ())
+        exported_keys = {key for row_id in exported for key in keys_of[row_id]}
+        reserves.record(exported_keys, {key for keys in reserved_groups or () for key in keys})
     say(f"{protection}\nWrote {n} rows to {out}, and their description to {sidecar}.")
 
 
@@ -172,17 +175,11 @@ def _safest_harmonizer(study: Study) -> str:
     return "combat"
 
 
-def _key(person: Participant) -> str:
-    return person_key(str(person.values[SITE]), person.id)
-
-
-def _people_to_export(site: Site, study: Study, reserves: Reserves, say: Callable[[str], None]) -> list[Participant]:
-    """Those who are still in the participants file, and are in no reserve."""
-    listed = [person for person in load_people(study, site.data, study.nodes[site.name].sites) if person.values[SITE]]
+def _outside_reserves(
+    listed: Sequence[Participant], keys_of: Mapping[str, set[str]], reserves: Reserves, say: Callable[[str], None]
+) -> list[Participant]:
     reserved = reserves.everyone
-    # Another session of a reserved person, or a relative's, stands in for the reserved row well enough.
-    held_back = {(person.values[SITE], person.unit) for person in listed if _key(person) in reserved}
-    people = [person for person in listed if (person.values[SITE], person.unit) not in held_back]
+    people = [person for person in listed if reserved.isdisjoint(keys_of[person.id])]
     if len(people) < len(listed):
         say(f"{len(listed) - len(people)} participants are in a reserve of blend, and are left out of every export.")
     return people
@@ -201,7 +198,7 @@ def _one_of_each_group(
 def _shuffled_rows(
     table: Path, people: Sequence[Participant], names: Sequence[str], say: Callable[[str], None]
 ) -> tuple[FeatureSet, dict[str, list[str]], list[str]]:
-    """These people's rows of the table, the variables to write beside them, and the keys of those who have a row.
+    """These people's rows of the table, the variables to write beside them, and the ids of those who have a row.
 
     The rows come in a secret order, under new ids that nothing maps back.
     """
@@ -220,12 +217,11 @@ def _shuffled_rows(
         variables[name] = [as_text(by_id[participant].values[name]) or "n/a" for participant in rows.ids]
     # The letter keeps spreadsheets from reading an id as a number.
     new_ids = tuple(f"x{secrets.token_hex(12)}" for _ in rows.ids)
-    keys = [_key(by_id[participant]) for participant in rows.ids]
-    return FeatureSet(new_ids, rows.columns, rows.values), variables, keys
+    return FeatureSet(new_ids, rows.columns, rows.values), variables, list(rows.ids)
 
 
 def _what_tells_the_site(
-    study: Study, harmonizer: str, names: Sequence[str], reserves: Reserves, reserve: Collection[str] | None
+    study: Study, harmonizer: str, names: Sequence[str], reserves: Reserves, reserve: Collection[frozenset[str]] | None
 ) -> str:
     """Say whether the receiver can tell each row's site, for the operator and the ledger."""
     if reserve is None:
@@ -236,8 +232,8 @@ def _what_tells_the_site(
             f"site. {remedy} if the site is to be hidden."
         )
     sentences = [f"Rows after {harmonizer} are made to hide their site, which `fedaudit probe` can check."]
-    if handed_out := reserves.exported_among(reserve):
-        members = "rows" if study.groups else "people"
+    if handed_out := sum(bool(reserves.exported_among(keys)) for keys in reserve):
+        members = "groups" if study.groups else "people"
         sentences.append(
             f"Warning: earlier exports hold {handed_out} of the {len(reserve)} {members} in their reserve. Whoever "
             "has those too may tell the site again."

@@ -4,16 +4,44 @@ Rows after ``blend`` hide their site only while nobody has the reserve's rows, i
 another reserve, and overwrites the fits that name the earlier one. So each export is remembered in the state folder.
 """
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import product
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from fedaudit.config.site import Site
+from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.state import State
-from fedaudit.harmonizers.fits import read_fit
+from fedaudit.harmonizers.fits import person_key, read_fit
+from fedaudit.inputs.batches import whole_site
+from fedaudit.inputs.participants import Participant
+from fedaudit.inputs.sessions import person_of
 
 EXPORTS = "exports.json"
+
+
+def keys_of_groups(study: Study, people: Sequence[Participant]) -> dict[str, set[str]]:
+    """For each row's id, every key under which a fit or an export may have that person, or anyone of their group.
+
+    Another session of a reserved person, or a relative's, stands in for the reserved row well enough. And a study with
+    other batches or groups knows ``sub-01_ses-2`` of "North / Prisma" as ``sub-01`` of "North".
+    """
+    keys = defaultdict(set)
+    for person in people:
+        site = str(person.values[SITE])
+        sites = {site, whole_site(site)} if study.batch else {site}
+        ids = {person.id, person_of(person.id)} if study.groups else {person.id}
+        keys[site, person.unit].update(person_key(*name) for name in product(sites, ids))
+    return {person.id: keys[str(person.values[SITE]), person.unit] for person in people}
+
+
+def whole_groups(reserve: Collection[str], keys_of: Mapping[str, set[str]]) -> set[frozenset[str]]:
+    """The keys of each group in a reserve. Someone who is no longer listed is a group alone."""
+    groups = {frozenset(keys) for keys in keys_of.values() if not keys.isdisjoint(reserve)}
+    unlisted = set(reserve).difference(*groups)
+    return groups | {frozenset([key]) for key in unlisted}
 
 
 class _ExportsFile(BaseModel):
