@@ -7,7 +7,7 @@ from pathlib import Path
 from fedaudit.analyses.loading import plugins_of
 from fedaudit.config.base import load, save
 from fedaudit.config.policy import HolderPolicy, Policy
-from fedaudit.config.site import Connection, Data, Site
+from fedaudit.config.site import Connection, Data, Site, read_study
 from fedaudit.config.study import Coordinator, Study
 from fedaudit.disclosure.releases import latest_version
 from fedaudit.embedding.scaling import Scaling
@@ -18,7 +18,7 @@ from fedaudit.inputs.feature_tables import write_features
 from fedaudit.inputs.joining import BySite, rows_of, shared_ids
 from fedaudit.inputs.participants import Participant
 from fedaudit.processes import free_port
-from fedaudit.protocol.keys import save_key
+from fedaudit.protocol.keys import load_key, public_line, save_key
 from fedaudit.simulation.consortium import Consortium, at_node
 from fedaudit.simulation.partition import Partition, partition_by_site
 from fedaudit.simulation.pooled import Pooled
@@ -96,6 +96,16 @@ def write_deployment(pooled: Pooled, folder: Path, outs: Path, say: Callable[[st
         site_files[node] = home / "site.toml"
         save(approved, site_files[node])
     return Deployment(study, study_file, site_files, partition.account, isinstance(partition.policy, HolderPolicy))
+
+
+def is_deployed(site: Site) -> bool:
+    """Whether a site file is one that `write_deployment` made, and so lies beside the keys of all the roster's nodes.
+
+    The address alone would not tell. A real site dials its own machine too, through a tunnel or at the coordinator's.
+    """
+    at_hand = {public_line(load_key(path)) for path in site.study.parent.glob("node-*/node.key")}
+    roster = {member.key for member in read_study(site).nodes.values()}
+    return site.coordinator.address.startswith(f"{LOOPBACK}:") and roster <= at_hand
 
 
 def _for_a_site_file(policy: Policy) -> Policy:

@@ -139,3 +139,15 @@ def test_the_process_of_a_simulated_node_dials_no_other_machine(rng, tmp_path):
     site_file.write_text(site_file.read_text().replace("127.0.0.1:", "coordinator.invalid:"))
     with pytest.raises(PolicyError, match="on its own machine"):
         held_node(site_file)
+
+
+def test_the_process_of_a_simulated_node_serves_no_real_site_that_dials_its_own_machine(rng, tmp_path, monkeypatch):
+    """As a site does through a tunnel, or at the coordinator's institution. It has no other node's key."""
+    frame = people(rng)
+    write_pooled(tmp_path, frame, embeddings(rng, frame, width=4))
+    pooled = Pooled(tmp_path / "participants.tsv", features={"x": tmp_path / "x.tsv"})
+    site_files = write_deployment(pooled, tmp_path, tmp_path / "out", print).site_files
+    site_files["S1"].with_name("node.key").unlink()
+    monkeypatch.setattr("fedaudit.cli.held_node.take_part", lambda *_, **__: pytest.fail("the node has started"))
+    with pytest.raises(PolicyError, match="on its own machine"):
+        held_node(site_files["S0"])
