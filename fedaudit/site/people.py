@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from fedaudit.config.site import UNDECIDED, Data
+from fedaudit.config.policy import HolderPolicy
+from fedaudit.config.site import UNDECIDED, Data, Site
 from fedaudit.config.study import SITE, Study
 from fedaudit.config.templates import USUAL_VARIABLES
 from fedaudit.errors import InputError, Problems, listing
@@ -19,6 +20,7 @@ from fedaudit.inputs.missing import costs_of_missing
 from fedaudit.inputs.participants import Participant, ParticipantsFile, People
 from fedaudit.inputs.repeats import first_repeat
 from fedaudit.inputs.undeclared import may_group, signs_in_column, signs_in_ids
+from fedaudit.protocol.keys import derived_key, load_key
 
 
 def load_people(study: Study, data: Data, sites: Sequence[str]) -> list[Participant]:
@@ -31,6 +33,13 @@ def load_people(study: Study, data: Data, sites: Sequence[str]) -> list[Particip
     problems.raise_any()
     require_own_ids(people, "or give each site a node of its own")
     return people
+
+
+def secret_for_imputing(site: Site, study: Study) -> bytes:
+    """What keeps others from repeating a node's draws. The holder of all rows has none, so that runs repeat."""
+    if not study.imputed or isinstance(site.policy, HolderPolicy):
+        return b""
+    return derived_key(load_key(site.key), b"fedaudit imputation")
 
 
 def as_in_a_file(study: Study, person: Participant) -> dict[str, str | float | None]:
