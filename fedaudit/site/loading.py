@@ -35,7 +35,7 @@ from fedaudit.inputs.joining import (
 from fedaudit.inputs.participants import Participant, People
 from fedaudit.inputs.patterns import find_files
 from fedaudit.inputs.unmatched import no_file_matches
-from fedaudit.site.people import gather_people
+from fedaudit.site.people import gather_people, secret_for_imputing
 from fedaudit.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -115,7 +115,8 @@ def read_node_data(site: Site, study: Study, terminal: Terminal) -> NodeData:
         from fedaudit.site.embedding import SiteRuns  # a node that brings tables may lack the embed extra
 
         extracted = SiteRuns(site, study, terminal).extract()
-    cohorts, notes = load_cohorts(study, site.data, study.nodes[site.name].sites, extracted.at_hand)
+    secret = secret_for_imputing(site, study)
+    cohorts, notes = load_cohorts(study, site.data, study.nodes[site.name].sites, extracted.at_hand, secret=secret)
     return extracted.node_data(cohorts, notes)
 
 
@@ -160,6 +161,7 @@ def load_cohorts(
     made: Mapping[str, FeatureSet] | None = None,
     people: Sequence[Participant] | None = None,
     tables: Mapping[str, BySite] | None = None,
+    secret: bytes = b"",
 ) -> tuple[list[Cohort], list[str]]:
     """Join a node's participants to their features.
 
@@ -177,6 +179,8 @@ def load_cohorts(
         The participants, if they are at hand already.
     tables
         Feature sets that are at hand already for each site.
+    secret
+        What `secret_for_imputing` gives. Only a simulation goes without.
 
     Returns
     -------
@@ -200,7 +204,7 @@ def load_cohorts(
         raise InputError(f"No participant is from {listing(sites)}: the column of the site is empty.")
 
     people = with_measures(study, people, features, data.tr)
-    cohorts = [assemble(study, site, people, _features_at(site, features)) for site in sites]
+    cohorts = [assemble(study, site, people, _features_at(site, features), secret) for site in sites]
     # What concerns the whole node is said once, with its first site.
     sentences = (*listed.account, *offer(study, people, features))
     of_the_node = Account(participants=sentences, left_out=without_site(people), cautions=listed.cautions)

@@ -14,6 +14,7 @@ from fedaudit.errors import Problems
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.site.earlier_runs import with_cover
 from fedaudit.site.loading import Extracted, NodeData, as_served, load_cohorts, needs_embedding
+from fedaudit.site.people import secret_for_imputing
 from fedaudit.terminal import Terminal
 
 
@@ -43,7 +44,9 @@ def inspect_site(site: Site, study: Study, terminal: Terminal) -> NodeData:
             extracted = _extract_without_a_trace(site, study, terminal)
             readable = study
     with problems.noting():
-        cohorts, notes = load_cohorts(readable, site.data, study.nodes[site.name].sites, extracted.at_hand)
+        sites = study.nodes[site.name].sites
+        secret = secret_for_imputing(site, study)
+        cohorts, notes = load_cohorts(readable, site.data, sites, extracted.at_hand, secret=secret)
         if not any(cohort.ids for cohort in cohorts):
             problems.add("\n  ".join(["Nobody is left who has every variable and feature set.", *notes[:3]]))
     problems.raise_any()
