@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -198,3 +199,12 @@ def test_check_counts_their_bits_and_version_1_has_none(tmp_path):
     assert len(joint(group.study, 2)) == 4 and not joint(group.study, 1)
     many = group.study.model_copy(update={"features": tuple("abcdefg"), "harmonizers": {"combat": Harmonizer()}})
     assert len(joint(many, 2)) == 4 * (2 * math.comb(7, 2) + 7)
+
+
+def test_under_version_1_the_site_is_compared_by_the_worst_case(tmp_path, run):
+    group = two_sets(tmp_path)
+    group.openers["S0"] = partial(group.openers["S0"], approved_releases=1)
+    group.restart("S0")
+    (row,) = group.compute(pairs.paired_tests)
+    paired = run[1]["site"]
+    assert row.measure == "site" and not row.is_paired and row.low < paired.low and row.high > paired.high

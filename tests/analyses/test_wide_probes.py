@@ -135,7 +135,7 @@ def test_without_their_keys_no_wide_mean_leaves_and_no_whitening_is_sent(tmp_pat
         return queries[-1], federation.answered
 
     scoring, answered = group.compute(probe)
-    assert scoring.remainders.whitening.directions.size == 0
+    assert scoring.view.step.probes.wide.remainders.whitening.directions.size == 0
     assert {answer.view.width for answer in answered if answer.statistic is sums and answer.separately} == {20}
 
 
