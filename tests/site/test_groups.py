@@ -6,19 +6,23 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedaudit.config.policy import Policy
+from fedaudit.config.policy import HolderPolicy, Policy
 from fedaudit.config.site import Data, read_study
 from fedaudit.config.study import Study
 from fedaudit.disclosure.history import Change, History
 from fedaudit.errors import InputError
 from fedaudit.inputs.account import Account
 from fedaudit.inputs.reserve import reserved
+from fedaudit.protocol.keys import new_key, save_key
 from fedaudit.results.schema import read_results
 from fedaudit.simulation.cautions import add_cautions
 from fedaudit.simulation.deployment import write_deployment
 from fedaudit.simulation.pooled import Pooled
+from fedaudit.site.check.inspection import inspect_site
 from fedaudit.site.earlier_runs import with_cover
-from fedaudit.site.loading import NodeData, load_cohorts, load_site
+from fedaudit.site.export import Export, export_rows
+from fedaudit.site.loading import NodeData, load_cohorts, load_site, read_node_data
+from fedaudit.terminal import Terminal
 from tests.designs import sessions, write_sessions
 from tests.site.test_export import fedaudit, read
 
@@ -128,6 +132,7 @@ def test_with_cover_a_withdrawal_takes_other_whole_groups_along(run, tmp_path):
     (after,) = with_cover(site, study, NodeData(*load_cohorts(study, data, ["S0"]))).cohorts
     assert len(set(before.groups) - set(after.groups)) >= 5
     assert set(after.others.groups) == set(after.groups) and len(after.others.ids) == 3 * len(after.ids)
+    assert after.account.n_taking_part == 4 * len(after.ids)
 
 
 def test_a_node_tells_its_operator_and_whoever_simulates_of_near_copies(tmp_path):
@@ -161,3 +166,65 @@ def test_harmonize_takes_sessions_but_not_for_blend(run):
     assert len(again) == 320
     with pytest.raises(InputError, match="one row of each person"):
         fedaudit("harmonize", out / "fits/x_hidden.npz", *files)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("design", [{"batch": "scanner"}, BY_PERSON])
+def test_an_export_keeps_back_the_reserve_of_a_run_with_another_design(tmp_path, design, order):
+    frame, x = sessions(np.random.default_rng(6), per_person=(2, 1, 1), people=100, width=4)
+    frame["scanner"] = np.where((frame.site == "S0") & (frame.index < 100), "old", "new")
+    is_first = (frame.session_id == "ses-01").to_numpy()
+    state = tmp_path / "state"
+    shared = []
+    for seed, terms in enumerate([{}, design][::order]):
+        folder = tmp_path / str(seed)
+        folder.mkdir()
+        rows = is_first | ("groups" in terms)
+        deployment = deploy(folder, frame[rows], x[rows], seed=seed, harmonizers={"b": {"method": "blend"}}, **terms)
+        deployment.open().run()
+        site = load_site(deployment.site_files["S0"]).model_copy(update={"state": state})
+        said = []
+        export_rows(site, Export("x"), folder / "rows.tsv", said.append)
+        ids = read(site.out / "harmonized/x_b.tsv").reset_index().set_index("f0").participant_id.str[:8]
+        shared.append((set(ids), set(ids[read(folder / "rows.tsv").f0])))
+    (_, first), (in_second_table, second) = shared
+    assert in_second_table - first, "the second run would share some of the first reserve"
+    assert second == first & in_second_table
+    assert f"earlier exports hold {len(first - in_second_table)} of the 10" in " ".join(said)
+
+
+IMPUTING = {"variables": {"hand": {"levels": ["left", "right"], "missing": "impute"}}, "harmonizers": {}}
+
+
+def with_hands(seed):
+    frame, x = sessions(np.random.default_rng(seed), per_person=(1, 1, 1), people=120, width=4)
+    return frame.assign(hand=np.resize(["left", "right", ""], len(frame))), x
+
+
+def test_only_a_sites_key_repeats_its_draws(tmp_path):
+    site = load_site(deploy(tmp_path, *with_hands(7), **IMPUTING).site_files["S0"])
+    study = read_study(site)
+
+    def drawn(reader, **changes):
+        (cohort,) = reader(site.model_copy(update=changes), study, Terminal(quiet=True)).cohorts
+        return cohort.variables["hand"][2::3].tolist()
+
+    # Counts of the levels, the ids and the study are all that goes into these. A coordinator can guess them.
+    (guess,), _ = load_cohorts(study, site.data, ["S0"])
+    guessed = guess.variables["hand"][2::3].tolist()
+    save_key(new_key(), tmp_path / "other.key")
+    assert drawn(read_node_data) != guessed
+    assert drawn(read_node_data) != drawn(read_node_data, key=tmp_path / "other.key")
+    assert drawn(read_node_data) == drawn(inspect_site)
+    assert drawn(read_node_data, policy=HolderPolicy()) == guessed
+
+
+def test_a_draw_that_changes_with_its_donors_needs_consent(tmp_path):
+    frame, x = sessions(np.random.default_rng(8), per_person=(1,), people=60)
+    frame["split"] = np.where(frame.index < 40, "train", "test")
+    frame.loc[59, "age"] = np.nan
+    variables = {"age": {"missing": "impute"}, "sex": {"levels": ["F", "M"]}}
+    terms = {"variables": variables, "analyses": ["permanova"]}
+    served(tmp_path, frame, x, **terms)
+    assert not served(tmp_path, frame, x, **terms)
+    assert served(tmp_path, frame[10:], x[10:], **terms)[Change.VALUES].smallest == 1
