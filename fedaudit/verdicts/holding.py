@@ -43,10 +43,14 @@ def holding(results: Results, features: str) -> Holding:
 
 
 def _holds_at_unseen_sites(results: Results, features: str) -> bool | None:
-    """None if that was not measured."""
+    """None if the run cannot say."""
     unseen = at_unseen_sites(results, features)
     if unseen and unseen.auc_low is not None:
-        return unseen.auc_low > 0.5
+        if unseen.auc_low > 0.5:
+            return True
+        # A cap on columns can leave so few components that failing in them shows nothing.
+        is_cut_short = unseen.form == "approximate" and unseen.components < results.study.components
+        return None if is_cut_short else False
     regression = raw_regression(results, features)
     if regression is None or regression.left_out_r2 is None:
         return None

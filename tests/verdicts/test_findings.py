@@ -127,6 +127,13 @@ def test_features_that_hold_at_unseen_sites_can_be_pooled(audit, low, tone, advi
         assert verdict.outcome == "site_outweighs" and verdict.tone == tone and advice in verdict.advice
 
 
+@pytest.mark.parametrize(("components", "words"), [(5, "did not confirm"), (2, "does not show")])
+def test_failing_at_unseen_sites_counts_only_with_all_components(audit, components, words):
+    results = changed(audit.results, "shortcut", within_sites=0.9, within_sites_low=0.8, within_sites_high=1)
+    results = changed(results, "unseen_sites", auc_low=0.4, form="approximate", components=components)
+    assert all(words in verdict.advice for verdict in verdicts(results))
+
+
 def test_unseen_sites_alone_do_not_overrule_the_test_rows(audit):
     results = changed(changed(audit.results, "shortcut", within_sites_low=0.4), "biology", low=0)
     for verdict in verdicts(changed(results, "unseen_sites", auc_low=0.51)):
