@@ -111,8 +111,8 @@ class Objection(StrEnum):
         "person's"
     )
     ALIKE = (
-        "most people there have the same value of a variable, so its products with the features could give the site's "
-        "own sum, or that of a few people"
+        "most people there have the same value of a variable, or two variables nearly agree, so products with the "
+        "features could give the site's own sum, or that of a few people"
     )
     RANGE = "the query's numbers make its values too large to compute with"
 

@@ -117,6 +117,7 @@ def judge_listed(plan: Plan, request: Request) -> Release:
     rows.require_people_at_each_site(plan, request)
     columns.require_fewer_columns_than_people(plan, query)
     columns.require_training_rows_for_wide_covariance(plan, request)
+    columns.require_few_variables(plan, request)
     rows.require_enough_people_to_fit(plan, request)
     site_releases.require_means_behind_steps(plan, query)
 

@@ -10,9 +10,13 @@ Two more limits on columns are elsewhere. ``Plan.widths`` applies ``max_columns_
 
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
+from fedaudit.disclosure.rules.reach import further_variables, multiplied_covariates
 from fedaudit.errors import listing
+from fedaudit.protocol.design import design_columns
 from fedaudit.protocol.registry import Query, Request
 from fedaudit.protocol.selection import HALVES, TRAINING_ROWS
+
+_PEOPLE_PER_VARIABLE = 3
 
 
 def require_fewer_columns_than_people(plan: Plan, query: Query) -> None:
@@ -56,6 +60,24 @@ def require_training_rows_for_wide_covariance(plan: Plan, request: Request) -> N
             f"allow_wide is not set at {listing(sites)}"
         )
         raise Withheld(text, Rule.WIDE_COVARIANCE, sites)
+
+
+def require_few_variables(plan: Plan, request: Request) -> None:
+    """Forbid products with further variables, unless the smallest part has three people for each column of variables.
+
+    Each column is one more equation for people's rows. For example, with 24 columns and 24 test participants, whoever
+    knows their variables could solve the products for everyone's features.
+    """
+    variables = multiplied_covariates(plan, request)
+    if plan.is_held or not request.query.views() or not further_variables(plan.study, variables):
+        return
+    columns = len(design_columns(plan.study.variables, variables))
+    if _PEOPLE_PER_VARIABLE * columns > plan.smallest_part:
+        text = (
+            f"a part of the split has {plan.smallest_part} people, which is fewer than {_PEOPLE_PER_VARIABLE} for "
+            "each column of the variables"
+        )
+        raise Withheld(text, Rule.MANY_VARIABLES)
 
 
 def require_few_columns_by_level(plan: Plan, request: Request, site: str) -> None:

@@ -11,6 +11,7 @@ from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules.contrasts import contrasts
 from fedaudit.disclosure.rules.reach import (
+    further_variables,
     grain_of,
     is_harmonized,
     left_beside_sites,
@@ -114,11 +115,15 @@ def require_large_parts_where_sites_are_weighed(plan: Plan, request: Request) ->
     Those are plain products, and products with the target within sites. If the other sites have about the same mean of
     the covariate, they cancel, however many they are. For example, half of every other site are patients. The products
     then give this site's sum over all rows. Less its own sum over the training rows, that is its one test participant.
+
+    Products with a further variable within sites count too. Its values may vary at this site alone, as the lengths of
+    scans can. Those over all rows, less those over the training rows, are then that person's.
     """
     query = request.query
     parts = query.rows.within(plan.study)
-    has_target_within_sites = request.statistic.name == _WITHIN_SITES and plan.study.target in query.covariates
-    if len(parts) < 2 or not (request.statistic.weighs_sites or has_target_within_sites):
+    can_cancel = plan.study.target in query.covariates or bool(further_variables(plan.study, query.covariates))
+    weighs_sites = request.statistic.weighs_sites or (request.statistic.name == _WITHIN_SITES and can_cancel)
+    if len(parts) < 2 or not weighs_sites:
         return
     for site in plan.strict:
         for part in parts:

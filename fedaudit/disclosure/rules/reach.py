@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from fedaudit.config.study import Study
 from fedaudit.disclosure.cells import Grain
 from fedaudit.disclosure.plan import Plan
 from fedaudit.protocol.registry import Query, Request
@@ -50,6 +51,12 @@ def multiplied_covariates(plan: Plan, request: Request) -> list[str]:
                 constant = plan.held_constant if stage.is_harmonized else ()
                 names += [name for name in stage.step.design().covariates if name not in constant]
     return list(dict.fromkeys(names))
+
+
+def further_variables(study: Study, names: Iterable[str]) -> list[str]:
+    """Those that are neither covariates nor a target with levels. A continuous target always counts as one."""
+    usual = {*study.covariates, study.target} - {study.continuous_target}
+    return [name for name in names if name not in usual]
 
 
 def is_harmonized(query: Query) -> bool:
