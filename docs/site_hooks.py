@@ -14,6 +14,8 @@ from fedaudit.cli import app
 
 ROOT = Path(__file__).parents[1]
 TOP_PAGES = ["README.md", "CONTRIBUTING.md", "SECURITY.md"]
+NOTEBOOK = "examples/adhd200.ipynb"
+"""It is offered as a download."""
 SHOWN_FILES = {
     "CITATION.cff": "yaml",
     "LICENSE": "text",
@@ -29,7 +31,7 @@ SHOWN_FILES = {
 
 
 def on_files(files, config):
-    for name in TOP_PAGES:
+    for name in (*TOP_PAGES, NOTEBOOK):
         files.append(File.generated(config, name, abs_src_path=str(ROOT / name)))
     for name, language in SHOWN_FILES.items():
         text = (ROOT / name).read_text(encoding="utf-8")

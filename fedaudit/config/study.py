@@ -253,11 +253,11 @@ class Study(Settings):
             yield f"{listing(sorted(reserved))} cannot be declared as a variable"
         if "tr" in self.variables and self.levels("tr"):
             yield "tr is the seconds between frames, so declare it without levels"
-        for name in self.nuisance:
-            if name in self.covariates:
-                yield f"{name!r} is among the covariates, which are preserved, and the nuisance, which is removed"
-            if name == self.any_target:
-                yield f"the target {name!r} cannot be a nuisance: harmonizing would remove it"
+        for removed in self.nuisance:
+            if removed in self.covariates:
+                yield f"{removed!r} is among the covariates, which are preserved, and the nuisance, which is removed"
+            if removed == self.any_target:
+                yield f"the target {removed!r} cannot be a nuisance: harmonizing would remove it"
         for name in (*self.covariates, *self.nuisance, self.any_target):
             if name and name not in self.variables:
                 yield f"{name!r} is not among the variables ({listing(self.variables)})"

@@ -4,6 +4,7 @@ import io
 import textwrap
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.collections import Collection
@@ -16,7 +17,7 @@ from fedaudit.results.words import printable
 PRINT_DPI = 300
 _SCREEN_DPI = 96
 _LINE_HEIGHT = 1.5 * SMALL_FONT_SIZE
-_KEEP_LAYOUT = {"figure.constrained_layout.use": False}
+_KEEP_LAYOUT: dict[Any, bool] = {"figure.constrained_layout.use": False}
 """Otherwise saving would give that layout to a figure that has none."""
 
 

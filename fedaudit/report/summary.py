@@ -25,7 +25,7 @@ _MOST_PLACES = 8
 
 def summary(results: Results) -> str:
     """Who took part, the ranking, each verdict, which harmonizer to use, the findings' titles, and the first notes."""
-    lines = []
+    lines: list[str] = []
     for part in (_attendance, _ranking, _verdicts, _choices, _findings, _notes):
         lines += part(results)
     return "\n".join(map(printable, lines)).replace("\N{NO-BREAK SPACE}", " ")

@@ -71,8 +71,8 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
     InputError
         If the study, the participants or a table cannot be used.
     """
-    data, files = pooled.mapping.participants_files(pooled.participants)
-    files = with_batch_as_site(pooled, files)
+    data, as_given = pooled.mapping.participants_files(pooled.participants)
+    files = with_batch_as_site(pooled, as_given)
     settings = completed_study(pooled, files, say)
     settings["simulated"] = True
     settings["nodes"], keys = with_new_keys(settings["nodes"])

@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 from scipy.signal import periodogram
 
+import fedaudit
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.simulate import simulate
 from fedaudit.terminal import Terminal
 from fedaudit.verdicts.verdict import Outcome, verdicts
-from tests.oracles import pooled_combat, training
+from tests.oracles import combat_estimates, pooled_combat, training
 
 
 def read(path, **options):
@@ -78,4 +79,9 @@ def test_harmonized_files(audit):
         x = np.array(rows)
         ours = pd.concat(read(path, index_col=0) for path in out.glob(f"sites/*/harmonized/{name}_combat.tsv"))
         error = ours.loc[frame.participant_id].to_numpy() - pooled_combat(x, frame, training(frame))
+        assert np.abs(error / x.std(axis=0)).max() < 1e-6
+
+        variables = frame[["site", "age", "sex"]]
+        transformed = fedaudit.Harmonizer().fit_transform(variables.join(pd.DataFrame(x).add_prefix("f")))
+        error = transformed - combat_estimates(x, variables)["data"].T
         assert np.abs(error / x.std(axis=0)).max() < 1e-6

@@ -22,7 +22,7 @@ from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate
 from fedaudit.harmonizers.study import plan_reduced, spaces
 from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS
-from fedaudit.protocol.wire import Array
+from fedaudit.protocol.wire import Array, Layout
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.classes import Classes, regular
 from fedaudit.stats.classifiers.discriminants import linear_discriminant
@@ -63,8 +63,10 @@ def _releases(scope: Scope) -> Entries:
     for features, harmonization in spaces(scope.study):
         for level in scope.study.levels(scope.study.target):
             scores = yield from plan_reduced(scope, features, harmonization)
-            query = {"view": scores.planned(Leading), "rows": TEST_ROWS.where(level), "purpose": _PURPOSE}
-            yield allow(site_positives, {"n": (), "total": (len(_TILTS),)}, separately=True, **query)
+            view = scores.planned(Leading)
+            rows = TEST_ROWS.where(level)
+            shapes: Layout = {"n": (), "total": (len(_TILTS),)}
+            yield allow(site_positives, shapes, separately=True, view=view, rows=rows, purpose=_PURPOSE)
 
 
 @dataclass(frozen=True)

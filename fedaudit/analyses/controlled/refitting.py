@@ -103,7 +103,7 @@ async def held_sites(federation: Federation, features: str, harmonization: str) 
     if not is_wanted(federation.study, view.width, harmonization, is_held=federation.is_held):
         return None
     design = _design(federation.study, harmonization)
-    queries = {}
+    queries: dict[tuple[str, str], Regression] = {}
     for level in federation.levels(ALL_ROWS):
         query = Regression(view=view, rows=ALL_ROWS.where(level), **design._asdict())
         queries |= {(site, level): query for site in federation.sizes(query.rows)}

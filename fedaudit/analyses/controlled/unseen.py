@@ -4,7 +4,7 @@ from asyncio import gather
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -80,7 +80,7 @@ def _releases(scope: Scope) -> Entries:
 
 
 def _plan_scoring(study: Study, view: View) -> Entries:
-    query = {"view": view, "rows": ALL_ROWS, "purpose": _PURPOSE, "by": study.target}
+    query: dict[str, Any] = {"view": view, "rows": ALL_ROWS, "purpose": _PURPOSE, "by": study.target}
     levels = len(study.levels(study.target))
     yield allow(site_confusion, {"values": (levels, levels)}, separately=True, **query)
     yield allow(site_auc, {"values": ()}, separately=True, **query)

@@ -7,6 +7,7 @@ of their difference.
 from asyncio import gather
 from collections.abc import Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -85,9 +86,8 @@ def _releases(scope: Scope) -> Entries:
         if not _is_paired(study, first, second):
             continue
         shapes: Layout = {"sites": (), "weighted": (_UPRIGHT_PROBES, _UPRIGHT_PROBES)}
-        yield allow(
-            disagreements, shapes, **views_of(planned[first], planned[second]), rows=TEST_ROWS, purpose=_PURPOSE
-        )
+        views: dict[str, Any] = views_of(planned[first], planned[second])
+        yield allow(disagreements, shapes, **views, rows=TEST_ROWS, purpose=_PURPOSE)
         for variable in biological_variables(study):
             view = planned_predictions(study, planned[first].columns, variable, within_sites=True)
             other_view = planned_predictions(study, planned[second].columns, variable, within_sites=True)

@@ -40,7 +40,7 @@ from fedaudit.federation.federation import Federation, once
 from fedaudit.federation.jobs import if_possible
 from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS, Selection, disjoint_split
 from fedaudit.protocol.views import View
-from fedaudit.protocol.wire import Array
+from fedaudit.protocol.wire import Array, Layout
 from fedaudit.stats.classifiers.classes import Problem, class_covariances, class_moments
 from fedaudit.stats.classifiers.discriminants import linear_discriminant, quadratic_discriminant
 from fedaudit.stats.classifiers.predictions import scored_sites
@@ -91,7 +91,7 @@ def plan_wide_probes(scope: Scope, scores: View, harmonization: str) -> Entries:
         remainder_lengths, {"mean": (), "sd": ()}, separately=True, view=scores, columns=columns, rows=probe_rows
     )
     probed = planned_probes(scope.study, scores, harmonization)
-    shapes = {"values": (len(WIDE_PROBES), 2)}
+    shapes: Layout = {"values": (len(WIDE_PROBES), 2)}
     yield allow(wide_hits, shapes, separately=True, **probed._asdict(), rows=TEST_ROWS, purpose=_PURPOSE)
 
 

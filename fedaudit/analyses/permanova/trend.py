@@ -2,6 +2,7 @@
 
 from asyncio import gather
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -80,7 +81,7 @@ def releases(scope: Scope) -> Entries:
             view = yield from plan_harmonized(scope, features, harmonization)
             scaled = yield from plan_scaling(view, rows, each_column=False)
             yield covariates.allow_plain_products(study, scaled, rows, target)
-            term = {"features": features, "term": _alone(study.continuous_target)}
+            term: dict[str, Any] = {"features": features, "term": _alone(study.continuous_target)}
             times = len(harmonizations(study)) if rows == TEST_ROWS else 1
             yield allow(leverage_squares, {"values": ()}, times=times, rows=rows, covariates=target, **term)
 

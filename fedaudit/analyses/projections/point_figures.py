@@ -171,7 +171,8 @@ def _draw_points(
     colours = to_rgba_array([group.key.colour for group in groups], alpha=0.75)[group_of[shown]]
     faces = np.where(is_training[shown, None], colours, 0)
     area = np.clip(0.15 * axes.bbox.width * axes.bbox.height / len(shown), 3, 16)
-    points = axes.scatter(*coordinates[shown].T, s=area, facecolors=faces, edgecolors=colours, linewidths=0.5)
+    x, y = coordinates[shown].T
+    points = axes.scatter(x, y, s=area, facecolors=faces, edgecolors=colours.tolist(), linewidths=0.5)
     points.set_paths([shapes[place] for place in group_of[shown]])
     points.set_gid(CROWD)
 

@@ -17,7 +17,7 @@ from fedaudit.protocol.affine import require_shape
 from fedaudit.protocol.registry import Release, Rows, statistic
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import View
-from fedaudit.protocol.wire import Array, Matrices
+from fedaudit.protocol.wire import Array, Layout, Matrices
 from fedaudit.stats.classifiers.models import Classifier, ranked_classes
 from fedaudit.stats.classifiers.predictions import Predicting
 from fedaudit.stats.classifiers.scoring import Z
@@ -144,7 +144,7 @@ def auc_columns(parts: Sequence[Auc | None], z: float = Z) -> dict[str, float | 
 def allow_score_bins(study: Study, view: View, rows: Selection, models: int) -> Allowed:
     """What ``binned_aucs`` asks for, with so many ``models``."""
     classes = len(ranked_classes(study.levels(study.target)))
-    shapes = {"values": (models, classes, 2, BINS)}
+    shapes: Layout = {"values": (models, classes, 2, BINS)}
     return allow(score_bins, shapes, view=view, rows=rows, purpose=_PURPOSE, by=study.target)
 
 
