@@ -139,7 +139,7 @@ class Filler:
                 return {"count": Count(value=after)}
             case "TargetPrediction":
                 return {"weights": self._draw(before)}
-            case "Residual" | "LessLevelMeans" | "LessTrend":
+            case "Residual" | "LessLevelMeans" | "LessTrend" | "Nuisance":
                 return {"model": self._model(step.model.design, before)}
             case "Combat" | "Plugin":
                 return {"model": self._model(step.model.design, before), "sd": np.abs(self._draw(before))}

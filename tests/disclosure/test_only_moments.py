@@ -51,8 +51,10 @@ def cases(tmp_path_factory):
     with_twin_test = pair(tmp_path_factory.mktemp("many"), {"x": 6}, sizes, harmonizers={}, analyses=["leakage"])
     of_age = {"target": "age", "covariates": ["sex"], "harmonizers": {}, "analyses": ["regression"]}
     with_continuous_target = pair(tmp_path_factory.mktemp("continuous"), {"x": 6}, **of_age)
+    less_age = {"nuisance": ["age"], "covariates": ["sex", "motion"], "harmonizers": {"combat": {}}}
+    with_nuisance = pair(tmp_path_factory.mktemp("nuisance"), {"x": 6}, analyses=["permanova"], **less_age)
     found = []
-    for first, second in (narrow, wide, with_reserve, with_twin_test, with_continuous_target):
+    for first, second in (narrow, wide, with_reserve, with_twin_test, with_continuous_target, with_nuisance):
         plan = first.connect().plan
         entries = [entry for entry in plan.releases.values() if entry.statistic.name not in EXCEPTIONS]
         if first is wide[0]:
