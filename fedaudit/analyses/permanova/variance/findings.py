@@ -26,6 +26,13 @@ def confounds_of(results: Results, features: str, term: str | None) -> list[Conf
     return sorted(by_variable.values(), key=lambda row: -row.accounted)
 
 
+def unchecked_variables(results: Results, features: str) -> list[str]:
+    """The declared variables that could not be set against the target, for lack of their products within sites."""
+    rows = results.rows(Variance, features=features)
+    checked = {row.term for row in rows if row.adjusted_for.partition("+")[0] == SITE}
+    return [name for name in results.study.variables if name not in checked and name != results.study.any_target]
+
+
 def accounts_for_much(row: Confound) -> bool:
     """Whether the variable has an effect of its own, and much of the term's share goes with that."""
     is_linked = row.p_link is None or row.p_link <= ALPHA
