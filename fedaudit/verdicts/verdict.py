@@ -16,7 +16,7 @@ from fedaudit.analyses.permanova.significance import (
     unequal_spread,
     with_interval,
 )
-from fedaudit.analyses.permanova.variance.findings import confounds_of
+from fedaudit.analyses.permanova.variance.findings import confounds_of, unchecked_variables
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
 from fedaudit.results.design import signs_of_undeclared_groups
@@ -36,9 +36,10 @@ from fedaudit.verdicts.ranking import standing
 _CLEARLY = 0.05
 """How far above chance a probe's interval must lie to overrule tests that found nothing."""
 _DISTRUST = "Do not trust a result for {target} from these features unless it holds within sites."
+_POOL = "They can be pooled, with site in the model and in the splits."
+_CHECK_FIRST = "This run could not check whether that is due to {unchecked}. Rule that out before you pool them."
 _BY_HOLDING = {
-    Holding.AT_UNSEEN_SITES: "They tell {target} within sites, also at sites that the model has not seen. They can be "
-    "pooled, with site in the model and in the splits.",
+    Holding.AT_UNSEEN_SITES: "They tell {target} within sites, also at sites that the model has not seen. " + _POOL,
     Holding.WITHIN_SITES_ONLY: "They do tell {target} within sites, so compare people there. Do not count on that at a "
     "new site: left-out sites did not confirm it.",
     Holding.WITHIN_SITES: "They do tell {target} within sites, so compare people there, with site in the model. "
@@ -163,6 +164,9 @@ def _verdict(results: Results, features: str, findings: list[Finding], order: Or
     if outcome is Outcome.SITE_EFFECT and results.study.any_target:
         headline = "The sites differ. The share of {target} was not measured, and the notes say why."
     tone, advice = _advice(results, features, outcome, findings)
+    unchecked = joined(unchecked_variables(results, features))
+    if unchecked:
+        advice = advice.replace(_POOL, _CHECK_FIRST)
     confounds = joined(row.variable for row in confounds_of(results, features, target))
     if confounds and advice != _BY_HOLDING[Holding.NOT_WITHIN_SITES]:
         tone = "serious"
@@ -184,7 +188,7 @@ def _verdict(results: Results, features: str, findings: list[Finding], order: Or
         features=features,
         outcome=outcome,
         headline=headline.format(target=target),
-        advice=advice.format(target=target, confounds=confounds),
+        advice=advice.format(target=target, confounds=confounds, unchecked=unchecked),
         tone=tone,
         control=control_label(results.study, features),
         caveat=its_caveat,

@@ -134,6 +134,14 @@ def test_failing_at_unseen_sites_counts_only_with_all_components(audit, componen
     assert all(words in verdict.advice for verdict in verdicts(results))
 
 
+def test_features_are_not_called_poolable_where_a_confound_could_not_be_checked(audit):
+    results = changed(audit.results, "shortcut", within_sites=0.9, within_sites_low=0.8, within_sites_high=1)
+    results = changed(results, "unseen_sites", auc_low=0.51)
+    without_age = [row for row in results.tables["variance"] if row["term"] != "age"]
+    for verdict in verdicts(results.model_copy(update={"tables": results.tables | {"variance": without_age}})):
+        assert "can be pooled" not in verdict.advice and "due to age." in verdict.advice
+
+
 def test_unseen_sites_alone_do_not_overrule_the_test_rows(audit):
     results = changed(changed(audit.results, "shortcut", within_sites_low=0.4), "biology", low=0)
     for verdict in verdicts(changed(results, "unseen_sites", auc_low=0.51)):
