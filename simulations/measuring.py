@@ -1,12 +1,17 @@
-"""Generated consortia, and the time, memory and traffic of ``fedaudit simulate``. Needs psutil."""
+"""Generated consortia, and the time, memory and traffic of this code and of the first release. Needs psutil and git."""
 
+import io
 import json
+import os
 import re
+import resource
 import subprocess
 import sys
+import tarfile
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +27,50 @@ BANDWIDTH = 50e6 / 8
 """Bytes a second on that link."""
 TRIPS = 5
 """HTTP requests for one message and its reply: three to fetch it, and two to send the reply."""
+FIRST_RELEASE = "861c0d7"
+"""The commit that benchmarks compare with."""
+THIS_CODE = Path(__file__).resolve().parent.parent
+"""The folder that holds this checkout's package."""
+
+
+@contextmanager
+def first_release() -> Iterator[Path]:
+    """A temporary folder that holds the first release's package, to give as ``code`` to `timed` or `measure`."""
+    command = ["git", "archive", FIRST_RELEASE, "fedaudit"]
+    archive = subprocess.run(command, cwd=THIS_CODE, check=True, stdout=subprocess.PIPE).stdout
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+        # An installed package is compiled already, so compiling is no part of its time.
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+        yield Path(folder)
+
+
+def _start_python(arguments: Sequence[object], code: Path, stdout: int) -> "subprocess.Popen[str]":
+    """Start Python so that it, and each process that it starts, imports fedaudit from the folder ``code``."""
+    command = [sys.executable, "-P", *map(str, arguments)]
+    folders = os.pathsep.join([str(code), str(Path(__file__).resolve().parent)])
+    return subprocess.Popen(command, env={**os.environ, "PYTHONPATH": folders}, stdout=stdout, text=True)
+
+
+@dataclass(frozen=True)
+class Timed:
+    seconds: float
+    cpu_seconds: float
+    """Of the process, and of the processes that it waited for."""
+    output: str
+
+
+def timed(*arguments: object, code: Path = THIS_CODE) -> Timed:
+    """Run Python with these arguments, such as ``"-m", "fedaudit", ...`` or a script, start-up included."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    started = time.monotonic()
+    run = _start_python(arguments, code, subprocess.PIPE)
+    output, _ = run.communicate()
+    seconds = time.monotonic() - started
+    if run.returncode:
+        sys.exit(run.returncode)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return Timed(seconds, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, output)
 
 
 def generate(folder: Path, sizes: Sequence[int], widths: Mapping[str, int]) -> list[str]:
@@ -73,13 +122,13 @@ def _peak(process: psutil.Process) -> int:
     return max(int(kilobytes) * 1024 for kilobytes in re.findall(r"Vm(?:HWM|RSS):\s*(\d+)", status) or ["0"])
 
 
-def measure(arguments: Sequence[str], out: Path) -> Measured:
+def measure(arguments: Sequence[str], out: Path, code: Path = THIS_CODE) -> Measured:
     """Run ``fedaudit simulate`` with these arguments, and look at its processes twice a second."""
     started = time.monotonic()
     peaks: dict[tuple[str, int], int] = {}
     watched: dict[psutil.Process, str] = {}
-    command = [sys.executable, "-m", "fedaudit", "--quiet", "simulate", *arguments, "--out", str(out)]
-    run = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    command = ["-m", "fedaudit", "--quiet", "simulate", *arguments, "--out", out]
+    run = _start_python(command, code, subprocess.DEVNULL)
     while run.poll() is None:
         with suppress(psutil.Error, OSError):
             if sum(role == "coordinator" for role in watched.values()) < 2:

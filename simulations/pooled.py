@@ -2,16 +2,15 @@
 
     python simulations/pooled.py ADHD200_FOLDER
 
-The folder holds participants.tsv and timeseries/. Needs the test extra. Start-up is included on every side.
+Then the default audit, with its reports, against the same at the first release.
+
+The folder holds participants.tsv and timeseries/. Needs the test extra and git. Start-up is included on every side.
 """
 
 import argparse
 import contextlib
 import io
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 
@@ -64,21 +63,28 @@ def pooled_audit(data: Path) -> None:
                     model.fit(scores[train], frame[term][train]).score(scores[~train], frame[term][~train])
 
 
-def seconds(*arguments: object) -> float:
-    started = time.monotonic()
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
-    return time.monotonic() - started
-
-
 def main(data: Path) -> None:
-    pooled = seconds(__file__, data, "--alone")
-    print(f"Pooled script: {pooled:.1f} s")
-    inputs = ["--participants", data / "participants.tsv", "--timeseries", f"{data}/timeseries/sfnwmrda{{id}}_*.1D.gz"]
-    for name, options in {"In one process": ["--in-process"], "Over Flower": []}.items():
+    # Imported here, so that the pooled script is not charged for importing fedaudit.
+    from measuring import FIRST_RELEASE, THIS_CODE, first_release, timed
+
+    def simulate(*options: str, code: Path = THIS_CODE) -> float:
+        series = f"{data}/timeseries/sfnwmrda{{id}}_*.1D.gz"
         with tempfile.TemporaryDirectory() as out:
-            command = ["simulate", *inputs, "--only", "permanova,classifiers", "--out", out, *options]
-            federated = seconds("-m", "fedaudit", "-q", *command)
-        print(f"{name}: {federated:.1f} s, ratio {federated / pooled:.2f}", flush=True)
+            files = ["--participants", data / "participants.tsv", "--timeseries", series, "--out", out]
+            return timed("-m", "fedaudit", "-q", "simulate", *files, *options, code=code).seconds
+
+    ways = {"in one process": ["--in-process"], "over Flower": []}
+    pooled = timed(__file__, data, "--alone").seconds
+    print(f"Pooled script: {pooled:.1f} s", flush=True)
+    for way, options in ways.items():
+        core = simulate("--only", "permanova,classifiers", "--no-report", *options)
+        print(f"The same analyses {way}: {core:.1f} s, ratio {core / pooled:.2f}", flush=True)
+    with first_release() as released:
+        for way, options in ways.items():
+            now = simulate(*options)
+            then = simulate(*options, code=released)
+            times = f"{now:.1f} s against {then:.1f} s at {FIRST_RELEASE}"
+            print(f"The default audit with reports {way}: {times}, ratio {now / then:.2f}", flush=True)
 
 
 if __name__ == "__main__":
