@@ -28,7 +28,7 @@ def keys_of_groups(study: Study, people: Sequence[Participant]) -> dict[str, set
     Another session of a reserved person, or a relative's, stands in for the reserved row well enough. And a study with
     other batches or groups knows ``sub-01_ses-2`` of "North / Prisma" as ``sub-01`` of "North".
     """
-    keys: dict[str, set[str]] = defaultdict(set)
+    keys: dict[tuple[str, str], set[str]] = defaultdict(set)
     for person in people:
         site = str(person.values[SITE])
         sites = {site, whole_site(site)} if study.batch else {site}
