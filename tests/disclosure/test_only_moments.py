@@ -13,7 +13,7 @@ from fedaudit.analyses.permanova.trend import LessTrend
 from fedaudit.harmonizers.adjustment import Adjustment
 from fedaudit.harmonizers.location_scale import LocationScale
 from fedaudit.harmonizers.plugin import Plugin
-from fedaudit.protocol.registry import EXCEPTIONS, STATISTICS, Release
+from fedaudit.protocol.registry import EXCEPTIONS, STATISTICS, Release, Scoring
 from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import STEPS
@@ -76,6 +76,12 @@ def test_the_cases_cover_every_statistic_and_every_step(cases):
     assert steps == {step for step in STEPS.values() if not step.is_public} - {Adjustment, LocationScale, Plugin}
 
 
+@pytest.mark.parametrize("step", [Without, WithProbes])
+def test_a_step_that_the_cases_skip_is_only_for_the_round_of_scoring(cases, step):
+    after_it = [entry for entry in cases[0][0].releases.values() if step in map(type, entry.query.steps())]
+    assert after_it and all(isinstance(entry.query, Scoring) for entry in after_it)
+
+
 def test_the_twins_share_no_row(cases):
     first, second = cases[0][2]
     distances = np.linalg.norm(first.features["x"].values[:, None] - second.features["x"].values, axis=2)
@@ -104,16 +110,17 @@ def test_an_exception_tells_the_twins_apart(cases, name):
     assert difference(first, second) > 1e4 * ROUNDING
 
 
-def test_other_weights_in_the_usual_queries_draw_out_no_training_row(tmp_path):
-    """What does tell the twins apart, and takes a coordinator's weights, is about the test rows alone."""
+def test_other_weights_reach_training_rows_only_in_the_scores_of_unseen_sites(tmp_path):
+    """What does tell the twins apart, and takes a coordinator's weights, is about the test rows, or an unseen site."""
     first, second = (group.connect() for group in pair(tmp_path, {"x": 6}, harmonizers={"combat": {}}))
     requests = Filler(first.plan).allowed_requests()
     answers = zip(requests, first.ask(requests), second.ask(requests), strict=True)
     telling = [request for request, one, other in answers if difference(one, other) > ROUNDING]
     assert len(requests) > 100 and {request.statistic.name for request in telling} <= EXCEPTIONS.keys()
-    weighted = [request.query for request in telling if request.query.views()]
-    weighted = [query for query in weighted if {"weights", "models"} & vars(query).keys()]
-    assert {query.rows.where(None) for query in weighted} == {TEST_ROWS}
+    weighted = [request for request in telling if request.query.views()]
+    weighted = [request for request in weighted if {"weights", "models"} & vars(request.query).keys()]
+    beyond_test_rows = [request for request in weighted if request.query.rows.where(None) != TEST_ROWS]
+    assert {request.statistic.name for request in beyond_test_rows} == {"site_confusion", "site_auc"}
 
 
 def test_an_honest_record_has_too_few_equations_to_solve_for_training_rows(tmp_path, rng):

@@ -60,7 +60,7 @@ def test_a_run_whose_exact_form_is_withheld_gives_the_approximate_one_and_the_re
 
 
 def test_a_view_that_was_fitted_without_one_site_is_scored_by_no_other(rng, tmp_path):
-    group = group_of(tmp_path, rng, refit_without_site=True)
+    group = group_of(tmp_path, rng, policy=LOOSEST, refit_without_site=True)
     rounds = group.connect()
     entry = listed(rounds.plan, "site_auc", "x > Without > Scale > Linear")
     assert entry.sites == ("S0",) and is_allowed(rounds.plan, at("S0", rounds.plan, entry))
@@ -81,10 +81,54 @@ def test_all_of_a_site_is_not_scored_if_its_test_rows_would_leave_a_few_people(r
     assert refused_by(group, rounds, at("S0", rounds.plan, entry)) == Rule.TOO_FEW_SCORED
 
 
-def test_a_site_that_allows_no_release_of_its_own_gives_no_auc(rng, tmp_path):
+@pytest.mark.parametrize("name", ["site_confusion", "site_auc"])
+def test_a_site_that_allows_no_release_of_its_own_is_not_scored_on_its_training_rows(rng, tmp_path, name):
     group = group_of(tmp_path, rng, policies={"S0": {"allow_site_releases": False}})
     rounds = group.connect()
-    assert refused_by(group, rounds, at("S0", rounds.plan, listed(rounds.plan, "site_auc"))) == Rule.NO_SITE_RELEASES
+    assert refused_by(group, rounds, at("S0", rounds.plan, listed(rounds.plan, name))) == Rule.NO_SITE_RELEASES
+    announced = upper_bound(group.study, Policy(allow_site_releases=False), {"x": 30}, ["S0"])
+    assert name not in {entry.statistic.name for entry in announced}
+
+
+@pytest.mark.parametrize("name", ["site_confusion", "site_auc"])
+def test_an_unseen_site_shows_no_count_that_it_withholds(rng, tmp_path, name):
+    """S0 has 6 test patients."""
+    group = group_of(tmp_path, rng, policies={"S0": {"min_count": 7}})
+    rounds = group.connect()
+    assert refused_by(group, rounds, at("S0", rounds.plan, listed(rounds.plan, name))) == Rule.MIN_COUNT
+
+
+def test_a_view_without_a_site_is_refused_where_no_honest_coordinator_could_have_fitted_it(rng, tmp_path):
+    group = group_of(tmp_path, rng, refit_without_site=True)
+    rounds = group.connect()
+    entry = listed(rounds.plan, "site_confusion", "x > Without > Scale > Linear")
+    assert refused_by(group, rounds, at("S0", rounds.plan, entry)) == Rule.FULL_WIDTH
+
+
+def test_covariates_count_as_columns_of_a_sites_own_moments(rng, tmp_path):
+    """With 11 known covariates, their products with the features and the mean would give S0's 12 patients' rows."""
+    frame = people(rng, (24, 200, 200, 200)).drop(columns="sex")
+    frame["split"] = np.where(frame.index // 2 % 2, "test", "train")
+    covariates = [f"score{number}" for number in range(10)]
+    frame[covariates] = rng.normal(size=(len(frame), len(covariates)))
+    group = group_of(tmp_path, rng, frame, width=2, refit_without_site=True, covariates=["age", *covariates])
+    rounds = group.connect()
+    alone = listed(rounds.plan, "own_moments", covariates=())
+    beside_covariates = listed(rounds.plan, "own_moments", covariates=group.study.covariates)
+    assert is_allowed(rounds.plan, at("S0", rounds.plan, alone))
+    assert is_allowed(rounds.plan, at("S3", rounds.plan, beside_covariates))
+    assert refused_by(group, rounds, at("S0", rounds.plan, beside_covariates)) == Rule.SMALL_COVARIANCE
+
+
+def test_a_site_keeps_the_moments_of_a_large_level_if_another_is_small(rng, tmp_path):
+    """S0's covariances of both folds leave. Less its controls', they would be that of its 12 patients in 20 columns."""
+    frame = people(rng, (300, 300, 300, 300)).drop(columns="split")
+    frame.loc[frame.query("site == 'S0' and diagnosis == 'patient'").index[12:], "diagnosis"] = "control"
+    group = group_of(tmp_path, rng, frame, width=20, refit_without_site=True, folds=2, harmonizers={})
+    rounds = group.connect()
+    controls = listed(rounds.plan, "own_moments", rows=ALL_ROWS.where("control"))
+    assert is_allowed(rounds.plan, at("S3", rounds.plan, controls))
+    assert refused_by(group, rounds, at("S0", rounds.plan, controls)) == Rule.SMALL_COVARIANCE
 
 
 def test_a_query_cannot_have_more_bins(rng, tmp_path):

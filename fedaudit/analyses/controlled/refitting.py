@@ -6,6 +6,7 @@ all columns. They leave once, and the coordinator does all the fitting.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -41,6 +42,7 @@ _ROUNDING = 1e-10
 class Without(Step):
     """Changes nothing. It says that the steps after it were fitted without one site, which alone is asked for them."""
 
+    needs_site_means: ClassVar[bool] = True
     site: str
 
     def affine(self, width: int, fitted: FittedRows | None) -> Affine:

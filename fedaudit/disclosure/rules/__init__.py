@@ -53,9 +53,10 @@ from fedaudit.disclosure.rules.hiding import hides_every_site
 from fedaudit.disclosure.rules.private import judge_private
 from fedaudit.disclosure.rules.reach import grains_shown, multiplied_covariates
 from fedaudit.disclosure.rules.rows import too_few_to_fit
+from fedaudit.disclosure.rules.site_releases import is_held_to_site_limits
 from fedaudit.protocol.registry import Release, Request, Scoring
 
-__all__ = ["judge", "judge_exact", "judge_listed", "judge_private", "too_few_to_fit"]
+__all__ = ["is_held_to_site_limits", "judge", "judge_exact", "judge_listed", "judge_private", "too_few_to_fit"]
 
 
 def judge(plan: Plan, request: Request) -> Release:
@@ -152,7 +153,7 @@ def _apply_rules_of_scoring(plan: Plan, request: Request, query: Scoring) -> Non
     """For the outcome of the coordinator's classifiers, which keeps the class that its statistic declares.
 
     The cells do not apply to it, even if it can be attributed to a site. A site's limits on releases of its own apply
-    only to a statistic that is declared ``Release.SITE``, as a site's AUC is.
+    only to a statistic that is declared ``Release.SITE``, as a site's AUC is, and to counts over all the site's people.
     """
     counted_together: list[tuple[str, ...]]
     if request.separately:
@@ -160,7 +161,7 @@ def _apply_rules_of_scoring(plan: Plan, request: Request, query: Scoring) -> Non
     else:
         rows.require_sum_over_all_sites(plan, request)
         counted_together = [request.sites]
-    if request.statistic.release is Release.SITE:
+    if is_held_to_site_limits(request.statistic, query):
         site_releases.require_width_within_limits(plan, request)
     counts.require_no_small_count_in_scores(plan, request, query)
     for sites in counted_together:

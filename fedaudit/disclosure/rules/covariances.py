@@ -15,7 +15,9 @@ from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules.contrasts import sites_that_keep_products
 from fedaudit.disclosure.rules.reach import left_beside_sites, pieces_of, staying_at
 from fedaudit.inputs.reserve import FEWEST
+from fedaudit.protocol.design import all_columns
 from fedaudit.protocol.registry import Request
+from fedaudit.protocol.selection import Selection
 
 PEOPLE_PER_DIMENSION = 3
 """A site or a level of the target releases its own covariance only if it has this many people for each column."""
@@ -32,6 +34,9 @@ def require_enough_people_at_site(plan: Plan, request: Request, site: str) -> No
     before and after would give its map, and so the covariance of those few people. A large site can have a small
     reserve, which it kept from an earlier run.
 
+    A site that answers for one level must pass at each of its levels. For example, its covariance of everyone, less
+    that of its 288 controls, would be that of its 12 patients.
+
     Whoever holds all the rows already gets ``own_moments`` of any number of people, to fit again without each site.
     """
     if plan.is_held and request.statistic.name == "own_moments":
@@ -39,18 +44,28 @@ def require_enough_people_at_site(plan: Plan, request: Request, site: str) -> No
     if not _is_covariance_of_a_group(request):
         return
     rows = request.query.rows
+    groups = [rows]
+    if request.separately and rows.level:
+        groups = [rows.where(level) for level in plan.study.levels(plan.study.target)]
+    needed = _people_needed(plan, request)
+    keeping_products = sites_that_keep_products(plan, request)
+    for group in groups:
+        sizes = _smallest_pieces(plan, request, group)
+        already = sizes.keys() & keeping_products
+        if site in _groups_that_keep_covariance(sizes, needed, already, plan.at_coordinator):
+            raise Withheld(_too_few(site, needed), Rule.SMALL_COVARIANCE, [site])
+
+
+def _smallest_pieces(plan: Plan, request: Request, rows: Selection) -> dict[str, int]:
+    """For each site that has such rows, the fewest of them whose covariance can follow."""
     in_pieces = [plan.sizes(piece) for piece in pieces_of(plan, rows)]
     sizes = {}
-    for other in plan.sites_with(rows):
-        sizes[other] = min(in_piece[other] for in_piece in in_pieces if other in in_piece)
+    for site in plan.sites_with(rows):
+        sizes[site] = min(in_piece[site] for in_piece in in_pieces if site in in_piece)
     if any(step.aligns_reserve() for step in request.query.steps()):
-        for other, n in sizes.items():
-            sizes[other] = min(n, max(plan.min_cell[other], FEWEST))
-    needed = _people_needed(plan, request)
-    if site in _groups_that_keep_covariance(
-        sizes, needed, sites_that_keep_products(plan, request), plan.at_coordinator
-    ):
-        raise Withheld(_too_few(site, needed), Rule.SMALL_COVARIANCE, [site])
+        for site, n in sizes.items():
+            sizes[site] = min(n, max(plan.min_cell[site], FEWEST))
+    return sizes
 
 
 def require_enough_people_at_level(plan: Plan, request: Request) -> None:
@@ -84,8 +99,12 @@ def _people_needed(plan: Plan, request: Request) -> int:
 
     Beside another group's covariance, each entry tells about a known person as one column of a mean does. For example,
     20 columns have 210 entries, which at 0.05 columns for each person take 4,200 people.
+
+    The query's covariates are columns too. For example, the products of 11 covariates with the features, and the mean,
+    would give the rows of 12 people to whoever knows their covariates.
     """
     width = max(view.width for view in request.query.views())
+    width += len(all_columns(plan.study, request.query.design()))
     needed = PEOPLE_PER_DIMENSION * width
     if plan.column_cap:
         entries = width * (width + 1) / 2

@@ -1,5 +1,7 @@
 """Rules for an answer that can be attributed to a site."""
 
+from typing import Any
+
 from fedaudit.disclosure.cells import Grain
 from fedaudit.disclosure.limits import UNLIMITED
 from fedaudit.disclosure.plan import Plan
@@ -7,7 +9,16 @@ from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules.contrasts import sites_that_keep_products
 from fedaudit.disclosure.rules.hiding import hides_in_each_cell
 from fedaudit.disclosure.rules.reach import grains_shown, is_harmonized, too_few_people
-from fedaudit.protocol.registry import OF_ONE_LENGTH, Query, Release, Request
+from fedaudit.protocol.registry import OF_ONE_LENGTH, Query, Release, Request, Scoring, Statistic
+from fedaudit.protocol.selection import ALL_ROWS
+
+
+def is_held_to_site_limits(statistic: Statistic[Any, Any], query: Query) -> bool:
+    """Whether a site's ``allow_site_releases`` and ``max_components`` decide on its own answer to such a query.
+
+    Counts of predictions are exempt, unless they are of all the site's people and so reach its training participants.
+    """
+    return statistic.release is Release.SITE or (isinstance(query, Scoring) and query.rows == ALL_ROWS)
 
 
 def require_width_within_limits(plan: Plan, request: Request) -> None:
@@ -28,7 +39,7 @@ def require_width_within_limits(plan: Plan, request: Request) -> None:
         width = 0
     elif request.statistic.name in OF_ONE_LENGTH:
         width = 1
-    elif request.statistic.release is Release.SITE:
+    elif is_held_to_site_limits(request.statistic, request.query):
         width = max(view.narrowest for view in views)
     else:
         width = UNLIMITED

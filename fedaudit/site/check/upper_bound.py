@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.disclosure.releases import Allowed, Scope, latest_version, list_of_releases
+from fedaudit.disclosure.rules import is_held_to_site_limits
 from fedaudit.disclosure.summary import described
 from fedaudit.inputs.cohort import Cohort
 from fedaudit.protocol.registry import EXCEPTIONS, WEIGHTED_COUNTS, Release, Scoring
@@ -59,7 +60,7 @@ def _may_be_asked(entry: Allowed, study: Study, policy: Policy, sites: Sequence[
     """Whether the entry concerns these sites, and their policy allows it."""
     if entry.sites and not set(entry.sites) & set(sites):
         return False
-    if entry.separately and entry.statistic.release is Release.SITE and not policy.allow_site_releases:
+    if entry.separately and is_held_to_site_limits(entry.statistic, entry.query) and not policy.allow_site_releases:
         return False
     features = {view.features for view in entry.query.views()} & set(study.features)
     return policy.features is None or features <= set(policy.features)

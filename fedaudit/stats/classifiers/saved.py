@@ -1,7 +1,7 @@
 """Trained classifiers as files: a NumPy archive without pickles.
 
 Its entry ``about`` is JSON. ``centre`` and ``to_scores`` turn features into components, and each array of a classifier
-is an entry such as ``lda.weights``. All of it follows from moments that the sites released, and none is anybody's row.
+is an entry such as ``lda.weights``. All of it follows from moments that the sites released, and tells what those do.
 """
 
 import hashlib
