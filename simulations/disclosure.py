@@ -93,10 +93,12 @@ def aimed_statistics(cases: list[Case]) -> None:
     informed = []
     blind = []
     numbers = []
+    training = []
     for sample, name in cases:
         case = about(sample, name)
         policy = POLICIES[name]
         informed.append(case | counts.with_known_features(Consortium(sample, policy)))
+        training.append(case | counts.with_one_known_scan(Consortium(sample, policy)))
         for thresholds in (1, 3):
             blind.append(case | {"thresholds": thresholds} | counts.blind(Consortium(sample, policy), thresholds))
         errors = []
@@ -107,6 +109,7 @@ def aimed_statistics(cases: list[Case]) -> None:
     show("2a. Counts of one run, aimed by someone who holds the test participants' features.", informed)
     show("2b. Counts of one run, aimed by someone who holds nobody's. 50 is the typical person's percentile.", blind)
     show("2c. Single numbers of several runs, aimed at one feature of an extreme person. Errors are in SDs.", numbers)
+    show("2d. The counts of an unseen site, aimed at each training participant by someone with that scan.", training)
 
 
 def known_person(cases: list[Case]) -> Iterator[str]:

@@ -1,8 +1,9 @@
 """What a coordinator learns by aiming the statistics that see rows: counts of predictions, and single numbers.
 
 For the one scoring round, it makes every scored view the same components, and asks each site by itself wherever the
-gate allows that. It uses ``confusion``, ``site_predictions``, ``site_hits`` and ``positives``, and of the single
-numbers ``fourth_powers``.
+gate allows that. It uses ``confusion``, ``site_predictions``, ``site_hits`` and ``positives`` as version 1 of the list
+has them, and of the single numbers ``fourth_powers``. One attack of its own aims version 2's ``site_confusion`` at
+training participants.
 """
 
 from collections import defaultdict
@@ -16,10 +17,11 @@ from disclosure_setup import PATIENT, Consortium, as_map, chosen, combat_step, r
 from scipy.optimize import linprog
 from scipy.stats import foldnorm, norm, percentileofscore, truncnorm
 
+from fedaudit.analyses.controlled.site_scores import SiteModels, site_confusion
 from fedaudit.analyses.controlled.space import Count, Leading, positives
 from fedaudit.config.study import SITE
 from fedaudit.disclosure.refusals import Withheld
-from fedaudit.disclosure.releases import Allowed
+from fedaudit.disclosure.releases import Allowed, Scope, list_of_releases
 from fedaudit.disclosure.rules import judge
 from fedaudit.harmonizers.combat import Combat
 from fedaudit.protocol.registry import Request
@@ -63,19 +65,21 @@ class _Coordinator:
 
         self.scores, self._classes, self._covariances = federation.run(learn())
         self.width = self.scores.width
-        alone = [self._group((site,)) for site in consortium.plan.sizes(TEST_ROWS)]
+        scope = Scope(consortium.study, consortium.plan.widths, consortium.plan.allow_wide)
+        self._first_list = list_of_releases([scope], None, version=1).values()
+        alone = [self.group((site,)) for site in consortium.plan.sizes(TEST_ROWS)]
         rest = tuple(group.sites[0] for group in alone if not _by_diagnosis(group))
-        candidates = [*alone, self._group(rest)] if rest else alone
+        candidates = [*alone, self.group(rest)] if rest else alone
         self.groups = [group for group in candidates if _by_diagnosis(group)]
 
-    def _group(self, sites: tuple[str, ...]) -> _Group:
+    def group(self, sites: tuple[str, ...]) -> _Group:
         places = [self._classes.names.index(site) for site in sites]
         n = self._classes.n[places]
         means = self._classes.means[places]
         variances = np.array([np.diag(self._covariances[place][0]) for place in places])
         mean = np.average(means, axis=0, weights=n)
         sd = np.sqrt(np.average(variances + (means - mean) ** 2, axis=0, weights=n))
-        entries = [entry for entry in self.consortium.plan.releases.values() if self._is_usable(entry, sites)]
+        entries = [entry for entry in self._first_list if self._is_usable(entry, sites)]
         return _Group(sites, entries, mean, sd)
 
     def _is_usable(self, entry: Allowed, sites: tuple[str, ...]) -> bool:
@@ -179,6 +183,40 @@ def with_known_features(consortium: Consortium) -> dict[str, Any]:
         "right": right,
         "right by site's majority": tested.groupby(["site", "diagnosis"]).size().groupby("site").max().sum(),
     }
+
+
+def with_one_known_scan(consortium: Consortium) -> dict[str, Any]:
+    """The coordinator holds one training participant's features, and cuts them off from their site with a plane.
+
+    Each person is tried as if in a run of their own: the rules judge the request, and the site's data answer it.
+    """
+    coordinator = _Coordinator(consortium)
+    entry = next(entry for entry in consortium.plan.releases.values() if entry.statistic is site_confusion)
+    people = consortium.people
+    matrix, offset = as_map(coordinator.scores)
+    asked = 0
+    alone = 0
+    right = 0
+    for data in consortium.sites:
+        site = data.cohort.site
+        group = coordinator.group((site,))
+        for person in np.flatnonzero(chosen(people, TRAINING_ROWS, site)):
+            z = (consortium.x[person] @ matrix + offset - group.mean) / group.sd
+            plane = _on_scores(group, z[:, None], np.array([1e-6 - z @ z]))
+            weights = np.column_stack([0 * plane["weights"], plane["weights"]])
+            models = SiteModels(sites=(site,), weights=weights[None], offsets=np.array([[0, *plane["offset"]]]))
+            request = coordinator.request(entry, (site,), models=models)
+            try:
+                judge(consortium.plan, request)
+            except Withheld:
+                break
+            controls, patients = site_confusion.at(data, request.query).values[:, 1]
+            asked += 1
+            if controls + patients == 1:
+                alone += 1
+                right += patients == (people.diagnosis[person] == PATIENT)
+    training_rows = chosen(people, TRAINING_ROWS).sum()
+    return {"training rows": training_rows, "at scored sites": asked, "alone": alone, "diagnosis right": int(right)}
 
 
 def _half_space(weights: Array, offset: float) -> LinearScores:
