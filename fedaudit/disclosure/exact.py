@@ -67,6 +67,7 @@ class ExactMode(Mode):
         cohorts = [data.cohort for data in sites.values()]
         self._history = History(state, study, cohorts, max(study.min_cell, policy.min_cell))
         self._history.require_consent()
+        self._recorded_plan: Plan | None = None
         self._quota = Quota(state, study, policy.max_runs)
 
     def release_head_counts(self, sites: Sites, largest_min_cell: int) -> dict[str, HeadCount]:
@@ -92,6 +93,7 @@ class ExactMode(Mode):
         self._hold_to_plan(plan, sites)
         self._check_dominance(sites)
         self._history.record_embedded(plan, [data.cohort for data in sites.values()])
+        self._recorded_plan = None
 
     def protect(
         self, plan: Plan, data: SiteData, request: Request, release: Release, layout: Layout, exact: Floats
@@ -104,12 +106,13 @@ class ExactMode(Mode):
                 f"the answer to {name} would not have the shape that is on the list of releases", Rule.SHAPE_NOT_LISTED
             )
         if release is Release.COUNTS:
-            possible_counts = np.arange(len(data.cohort.ids) + 1)
-            if not np.isin(exact, possible_counts).all():
+            nearest_counts = np.rint(exact).clip(0, len(data.cohort.ids))
+            if (exact != nearest_counts).any():
                 raise TypeError(f"{name} is declared as counts of people, and is not.")
         # Values that are not finite become 0, because an error here would tell the coordinator about the data. The
         # site declines a view that overflows, so its values never leave.
-        return np.nan_to_num(exact, copy=False, nan=0, posinf=0, neginf=0)
+        exact[~np.isfinite(exact)] = 0
+        return exact
 
     def objection(self, plan: Plan, data: SiteData, request: Request, release: Release) -> Objection | None:
         return objection(plan, data, request, release)
@@ -117,7 +120,9 @@ class ExactMode(Mode):
     def spend(self, plan: Plan, run_identity: str, requests: Sequence[Request]) -> None:
         """Count the requests against the list of releases, and put the run and its plan into the history."""
         self._quota.spend(plan, run_identity, requests, self._site_names)
-        self._history.record(plan)
+        if plan is not self._recorded_plan:
+            self._history.record(plan)
+            self._recorded_plan = plan
 
     def people_for_ledger(self, data: SiteData, request: Request) -> int:
         return int(data.mask(request.query.rows).sum())

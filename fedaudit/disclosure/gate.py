@@ -34,7 +34,6 @@ carries code. ``Gate.answer`` takes each round of requests through these steps:
 If steps 1 to 4 refuse one request, no answer of that round leaves. The node then sends a ``Failure`` and stops.
 """
 
-import hashlib
 import secrets
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
@@ -46,7 +45,13 @@ from fedaudit import __version__
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.disclosure.answers import Answer, Chunk, cut_into_chunks, take_chunks
-from fedaudit.disclosure.handshake import agreed_hellos, agreed_plan, require_same_study
+from fedaudit.disclosure.handshake import (
+    agreed_hellos,
+    agreed_plan,
+    identity_of_run,
+    require_same_study,
+    terms_for_hello,
+)
 from fedaudit.disclosure.ledger import Allowance, BaseLedger, Disclosure, Entry
 from fedaudit.disclosure.mode import Mode, Sites
 from fedaudit.disclosure.plan import Plan
@@ -57,6 +62,7 @@ from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.protocol.keys import PrivateKey, sign
 from fedaudit.protocol.masking import Masks
 from fedaudit.protocol.messages import Greeting
+from fedaudit.protocol.partners import circle_of, partners_of
 from fedaudit.protocol.registry import Release, Request
 from fedaudit.protocol.replies import (
     AnyReply,
@@ -73,6 +79,7 @@ from fedaudit.protocol.replies import (
 )
 from fedaudit.protocol.rings import Floats, embed_blurred, ring_for
 from fedaudit.protocol.wire import Layout, encode, flatten
+from fedaudit.protocol.work import Work
 
 SLICE_BYTES = 8_000_000
 """The most values, in bytes, that go into one message. A larger round of answers leaves in several slices."""
@@ -101,6 +108,8 @@ class Gate:
         Random, and the same for as long as an unfinished run can be resumed.
     approved_releases
         The version of the list of releases that the site has approved.
+    work
+        ``work.of(f, x)`` is ``f(x)``. It marks what is the same at every node, which a simulation works out once.
     """
 
     # The handshake sets these.
@@ -110,6 +119,8 @@ class Gate:
     _masks: Masks
     _hellos: dict[str, Hello]
     _census_transcript: bytes
+    _run_identity: str
+    _circle: tuple[str, ...]
 
     def __init__(
         self,
@@ -123,6 +134,7 @@ class Gate:
         key: PrivateKey,
         token: str,
         approved_releases: int,
+        work: Work,
     ) -> None:
         self._node = node
         self._study = study
@@ -133,6 +145,7 @@ class Gate:
         self._key = key
         self._token = token
         self._approved_releases = approved_releases
+        self._work = work
 
         # Where the run stands, for the ledger.
         self._run = ""
@@ -143,6 +156,8 @@ class Gate:
         self._bytes_sent = 0
         # Answers that have passed steps 1 to 4, and wait for room in a slice.
         self._waiting: deque[Chunk] = deque()
+        # For the sites of each sum so far, the nodes with which this one masks.
+        self._partners: dict[tuple[str, ...], set[str]] = {}
 
     # The handshake: hello, census, plan. No statistic leaves before it is complete.
 
@@ -155,19 +170,21 @@ class Gate:
         self._waiting.clear()  # What is left of an unfinished round never leaves.
         self._masks = Masks(self._node)
         self._absent = greeting.absent
-        require_same_study(greeting, self._study)
+        self._work.of(require_same_study, greeting, self._study)
         self._check_absent(greeting.absent)
         hello = Hello(
             run=run,
             version=__version__,
-            terms=self._study.terms(),
+            terms=self._work.of(terms_for_hello, self._study),
             features={name: _describe(features) for name, features in self._feature_sets().items()},
             policy=self._policy,
             releases=self._approved_releases,
             token=self._mode.token_for_hello(self._token),
             masking_key=self._masks.public,
         )
-        return self._send_signed(hello, "hello", hello.model_dump(mode="json", exclude={"masking_key"}))
+        content = hello.model_dump(mode="json", exclude={"masking_key"})
+        content["terms"] = self._work.of(Study.terms, self._study)  # The ledger has the roster itself.
+        return self._send_signed(hello, "hello", content)
 
     def census(self, hellos: Mapping[str, Signed], transcript: bytes) -> bytes:
         """Send the head counts, once the nodes' signed ``hellos`` show that all of them run the same study.
@@ -187,15 +204,17 @@ class Gate:
         return self._send_signed(census, "census", census.model_dump(mode="json"))
 
     def adopt_hellos(self, hellos: Mapping[str, Signed], transcript: bytes) -> None:
-        """Check every node's signed hello, and agree on a secret for the masks with each."""
-        self._hellos = agreed_hellos(hellos, self._study, self._run, self._absent)
+        """Check every node's signed hello, and take from each its key for the masks."""
+        self._hellos = self._work.of(agreed_hellos, hellos, self._study, self._run, self._absent)
+        self._run_identity = self._work.of(identity_of_run, self._hellos)
+        self._circle = self._work.of(circle_of, self._study)
         self._masks.agree({node: hello.masking_key for node, hello in self._hellos.items()})
         self._mode.adopt_hellos(self._hellos)
         self._census_transcript = transcript
 
     def adopt_plan(self, censuses: Mapping[str, Signed]) -> None:
         """Work out the plan from every node's signed head counts. The coordinator's own plan is never used."""
-        self.plan = agreed_plan(censuses, self._study, self._hellos, self._census_transcript)
+        self.plan = self._work.of(agreed_plan, censuses, self._study, self._hellos, self._census_transcript)
         self._check_enough_nodes({self.plan.node_of[site] for site in self.plan.members})
         self._allowance_to_record = self._mode.adopt_plan(self.plan, self._sites)
 
@@ -274,7 +293,7 @@ class Gate:
             raise Withheld(f"max_rounds is {self._policy.max_rounds}", Rule.MAX_ROUNDS)
 
         # Step 2: judge. This raises Withheld for a request that is not allowed.
-        releases = [judge(self.plan, request) for request in requests]
+        releases = [self._work.of(judge, self.plan, request) for request in requests]
 
         # Step 3: compute.
         answers = []
@@ -283,7 +302,7 @@ class Gate:
                 answers.append(self._compute(question, request, releases[question], sites))
 
         # Step 4: spend. This raises if the list of releases, or the budget, does not cover the round.
-        self._mode.spend(self.plan, self._run_identity(), requests)
+        self._mode.spend(self.plan, self._run_identity, requests)
 
         self._masks.begin_round(transcript)
         self._waiting.clear()
@@ -311,7 +330,8 @@ class Gate:
 
     def _who_answers(self, request: Request) -> list[list[str]]:
         """For each answer that this node gives to the request, the sites behind it."""
-        hosted = [site for site in request.sites if site in self._sites]
+        places = self._work.of(_places_of_sites, request)
+        hosted = sorted(self._sites.keys() & places.keys(), key=lambda site: places[site])
         if not hosted:
             return []
         if request.separately:
@@ -336,13 +356,6 @@ class Gate:
             raise TypeError(f"The shape of {request.statistic.name} depends on the site.")
         return Answer(question, request, release, layouts[0], values, objections)
 
-    # Step 4: spend
-
-    def _run_identity(self) -> str:
-        """A hash of the hellos without their masking keys. It is the same for as long as a run can be resumed."""
-        hellos = [hello.model_dump_json(exclude={"masking_key"}) for hello in self._hellos.values()]
-        return hashlib.sha256(repr(hellos).encode()).hexdigest()
-
     # Step 5: seal
 
     def _seal(self, chunk: Chunk) -> Segment:
@@ -362,7 +375,7 @@ class Gate:
         return Segment(question=answer.question, site=site, layout=answer.layout, start=chunk.start, data=data)
 
     def _masked_share(self, chunk: Chunk) -> bytes:
-        """Add up this node's sites, and add a mask for each other node in the sum. The masks cancel in the total.
+        """Add up this node's sites, and add a mask for each of its partners. The masks cancel in the total.
 
         If the sum has no other node, there is no mask. Step 2 allows for that: it never takes a sum over too few nodes
         as hiding a site.
@@ -382,10 +395,13 @@ class Gate:
         return self._masks.hide(node_share, ring, self._masking_nodes(request))
 
     def _masking_nodes(self, request: Request) -> set[str]:
-        """The other nodes whose masks cover this node's answer."""
+        """The other nodes whose masks cover this node's answer: all in the sum, unless there are over 33."""
         if request.separately:
             return set()
-        return {self.plan.node_of[site] for site in request.sites} - {self._node}
+        if request.sites not in self._partners:
+            in_sum = {self.plan.node_of[site] for site in request.sites}
+            self._partners[request.sites] = partners_of(self._node, in_sum, self._circle)
+        return self._partners[request.sites]
 
     # Replies that hold no data
 
@@ -447,6 +463,11 @@ def _describe(features: FeatureSet) -> FeatureDescription:
     return FeatureDescription(
         width=len(features.columns), columns=features.columns_hash, fingerprint=features.fingerprint
     )
+
+
+def _places_of_sites(request: Request) -> dict[str, int]:
+    """Where each site stands among those that are asked."""
+    return {site: place for place, site in enumerate(request.sites)}
 
 
 def _declined(answers: Sequence[Answer]) -> tuple[Declined, ...]:

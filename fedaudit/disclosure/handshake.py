@@ -5,6 +5,7 @@ then signs its head counts, and everyone derives the same plan from them. The co
 cannot alter them, since each node checks every signature against its own copy of the roster.
 """
 
+import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -49,6 +50,19 @@ def require_same_study(greeting: Greeting, study: Study) -> None:
             "\n  ".join(["The coordinator runs another version of the study, and nothing has left this node:", *shown])
             + "\nAsk for the current invitation, join and approve it, and start the node again. The coordinator waits."
         )
+
+
+def terms_for_hello(study: Study) -> dict[str, Any]:
+    """The study with a hash in the place of its roster. Every node gets every hello, so those must not grow with it."""
+    terms = study.terms()
+    roster = json.dumps(terms["nodes"], sort_keys=True)
+    return terms | {"nodes": hashlib.sha256(roster.encode()).hexdigest()}
+
+
+def identity_of_run(hellos: Mapping[str, Hello]) -> str:
+    """A hash of the hellos without their masking keys. It is the same for as long as a run can be resumed."""
+    contents = [hello.model_dump_json(exclude={"masking_key"}) for hello in hellos.values()]
+    return hashlib.sha256(repr(contents).encode()).hexdigest()
 
 
 def agreed_hellos(signed: Mapping[str, Signed], study: Study, run: str, absent: Collection[str]) -> dict[str, Hello]:
@@ -130,8 +144,9 @@ def _verified(kind: type[M], signed: Mapping[str, Signed], study: Study, nodes: 
 
 def _differences_from_study(hellos: Mapping[str, Hello], study: Study) -> Iterator[str]:
     """Such as: the study's seed is 1 here, but 2 at A."""
+    own_terms = terms_for_hello(study)
     for node, hello in hellos.items():
-        yield from _differences_of_terms(study.terms(), hello.terms, node)
+        yield from _differences_of_terms(own_terms, hello.terms, node)
 
 
 def _differences_of_terms(own_terms: dict[str, Any], other_terms: dict[str, Any], other: str) -> Iterator[str]:

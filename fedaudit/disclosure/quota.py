@@ -10,7 +10,7 @@ A query that was answered before may always be asked again. It gets the same ans
 """
 
 import hashlib
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -107,7 +107,7 @@ class Quota:
             self._check_max_runs()
             usage = _RunUsage(identity=identity)
         else:
-            usage = so_far.model_copy(deep=True)
+            usage = _RunUsage(**so_far.model_dump())  # a copy, also of what is inside
         try:
             _pin_views(usage, requests)
             _score_once(usage, requests)
@@ -152,14 +152,18 @@ def _pin_views(usage: _RunUsage, requests: Sequence[Request]) -> None:
 
     Otherwise each query could bring a new projection: six of 20 columns each would give a site's mean in 116.
     """
+    pinned = set(usage.views.values())
     for request in requests:
         for view in request.query.views():
             for stage in view.lineage():
-                first_key = usage.views.setdefault(_hash(stage.outline), stage.key)
+                if stage.key in pinned:
+                    continue
+                first_key = usage.views.setdefault(_hash(repr(stage.outline)), stage.key)
                 if stage.key != first_key:
                     raise Withheld(
                         f"{stage.describe()} was used with other numbers earlier in this run", Rule.VIEW_CHANGED
                     )
+                pinned.add(stage.key)
 
 
 def _score_once(usage: _RunUsage, requests: Sequence[Request]) -> None:
@@ -178,7 +182,7 @@ def _count_queries(usage: _RunUsage, plan: Plan, requests: Sequence[Request], si
     for request in requests:
         entry = plan.releases[key_of(request.statistic, request.query, request.separately)]
         for site in set(request.sites).intersection(sites):
-            answered = usage.queries.setdefault(_hash((site, entry.key)), [])
+            answered = usage.queries.setdefault(_hash(repr((site, entry.key))), [])
             if request.digest not in answered:
                 answered.append(request.digest)
             if len(answered) > entry.times:
@@ -189,5 +193,5 @@ def _count_queries(usage: _RunUsage, plan: Plan, requests: Sequence[Request], si
                 )
 
 
-def _hash(terms: Hashable) -> str:
-    return hashlib.sha256(repr(terms).encode()).hexdigest()[:24]
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -1,4 +1,4 @@
-"""Pairwise masks: of each two nodes, one adds what the other subtracts, so only the sum over all can be read."""
+"""Pairwise masks: of two partners, one adds what the other subtracts, so only the sum over all nodes can be read."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -22,7 +22,9 @@ class Masks:
     def __init__(self, node: str, secret: bytes | None = None) -> None:
         self._node = node
         self._private = X25519PrivateKey.from_private_bytes(secret) if secret else X25519PrivateKey.generate()
+        self._public_keys: Mapping[str, bytes] = {}
         self._secrets: dict[str, bytes] = {}
+        self._transcript = b""
         self._streams: dict[str, CipherContext] = {}
         self.public = self._private.public_key().public_bytes_raw()
 
@@ -32,24 +34,30 @@ class Masks:
         return self._private.private_bytes_raw()
 
     def agree(self, peers: Mapping[str, bytes]) -> None:
-        """Derive a shared secret with each other node, from the public key in its signed hello."""
-        self._secrets = {
-            peer: self._private.exchange(X25519PublicKey.from_public_bytes(public))
-            for peer, public in peers.items()
-            if peer != self._node
-        }
+        """Take the other nodes' public keys, from their signed hellos. Each gives a secret that is shared with it."""
+        self._public_keys = peers
+        self._secrets = {}
 
     def begin_round(self, transcript: bytes) -> None:
         """Key the round by the hash of every message so far.
 
         No mask can then serve twice, and nodes that were told different things produce a sum of pure noise.
         """
-        for peer, secret in self._secrets.items():
+        self._transcript = transcript
+        self._streams = {}
+
+    def _stream(self, peer: str) -> CipherContext:
+        """This round's random bytes with one peer. In a large consortium most peers are never needed."""
+        if peer not in self._secrets:
+            self._secrets[peer] = self._private.exchange(X25519PublicKey.from_public_bytes(self._public_keys[peer]))
+        if peer not in self._streams:
             # A peer can sign another's public key as its own. Without the names in the key, this node would then have
             # the same mask with both, and could add it for one and subtract it for the other.
             pair = json.dumps(sorted([self._node, peer])).encode()
-            key = HKDF(hashes.SHA256(), 32, salt=transcript, info=b"fedaudit masks " + pair).derive(secret)
+            derivation = HKDF(hashes.SHA256(), 32, salt=self._transcript, info=b"fedaudit masks " + pair)
+            key = derivation.derive(self._secrets[peer])
             self._streams[peer] = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+        return self._streams[peer]
 
     def hide(self, elements: Elements, ring: Ring, peers: Collection[str]) -> bytes:
         """This node's share of a sum, masked against each of the ``peers`` that share in it too.
@@ -57,6 +65,7 @@ class Masks:
         Each pair's stream runs on through the round, so both nodes must mask what they share in the same order.
         Without peers nothing is hidden.
         """
+        streams = {peer: self._stream(peer) for peer in peers}
         masked = elements.copy()
         step = _BLOCK // ring.bytes_each
         stream = bytearray(_BLOCK + 16)  # the cipher asks for one AES block to spare
@@ -65,8 +74,8 @@ class Masks:
             zeros = _ZEROS[: len(block) * ring.bytes_each]
             # A view of the stream, so it holds the mask of whichever peer was drawn last.
             mask = np.frombuffer(stream, ring.word, block.size).reshape(block.shape)
-            for peer in peers:
-                self._streams[peer].update_into(zeros, stream)
+            for peer, cipher in streams.items():
+                cipher.update_into(zeros, stream)
                 if self._node < peer:
                     block += mask
                 else:

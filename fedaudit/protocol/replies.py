@@ -38,7 +38,7 @@ class Hello(_Described):
     version: str
     """The release of fedaudit."""
     terms: dict[str, Any]
-    """The node's copy of the study."""
+    """The node's copy of the study, with a hash in the place of the roster."""
     features: dict[str, FeatureDescription]
     """A description of each feature set."""
     policy: Policy | HolderPolicy

@@ -57,14 +57,19 @@ class SiteData:
         self.smallest_group = len(cohort.ids)
         """The fewest people of whom a statistic may say that they lack a column. Until a plan sets it, everyone."""
         self._views = ViewCache(sum(features.values.nbytes for features in cohort.features.values()))
+        self._masks: dict[Selection, NDArray[np.bool_]] = {}
         self._maps: dict[str, Affine] = {}
         self._mixed_designs: dict[Design, Array] = {}
         self._out_of_range: dict[str, bool] = {}
         self._held_constant: frozenset[str] = frozenset()
 
     def mask(self, rows: Selection) -> NDArray[np.bool_]:
-        """Whether each of the site's people is selected."""
-        return rows.mask(self.cohort, self.study)
+        """Whether each of the site's people is selected, read-only."""
+        mask = self._masks.get(rows)
+        if mask is None:
+            mask = self._masks[rows] = rows.mask(self.cohort, self.study)
+            mask.flags.writeable = False
+        return mask
 
     @cached_property
     def reserved(self) -> NDArray[np.bool_]:
@@ -138,10 +143,11 @@ class SiteData:
 
     def is_out_of_range(self, view: View) -> bool:
         """Whether the coordinator's numbers make the view, or one on the way to it, too large to compute with."""
-        for stage in view.lineage():
+        stages = list(view.lineage())
+        for stage in stages:
             if stage.key not in self._out_of_range:
                 self._mixed(stage)
-        return any(self._out_of_range[stage.key] for stage in view.lineage())
+        return any(self._out_of_range[stage.key] for stage in stages)
 
     def secret_generator(self, purpose: str) -> np.random.Generator:
         """Random numbers that nobody else can predict, and that are the same each time for one purpose.

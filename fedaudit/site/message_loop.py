@@ -4,6 +4,7 @@ This module reads messages and checks their order. It makes no reply itself: eac
 """
 
 import logging
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,6 +12,7 @@ from typing import Any, Protocol
 from fedaudit.disclosure.gate import Gate
 from fedaudit.disclosure.handshake import StaleInvitation
 from fedaudit.disclosure.history import ConsentNeeded
+from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.quota import AnotherRun
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.embedding.scaling import Scaling
@@ -21,6 +23,7 @@ from fedaudit.protocol.replies import Reason
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import STEPS, Recipe, View
 from fedaudit.protocol.wire import PROTOCOL, Malformed, OtherProtocol, decode
+from fedaudit.protocol.work import Work
 
 log = logging.getLogger(__name__)
 
@@ -101,9 +104,10 @@ class Node:
         The exception behind ``error``, if it arose at this node. After a refusal it is a ``Withheld``, with its code.
     """
 
-    def __init__(self, gate: Gate, host: Host) -> None:
+    def __init__(self, gate: Gate, host: Host, work: Work) -> None:
         self._gate = gate
         self._host = host
+        self._work = work
         self.most_bytes = _most_bytes_in_pieces(self._any_site())
         self.study = self._any_site().study
         self.done = False
@@ -115,8 +119,8 @@ class Node:
         self._previous_kind: type | None = None
         self._n_messages = 0
         self._transcript = b""
-        self._pieces = bytearray()
-        self._views: dict[str, View] = {}
+        self._pieces: list[bytes] = []
+        self._views: Mapping[str, View] = {}
         self._has_masks = False
 
     @property
@@ -139,6 +143,7 @@ class Node:
         try:
             if len(data) > messages.MOST_BYTES:
                 raise TooLarge(f"it has over {messages.MOST_BYTES:,} bytes")
+            self._work.turn_to(data)
             return self._dispatch(data)
         except Exception as error:
             log.debug("The run failed at this node.", exc_info=True)
@@ -149,8 +154,8 @@ class Node:
             note = None if reason is Reason.LOCAL else str(self.error)
             return self._gate.failure(reason, note)
 
-    def _dispatch(self, data: bytes | bytearray, came_in_pieces: bool = False) -> bytes:
-        message = decode(messages.Message, data).root
+    def _dispatch(self, data: bytes, came_in_pieces: bool = False) -> bytes:
+        message = self._work.of(_read_message, data)
         if came_in_pieces and not isinstance(message, messages.Sequel):
             raise OutOfTurn(f"{message.kind} cannot come in pieces")
         match message:
@@ -196,8 +201,8 @@ class Node:
             raise
         self._has_masks = masking_secret is not None
 
-    def _recall(self, data: bytes | bytearray, masking_secret: bytes | None) -> None:
-        message = decode(messages.Message, data).root
+    def _recall(self, data: bytes, masking_secret: bytes | None) -> None:
+        message = self._work.of(_read_message, data)
         match message:
             case messages.Greeting():
                 self._begin(message, data)
@@ -215,9 +220,9 @@ class Node:
                 if isinstance(message, messages.Ask):
                     self._gate.recall_answer()
 
-    def _begin(self, greeting: messages.Greeting, data: bytes | bytearray) -> None:
+    def _begin(self, greeting: messages.Greeting, data: bytes) -> None:
         self._host.begin()
-        self._pieces = bytearray()
+        self._pieces = []
         self._n_messages = 0
         self._transcript = b""
         self._add_to_transcript(greeting, data)
@@ -229,7 +234,7 @@ class Node:
         if isinstance(message, messages.Introduce | messages.Ask | messages.More) and not self._has_masks:
             return False
         if isinstance(message, messages.Piece):
-            return message.start in (0, len(self._pieces))
+            return message.start in (0, sum(map(len, self._pieces)))
         return not isinstance(message, messages.Sequel) or message.after in (None, self._transcript.hex())
 
     def _abort(self, reason: str) -> None:
@@ -243,17 +248,17 @@ class Node:
         if not self.has_results and self.error is None:
             self.error = FederationError("The run ended while this node was away.")
 
-    def _add_piece(self, piece: messages.Piece) -> bytearray | None:
+    def _add_piece(self, piece: messages.Piece) -> bytes | None:
         """Collect a message that comes in pieces, and return it when the last has come."""
         if piece.start == 0:
-            self._pieces = bytearray()
-        self._pieces += piece.data
-        if len(self._pieces) > self.most_bytes:
+            self._pieces = []
+        self._pieces.append(piece.data)
+        if sum(map(len, self._pieces)) > self.most_bytes:
             raise TooLarge(f"it has over {self.most_bytes:,} bytes")
         if not piece.last:
             return None
-        whole = self._pieces
-        self._pieces = bytearray()
+        whole = self._work.of(_joined, *self._pieces)
+        self._pieces = []
         return whole
 
     def _check_turn(self, message: messages.AnyMessage) -> None:
@@ -267,11 +272,11 @@ class Node:
             if has_head_counts != ends_handshake:
                 raise OutOfTurn("the head counts are missing or out of turn")
 
-    def _add_to_transcript(self, message: messages.AnyMessage, data: bytes | bytearray) -> None:
+    def _add_to_transcript(self, message: messages.AnyMessage, data: bytes) -> None:
         """The transcript keys the masks, so nodes that were told different things produce a sum of pure noise."""
         self._previous_kind = type(message)
         self._n_messages += 1
-        self._transcript = messages.extended(self._transcript, data)
+        self._transcript = self._work.of(messages.extended, self._transcript, data)
 
     def _serve_round(self, message: messages.AnyMessage) -> bytes:
         if isinstance(message, messages.Introduce):
@@ -280,7 +285,7 @@ class Node:
         self._take_in(message)
         if not isinstance(message, messages.Ask):
             return self._gate.acknowledge()
-        requests = [self._read_request(question) for question in message.questions]
+        requests = self._work.of(_read_requests, message, self._views, self._host.before_scaling)
         return self._gate.answer(requests, self._transcript)
 
     def _take_in(self, message: messages.Planned) -> None:
@@ -292,7 +297,7 @@ class Node:
             case messages.Ask():
                 if message.number != self._n_messages:
                     raise OutOfTurn(f"round {message.number} is replayed or out of turn, at round {self._n_messages}")
-                self._define_views(message.views)
+                self._views = self._work.of(_with_definitions, self._views, message.views)
             case messages.Scale():
                 self._scale(message)
             case messages.Finish():
@@ -312,12 +317,12 @@ class Node:
         """
         if self._host.before_scaling:
             raise OutOfTurn("the run cannot finish before the scaling")
-        self._define_views(message.views)
+        self._views = self._work.of(_with_definitions, self._views, message.views)
         try:
             harmonized = {}
             for harmonizer, keys in message.harmonized.items():
                 harmonized[harmonizer] = [self._views[key] for key in keys]
-            self._host.store(Outcome(bytes(message.results), harmonized, self._views))
+            self._host.store(Outcome(message.results, harmonized, self._views))
         except Exception as error:
             if isinstance(error, OSError) and self._gate.may_report_disk_errors:
                 raise
@@ -337,28 +342,51 @@ class Node:
 
     def _reset_views(self) -> None:
         """Forget all views but the feature sets themselves."""
-        views = [Recipe.of(name, self._gate.plan.widths[name]) for name in self._any_site().cohort.features]
-        self._views = {view.key: view for view in views}
+        names = map(sys.intern, sorted(self._any_site().cohort.features))  # the same objects at every node
+        self._views = self._work.of(_plain_views, self._gate.plan, *names)
 
-    def _define_views(self, definitions: Iterable[messages.Definition]) -> None:
-        """Learn new views. Each is a known view and one step from this node's own registry, with numbers for it."""
-        for definition in definitions:
-            if definition.step not in STEPS or definition.parent not in self._views:
-                raise UnknownName("unknown step or view")
-            step = decode(STEPS[definition.step], bytes(definition.arguments))
-            view = self._views[definition.parent].then(step)
-            self._views[view.key] = view
 
-    def _read_request(self, question: messages.Question) -> Request:
-        """Look the statistic up by its name in this node's own registry. No code comes with a question."""
+def _read_message(data: bytes) -> messages.AnyMessage:
+    return decode(messages.Message, data).root
+
+
+def _joined(*pieces: bytes) -> bytes:
+    return b"".join(pieces)
+
+
+def _plain_views(plan: Plan, *features: str) -> dict[str, View]:
+    views = [Recipe.of(name, plan.widths[name]) for name in features]
+    return {view.key: view for view in views}
+
+
+def _with_definitions(known: Mapping[str, View], definitions: Iterable[messages.Definition]) -> dict[str, View]:
+    """The known views and new ones. Each is a known view and one step from this node's own registry, with numbers."""
+    views = dict(known)
+    for definition in definitions:
+        if definition.step not in STEPS or definition.parent not in views:
+            raise UnknownName("unknown step or view")
+        step = decode(STEPS[definition.step], bytes(definition.arguments))
+        view = views[definition.parent].then(step)
+        views[view.key] = view
+    return views
+
+
+def _read_requests(
+    message: messages.Ask, views: Mapping[str, View], only_allowed: Statistic[Any, Any] | None
+) -> list[Request]:
+    """Look each statistic up by its name in this node's own registry. No code comes with a question."""
+    requests = []
+    for question in message.questions:
         if question.statistic not in STATISTICS:
             raise UnknownName(f"unknown statistic {question.statistic[:60]!r}")
         statistic = STATISTICS[question.statistic]
-        only_allowed = self._host.before_scaling
         if only_allowed and statistic is not only_allowed:
             raise Withheld(f"only {only_allowed.name} may leave before the scaling", Rule.BEFORE_SCALING)
-        query = decode(statistic.query, question.query, views=self._views)
-        return Request(statistic, query, question.sites, question.separately, question.bound, question.excused)
+        query = decode(statistic.query, question.query, views=views)
+        requests.append(
+            Request(statistic, query, question.sites, question.separately, question.bound, question.excused)
+        )
+    return requests
 
 
 def aborted(reason: str) -> Aborted:

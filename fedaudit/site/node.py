@@ -29,6 +29,7 @@ from fedaudit.protocol.keys import PrivateKey, load_key, parse_public
 from fedaudit.protocol.registry import Statistic
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.wire import Malformed
+from fedaudit.protocol.work import Work
 from fedaudit.site.earlier_runs import after_earlier_runs
 from fedaudit.site.harmonized import LocalFit
 from fedaudit.site.loading import as_served, load_study, read_node_data
@@ -79,6 +80,8 @@ class SiteNode:
         The folder for what it must remember between runs. By default it is ``out``.
     approved_releases
         The version of the list of releases that the site has approved.
+    work
+        A ``SharedWork`` that all nodes of a simulation get, if they are in one process.
 
     Attributes
     ----------
@@ -108,6 +111,7 @@ class SiteNode:
         waiting: "SiteRuns | None" = None,
         state: Path | None = None,
         approved_releases: int = 1,
+        work: Work | None = None,
     ) -> None:
         if out is None and state is not None:
             raise ValueError("A node with a state folder keeps its ledger on disk too, so it needs an output folder.")
@@ -121,6 +125,7 @@ class SiteNode:
         self._study = study
         self.policy = policy
         self._out = out
+        self._work = work or Work()
         self.account = account_of(cohorts)
         self._notes_on_data = [*notes, *_notes_on_constant_features(cohorts)]
 
@@ -153,8 +158,9 @@ class SiteNode:
             key=key,
             token=self._unfinished.token,
             approved_releases=approved_releases,
+            work=self._work,
         )
-        self.node = Node(self.gate, self)
+        self.node = Node(self.gate, self, self._work)
 
     @classmethod
     def open(cls, site: Site, terminal: Terminal | None = None) -> "SiteNode":
@@ -214,7 +220,8 @@ class SiteNode:
 
     def store(self, outcome: Outcome) -> None:
         members = [data for site, data in self.sites.items() if site in self.gate.plan.members]
-        finished = check_outcome(outcome, self._study, members, shared_noise(self.gate.plan))
+        noise = self._work.of(shared_noise, self.gate.plan)
+        finished = check_outcome(outcome, self._study, members, noise, self._work)
         if finished.results.is_held and not isinstance(self.policy, HolderPolicy):
             # The pages of such results have no warnings for a steward.
             raise Malformed("results that claim that the coordinator holds all the rows")

@@ -23,6 +23,7 @@ from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Malformed
+from fedaudit.protocol.work import Work
 from fedaudit.report.tables import concluded, write_tables
 from fedaudit.results.schema import Results, SharedNoise
 from fedaudit.site.harmonized import LocalFit, harmonize_sites, write_harmonized
@@ -58,7 +59,7 @@ class FinishedRun:
 
 
 def check_outcome(
-    outcome: Outcome, study: Study, members: Sequence[SiteData], shared_noise: SharedNoise | None = None
+    outcome: Outcome, study: Study, members: Sequence[SiteData], shared_noise: SharedNoise | None, work: Work
 ) -> FinishedRun:
     """Check what the coordinator sent against the node's own copy of the study.
 
@@ -78,16 +79,21 @@ def check_outcome(
     for name, views in outcome.harmonized.items():
         if kept_fits(study)[name][0] in meant_for_sharing(study) and not all(map(_is_blend, views)):
             raise Malformed("another method under the name of a harmonizer whose rows are meant for sharing")
-    # The node's own copy of the study labels its pages, and no path that the coordinator sent is kept.
-    study_without_paths = study.model_copy(update={"coordinator": None, "regions": Regions()})
-    sent = Results.model_validate_json(outcome.results)
-    provenance = sent.provenance.model_copy(update={"shared_noise": shared_noise})
-    results = concluded(sent.model_copy(update={"study": study_without_paths, "provenance": provenance}))
+    results = work.of(_read_results, outcome.results, study, shared_noise)
     # A private run has no planes and no fits, so nothing that the coordinator sends has a view evaluated after it.
     usable_views = {} if study.dp else outcome.views
     if members:
         _check_planes(results, usable_views)
     return FinishedRun(results, members, outcome.harmonized, usable_views)
+
+
+def _read_results(data: bytes, study: Study, shared_noise: SharedNoise | None) -> Results:
+    """The results that were sent, with the conclusions that the node itself draws from them."""
+    # The node's own copy of the study labels its pages, and no path that the coordinator sent is kept.
+    study_without_paths = study.model_copy(update={"coordinator": None, "regions": Regions()})
+    sent = Results.model_validate_json(bytes(data))
+    provenance = sent.provenance.model_copy(update={"shared_noise": shared_noise})
+    return concluded(sent.model_copy(update={"study": study_without_paths, "provenance": provenance}))
 
 
 def _is_blend(view: View) -> bool:

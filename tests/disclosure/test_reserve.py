@@ -23,6 +23,7 @@ from fedaudit.protocol.selection import TRAINING_ROWS, disjoint_split
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import Recipe
 from fedaudit.protocol.wire import Malformed
+from fedaudit.protocol.work import Work
 from fedaudit.site.message_loop import Outcome
 from fedaudit.site.outputs import check_outcome
 from fedaudit.stats.covariates import CovariateModel
@@ -276,4 +277,4 @@ def test_a_site_with_a_small_test_part_releases_no_sum_of_its_own_after_blend(tm
 def test_the_coordinator_cannot_put_combat_into_the_files_of_blend(men_at_s0):
     outcome = Outcome(results=b"", harmonized={"blend": [after_combat(FULL)]}, views={})
     with pytest.raises(Malformed, match="meant for sharing"):
-        check_outcome(outcome, men_at_s0.study, [])
+        check_outcome(outcome, men_at_s0.study, [], None, Work())

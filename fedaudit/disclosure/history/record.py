@@ -123,6 +123,8 @@ class History:
 
     def record(self, plan: Plan | None = None) -> None:
         """Put this run on record: without a plan before head counts leave, and with it before statistics do."""
+        if self._state.path is None:
+            return  # No later run would read it.
         is_new = self._add(self._with_plan(self._this_run, plan))
         if plan is None:
             self._state.content.head_counts.append(datetime.now(UTC))
