@@ -22,6 +22,7 @@ from fedaudit.errors import InputError
 from fedaudit.files import file_name
 from fedaudit.inputs.account import Caution
 from fedaudit.protocol.keys import PrivateKey, new_key, public_line
+from fedaudit.protocol.work import SharedWork
 from fedaudit.simulation.cautions import with_cautions
 from fedaudit.site.loading import NodeData
 from fedaudit.site.node import SiteNode
@@ -57,9 +58,10 @@ class Consortium:
             Each node's private key and cohorts, by its name.
         """
         nodes = {}
+        work = SharedWork()
         for name in study.nodes:
             with at_node(name), threadpool_limits(1):
-                nodes[name] = node_opener(name, study, policy, keys[name], data[name])()
+                nodes[name] = node_opener(name, study, policy, keys[name], data[name])(work=work)
         return cls(study, nodes)
 
     @property
