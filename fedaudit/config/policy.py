@@ -110,7 +110,8 @@ class Policy(Settings):
         "steer a harmonizer until a pooled sum is that of fewer than min_cell people here, such as the site's only "
         "two women. If false, such sums are withheld, or the covariate is held constant. Unset, small groups are "
         "guarded only against a comparison of raw with harmonized totals. If true, not even against that. False also "
-        "withholds the clipped form of R², and products that could give away a small test part.",
+        "withholds the clipped form of R², and products that could give away a small test part, and has every unseen "
+        "site scored on its test rows alone.",
     )
     max_runs: int | None = Field(
         None,

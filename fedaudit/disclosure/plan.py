@@ -185,7 +185,7 @@ class Plan:
         lists = [self.policy[site].analyses for site in self.members]
         restrictions = [set(analyses) for analyses in lists if analyses is not None]
         allowed = set.intersection(*restrictions) if restrictions else None
-        scope = Scope(self.study, self.widths, self.allow_wide, self.is_held)
+        scope = Scope(self.study, self.widths, self.allow_wide, self.is_held, is_strict=bool(self.strict))
         return list_of_releases([scope], allowed, self.version)
 
     # Head counts

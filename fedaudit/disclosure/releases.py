@@ -30,6 +30,8 @@ class Scope:
     """Every site's policy sets it."""
     is_held: bool = False
     """One party holds every site's rows already, as in a simulation. No site file can say so."""
+    is_strict: bool = False
+    """Some site's policy sets ``allow_dominant = false``, as a new site file does."""
 
     def view(self, features: str) -> View:
         """A feature set as the sites hold it, before any scaling or harmonizing."""

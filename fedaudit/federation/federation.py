@@ -151,6 +151,11 @@ class Federation:
         return self._plan.is_held
 
     @property
+    def is_strict(self) -> bool:
+        """Whether some site's policy sets ``allow_dominant = false``."""
+        return bool(self._plan.strict)
+
+    @property
     def column_cap(self) -> float | None:
         """The strictest site's ``max_columns_per_person``."""
         return self._plan.column_cap

@@ -31,13 +31,14 @@ HARMONIZERS = {
 }
 
 
-def pair(folder, widths, sizes=(100, 110), **study):
+def pair(folder, widths, sizes=(100, 110), policy=None, **study):
     rng = np.random.default_rng(0)
     frame = people(rng, sizes)
     frame["motion"] = rng.uniform(size=len(frame))
     features = {name: embeddings(rng, frame, width) for name, width in widths.items()}
     study = {"components": 3, "covariates": ["age", "sex", "motion"], "harmonizers": HARMONIZERS, **study}
-    return twins(folder, frame, features, policy={"allow_wide": False, "allow_full_width": True}, **study)
+    policy = {"allow_wide": False, "allow_full_width": True, **(policy or {})}
+    return twins(folder, frame, features, policy=policy, **study)
 
 
 @pytest.fixture(scope="module")
@@ -110,9 +111,15 @@ def test_an_exception_tells_the_twins_apart(cases, name):
     assert difference(first, second) > 1e4 * ROUNDING
 
 
-def test_other_weights_reach_training_rows_only_in_the_scores_of_unseen_sites(tmp_path):
+@pytest.mark.parametrize(
+    ("policy", "expected"), [({"allow_dominant": False}, set()), ({}, {"site_confusion", "site_auc"})]
+)
+def test_other_weights_reach_no_training_row_at_a_strict_site_and_elsewhere_only_as_an_unseen_one(
+    tmp_path, policy, expected
+):
     """What does tell the twins apart, and takes a coordinator's weights, is about the test rows, or an unseen site."""
-    first, second = (group.connect() for group in pair(tmp_path, {"x": 6}, harmonizers={"combat": {}}))
+    groups = pair(tmp_path, {"x": 6}, harmonizers={"combat": {}}, policy=policy)
+    first, second = (group.connect() for group in groups)
     requests = Filler(first.plan).allowed_requests()
     answers = zip(requests, first.ask(requests), second.ask(requests), strict=True)
     telling = [request for request, one, other in answers if difference(one, other) > ROUNDING]
@@ -120,7 +127,7 @@ def test_other_weights_reach_training_rows_only_in_the_scores_of_unseen_sites(tm
     weighted = [request for request in telling if request.query.views()]
     weighted = [request for request in weighted if {"weights", "models"} & vars(request.query).keys()]
     beyond_test_rows = [request for request in weighted if request.query.rows.where(None) != TEST_ROWS]
-    assert {request.statistic.name for request in beyond_test_rows} == {"site_confusion", "site_auc"}
+    assert {request.statistic.name for request in beyond_test_rows} == expected
 
 
 def test_an_honest_record_has_too_few_equations_to_solve_for_training_rows(tmp_path, rng):

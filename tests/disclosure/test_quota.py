@@ -24,12 +24,14 @@ X = embeddings(np.random.default_rng(1), FRAME, 6)
 WITHOUT_NUMBERS = [
     "clipped_levels",
     "cross_counts",
+    "disagreements",
     "distances_to_own_mean",
     "fourth_powers",
     "gaps",
     "mean_frames",
     "remainder_lengths",
     "tail_weight",
+    "wide_hits",
 ]
 
 
@@ -44,6 +46,10 @@ def with_entry(folder, name):
         group = consortium(folder, FRAME, {"x": X, SERIES: series}, analyses=["cohort"], harmonizers={})
         rounds = group.connect()
         return group, rounds, listed(rounds.plan, name, is_fine=True)
+    if name == "disagreements":  # it is between two spaces
+        group = consortium(folder, FRAME, {"alff": X}, components=3, policy={"allow_full_width": True})
+        rounds = group.connect()
+        return group, rounds, listed(rounds.plan, name)
     target = "age" if name == "trend_influence" else "diagnosis"
     group = small(folder, policy={"allow_full_width": True}, target=target)
     rounds = group.connect()

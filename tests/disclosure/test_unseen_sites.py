@@ -9,7 +9,7 @@ from fedaudit.config.policy import Policy
 from fedaudit.disclosure.refusals import Rule
 from fedaudit.protocol.moments import Moments
 from fedaudit.protocol.registry import Request
-from fedaudit.protocol.selection import ALL_ROWS
+from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.wire import Malformed
 from fedaudit.site.check.upper_bound import upper_bound
@@ -87,7 +87,25 @@ def test_a_site_that_allows_no_release_of_its_own_is_not_scored_on_its_training_
     rounds = group.connect()
     assert refused_by(group, rounds, at("S0", rounds.plan, listed(rounds.plan, name))) == Rule.NO_SITE_RELEASES
     announced = upper_bound(group.study, Policy(allow_site_releases=False), {"x": 30}, ["S0"])
-    assert name not in {entry.statistic.name for entry in announced}
+    assert name not in {entry.statistic.name for entry in announced if entry.query.rows == ALL_ROWS}
+
+
+@pytest.mark.parametrize("name", ["site_confusion", "site_auc"])
+def test_a_strict_site_scores_no_training_participant(rng, tmp_path, name):
+    asked = listed(group_of(tmp_path / "loose", rng).connect().plan, name, rows=ALL_ROWS)
+    group = group_of(tmp_path / "strict", rng, policies={"S0": {"allow_dominant": False}})
+    rounds = group.connect()
+    assert refused_by(group, rounds, at("S0", rounds.plan, asked)) == Rule.NOT_LISTED
+    announced = upper_bound(group.study, Policy(allow_dominant=False), {"x": 30}, ["S0"])
+    assert {entry.query.rows for entry in announced if entry.statistic.name == name} == {TEST_ROWS}
+
+
+def test_with_a_strict_site_unseen_sites_are_scored_on_their_test_rows(rng, tmp_path):
+    frame = people(rng)
+    results = group_of(tmp_path, rng, frame, policies={"S0": {"allow_dominant": False}}).run()
+    scored = table(results, "unseen_sites", harmonization="none").dropna(subset="site").set_index("site").n_test
+    assert scored.to_dict() == frame.query("split == 'test'").site.value_counts().to_dict()
+    assert "unseen_sites_on_test_rows" in [note.code for note in results.coded_notes]
 
 
 @pytest.mark.parametrize("name", ["site_confusion", "site_auc"])

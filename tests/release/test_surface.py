@@ -30,7 +30,7 @@ def signature(name, function):
 
 def python_names():
     yield from (f"python {name}" for name in fedaudit.__all__)
-    for name in ("audit", "load", "Harmonizer"):
+    for name in ("audit", "load", "predict", "Harmonizer"):
         yield from signature(name, getattr(fedaudit, name))
     for kind in (fedaudit.Audit, fedaudit.Harmonizer):
         for name, member in vars(kind).items():

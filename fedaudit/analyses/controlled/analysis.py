@@ -8,7 +8,7 @@ from fedaudit.analyses.base import BuiltInAnalysis
 from fedaudit.analyses.controlled import compute
 from fedaudit.analyses.controlled.compute import Controlled, LeftOut
 from fedaudit.analyses.controlled.confounding import Confounding
-from fedaudit.analyses.controlled.unseen import UnseenSite
+from fedaudit.analyses.controlled.unseen import UnseenSite, who_is_scored
 from fedaudit.config.harmonizers import NONE
 from fedaudit.disclosure.releases import Entries, Scope
 from fedaudit.federation.federation import Federation
@@ -41,7 +41,7 @@ class ControlledAnalysis(BuiltInAnalysis):
             )
         forms = {row.form for row in results.rows(UnseenSite)}
         if forms:
-            yield "Each site was also left out in turn, and LDA was scored on all of its participants."
+            yield f"Each site was also left out in turn, and LDA was scored on {who_is_scored(results)}."
         if "exact" in forms:
             yield (
                 "In the exact form, harmonization, scaling, components and LDA were fitted on all participants of the "
@@ -62,7 +62,7 @@ class ControlledAnalysis(BuiltInAnalysis):
         return [Controlled.table, UnseenSite.table]
 
     def section_values(self, results: Results) -> Mapping[str, Any]:
-        return {"pair": _largest_pair(results)}
+        return {"pair": _largest_pair(results), "who_is_scored": who_is_scored(results)}
 
 
 def _largest_pair(results: Results) -> list[Controlled]:

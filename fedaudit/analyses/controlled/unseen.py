@@ -20,10 +20,11 @@ from fedaudit.errors import listing
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate
 from fedaudit.harmonizers.study import plan_reduced, reduced, spaces
-from fedaudit.protocol.selection import ALL_ROWS, TRAINING_ROWS
+from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS, TRAINING_ROWS, Selection
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
 from fedaudit.results.rows import TableRow
+from fedaudit.results.schema import Results
 from fedaudit.stats.classifiers.auc import Auc, auc_columns
 from fedaudit.stats.classifiers.classes import Problem, require_means
 from fedaudit.stats.classifiers.scoring import Metrics, Z, score_interval
@@ -35,7 +36,10 @@ _Z_TOGETHER = Z * np.sqrt(2)
 
 
 class UnseenSite(TableRow):
-    """LDA that was trained without a site, and scored on all of that site's people. Intervals are at 95 %."""
+    """LDA that was trained without a site, and scored on all its people, or under a strict policy on its test rows.
+
+    Intervals are at 95 %.
+    """
 
     table = "unseen_sites"
     features: str
@@ -71,16 +75,33 @@ def _releases(scope: Scope) -> Entries:
             continue
         scores = yield from plan_reduced(scope, features, harmonization)
         yield allow_triangle(class_scatter, scores, TRAINING_ROWS, separately=True)
-        yield from _plan_scoring(study, scores.planned(Leading))
+        yield from _plan_scoring(scope, scores.planned(Leading))
         if refitting.is_wanted(study, scope.widths[features], harmonization, is_held=scope.is_held):
             yield from refitting.plan_moments(scope, features, harmonization)
             for site in study.sites:
                 view = refitting.planned_view(scope, features, harmonization, site)
-                yield from (replace(entry, sites=(site,)) for entry in _plan_scoring(study, view))
+                yield from (replace(entry, sites=(site,)) for entry in _plan_scoring(scope, view))
 
 
-def _plan_scoring(study: Study, view: View) -> Entries:
-    query: dict[str, Any] = {"view": view, "rows": ALL_ROWS, "purpose": _PURPOSE, "by": study.target}
+def who_is_scored(results: Results) -> str:
+    """The people of an unseen site on whom its row rests, for a sentence."""
+    is_strict = any(note.code == "unseen_sites_on_test_rows" for note in results.coded_notes)
+    return "its test participants" if is_strict else "all of its participants"
+
+
+def _scored_rows(is_strict: bool) -> Selection:
+    """A dishonest coordinator can aim a classifier at anyone who is scored. Strict sites spare their training rows."""
+    return TEST_ROWS if is_strict else ALL_ROWS
+
+
+def _plan_scoring(scope: Scope, view: View) -> Entries:
+    study = scope.study
+    query: dict[str, Any] = {
+        "view": view,
+        "rows": _scored_rows(scope.is_strict),
+        "purpose": _PURPOSE,
+        "by": study.target,
+    }
     levels = len(study.levels(study.target))
     yield allow(site_confusion, {"values": (levels, levels)}, separately=True, **query)
     yield allow(site_auc, {"values": ()}, separately=True, **query)
@@ -149,7 +170,7 @@ async def _score(federation: Federation, view: View, trained: Mapping[str, Train
     target = federation.study.target
     levels = federation.study.levels(target)
     models = SiteModels.of({site: each.model for site, each in trained.items()}, levels)
-    query = Unseen(view=view, rows=ALL_ROWS, purpose=_PURPOSE, by=target, models=models)
+    query = Unseen(view=view, rows=_scored_rows(federation.is_strict), purpose=_PURPOSE, by=target, models=models)
     sites = [site for site in trained if not federation.refusal(site_auc, query, site)]
     counts, areas = await gather(
         federation.each(site_confusion, query, sites=sites), federation.each(site_auc, query, sites=sites)
@@ -164,6 +185,12 @@ async def _score(federation: Federation, view: View, trained: Mapping[str, Train
 
 def _note_limits(federation: Federation, harmonization: str, unscored: Sequence[str]) -> None:
     study = federation.study
+    if federation.is_strict:
+        federation.note(
+            "unseen_sites_on_test_rows",
+            "Each unseen site is scored on its test rows, and not on all its people. A site's policy sets "
+            "allow_dominant = false, which keeps counts of predictions away from training participants.",
+        )
     if unscored:
         federation.note(
             "unseen_site_not_scored",

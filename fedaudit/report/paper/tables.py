@@ -7,7 +7,7 @@ from statistics import median
 from fedaudit.analyses.classifiers.compute import Classification
 from fedaudit.analyses.cohort.compute import CohortEntry, CohortTest
 from fedaudit.analyses.controlled.compute import Controlled
-from fedaudit.analyses.controlled.unseen import UnseenSite
+from fedaudit.analyses.controlled.unseen import UnseenSite, who_is_scored
 from fedaudit.analyses.decoding.compute import Decoding
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.variance.tables import Variance
@@ -222,7 +222,7 @@ def _controlled_pairs(results: Results) -> WideTable:
 def _unseen_sites(results: Results) -> WideTable:
     rows = results.rows(UnseenSite)
     caption = (
-        f"LDA for {results.study.target}, trained without a site and scored on all of its people. "
+        f"LDA for {results.study.target}, trained without a site and scored on {who_is_scored(results)}. "
         "The AUC of all sites is the mean of their own."
     )
     if still_in := dict.fromkeys(row.still_in for row in rows if row.still_in):

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
@@ -39,13 +40,13 @@ def upper_bound(study: Study, policy: Policy, widths: Mapping[str, int], sites: 
     sites
         The sites that this node hosts.
     """
-    # Another site may cap the columns, so that wide feature sets become narrow ones, or leave allow_wide off.
+    # Another site may cap the columns, so that wide feature sets become narrow, leave allow_wide off, or be strict.
     narrowed = {name: min(width, NARROW) if name in study.features else width for name, width in widths.items()}
+    may_be_wide = [False, True] if policy.allow_wide else [False]
+    may_be_strict = [True] if policy.allow_dominant is False else [False, True]
     scopes = []
-    for possible_widths in (widths, narrowed):
-        scopes.append(Scope(study, possible_widths, False))
-        if policy.allow_wide:
-            scopes.append(Scope(study, possible_widths, True))
+    for possible_widths, allow_wide, is_strict in product((widths, narrowed), may_be_wide, may_be_strict):
+        scopes.append(Scope(study, possible_widths, allow_wide, is_strict=is_strict))
     entries = list_of_releases(scopes, policy.analyses, latest_version()).values()
     return [entry for entry in entries if _may_be_asked(entry, study, policy, sites)]
 
