@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtri
 
 from fedaudit.analyses.classifiers.private_rows import MODELS_BUDGET
 from fedaudit.analyses.permanova.private.design import MODEST, Design
@@ -100,9 +100,9 @@ def _detectable_effect(forecast: Forecast, share: float, width: int) -> tuple[fl
         sd = math.hypot(design.site_sd(r2), r2 * (1 - r2) * design.space_error(r2, rank=4))
         # The null of the p-value is cautious: it allows for about half of the variance in one direction.
         sd_without_effect = math.hypot(design.site_sd(0), 0.5 * math.sqrt(2 * (len(forecast.sizes) - 1)) / n)
-        significant = ndtri(1 - ALPHA) * sd_without_effect
+        significant = NormalDist().inv_cdf(1 - ALPHA) * sd_without_effect
         above_target = Z * math.hypot(design.site_sd(r2), r2 * (1 - r2) * design.space_error(r2), design.target_sd(0))
-        if r2 >= max(significant, above_target) + ndtri(POWER) * sd:
+        if r2 >= max(significant, above_target) + NormalDist().inv_cdf(POWER) * sd:
             return float(r2), sd
     return math.inf, math.inf
 

@@ -280,7 +280,8 @@ class Federation:
 
     def _holders(self, query: Query, among: Sequence[str] | None) -> tuple[str, ...]:
         """The sites that hold people whom the query selects."""
-        return tuple(site for site in self.sizes(query.rows) if among is None or site in among)
+        wanted = set(self.sites if among is None else among)
+        return tuple(site for site in self.sizes(query.rows) if site in wanted)
 
     def _request(self, request: Request) -> asyncio.Future[Any]:
         judge(self._plan, request)

@@ -24,8 +24,8 @@ def one_way_anova(between: float, within: float, n: float, groups: int) -> Anova
     groups
         The number of groups, at least two.
     """
-    from scipy import stats  # here, so that nodes start without SciPy
+    from scipy.special import fdtrc  # here, so that nodes start without SciPy
 
     df = groups - 1
     f = between / df / (within / (n - groups))
-    return Anova(f=f, df=df, p_value=float(stats.f.sf(f, df, n - groups)), r2=between / (between + within))
+    return Anova(f=f, df=df, p_value=float(fdtrc(df, n - groups, max(f, 0))), r2=between / (between + within))

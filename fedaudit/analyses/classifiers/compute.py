@@ -23,7 +23,7 @@ from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.auc import Auc, allow_score_bins, auc_columns, binned_aucs
 from fedaudit.stats.classifiers.classes import Classes, Problem, class_moments
 from fedaudit.stats.classifiers.models import Classifier
-from fedaudit.stats.classifiers.predictions import Predicting, allow_confusions, confusions, labels
+from fedaudit.stats.classifiers.predictions import Predicting, allow_confusions, confusions, kept_confusion, labels
 from fedaudit.stats.classifiers.scoring import Metrics
 from fedaudit.stats.classifiers.standins import plan_stand_ins, stand_ins
 from fedaudit.stats.classifiers.training import TRAINED_ON, trained
@@ -66,7 +66,7 @@ class Classification(TableRow):
     """Below chance because of the harmonizer's fit, and so no sign that the site is gone."""
     labels: list[str]
     confusion: list[list[int]]
-    """A row for each true label, and a column for each predicted one."""
+    """A row for each true label, and a column for each predicted one. Empty where those are very many sites."""
     trained_on: str | None = None
     """The training rows' ``moments``, or ``stand-ins`` that were drawn from those. It was scored on real rows."""
     auc: float | None = None
@@ -142,6 +142,7 @@ class _Fold:
 
     components: Components
     labels: tuple[str, ...]
+    classifiers: tuple[str, ...]
     confusions: Array
     """One for each classifier."""
     majority_hits: float
@@ -157,7 +158,8 @@ async def _fold(federation: Federation, features: str, harmonization: str, targe
     components = await pca(federation, view, split.train)
     scores = components.scores
     problem = Problem(scores, split.train, target)
-    classes, models = await gather(class_moments(federation, problem), trained(federation, problem))
+    classes, by_name = await gather(class_moments(federation, problem), trained(federation, problem))
+    models = list(by_name.values())
     names = labels(federation.study, target, classes.names)
     training_sizes = _sizes_by_label(classes, names)
 
@@ -165,11 +167,11 @@ async def _fold(federation: Federation, features: str, harmonization: str, targe
     if target == SITE:
         _note_sites_without_class(federation, split, names)
         counts = await scoring
-        return _Fold(components, names, counts, _majority_hits(counts[0], training_sizes))
+        return _Fold(components, names, tuple(by_name), counts, _majority_hits(counts[0], training_sizes))
 
     shares = training_sizes / training_sizes.sum()
     majority = shortcut.Majority(rows=split.test, purpose=shortcut.PURPOSE, by=target, overall=shares)
-    lda = Predicting(view=scores, rows=split.test, purpose=shortcut.PURPOSE, by=target, models=[models[_LDA]])
+    lda = Predicting(view=scores, rows=split.test, purpose=shortcut.PURPOSE, by=target, models=[by_name["lda"]])
     counts, site_only, within_sites, aucs = await gather(
         scoring,
         federation.sum(shortcut.site_majority, majority),
@@ -177,11 +179,9 @@ async def _fold(federation: Federation, features: str, harmonization: str, targe
         _aucs(federation, harmonization, problem, split.test, models),
     )
     if split.test == TEST_ROWS:
-        federation.kept.append(
-            TrainedClassifiers(harmonization, components, dict(zip(TRAINED_ON, models, strict=True)))
-        )
+        federation.kept.append(TrainedClassifiers(harmonization, components, by_name))
     majority_hits = _majority_hits(counts[0], training_sizes)
-    return _Fold(components, names, counts, majority_hits, site_only.values, within_sites, aucs)
+    return _Fold(components, names, tuple(by_name), counts, majority_hits, site_only.values, within_sites, aucs)
 
 
 async def _aucs(
@@ -231,7 +231,7 @@ async def _classify(federation: Federation, features: str, harmonization: str, t
     rows: list[TableRow] = []
     if target == SITE:  # the target's classifiers see the same components, so these rows are given once
         rows += folds[0].components.table_rows(harmonization)
-    for place, (classifier, confusion) in enumerate(zip(TRAINED_ON, counts, strict=True)):
+    for place, (classifier, confusion) in enumerate(zip(folds[0].classifiers, counts, strict=True)):
         metrics = Metrics(confusion)
         chance = 1 / len(metrics.recalls)
         accuracy_low, accuracy_high = metrics.accuracy_interval
@@ -260,7 +260,7 @@ async def _classify(federation: Federation, features: str, harmonization: str, t
                 folds=len(folds),
                 artefact=_is_artefact(study, harmonization, metrics, chance),
                 labels=list(folds[0].labels),
-                confusion=confusion.tolist(),
+                confusion=kept_confusion(target, confusion),
                 trained_on=TRAINED_ON[classifier],
                 **auc_columns([fold.aucs[place] for fold in folds]),
             )

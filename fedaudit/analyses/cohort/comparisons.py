@@ -59,11 +59,16 @@ def anova(groups: Sequence[Moments]) -> Outcome | None:
 
 def welch_p_value(a: Moments, b: Moments) -> float:
     """The p-value of Welch's t test. If neither group varies, it is 1 for equal means and 0 for different ones."""
-    from scipy.stats import ttest_ind_from_stats  # here, so that nodes start without SciPy
+    from scipy.special import stdtr  # here, so that nodes start without SciPy
 
     if a.variance == 0 and b.variance == 0:
         return 1.0 if math.isclose(a.mean, b.mean) else 0.0
-    return float(ttest_ind_from_stats(a.mean, a.sd, a.n, b.mean, b.sd, b.n, equal_var=False).pvalue)
+    error_a = a.variance / a.n
+    error_b = b.variance / b.n
+    t = (a.mean - b.mean) / math.sqrt(error_a + error_b)
+    share_a = error_a / (error_a + error_b)
+    df = 1 / (share_a**2 / max(a.n - 1, 1) + (1 - share_a) ** 2 / max(b.n - 1, 1))  # Welch and Satterthwaite's
+    return float(2 * stdtr(df, -abs(t)))
 
 
 def chi_squared(counts: Array) -> Outcome | None:
@@ -71,11 +76,16 @@ def chi_squared(counts: Array) -> Outcome | None:
 
     Rows and columns that hold nobody are left out. It is None unless two of each remain.
     """
-    from scipy.stats import contingency  # here, so that nodes start without SciPy
+    from scipy.special import chdtrc  # here, so that nodes start without SciPy
 
     table = counts[np.ix_(counts.any(axis=1), counts.any(axis=0))].astype(int)
     if min(table.shape) < 2:
         return None
-    test = contingency.chi2_contingency(table)
-    cramers_v = contingency.association(table, method="cramer")
-    return Outcome("chi-squared", float(test.statistic), int(test.dof), float(test.pvalue), cramers_v)
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    gaps = np.abs(table - expected)
+    cramers_v = math.sqrt((gaps**2 / expected).sum() / table.sum() / (min(table.shape) - 1))
+    df = (table.shape[0] - 1) * (table.shape[1] - 1)
+    if df == 1:
+        gaps = np.maximum(gaps - 0.5, 0)
+    statistic = float((gaps**2 / expected).sum())
+    return Outcome("chi-squared", statistic, df, float(chdtrc(df, statistic)), cramers_v)

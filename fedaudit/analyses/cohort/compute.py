@@ -1,7 +1,6 @@
 """The ``cohort`` analysis: who is at each site, and whether sites and diagnostic groups are matched."""
 
 from collections.abc import Awaitable, Mapping, Sequence
-from itertools import combinations
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from fedaudit.protocol.wire import Layout
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.gathering import gather_by_key
 from fedaudit.stats.moments import Values
+from fedaudit.stats.site_pairs import compared_pairs
 from fedaudit.stats.terms import site_and_target
 
 _Counts = Mapping[str, Sequence[int] | None]
@@ -56,7 +56,7 @@ class CohortPair(TableRow):
     site_a: str
     site_b: str
     p_bonferroni: float
-    """Of Welch's t or of χ² (with Yates's correction for 2 × 2), times the number of pairs."""
+    """Of Welch's t or of χ² (with Yates's correction for 2 × 2), times the number of pairs that were compared."""
 
 
 @statistic(Release.SITE)
@@ -123,7 +123,7 @@ async def _continuous(federation: Federation, variable: str, by: str) -> list[Ta
     if shows_sizes:
         rows += _test_rows(variable, by, anova(list(groups.values())))
     if by == SITE:
-        p_values = {(a, b): welch_p_value(groups[a], groups[b]) for a, b in combinations(groups, 2)}
+        p_values = {(a, b): welch_p_value(groups[a], groups[b]) for a, b in compared_pairs(federation, groups)}
         rows += _pair_rows(variable, p_values)
     return rows
 
@@ -167,7 +167,7 @@ async def _categorical(federation: Federation, variable: str, by: str) -> list[T
     rows += _test_rows(variable, by, chi_squared(table))
     if by == SITE:
         p_values = {}
-        for a, b in combinations(known, 2):
+        for a, b in compared_pairs(federation, known):
             outcome = chi_squared(np.array([known[a], known[b]]))
             p_values[a, b] = outcome.p_value if outcome else 1.0
         rows += _pair_rows(variable, p_values)

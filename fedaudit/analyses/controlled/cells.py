@@ -8,7 +8,7 @@ import numpy as np
 
 from fedaudit.protocol.wire import Array
 from fedaudit.stats.classifiers.classes import Classes
-from fedaudit.stats.classifiers.discriminants import linear_discriminant
+from fedaudit.stats.classifiers.discriminants import linear_discriminant, precision_of
 from fedaudit.stats.classifiers.models import LinearScores
 from fedaudit.stats.moments import Sums
 
@@ -100,6 +100,36 @@ class CellMoments:
         names = tuple(cells[0].level for cells in classes)
         scatter = n.sum() * self.within + self.scatter_of_means(all_cells)
         return linear_discriminant(Classes(names, n, np.array(totals) / n[:, None], scatter))
+
+    def margins(self, settings: Sequence[Setting]) -> tuple[Array, Array]:
+        """``lda`` for many settings at once, as the second class's score less the first's.
+
+        Returns
+        -------
+        weights, offsets
+            A row of weights and an offset for each setting.
+        """
+        cells = list(dict.fromkeys(cell for setting in settings for cell in setting.cells))
+        places = {cell: place for place, cell in enumerate(cells)}
+        cell_means = np.array([self.sums[cell].mean for cell in cells])
+        people = np.zeros((len(settings), 2, len(cells)))  # settings by classes by cells
+        for number, setting in enumerate(settings):
+            for side, of_class in enumerate((setting.first, setting.second)):
+                for cell in of_class:
+                    people[number, side, places[cell]] = self.sums[cell].n
+        n = people.sum(axis=2)
+        means = people @ cell_means / n[..., None]
+
+        # A class of several cells adds their spread to the covariance. All other settings share one inverse.
+        class_weights = means @ precision_of(self.within)
+        mixed = np.array([len(setting.cells) > 2 for setting in settings])
+        if mixed.any():
+            of_cells = cell_means.T * people[mixed].sum(axis=1)[:, None] @ cell_means
+            of_classes = means[mixed].transpose(0, 2, 1) * n[mixed][:, None] @ means[mixed]
+            spread = (of_cells - of_classes) / n[mixed].sum(axis=1)[:, None, None]
+            class_weights[mixed] = means[mixed] @ precision_of(self.within + spread)
+        class_offsets = np.log(n) - (means * class_weights).sum(axis=2) / 2
+        return class_weights[:, 1] - class_weights[:, 0], class_offsets[:, 1] - class_offsets[:, 0]
 
     def scatter_of_means(self, cells: Sequence[Cell]) -> Array:
         """Σ n·mmᵀ over the cells' means m."""

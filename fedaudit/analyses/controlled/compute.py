@@ -5,9 +5,9 @@ of cell means. A PCA of each pair would expose the whole span of that pair's row
 """
 
 from asyncio import gather
-from collections.abc import Awaitable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -28,11 +28,11 @@ from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.classes import Problem, plan_classes
-from fedaudit.stats.classifiers.models import LinearScores
 from fedaudit.stats.classifiers.predictions import Predicting, allow_confusions, confusion
 from fedaudit.stats.classifiers.scoring import Metrics
 from fedaudit.stats.gathering import gather_by_key
 from fedaudit.stats.moments import allow_sums
+from fedaudit.stats.site_pairs import compared_pairs, compared_sites
 
 _PAIRS = "pairs of cells"
 _LEFT_OUT = "leaving the site out"
@@ -134,20 +134,21 @@ async def _pairs(federation: Federation, view: View, harmonization: str, moments
     usable = _usable_cells(federation, view, moments)
     levels = federation.levels(TRAINING_ROWS)
     comparisons = []
-    for site_a, site_b in federation.study.pairs or combinations(federation.sizes(TRAINING_ROWS), 2):
+    for site_a, site_b in federation.study.pairs or compared_pairs(federation, federation.sizes(TRAINING_ROWS)):
         for setting in settings_of_pair(site_a, site_b, levels):
             if all(cell in usable for cell in setting.cells):
                 comparisons.append((site_a, site_b, setting))
-    models = {setting: moments.lda([setting.first, setting.second]) for _, _, setting in comparisons}
-    counts = await gather_by_key({cell: _predictions(federation, view, cell, models) for cell in usable})
+    settings = list(dict.fromkeys(setting for _, _, setting in comparisons))
+    counts = await _confusions(federation, view, moments, settings)
+    scored = {
+        setting: _scored_fields(view, harmonization, matrix) for setting, matrix in zip(settings, counts, strict=True)
+    }
 
     rows = []
     for site_a, site_b, setting in comparisons:
-        of_first = sum(counts[cell][setting] for cell in setting.first)
-        of_second = sum(counts[cell][setting] for cell in setting.second)
         rows.append(
             Controlled(
-                **_scored_fields(view, harmonization, np.array([of_first, of_second])),
+                **scored[setting],
                 site_a=site_a,
                 site_b=site_b,
                 setting=setting.name,
@@ -158,13 +159,13 @@ async def _pairs(federation: Federation, view: View, harmonization: str, moments
     return rows
 
 
-def _usable_cells(federation: Federation, view: View, moments: CellMoments) -> list[Cell]:
+def _usable_cells(federation: Federation, view: View, moments: CellMoments) -> set[Cell]:
     """The cells that released their training mean, and may also release counts of predictions."""
-    usable = []
+    usable = set()
     for cell in moments.released:
         any_classifier = _margins(view, cell, weights=np.zeros((view.width, 1)), offset=np.zeros(1))
         if not federation.refusal(positives, any_classifier, cell.site):
-            usable.append(cell)
+            usable.add(cell)
     omitted = sorted({cell.site for cell in training_cells(federation) if cell not in usable})
     if omitted:
         federation.note(
@@ -179,20 +180,25 @@ def _margins(view: View, cell: Cell, weights: Array, offset: Array) -> Margins:
     return Margins(view=view, rows=TEST_ROWS.where(cell.level), purpose=_PAIRS, weights=weights, offset=offset)
 
 
-async def _predictions(
-    federation: Federation, view: View, cell: Cell, models: Mapping[Setting, LinearScores]
-) -> dict[Setting, Array]:
-    """For each setting that the cell is in, how many of its test rows go to the first and to the second class."""
-    settings = [setting for setting in models if cell in setting.cells]
+async def _confusions(federation: Federation, view: View, moments: CellMoments, settings: Sequence[Setting]) -> Array:
+    """A confusion matrix for each setting. Each cell is asked once, for all the settings that it is in."""
+    counts = np.zeros((len(settings), 2, 2))
     if not settings:
-        return {}
-    # A margin is the second class's score less the first's.
-    weights = np.array([models[setting].weights for setting in settings])
-    offsets = np.array([models[setting].offset for setting in settings])
-    query = _margins(view, cell, weights=(weights[..., 1] - weights[..., 0]).T, offset=offsets[:, 1] - offsets[:, 0])
-    answer = await federation.at(cell.site, positives, query)
-    counts = np.column_stack([answer.n - answer.total, answer.total])
-    return dict(zip(settings, counts, strict=True))
+        return counts
+    weights, offsets = moments.margins(settings)
+    numbers_of: dict[Cell, list[int]] = defaultdict(list)
+    for number, setting in enumerate(settings):
+        for cell in setting.cells:
+            numbers_of[cell].append(number)
+
+    asked = {}
+    for cell, numbers in numbers_of.items():
+        asked[cell] = federation.at(cell.site, positives, _margins(view, cell, weights[numbers].T, offsets[numbers]))
+    for cell, answer in (await gather_by_key(asked)).items():
+        numbers = numbers_of[cell]
+        true_classes = [int(cell in settings[number].second) for number in numbers]
+        counts[numbers, true_classes] += np.column_stack([answer.n - answer.total, answer.total])
+    return counts
 
 
 def _in_words(cells: Sequence[Cell]) -> str:
@@ -202,8 +208,8 @@ def _in_words(cells: Sequence[Cell]) -> str:
 
 
 async def _leave_one_out(federation: Federation, view: View, harmonization: str, moments: CellMoments) -> list[LeftOut]:
-    """A row for each site that can be left out of training and scored, and one for all of them together."""
-    sites = sorted({cell.site for cell in moments.released})
+    """A row for each of the ``compared_sites`` that can be left out and scored, and one for those together."""
+    sites = sorted({cell.site for cell in moments.released}.intersection(compared_sites(federation)))
     answers = await gather_by_key({site: _confusion_when_left_out(federation, view, site, moments) for site in sites})
     counts = {site: matrix for site, matrix in answers.items() if matrix is not None}
     if not counts:

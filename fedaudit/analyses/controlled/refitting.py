@@ -29,7 +29,6 @@ from fedaudit.stats.classifiers.discriminants import linear_discriminant
 from fedaudit.stats.classifiers.models import LinearScores
 from fedaudit.stats.covariates import Regression
 from fedaudit.stats.gathering import gather_by_key
-from fedaudit.stats.krylov import leading_eigenpairs
 from fedaudit.stats.moments import Linear, Scale, centred, standardized
 
 MOST_SITES = 25
@@ -162,8 +161,13 @@ async def refitted(
 
 def _leading_directions(x: Array, count: int) -> Array:
     """The principal directions of centred rows, from the smaller of xᵀx and xxᵀ."""
+    from scipy.linalg import eigh  # here, so that nodes start without SciPy
+
     is_wide = x.shape[1] > len(x)
-    values, vectors = leading_eigenpairs(x @ x.T if is_wide else x.T @ x, count)
+    products = x @ x.T if is_wide else x.T @ x
+    values, vectors = eigh(products, subset_by_index=(max(len(products) - count, 0), len(products) - 1))
+    values = values[::-1]
+    vectors = vectors[:, ::-1]
     kept = values > _ROUNDING * values[0]
     if is_wide:
         return x.T @ vectors[:, kept] / np.sqrt(values[kept])

@@ -7,12 +7,15 @@ whose distributions are known. So those are drawn, and no matrix is formed.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from fedaudit.protocol.wire import Array
 
 _DRAWS = 20_000
+_REMEMBERED = 4096
+"""Risks depend on sizes alone, and many sites have the same size."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,8 @@ class Risk:
     """The AUC of telling a member's level of the target. None if the release is not by level."""
 
 
-def from_means(population: Population, columns: int, n: int, level_sizes: Sequence[int]) -> Risk:
+@lru_cache(_REMEMBERED)
+def from_means(population: Population, columns: int, n: int, level_sizes: tuple[int, ...]) -> Risk:
     """The risk from a mean. Members are nearer to it, and lie on their own side of the gap between two levels' means.
 
     Parameters
@@ -64,7 +68,8 @@ def from_means(population: Population, columns: int, n: int, level_sizes: Sequen
     return Risk(n, membership, _auc(first, -second))
 
 
-def from_covariance(population: Population, columns: int, n: int, level_sizes: Sequence[int]) -> Risk:
+@lru_cache(_REMEMBERED)
+def from_covariance(population: Population, columns: int, n: int, level_sizes: tuple[int, ...]) -> Risk:
     """The risk from a covariance. The parameters are those of ``from_means``.
 
     Members have a short Mahalanobis distance. And regressing the level on the features nearly returns their level.
@@ -123,5 +128,5 @@ def _member_scores(
 
 def _auc(higher: Array, lower: Array) -> float:
     """The share of pairs in which the draw from ``higher`` is the larger, to three decimals."""
-    below_each = np.searchsorted(np.sort(lower), higher)
+    below_each = np.searchsorted(np.sort(lower), np.sort(higher))  # it is several times as fast with both sorted
     return round(float(below_each.mean() / len(lower)), 3)

@@ -36,6 +36,7 @@ from fedaudit.stats.classifiers.predictions import (
     allow_confusions,
     balanced,
     confusions,
+    kept_confusion,
     labels,
     scored_sites,
     site_hits,
@@ -67,7 +68,7 @@ class Leakage(TableRow):
     recalls: list[float | None]
     """None for a site without test rows."""
     confusion: list[list[int]]
-    """Empty where the sites counted only the people who were traced to them."""
+    """Empty where the sites counted only the people who were traced to them, or where they are very many."""
     trained_on: str | None = None
     """The training rows' ``moments``, ``stand-ins`` that were drawn from those, or the ``rows`` themselves."""
     is_estimate: bool = False
@@ -164,31 +165,33 @@ async def site_probes(federation: Federation, features: str, harmonization: str)
 async def _narrow_rows(
     federation: Federation, problem: Problem, about: Mapping[str, str], space: str
 ) -> list[TableRow]:
-    """The four classifiers on the components, as they are and inverted."""
+    """The classifiers on the components, as they are and inverted."""
     models = await narrow_probes(federation, about["features"], about["harmonization"])
     inverted_job = {f"the inverted probes of {space}": _inverted_rows(federation, problem, models, about)}
     counts, inverted = await gather(
-        confusions(federation, problem.view, TEST_ROWS, SITE, _PURPOSE, models), side_by_side(federation, inverted_job)
+        confusions(federation, problem.view, TEST_ROWS, SITE, _PURPOSE, list(models.values())),
+        side_by_side(federation, inverted_job),
     )
-    sites = labels(federation.study, SITE, models[0].classes)
+    sites = labels(federation.study, SITE, models["lda"].classes)
     rows = [
         scored(balanced(confusion, SITE), sites, **about, probe=probe, trained_on=TRAINED_ON[probe])
-        for probe, confusion in zip(TRAINED_ON, counts, strict=True)
+        for probe, confusion in zip(models, counts, strict=True)
     ]
     return [*rows, *inverted]
 
 
 async def _inverted_rows(
-    federation: Federation, problem: Problem, models: Sequence[Classifier], about: Mapping[str, str]
+    federation: Federation, problem: Problem, models: Mapping[str, Classifier], about: Mapping[str, str]
 ) -> list[Leakage]:
     federation.require_approval(2)
-    inverted = tuple(model.inverted() for model in models)
+    inverted = tuple(model.inverted() for model in models.values())
     query = Predicting(view=problem.view, rows=TEST_ROWS, purpose=_INVERTED_PURPOSE, models=inverted)
-    answers = await federation.each(site_hits, query, sites=scored_sites(federation, TEST_ROWS, models[0].classes))
+    answers = await federation.each(site_hits, query, sites=scored_sites(federation, TEST_ROWS, models["lda"].classes))
     rows = []
-    for number, (probe, trained_on) in enumerate(TRAINED_ON.items()):
+    for number, probe in enumerate(models):
         hits = {site: answer.values[number] for site, answer in answers.items()}
-        rows.append(_from_hits(federation, problem, hits, **about, probe=probe + INVERTED, trained_on=trained_on))
+        names = {"probe": probe + INVERTED, "trained_on": TRAINED_ON[probe]}
+        rows.append(_from_hits(federation, problem, hits, **about, **names))
     return rows
 
 
@@ -219,7 +222,7 @@ def scored(metrics: Metrics, labels: Sequence[str], **names: str) -> Leakage:
 
     ``names`` are the row's ``features``, ``harmonization``, ``protocol``, ``probe`` and ``trained_on``.
     """
-    return _row(metrics.hits, metrics.support, labels, confusion=metrics.counts.tolist(), **names)
+    return _row(metrics.hits, metrics.support, labels, confusion=kept_confusion(SITE, metrics.counts), **names)
 
 
 def _row(hits: Array, sizes: Array, labels: Sequence[str], **fields: Any) -> Leakage:

@@ -43,8 +43,8 @@ async def probed(federation: Federation, features: str, harmonization: str) -> V
 
 
 @once
-async def narrow_probes(federation: Federation, features: str, harmonization: str) -> tuple[Classifier, ...]:
-    """The four classifiers of the site on those scores, which take all sites to be equally likely."""
+async def narrow_probes(federation: Federation, features: str, harmonization: str) -> dict[str, Classifier]:
+    """The classifiers of the site on those scores, which take all sites to be equally likely."""
     view = await probed(federation, features, harmonization)
     return await trained(federation, Problem(view, disjoint_split(federation.study).train, SITE), equal_priors=True)
 

@@ -112,7 +112,7 @@ async def with_probes(federation: Federation, features: str, harmonization: str)
         if_possible(_trained(federation, features, harmonization)),
     )
     return Probed(
-        view=components.scores.then(WithProbes(probes=Probes(narrow=narrow, wide=wide))),
+        view=components.scores.then(WithProbes(probes=Probes(narrow=tuple(narrow.values()), wide=wide))),
         columns=components.columns,
         around_own_mean=components.columns.then(WithinSite(rows=_learning_rows(federation.study, harmonization))),
     )

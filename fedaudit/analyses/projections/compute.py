@@ -30,6 +30,7 @@ from fedaudit.stats.classifiers.classes import (
 )
 from fedaudit.stats.krylov import leading_eigenpairs
 from fedaudit.stats.moments import OfView
+from fedaudit.stats.site_pairs import compared_pairs
 from fedaudit.stats.terms import site_and_target
 
 
@@ -144,7 +145,7 @@ async def _of_components(federation: Federation, space: _Space, by: str) -> list
             ComponentShare(features=space.features, harmonization=space.harmonization, term=by, component=number, r2=r2)
         )
     if by == SITE:
-        rows += site_distances(classes, space.features, space.harmonization)
+        rows += site_distances(classes, compared_pairs(federation, classes.names), space.features, space.harmonization)
     if by == SITE and space.harmonization == NONE:
         rows += site_profiles(components, classes, [of_site.covariance for of_site in covariances])
     return rows + _picture_rows(space, components.scores, by, classes, covariances)

@@ -5,7 +5,6 @@ to be the same at every site, so the ratios are approximate.
 """
 
 from collections.abc import Sequence
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -57,18 +56,17 @@ class _Ratio(NamedTuple):
     high: float
 
 
-def site_distances(sites: Classes, features: str, harmonization: str) -> list[SiteDistance]:
-    """A row for each pair of sites."""
+def site_distances(
+    sites: Classes, pairs: Sequence[tuple[str, str]], features: str, harmonization: str
+) -> list[SiteDistance]:
+    """A row for each of these pairs of sites."""
     distances = sites.distances()
+    places = {site: place for place, site in enumerate(sites.names)}
     return [
         SiteDistance(
-            features=features,
-            harmonization=harmonization,
-            site_a=sites.names[a],
-            site_b=sites.names[b],
-            distance=distances[a, b],
+            features=features, harmonization=harmonization, site_a=a, site_b=b, distance=distances[places[a], places[b]]
         )
-        for a, b in combinations(range(len(sites.names)), 2)
+        for a, b in pairs
     ]
 
 
@@ -84,14 +82,14 @@ def site_profiles(components: Components, sites: Classes, covariances: Sequence[
     """
     amplitudes, spreads = _amplitudes_and_spreads(components, sites, np.array(covariances))
     distances = sites.distances()
+    usual_distances = medians_among_others(distances)
     profiles = []
     for place, site in enumerate(sites.names):
-        others = [other for other in range(len(sites.names)) if other != place]
+        others = np.delete(np.arange(len(sites.names)), place)
         nearest = others[np.argmin(distances[place, others])]
         distance = distances[place, nearest]
         # The standard error is that of a standardized difference between two means.
         margin = _Z * np.sqrt(1 / sites.n[place] + 1 / sites.n[nearest] + distance**2 / (2 * sites.n.sum()))
-        among_others = [distances[pair] for pair in combinations(others, 2)]
         profiles.append(
             SiteProfile(
                 features=components.scores.features,
@@ -106,10 +104,33 @@ def site_profiles(components: Components, sites: Classes, covariances: Sequence[
                 distance=distance,
                 distance_low=max(distance - margin, 0),
                 distance_high=distance + margin,
-                usual_distance=float(np.median(among_others)) if among_others else None,
+                usual_distance=usual_distances[place],
             )
         )
     return profiles
+
+
+def medians_among_others(distances: Array) -> list[float | None]:
+    """For each site, the median distance over the pairs that it is not in. All pairs are sorted only once."""
+    count = len(distances)
+    if count < 3:
+        return [None] * count
+    first, second = np.triu_indices(count, 1)
+    order = np.argsort(distances[first, second])
+    ascending = distances[first, second][order]
+    ranks = np.zeros((count, count), int)
+    ranks[first[order], second[order]] = np.arange(len(order))
+    ranks += ranks.T
+
+    remaining = len(ascending) - (count - 1)
+    middle = np.array([(remaining - 1) // 2, remaining // 2])
+    medians: list[float | None] = []
+    for place in range(count):
+        removed = np.sort(np.delete(ranks[place], place))
+        remaining_below_each = removed - np.arange(len(removed))
+        removed_below_middle = np.searchsorted(remaining_below_each, middle, side="right")
+        medians.append(float(ascending[middle + removed_below_middle].mean()))
+    return medians
 
 
 def _amplitudes_and_spreads(

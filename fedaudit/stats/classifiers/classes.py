@@ -75,8 +75,10 @@ class Classes:
 
         In d dimensions, sampling adds about d (1/n₁ + 1/n₂) to the squared distance.
         """
-        gaps = self.means[:, None] - self.means
-        squared = (gaps @ np.linalg.inv(regular(self.within)) * gaps).sum(axis=2)
+        solved = np.linalg.solve(regular(self.within), self.means.T).T
+        squared = np.empty((len(self.n), len(self.n)))
+        for place in range(len(self.n)):  # a row at a time, since there may be hundreds of classes
+            squared[place] = ((self.means - self.means[place]) * (solved - solved[place])).sum(axis=1)
         from_sampling = self.means.shape[1] * np.add.outer(1 / self.n, 1 / self.n)
         return np.sqrt(np.maximum(squared - from_sampling, 0))
 
@@ -233,6 +235,10 @@ async def class_covariances(federation: Federation, problem: Problem, pooled_wei
 
 
 def regular(covariance: Array) -> Array:
-    """Make a covariance invertible even with fewer people than dimensions. It stays the same to ten digits."""
-    size = max(np.trace(covariance) / len(covariance), 1e-6)
-    return covariance + 1e-11 * size * np.eye(len(covariance))
+    """Make a covariance, or each of a stack, invertible even with fewer people than dimensions.
+
+    It stays the same to ten digits.
+    """
+    width = covariance.shape[-1]
+    size = np.maximum(covariance.trace(axis1=-2, axis2=-1) / width, 1e-6)
+    return covariance + np.multiply.outer(1e-11 * size, np.eye(width))

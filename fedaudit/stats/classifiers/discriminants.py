@@ -7,6 +7,11 @@ from fedaudit.stats.classifiers.classes import Classes, regular
 from fedaudit.stats.classifiers.models import LinearScores, QuadraticScores
 
 
+def precision_of(covariance: Array) -> Array:
+    """The inverse of a covariance, or of each of a stack, in the directions in which anything varies."""
+    return np.linalg.pinv(regular(covariance), rcond=1e-9, hermitian=True)
+
+
 def linear_discriminant(classes: Classes, *, equal_priors: bool = False) -> LinearScores:
     """LDA. A class with the mean m scores xᵀΣ⁻¹m − mᵀΣ⁻¹m / 2 + log prior, for the covariance Σ within classes.
 
@@ -21,8 +26,7 @@ def linear_discriminant(classes: Classes, *, equal_priors: bool = False) -> Line
     ----------
     Hastie, Tibshirani and Friedman (2009). The Elements of Statistical Learning, 2nd edition, section 4.3.
     """
-    precision = np.linalg.pinv(regular(classes.within), rcond=1e-9, hermitian=True)
-    weights = precision @ classes.means.T
+    weights = precision_of(classes.within) @ classes.means.T
     offset = classes.log_priors(equal_priors) - (classes.means * weights.T).sum(axis=1) / 2
     return LinearScores(classes=classes.names, components=len(weights), weights=weights, offset=offset)
 

@@ -1,7 +1,6 @@
 """Classifiers as plain numbers, which the coordinator fits and the sites apply. Nodes need no scikit-learn."""
 
 from collections.abc import Sequence
-from itertools import combinations
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -18,6 +17,14 @@ MOST_SUPPORT_VECTORS = 6000
 def ranked_classes(classes: Sequence[str]) -> tuple[str, ...]:
     """The classes that are each ranked against the rest. Of two, the first would only mirror the second."""
     return tuple(classes[1:] if len(classes) == 2 else classes)
+
+
+def gaussian_kernel(x: Array, y: Array, gamma: float) -> Array:
+    """exp(−γ‖x − y‖²) for each row of ``x`` and each of ``y``. It is worked out in place, since it can be large."""
+    exponents = 2 * gamma * x @ y.T
+    exponents -= gamma * np.square(x).sum(axis=1)[:, None]
+    exponents -= gamma * np.square(y).sum(axis=1)
+    return np.exp(exponents, out=exponents)
 
 
 class _Classifier(Numbers):
@@ -116,28 +123,28 @@ class SupportVectors(_Classifier):
     def _votes_and_decisions(self, x: Array) -> tuple[Array, Array]:
         """For each class, how many of its pairs it wins, and the sum of their decisions in its favour."""
         self._require_shapes()
-        squared_distances = (
-            np.square(x).sum(axis=1)[:, None] - 2 * x @ self.vectors.T + np.square(self.vectors).sum(axis=1)
-        )
-        kernel = np.exp(-self.gamma * squared_distances)
+        kernel = gaussian_kernel(x, self.vectors, self.gamma)
+        n_classes = len(self.classes)
 
         # For each class, what its vectors add to the decision against each other class.
-        contributions = []
-        for count, end in zip(self.counts, np.cumsum(self.counts), strict=True):
-            of_class = slice(end - count, end)
-            contributions.append(kernel[:, of_class] @ self.coefficients[:, of_class].T)
+        contributions = np.empty((len(x), n_classes, n_classes - 1))
+        for place, end in enumerate(np.cumsum(self.counts)):
+            of_class = slice(end - self.counts[place], end)
+            contributions[:, place] = kernel[:, of_class] @ self.coefficients[:, of_class].T
 
-        votes = np.zeros((len(x), len(self.classes)))
+        votes = np.zeros((len(x), n_classes))
         decisions = np.zeros_like(votes)
-        pairs = combinations(range(len(self.classes)), 2)
-        for intercept, (first, second) in zip(self.intercepts, pairs, strict=True):
+        intercepts = np.zeros((n_classes, n_classes))
+        intercepts[np.triu_indices(n_classes, 1)] = self.intercepts
+        for first in range(n_classes - 1):
+            later = slice(first + 1, None)
             # A class has no column against itself, so the columns of later classes are one further left.
-            decision = contributions[first][:, second - 1] + contributions[second][:, first] + intercept
+            decision = contributions[:, first, first:] + contributions[:, later, first] + intercepts[first, later]
             first_wins = decision > 0
-            votes[:, first] += first_wins
-            votes[:, second] += ~first_wins
-            decisions[:, first] += decision
-            decisions[:, second] -= decision
+            votes[:, first] += first_wins.sum(axis=1)
+            votes[:, later] += ~first_wins
+            decisions[:, first] += decision.sum(axis=1)
+            decisions[:, later] -= decision
         return votes, decisions
 
     def _require_shapes(self) -> None:

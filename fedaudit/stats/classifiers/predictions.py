@@ -18,6 +18,7 @@ from fedaudit.protocol.wire import Array
 from fedaudit.stats.classifiers.models import Classifier
 from fedaudit.stats.classifiers.scoring import Metrics
 from fedaudit.stats.moments import Values
+from fedaudit.stats.site_pairs import MOST_SITES
 
 
 class Predicting(Scoring):
@@ -50,7 +51,8 @@ def confusion(rows: Rows, query: Predicting) -> Values:
 @statistic(Release.COUNTS)
 def site_predictions(rows: Rows, query: Predicting) -> Values:
     """For each classifier, how many of the site's people are taken for each site's. Discloses those counts."""
-    counts = [np.equal.outer(rows.study.sites, predicted).sum(axis=1) for predicted in query.predictions(rows)]
+    sites = np.array(rows.study.sites)
+    counts = [np.equal.outer(sites, predicted).sum(axis=1) for predicted in query.predictions(rows)]
     return Values(values=np.array(counts))
 
 
@@ -106,7 +108,8 @@ async def confusions(
 def labels(study: Study, target: str, classes: Sequence[str]) -> tuple[str, ...]:
     """The labels of a confusion matrix: the sites among the classes, or all of a variable's levels."""
     if target == SITE:
-        return tuple(site for site in study.sites if site in classes)
+        known = set(classes)
+        return tuple(site for site in study.sites if site in known)
     return study.levels(target)
 
 
@@ -130,13 +133,21 @@ def site_matrices(study: Study, sites: Sequence[str], answers: Mapping[str, Valu
 
     The last axis of each answer runs over all of the study's sites. A site that did not answer gets a row of zeros.
     """
-    columns = [study.sites.index(site) for site in sites]
+    places = {site: place for place, site in enumerate(study.sites)}
+    columns = np.array([places[site] for site in sites])
     nobody = np.zeros_like(next(iter(answers.values())).values)
     matrix_rows = []
     for site in sites:
         counts = answers[site].values if site in answers else nobody
         matrix_rows.append(counts[..., columns])
     return np.stack(matrix_rows, axis=-2)
+
+
+def kept_confusion(target: str, counts: Array) -> list[list[int]]:
+    """A confusion matrix as the results hold it. One of more than ``MOST_SITES`` sites is left empty."""
+    if target == SITE and len(counts) > MOST_SITES:
+        return []
+    return counts.astype(int).tolist()
 
 
 def balanced(counts: Array, target: str) -> Metrics:

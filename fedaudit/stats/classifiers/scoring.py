@@ -1,5 +1,6 @@
 """Scoring a classifier from counts of its predictions."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -65,7 +66,19 @@ def score_interval(right: Array, n: Array, z: float = Z) -> tuple[float, float]:
     Wilson (1927). Probable inference, the law of succession, and statistical inference. Journal of the American
     Statistical Association 22, 209–212.
     """
+    if np.size(n) == 1:
+        successes = np.asarray(right).item()
+        trials = np.asarray(n).item()
+        return _wilson_low(successes, trials, z), 1 - _wilson_low(trials - successes, trials, z)
     return _least_mean(right, n, z), 1 - _least_mean(n - right, n, z)
+
+
+def _wilson_low(right: float, n: float, z: float) -> float:
+    """The lower end for one proportion, which has a closed form."""
+    if not right:
+        return 0.0
+    margin = z * math.sqrt(z**2 + 4 * right * (n - right) / n)
+    return round(float((2 * right + z**2 - margin) / (2 * (n + z**2))), 10)
 
 
 def _least_mean(right: Array, n: Array, z: float) -> float:
@@ -74,7 +87,7 @@ def _least_mean(right: Array, n: Array, z: float) -> float:
     The likeliest proportions with a given mean follow from a Lagrange multiplier. As it grows they fall, and their
     score rises. The end is their mean where the score reaches ``z``.
     """
-    from scipy.optimize import bisect  # here, so that nodes start without SciPy
+    from scipy.optimize import brentq  # here, so that nodes start without SciPy
 
     if not np.any(right):
         return 0.0  # without a success the score stays 0, so there is no root
@@ -87,7 +100,7 @@ def _least_mean(right: Array, n: Array, z: float) -> float:
         p = likeliest(multiplier)
         return multiplier**2 * np.sum(p * (1 - p) / n) - z**2
 
-    log_multiplier = bisect(excess_score, np.log(1e-3), np.log(1e12), xtol=1e-12)
+    log_multiplier = brentq(excess_score, np.log(1e-3), np.log(1e12), xtol=1e-12)
     return round(float(likeliest(np.exp(log_multiplier)).mean()), 10)
 
 

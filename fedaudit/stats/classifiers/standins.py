@@ -27,7 +27,13 @@ from fedaudit.stats.classifiers.models import MOST_SUPPORT_VECTORS
 from fedaudit.stats.moments import OfView, Values
 
 DRAWS = 6
-"""Stand-ins for each training participant, unless that would make more than ``MOST_SUPPORT_VECTORS``."""
+"""Stand-ins for each training participant of a small consortium."""
+_FEWEST_DRAWS = 3
+_ENOUGH = 2000
+"""Beyond so many stand-ins, each participant gets fewer, down to ``_FEWEST_DRAWS``.
+
+An SVM's cost grows with the square of their number. There are never more than ``MOST_SUPPORT_VECTORS``.
+"""
 _POOLED_WEIGHT = 1 / 4
 """A group's covariance is shrunk to the pooled one, which weighs as much as this many people for each dimension."""
 
@@ -190,7 +196,9 @@ def _drawn(classes: Classes, cells: list[Cell], seed: int) -> StandIns:
     Classes and cells are taken by size, so that the names of sites and levels do not change the draws.
     """
     rng = np.random.default_rng(seed)
-    per_person = min(DRAWS, (MOST_SUPPORT_VECTORS - 2 * len(cells)) / classes.n.sum())
+    people = classes.n.sum()
+    wanted = np.clip(_ENOUGH / people, _FEWEST_DRAWS, DRAWS)
+    per_person = min(wanted, (MOST_SUPPORT_VECTORS - 2 * len(cells)) / people)
     order = sorted(range(len(classes.n)), key=lambda label: (classes.n[label], classes.means[label, 0]))
     x = []
     labels = []

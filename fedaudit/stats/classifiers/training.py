@@ -5,11 +5,13 @@ from asyncio import gather
 
 import numpy as np
 
+from fedaudit.config.study import SITE
 from fedaudit.federation.federation import Federation
 from fedaudit.stats.classifiers.classes import Classes, Problem, class_covariances, class_moments
 from fedaudit.stats.classifiers.discriminants import linear_discriminant, quadratic_discriminant
-from fedaudit.stats.classifiers.models import Classifier, LinearScores, SupportVectors
+from fedaudit.stats.classifiers.models import Classifier, LinearScores, SupportVectors, gaussian_kernel
 from fedaudit.stats.classifiers.standins import DRAWS, StandIns, stand_ins
+from fedaudit.stats.site_pairs import MOST_SITES
 
 MOMENTS = "moments"
 STAND_INS = "stand-ins"
@@ -17,17 +19,27 @@ TRAINED_ON = {"lda": MOMENTS, "logistic": STAND_INS, "rbf": STAND_INS, "qda": MO
 """The classifiers, in the order of every table. All are scored on real test rows."""
 
 
-async def trained(federation: Federation, problem: Problem, *, equal_priors: bool = False) -> tuple[Classifier, ...]:
-    """Fit the four classifiers, in the order of ``TRAINED_ON``. With ``equal_priors`` they aim at balanced accuracy."""
+async def trained(federation: Federation, problem: Problem, *, equal_priors: bool = False) -> dict[str, Classifier]:
+    """Fit the classifiers, in the order of ``TRAINED_ON``. With ``equal_priors`` they aim at balanced accuracy.
+
+    ``rbf`` has a machine for each pair of classes, so it is left out where those are more than ``MOST_SITES`` sites.
+    """
     classes, covariances, synthetic = await gather(
         class_moments(federation, problem), class_covariances(federation, problem), stand_ins(federation, problem)
     )
-    return (
-        linear_discriminant(classes, equal_priors=equal_priors),
-        logistic(synthetic, equal_priors),
-        support_vector_machine(synthetic, _gamma(classes), equal_priors),
-        quadratic_discriminant(classes, covariances, equal_priors=equal_priors),
-    )
+    models: dict[str, Classifier] = {}
+    models["lda"] = linear_discriminant(classes, equal_priors=equal_priors)
+    models["logistic"] = logistic(synthetic, equal_priors)
+    if problem.target == SITE and len(federation.sites) > MOST_SITES:
+        federation.note(
+            "site_classifiers_limited",
+            f"With more than {MOST_SITES} sites, the site is told by lda, logistic and qda, and not by rbf, which has "
+            "a machine for each pair of sites. Their confusion matrices are not kept.",
+        )
+    else:
+        models["rbf"] = support_vector_machine(synthetic, _gamma(classes), equal_priors)
+    models["qda"] = quadratic_discriminant(classes, covariances, equal_priors=equal_priors)
+    return models
 
 
 def logistic(synthetic: StandIns, equal_priors: bool) -> LinearScores:
@@ -50,11 +62,12 @@ def logistic(synthetic: StandIns, equal_priors: bool) -> LinearScores:
 
 
 def support_vector_machine(synthetic: StandIns, gamma: float, equal_priors: bool) -> SupportVectors:
-    """A machine with a Gaussian kernel, and C = 1 for each of the ``DRAWS`` stand-ins of a participant."""
+    """A machine with a Gaussian kernel, in which the stand-ins of one participant share C = ``DRAWS``."""
     from sklearn.svm import SVC
 
-    machine = SVC(gamma=gamma, class_weight="balanced" if equal_priors else None)
-    machine.fit(synthetic.x, synthetic.labels, DRAWS * synthetic.weights)
+    machine = SVC(kernel="precomputed", class_weight="balanced" if equal_priors else None)
+    # libsvm would work the kernel out one entry at a time.
+    machine.fit(gaussian_kernel(synthetic.x, synthetic.x, gamma), synthetic.labels, DRAWS * synthetic.weights)
     # With two classes, scikit-learn turns libsvm's signs round.
     sign = -1 if len(synthetic.classes) == 2 else 1
     return SupportVectors(
@@ -62,7 +75,7 @@ def support_vector_machine(synthetic: StandIns, gamma: float, equal_priors: bool
         components=synthetic.x.shape[1],
         gamma=gamma,
         counts=machine.n_support_.tolist(),
-        vectors=machine.support_vectors_,
+        vectors=synthetic.x[machine.support_],
         coefficients=sign * machine.dual_coef_,
         intercepts=sign * machine.intercept_,
     )

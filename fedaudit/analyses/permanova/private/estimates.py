@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.special import expit, logit
 
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.private.between import Between, squared_grand_sum
@@ -102,6 +101,8 @@ def _widened(r2: float, end: float, chance: float, design: Design) -> float:
 
     Both act on the odds of the part of R² that is beyond chance.
     """
+    from scipy.special import expit, logit  # here, so that nodes start without SciPy
+
     beyond_chance = max((r2 + end) / 2 - chance, 1e-12)
     outwards = 1 if end > r2 else -1
     moved = expit(logit(beyond_chance) + outwards * Z * design.space_error(beyond_chance))

@@ -6,16 +6,15 @@ combined. Nothing assumes normal features, or groups of equal size or spread.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import gammainc, ndtri
 
 from fedaudit.analyses.permanova.shares.sums import Influence
 from fedaudit.protocol.wire import Array
 
 _MISSED = 0.05
-_Z = float(ndtri(1 - _MISSED / 2))
+_Z = NormalDist().inv_cdf(1 - _MISSED / 2)
 _SKEW_ALLOWANCE = 18
 _MOST_SKEWNESS = 0.5
 """Both were chosen in simulations, so that Student's t with 3 degrees of freedom is covered about 9 times in 10."""
@@ -156,12 +155,16 @@ class Share:
 
 def _gamma_cdf(deviation: float, sd: float, skewness: float) -> float:
     """Of a gamma distribution that is shifted to a mean of 0."""
+    from scipy.special import gammainc  # here, so that nodes start without SciPy
+
     shape = 4 / max(skewness, 1e-3) ** 2
     return float(gammainc(shape, max(shape + np.sqrt(shape) * deviation / sd, 0)))
 
 
 def _root(falling: Callable[[float], float], start: float, end: float) -> float:
     """Where a falling function crosses 0, or the nearer end if it does not between these."""
+    from scipy.optimize import brentq  # here, so that nodes start without SciPy
+
     if falling(start) <= 0:
         return start
     if falling(end) >= 0:
