@@ -21,7 +21,6 @@ from fedaudit.disclosure.objections import objection
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.quota import Quota
 from fedaudit.disclosure.refusals import Rule, Withheld
-from fedaudit.disclosure.releases import key_of
 from fedaudit.errors import InputError, PolicyError, listing
 from fedaudit.inputs.feature_tables import LARGEST
 from fedaudit.protocol.design import study_designs
@@ -100,7 +99,7 @@ class ExactMode(Mode):
     ) -> Floats:
         """The exact values, if they are no more than the list of releases allows for this request."""
         name = request.statistic.name
-        listed = plan.releases[key_of(request.statistic, request.query, request.separately)]
+        listed = plan.releases[request.key]
         if not listed.holds(layout):
             raise Withheld(
                 f"the answer to {name} would not have the shape that is on the list of releases", Rule.SHAPE_NOT_LISTED

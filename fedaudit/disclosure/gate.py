@@ -330,8 +330,7 @@ class Gate:
 
     def _who_answers(self, request: Request) -> list[list[str]]:
         """For each answer that this node gives to the request, the sites behind it."""
-        places = self._work.of(_places_of_sites, request)
-        hosted = sorted(self._sites.keys() & places.keys(), key=lambda site: places[site])
+        hosted = request.asked_among(self._sites)
         if not hosted:
             return []
         if request.separately:
@@ -463,11 +462,6 @@ def _describe(features: FeatureSet) -> FeatureDescription:
     return FeatureDescription(
         width=len(features.columns), columns=features.columns_hash, fingerprint=features.fingerprint
     )
-
-
-def _places_of_sites(request: Request) -> dict[str, int]:
-    """Where each site stands among those that are asked."""
-    return {site: place for place, site in enumerate(request.sites)}
 
 
 def _declined(answers: Sequence[Answer]) -> tuple[Declined, ...]:

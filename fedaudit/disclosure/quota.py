@@ -19,7 +19,6 @@ from pydantic import BaseModel, Field
 from fedaudit.config.study import Study
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
-from fedaudit.disclosure.releases import key_of
 from fedaudit.disclosure.state import State, file_in
 from fedaudit.errors import PolicyError
 from fedaudit.protocol.registry import Request, Scoring
@@ -180,9 +179,9 @@ def _score_once(usage: _RunUsage, requests: Sequence[Request]) -> None:
 def _count_queries(usage: _RunUsage, plan: Plan, requests: Sequence[Request], sites: Collection[str]) -> None:
     """Let each site answer each entry of the list only as often as the list says."""
     for request in requests:
-        entry = plan.releases[key_of(request.statistic, request.query, request.separately)]
-        for site in set(request.sites).intersection(sites):
-            answered = usage.queries.setdefault(_hash(repr((site, entry.key))), [])
+        for site in request.asked_among(sites):
+            entry = plan.releases[request.key]
+            answered = usage.queries.setdefault(_hash(f"({site!r}, {entry.key_as_text})"), [])
             if request.digest not in answered:
                 answered.append(request.digest)
             if len(answered) > entry.times:

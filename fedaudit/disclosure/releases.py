@@ -9,11 +9,12 @@ This module only puts the list together. To read it for one study and one site, 
 import math
 from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from fedaudit.config.study import Study
-from fedaudit.protocol.registry import Query, Statistic
-from fedaudit.protocol.views import Recipe, View, terms
+from fedaudit.protocol.registry import Query, Statistic, key_of
+from fedaudit.protocol.views import Recipe, View
 from fedaudit.protocol.wire import Layout, size_of
 
 FIRST_ANALYSES = ("classifiers", "cohort", "controlled", "decoding", "leakage", "permanova", "projections")
@@ -54,9 +55,13 @@ class Allowed:
     sites: tuple[str, ...] = ()
     """The only sites that are asked, if not all are."""
 
-    @property
+    @cached_property
     def key(self) -> Hashable:
         return key_of(self.statistic, self.query, self.separately)
+
+    @cached_property
+    def key_as_text(self) -> str:
+        return repr(self.key)
 
     @property
     def numbers(self) -> int:
@@ -93,10 +98,6 @@ def allow(
         The fields that a query must have. Leave out those that hold arrays: the coordinator chooses their numbers.
     """
     return Allowed(statistic, statistic.query.model_construct(**query), shapes, separately, times)
-
-
-def key_of(statistic: Statistic[Any, Any], query: Query, separately: bool) -> Hashable:
-    return statistic.name, terms(query), separately
 
 
 Entries = Iterable[Allowed]

@@ -8,7 +8,7 @@ In exact mode a statistic is handed a ``Group``, which has means and covariances
 
 import hashlib
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -22,7 +22,7 @@ from fedaudit.protocol.design import Design
 from fedaudit.protocol.moments import Moments
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.site_data import SiteData
-from fedaudit.protocol.views import Recipe, Step, View
+from fedaudit.protocol.views import Recipe, Step, View, terms
 from fedaudit.protocol.wire import Array, Model, Result, encode
 
 EXCEPTIONS = {
@@ -409,6 +409,11 @@ def statistic(
     return register
 
 
+def key_of(statistic: Statistic[Any, Any], query: Query, separately: bool) -> Hashable:
+    """A request without its sites and without the coordinator's numbers. The list of releases knows it by this."""
+    return statistic.name, terms(query), separately
+
+
 @dataclass(frozen=True)
 class Request:
     """A statistic, asked of some sites."""
@@ -422,6 +427,20 @@ class Request:
     """No value at any site is larger than this. Knowing so shrinks a masked value from 32 bytes to 8."""
     excused: tuple[str, ...] = ()
     """Sites that add their share although a harmonizer shrinks it. They do not count towards hiding the others'."""
+
+    @cached_property
+    def key(self) -> Hashable:
+        """That of its entry in the list of releases."""
+        return key_of(self.statistic, self.query, self.separately)
+
+    def asked_among(self, sites: Collection[str]) -> list[str]:
+        """Those of a node's sites that are asked, in the request's order."""
+        asked = [site for site in sites if site in self._places]
+        return sorted(asked, key=lambda site: self._places[site])
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {site: place for place, site in enumerate(self.sites)}
 
     @cached_property
     def digest(self) -> str:

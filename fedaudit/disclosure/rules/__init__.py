@@ -46,7 +46,6 @@ from collections.abc import Hashable
 
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Withheld
-from fedaudit.disclosure.releases import key_of
 from fedaudit.disclosure.rules import approved, columns, counts, covariances, pooled, rows, site_releases
 from fedaudit.disclosure.rules.contrasts import require_large_contrasts
 from fedaudit.disclosure.rules.hiding import hides_every_site
@@ -205,5 +204,4 @@ def _kind_of(request: Request) -> Hashable:
     widths: list[int] = []
     for view in request.query.views():
         widths += [stage.width for stage in view.lineage()]
-    entry = key_of(request.statistic, request.query, request.separately)
-    return entry, tuple(widths), request.sites, request.excused
+    return request.key, tuple(widths), request.sites, request.excused

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from fedaudit.config.embedding import SERIES
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
-from fedaudit.disclosure.releases import Allowed, key_of
+from fedaudit.disclosure.releases import Allowed
 from fedaudit.errors import listing
 from fedaudit.protocol.registry import Request
 
@@ -57,4 +57,4 @@ def require_listed_widths(plan: Plan, request: Request) -> None:
 
 
 def _entry_for(plan: Plan, request: Request) -> Allowed | None:
-    return plan.releases.get(key_of(request.statistic, request.query, request.separately))
+    return plan.releases.get(request.key)
