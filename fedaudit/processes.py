@@ -12,6 +12,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+CORES = min(4, os.cpu_count() or 1)
+"""How many threads or processes share a job. More would gain little, and each holds its own share of memory."""
+KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_ARENA_MAX": "1"}
+"""Makes glibc keep a message's memory for the next, and in one heap, since each thread's own would fill up in turn."""
 _LIFELINE = "FEDAUDIT_LIFELINE"
 _GRACE_SECONDS = 10
 _SWEEPER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
@@ -45,15 +49,21 @@ class Children:
         return child
 
     def stop(self) -> None:
-        """Ask all to end, and kill those that have not done so in time."""
+        """Ask all to end, with the processes that they have forked, and kill those that have not done so in time."""
         for child in self._started:
-            child.terminate()
+            _signal_group(child, signal.SIGTERM)
         deadline = time.monotonic() + _GRACE_SECONDS
         for child in self._started:
             with suppress(subprocess.TimeoutExpired, KeyboardInterrupt, SystemExit):
                 child.wait(max(deadline - time.monotonic(), 0))
-            child.kill()
+            _signal_group(child, signal.SIGKILL)
             child.communicate()
+
+
+def _signal_group(child: "subprocess.Popen[bytes]", number: int) -> None:
+    # For a group that has ended, Linux raises the first and macOS the second.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, number)
 
 
 @contextmanager

@@ -25,9 +25,13 @@ def record_event(**facts: object) -> None:
     """Append one line of JSON to the file that ``EVENTS`` names, if any, so that a parent need not read our log."""
     path = os.environ.get(EVENTS)
     if path:
-        # A line that cannot be written must not stop the run, or hide the failure that it reports.
-        with suppress(OSError), Path(path).open("a", encoding="utf-8") as file:
-            file.write(json.dumps(facts) + "\n")
+        append_event(Path(path), **facts)
+
+
+def append_event(path: Path, /, **facts: object) -> None:
+    # A line that cannot be written must not stop the run, or hide the failure that it reports.
+    with suppress(OSError), path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(facts) + "\n")
 
 
 def set_verbosity(*, quiet: bool, verbose: bool) -> None:

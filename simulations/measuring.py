@@ -122,6 +122,16 @@ def _peak(process: psutil.Process) -> int:
     return max(int(kilobytes) * 1024 for kilobytes in re.findall(r"Vm(?:HWM|RSS):\s*(\d+)", status) or ["0"])
 
 
+def _role(process: psutil.Process) -> str:
+    """Forks share their command line, so those are told apart by the log that they print to."""
+    log = Path(f"/proc/{process.pid}/fd/1").readlink().name
+    if log == "node.log" or "node" in process.cmdline():
+        return "node"
+    if log in ("coordinator.log", "superlink.log") or "serve" in process.cmdline():
+        return "coordinator"
+    return "other"
+
+
 def measure(arguments: Sequence[str], out: Path, code: Path = THIS_CODE) -> Measured:
     """Run ``fedaudit simulate`` with these arguments, and look at its processes twice a second."""
     started = time.monotonic()
@@ -133,7 +143,7 @@ def measure(arguments: Sequence[str], out: Path, code: Path = THIS_CODE) -> Meas
         with suppress(psutil.Error, OSError):
             if sum(role == "coordinator" for role in watched.values()) < 2:
                 children = psutil.Process(run.pid).children(recursive=True)
-                watched = {child: "node" if "node" in child.cmdline() else "coordinator" for child in children}
+                watched = {child: _role(child) for child in children}
         for process, role in watched.items():
             with suppress(OSError):
                 peaks[role, process.pid] = max(peaks.get((role, process.pid), 0), _peak(process))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,7 @@ from fedaudit.report.paper.files import save_manuscript
 from fedaudit.report.paper.tables import paper_tables
 from fedaudit.report.summary import summary
 from fedaudit.results.schema import Results
-from fedaudit.simulation.consortium import SITES, Consortium
+from fedaudit.simulation.consortium import SITES, Consortium, write_consortium_pages
 from fedaudit.simulation.points import scores_at
 from fedaudit.verdicts.verdict import verdicts
 
@@ -93,7 +93,7 @@ class Audit:
 
     def __init__(self, _results: Results, _remarks: Sequence[str] = (), _simulation: Simulation | None = None) -> None:
         self._results = _results
-        self._notes = (*_remarks, *_results.notes)
+        self._remarks = _remarks
         self._simulation = _simulation
 
     def __repr__(self) -> str:
@@ -105,6 +105,12 @@ class Audit:
     def __getstate__(self) -> dict[str, Any]:
         """The nodes hold private keys, which cannot be copied."""
         return {"_results": self._results, "_notes": self._notes, "_simulation": None}
+
+    @cached_property
+    def _notes(self) -> tuple[str, ...]:
+        """Those on the harmonized values take harmonizing every row, so they wait until they are asked for."""
+        on_harmonized = self._simulation.consortium.notes_on_harmonized() if self._simulation else ()
+        return (*self._remarks, *on_harmonized, *self._results.notes)
 
     @property
     def _scores(self) -> Scores | None:
@@ -270,10 +276,13 @@ class Audit:
         parts = []
         made = set()
         for node in self._simulation.consortium.nodes.values():
-            harmonized = node.harmonized()
-            made |= set(harmonized)
-            if (features, harmonizer) in harmonized:
-                parts.append(harmonized[features, harmonizer])
+            run = node.finished
+            if run is None or not run.members:
+                continue
+            for name, views in run.harmonized_views.items():
+                made |= {(view.features, name) for view in views}
+            wanted = [view for view in run.harmonized_views.get(harmonizer, ()) if view.features == features]
+            parts += [rows for _, rows in replace(run, harmonized_views={harmonizer: wanted}).harmonized()]
         if not parts:
             names = listing(sorted("_".join(pair) for pair in made), 20) or "none"
             raise InputError(f"There is no harmonization {harmonizer} of {features}. This audit made: {names}.")
@@ -327,9 +336,10 @@ class Audit:
         else:
             with staged(out, (SITES, *COORDINATORS), force) as stage:
                 self._simulation.output.write(stage, report=False)
+                self._simulation.consortium.write_sites(stage, report)
                 if report:
                     write_report(self._results, stage, self._scores)
-                self._simulation.consortium.write_sites(stage, report)
+                    write_consortium_pages(self._results, stage)
         return out / (PAGE if report else RESULTS)
 
     def save_manuscript(self, folder: str | os.PathLike[str], *, force: bool = False) -> Path:

@@ -187,7 +187,6 @@ def _audit_of(partition: Partition, consortium: Consortium, remarks: list[str], 
     remarks += account_of_run(partition, consortium).lines()
     remarks += consortium.notes_for_operators()
     output = _run_in_a_thread(consortium, display)
-    remarks += consortium.notes_on_harmonized()
     # By way of JSON, so that the results are exactly what `load` finds after `save`.
     results = Results.model_validate_json(concluded(output.results).model_dump_json())
     return Audit(results, remarks, Simulation(consortium, output, partition.everyone))

@@ -1,17 +1,17 @@
 """Reading the next runs while an encoder works on this one."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from fedaudit.processes import CORES
 
 Item = TypeVar("Item")
 Read = TypeVar("Read")
 
 MOST_BYTES = 1_500_000_000
 """The limit on all that is being read, waiting or in use. With a model beside it, a process stays under 3 GB."""
-_READERS = min(4, os.cpu_count() or 1)
 
 
 def read_ahead(
@@ -30,9 +30,9 @@ def read_ahead(
 
     def has_room(needed: int) -> bool:
         taken = sum(item_size for _, item_size, _ in held)
-        return len(held) <= _READERS and taken + needed <= MOST_BYTES
+        return len(held) <= CORES and taken + needed <= MOST_BYTES
 
-    pool = ThreadPoolExecutor(_READERS, "reader")
+    pool = ThreadPoolExecutor(CORES, "reader")
     try:
         for item in items:
             needed = size(item)

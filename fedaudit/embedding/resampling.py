@@ -2,8 +2,6 @@
 
 from fractions import Fraction
 
-from scipy.signal import resample_poly
-
 from fedaudit.embedding.scaling import centred
 from fedaudit.embedding.series import Floats
 
@@ -26,6 +24,8 @@ def resampled(series: Floats, tr: float, new_tr: float) -> Floats:
 
     Frequencies that the slower of the two TRs cannot hold are filtered out. TRs count to the millisecond.
     """
+    from scipy.signal import resample_poly  # here, so that nodes start without SciPy
+
     ratio = _ratio(tr, new_tr)
     if ratio == 1 or len(series) == 1:
         return series

@@ -61,9 +61,14 @@ class FeatureSet:
         """Lets sites check that they have the same columns, in whatever order."""
         return hashlib.sha256(json.dumps(sorted(self.columns)).encode()).hexdigest()[:16]
 
+    @cached_property
+    def _place_of(self) -> dict[str, int]:
+        """Kept, because each of hundreds of sites takes its rows from one pooled set."""
+        return positions(self.ids, "The feature set")
+
     def of(self, ids: Sequence[str]) -> "FeatureSet":
         """The rows of those of ``ids`` that it holds, in their order and spelling."""
-        place = positions(self.ids, "The feature set")
+        place = self._place_of
         held = tuple(participant for participant in ids if canonical(participant) in place)
         rows = [place[canonical(participant)] for participant in held]
         frames = None if self.frames is None else self.frames[rows]

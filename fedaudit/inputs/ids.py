@@ -7,12 +7,17 @@ from functools import lru_cache
 
 from fedaudit.errors import InputError
 
+_SAVED_AS_FLOAT = re.compile(r"^(\d+)\.0$")
+_PREFIX = re.compile(r"(?:sub-)?(?:0+(?=\d))?", re.IGNORECASE)
 
-@lru_cache(maxsize=2**16)  # each step of a join asks again for the same ids
+
+@lru_cache(maxsize=2**18)  # each step of a join asks again for the same ids
 def canonical(participant: str) -> str:
     """The id without ``sub-`` and without leading zeros. A number that was saved as ``7.0`` is 7."""
-    text = re.sub(r"^(\d+)\.0$", r"\1", unicodedata.normalize("NFC", participant.strip()))
-    return re.sub(r"^(?:sub-)?(?:0+(?=\d))?", "", text, flags=re.IGNORECASE)
+    text = unicodedata.normalize("NFC", participant.strip())
+    if _SAVED_AS_FLOAT.match(text):
+        text = text.removesuffix(".0")
+    return _PREFIX.sub("", text, count=1)
 
 
 def positions(ids: Sequence[str], source: object) -> dict[str, int]:

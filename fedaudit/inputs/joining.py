@@ -202,11 +202,13 @@ def require_same_columns(features: Mapping[str, FeatureSet], source: object) -> 
 def _places_by_site(cells: Sequence[str], sites: Collection[str], data: Data, source: object) -> dict[str, list[int]]:
     """The rows of each of the ``sites``, by the ``cells`` of a site column. They may be codes."""
     codes = data.codes.get(SITE, {})
-    meanings = [level_key(decoded(cell, codes)) for cell in cells]
+    places_of = defaultdict(list)
+    for place, cell in enumerate(cells):
+        places_of[level_key(decoded(cell, codes))].append(place)
     places = {}
     for site in sites:
-        key = level_key(site) if level_key(site) in meanings else level_key(whole_site(site))
-        places[site] = [place for place, meaning in enumerate(meanings) if meaning == key]
+        key = level_key(site) if level_key(site) in places_of else level_key(whole_site(site))
+        places[site] = places_of.get(key, [])
         if not places[site]:
             raise InputError(
                 f"{source} has no row for the site {site}; its sites are {listing(levels_in(cells), 20)}. Ids repeat, "

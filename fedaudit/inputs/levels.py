@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from fedaudit.inputs.numbers import is_missing
 from fedaudit.inputs.tables import label
@@ -11,6 +12,7 @@ from fedaudit.inputs.tables import label
 _SYNONYMS = {"male": "m", "man": "m", "female": "f", "woman": "f"}
 
 
+@lru_cache(maxsize=4096)  # a column has few spellings, and many cells
 def level_key(text: str) -> str:
     """What spellings of one level have in common: ``Male`` and ``m.``, or ``3.0`` and ``3``."""
     words = " ".join(unicodedata.normalize("NFKC", label(text)).split()).casefold()
@@ -21,8 +23,11 @@ def level_key(text: str) -> str:
 def levels_in(cells: Iterable[str]) -> tuple[str, ...]:
     """The levels in a column, each in its commonest spelling."""
     spellings: dict[str, str] = {}
-    texts = sorted(" ".join(label(cell).split()) for cell in cells if not is_missing(cell))
-    for text, _ in Counter(texts).most_common():
+    counts: Counter[str] = Counter()
+    for cell, count in Counter(cells).items():
+        if not is_missing(cell):
+            counts[" ".join(label(cell).split())] += count
+    for text in sorted(counts, key=lambda text: (-counts[text], text)):
         spellings.setdefault(level_key(text), text)
     return tuple(sorted(spellings.values()))
 

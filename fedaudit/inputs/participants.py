@@ -235,6 +235,7 @@ class ParticipantsFile:
     ) -> list[Participant]:
         # Each column may have a decimal mark of its own.
         numbers = {name: Numbers(self.table.path) for name in columns}
+        levels_by_key = {name: _by_key(levels[name] or ()) for name in columns}
         people = []
         problems = []
         unknown_codes = defaultdict(list)
@@ -243,7 +244,7 @@ class ParticipantsFile:
             for name, place in columns.items():
                 cell = row.cell(place)
                 try:
-                    if allowed := levels[name]:
+                    if allowed := levels_by_key[name]:
                         values[name] = _level(decoded(cell, self.data.codes.get(name, {})), allowed)
                     else:
                         values[name] = _number(cell, variables.get(name, _TR), numbers[name])
@@ -301,13 +302,19 @@ def _text(cell: str) -> str | None:
     return None if is_missing(cell) else label(cell)
 
 
-def _level(text: str, levels: Sequence[str]) -> str | None:
+def _by_key(levels: Sequence[str]) -> dict[str, str]:
+    """Each level under its `level_key`."""
+    found: dict[str, str] = {}
     for level in levels:
-        if level_key(level) == level_key(text):
-            return level
-    if is_missing(text):
-        return None
-    raise ValueError(f"which is none of {listing(levels)}")
+        found.setdefault(level_key(level), level)
+    return found
+
+
+def _level(text: str, levels: Mapping[str, str]) -> str | None:
+    level = levels.get(level_key(text))
+    if level is not None or is_missing(text):
+        return level
+    raise ValueError(f"which is none of {listing(levels.values())}")
 
 
 def _number(cell: str, variable: Variable, numbers: Numbers) -> float | None:

@@ -10,6 +10,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
+from fedaudit.plots.charts import CROWD
 from fedaudit.plots.legend import Key
 from fedaudit.plots.sheet import Sheet
 from fedaudit.plots.text import text_width
@@ -17,6 +18,7 @@ from fedaudit.plots.theme import MUTED, SKY, WIDTH
 
 _LARGEST_CELL = 35
 _SMALLEST_CELL_WITH_TEXT = 11
+_MOST_CELLS_AS_SHAPES = 1000
 _LEFT_MARGIN = 17
 _TOP_MARGIN = 29
 _NUMBER_SIZE = 7.5
@@ -81,9 +83,13 @@ def _number_rows_and_columns(axes: Axes, count: int, cell_size: float) -> None:
 
 
 def _draw_cells(axes: Axes, cells: Cells, cell_size: float) -> None:
-    squares = [_UNIT_SQUARE + np.array([column, row]) for row, column in cells]
-    colours = [to_rgba(SKY, alpha=0.08 + 0.92 * cell.shade) for cell in cells.values()]
-    axes.add_collection(PolyCollection(squares, facecolors=colours, linewidths=0), autolim=False)
+    corners = np.array([(column, row) for row, column in cells]).reshape(-1, 1, 2)
+    colours = np.tile(to_rgba(SKY), (len(cells), 1))
+    colours[:, 3] = [0.08 + 0.92 * cell.shade for cell in cells.values()]
+    squares = PolyCollection(corners + _UNIT_SQUARE, facecolors=colours, linewidths=0)  # type: ignore[arg-type]
+    if len(cells) > _MOST_CELLS_AS_SHAPES:
+        squares.set_gid(CROWD)
+    axes.add_collection(squares, autolim=False)
     if cell_size < _SMALLEST_CELL_WITH_TEXT:
         return
     for (row, column), cell in cells.items():

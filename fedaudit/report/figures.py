@@ -61,7 +61,12 @@ def figures(results: Results, people: Scores | None = None) -> list[Figure]:
 @lru_cache(maxsize=16)
 def _drawn_from_json(name: str, _analysis: Analysis, results_json: str) -> tuple[Figure, ...]:
     """The coordinator and the nodes of a simulation in one process want the same figures, so the last are kept."""
-    return _drawn(name, Results.model_validate_json(results_json), None)
+    return _drawn(name, _parsed(results_json), None)
+
+
+@lru_cache(maxsize=1)
+def _parsed(results_json: str) -> Results:
+    return Results.model_validate_json(results_json)
 
 
 def _drawn(name: str, results: Results, people: Scores | None) -> tuple[Figure, ...]:

@@ -17,20 +17,31 @@ from fedaudit.config.policy import HolderPolicy, Policy
 from fedaudit.config.study import Study
 from fedaudit.coordinator.rounds import Progress
 from fedaudit.coordinator.run import RunOutput, coordinate
+from fedaudit.disclosure.ledger import LEDGER, MemoryLedger
 from fedaudit.disclosure.releases import latest_version
 from fedaudit.errors import InputError
 from fedaudit.files import file_name
 from fedaudit.inputs.account import Caution
+from fedaudit.processes import CORES
 from fedaudit.protocol.keys import PrivateKey, new_key, public_line
 from fedaudit.protocol.work import SharedWork
+from fedaudit.report.figures import figures
+from fedaudit.report.outputs import RESULTS, write_text
+from fedaudit.report.pages import consortium_page
+from fedaudit.results.schema import Results, read_results
 from fedaudit.simulation.cautions import with_cautions
 from fedaudit.site.loading import NodeData
 from fedaudit.site.node import SiteNode
+from fedaudit.site.outputs import CONSORTIUM, PAGE, write_harmonized_files
 from fedaudit.site.remarks import Remark, as_notes
 from fedaudit.transport.in_process import InProcess
 
 SITES = "sites"
 """The folder of a simulation's output that has a folder for each node."""
+MOST_NODES_WITH_COPIES = 100
+"""The results and the pages grow with the number of sites, so a copy for each site would grow with its square."""
+_VALUES_WORTH_A_THREAD = 500_000
+"""At one node. With fewer, most of a node's time goes to Python itself, in which threads only take turns."""
 
 
 @dataclass
@@ -59,9 +70,10 @@ class Consortium:
         """
         nodes = {}
         work = SharedWork()
-        for name in study.nodes:
-            with at_node(name), threadpool_limits(1):
-                nodes[name] = node_opener(name, study, policy, keys[name], data[name])(work=work)
+        with threadpool_limits(1):
+            for name in study.nodes:
+                with at_node(name):
+                    nodes[name] = node_opener(name, study, policy, keys[name], data[name])(work=work)
         return cls(study, nodes)
 
     @property
@@ -70,7 +82,15 @@ class Consortium:
         return all(isinstance(local.policy, HolderPolicy) for local in self.nodes.values())
 
     def transport(self) -> InProcess:
-        return InProcess({name: local.node.handle for name, local in self.nodes.items()})
+        return InProcess({name: local.node.handle for name, local in self.nodes.items()}, self._threads())
+
+    def _threads(self) -> int:
+        """How many nodes work at once."""
+        values = 0
+        for local in self.nodes.values():
+            for data in local.sites.values():
+                values += sum(features.values.size for features in data.cohort.features.values())
+        return CORES if values >= _VALUES_WORTH_A_THREAD * len(self.nodes) else 1
 
     def run(self, progress: Progress = lambda *_: None) -> RunOutput:
         """Run the study, and return what the coordinator is left with.
@@ -98,9 +118,15 @@ class Consortium:
                 local.write_harmonized()
 
     def write_sites(self, folder: Path, report: bool = True) -> None:
-        """After a run, write what each node would have in its own output folder, under ``folder``/sites."""
+        """After a run, write what each node would have in its own output folder, under ``folder``/sites.
+
+        With more than `MOST_NODES_WITH_COPIES`, that is only its ledger, its fits and its harmonized rows.
+        """
         for name, local in self.nodes.items():
-            local.write_outputs(site_folder(folder, name), report=report)
+            if len(self.nodes) <= MOST_NODES_WITH_COPIES:
+                local.write_outputs(site_folder(folder, name), report=report)
+            else:
+                _write_own_files(local, site_folder(folder, name))
 
     def notes_for_operators(self) -> list[str]:
         """What each node would tell its operator of its data, such as who dominates a sum. The holder has none."""
@@ -124,6 +150,22 @@ class Consortium:
             error = local.node.error
             if error and not local.node.aborted:
                 raise type(error)(f"At {name}: {error}") from None
+
+
+def _write_own_files(local: SiteNode, folder: Path) -> None:
+    assert isinstance(local.ledger, MemoryLedger)
+    local.ledger.write(folder / LEDGER)
+    if local.finished:
+        write_harmonized_files(local.finished, folder)
+
+
+def write_consortium_pages(results: Results, folder: Path) -> None:
+    """Give each node that has the results under ``folder``/sites the consortium's report, unless it drew its own."""
+    copies = sorted((folder / SITES).glob(f"*/{CONSORTIUM}/{RESULTS}"))
+    if copies and results.is_held:
+        page = consortium_page(read_results(copies[0]), figures(results))
+        for copy in copies:
+            write_text(copy.with_name(PAGE), page)
 
 
 def with_new_keys(nodes: Mapping[str, Mapping[str, Any]]) -> tuple[dict[str, Any], dict[str, PrivateKey]]:

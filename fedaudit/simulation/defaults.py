@@ -19,7 +19,7 @@ from fedaudit.inputs.participants import ParticipantsFile
 from fedaudit.inputs.tables import folded
 from fedaudit.simulation.pooled import Pooled
 
-_MOST_NODES = 100
+_MOST_NODES = 1000
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _CONTROLS = ("control", "controls", "healthy", "hc", "td")
 

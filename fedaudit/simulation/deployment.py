@@ -12,6 +12,7 @@ from fedaudit.config.study import Coordinator, Study
 from fedaudit.disclosure.releases import latest_version
 from fedaudit.embedding.scaling import Scaling
 from fedaudit.enrolment.approval import site_approval_code
+from fedaudit.errors import InputError
 from fedaudit.files import Exact, file_name, write_table
 from fedaudit.inputs.account import Account
 from fedaudit.inputs.feature_tables import write_features
@@ -29,6 +30,7 @@ from fedaudit.terminal import Terminal
 from fedaudit.transport.flower.certificates import issue
 
 LOOPBACK = "127.0.0.1"
+_MOST_PROCESSES = 100
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,11 @@ def write_deployment(pooled: Pooled, folder: Path, outs: Path, say: Callable[[st
         It is told what was assumed, and who is left out.
     """
     partition = partition_by_site(pooled, say)
+    if len(partition.study.nodes) > _MOST_PROCESSES:
+        raise InputError(
+            f"A simulation starts at most {_MOST_PROCESSES} nodes as processes, and this one has "
+            f"{len(partition.study.nodes)}. Give --in-process."
+        )
     tls = issue(folder, LOOPBACK)
     coordinator = Coordinator(host=LOOPBACK, port=free_port(), certificate=tls.certificate, key=tls.key)
     study = partition.study.model_copy(update={"coordinator": coordinator})

@@ -99,17 +99,25 @@ def partition_by_site(pooled: Pooled, say: Callable[[str], None]) -> Partition:
             for rows in tables[name].values():
                 accounts.append(Account(features={name: rows.account}))
 
-    people = {}
-    for node, member in study.nodes.items():
-        people[node] = [person for person in everyone if person.values[SITE] in member.sites]
-        if not people[node]:
-            raise InputError(
-                f"The study's node {node} hosts {listing(member.sites)}, and no participant is from there."
-            )
+    people = _people_by_node(study, everyone)
     require_one_kind_at_all_sites(pooled, people)
     study = with_scan_measures(study, pooled, files, everyone, say)
     policy = simulated_policy(study, pooled.policy, say)
     return Partition(pooled, study, policy, keys, everyone, people, tables, Account.merged(accounts))
+
+
+def _people_by_node(study: Study, everyone: Sequence[Participant]) -> dict[str, list[Participant]]:
+    people: dict[str, list[Participant]] = {node: [] for node in study.nodes}
+    host_of = {site: node for node, member in study.nodes.items() for site in member.sites}
+    for person in everyone:
+        if person.values[SITE] is not None:
+            people[host_of[str(person.values[SITE])]].append(person)
+    for node, member in study.nodes.items():
+        if not people[node]:
+            raise InputError(
+                f"The study's node {node} hosts {listing(member.sites)}, and no participant is from there."
+            )
+    return people
 
 
 def _read_people(study: Study, files: Sequence[ParticipantsFile], data: Data) -> People:

@@ -72,17 +72,17 @@ def read_nodes(partition: Partition, terminal: Terminal, workspace: Workspace | 
                 terminal.say(f"{node}: {note}")
 
     data = {}
-    for node, member in study.nodes.items():
-        terminal.status(f"{node} is reading its data")
-        from_runs = extracted.pop(node)
-        tables = partition.tables_of(node)
-        people = partition.people[node]
-        with at_node(node), threadpool_limits(1):
-            cohorts, notes = load_cohorts(
-                study, _data_settings(partition), member.sites, from_runs.at_hand, people, tables
-            )
-        cohorts[0] = cohorts[0].told(Account(participants=partition.account.participants))
-        data[node] = from_runs.node_data(cohorts, notes)
+    settings = _data_settings(partition)
+    with threadpool_limits(1):
+        for number, (node, member) in enumerate(study.nodes.items(), 1):
+            from_runs = extracted.pop(node)
+            tables = partition.tables_of(node)
+            people = partition.people[node]
+            with at_node(node):
+                cohorts, notes = load_cohorts(study, settings, member.sites, from_runs.at_hand, people, tables)
+            cohorts[0] = cohorts[0].told(Account(participants=partition.account.participants))
+            data[node] = from_runs.node_data(cohorts, notes)
+            terminal.progress("Nodes that have read their data", number, len(study.nodes))
     return data
 
 

@@ -8,7 +8,7 @@ from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_report
 from fedaudit.report.paper.files import MANUSCRIPT, save_manuscript
 from fedaudit.results.schema import Results, read_results
 from fedaudit.simulation.cautions import add_cautions
-from fedaudit.simulation.consortium import SITES, Consortium
+from fedaudit.simulation.consortium import SITES, Consortium, write_consortium_pages
 from fedaudit.simulation.deployment import fill_the_cache, write_deployment
 from fedaudit.simulation.partition import partition_by_site
 from fedaudit.simulation.points import collect_scores, scores_at
@@ -52,6 +52,7 @@ def simulate(
         names = (SCALING_FILE, *names)
     # Both folders come to hold participants' rows.
     with staged(out, names, force) as stage, removed_if_killed(stage), scratch_folder() as scratch:
+        terminal.status("Reading the data")
         if in_process:
             workspace = Workspace(out=stage, cache=scratch / "cache")
             consortium = _in_this_process(pooled, workspace, terminal, report)
@@ -66,6 +67,7 @@ def simulate(
         if report:
             terminal.status("Drawing the report")
             write_report(results, stage, people)
+            write_consortium_pages(results, stage)
     if manuscript:
         terminal.status("Writing the figures and tables for a manuscript")
         save_manuscript(results, out / MANUSCRIPT, people, force=force)

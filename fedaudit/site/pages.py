@@ -26,9 +26,13 @@ def write_pages(
     ledger: Sequence[Entry],
     budget: str | None,
 ) -> None:
-    """Write the consortium's report, and the site's own, which names its participants."""
+    """Write the consortium's report, and the site's own, which names its participants.
+
+    Where one person holds all the rows, the simulation draws the consortium's report once for all its nodes.
+    """
     results = run.results
-    write_text(folder / CONSORTIUM / PAGE, consortium_page(results, figures(results)))
+    if not results.is_held:
+        write_text(folder / CONSORTIUM / PAGE, consortium_page(results, figures(results)))
     local = SiteDetails(
         node=node,
         members=run.members,

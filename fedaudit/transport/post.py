@@ -156,9 +156,9 @@ class Post:
 
     def _wait(self, turn: Turn) -> None:
         """Return when all have replied, or one has broken the turn off."""
-        record = self._outbox.record
-        record.has_mailbox = self._routes.mailbox is not None
+        self._outbox.record.has_mailbox = self._routes.mailbox is not None
         self._last_reply = time.monotonic()
+        last_saved = time.monotonic()
         while True:
             self._read_letters(turn)
             self._write_letters(turn, turn.awaited)
@@ -167,15 +167,22 @@ class Post:
             if link:
                 self._use_link(link, turn)
                 awaited = self._needed(turn)
-            for node, known in record.nodes.items():
-                known.is_awaited = node in turn.awaited
-            self._outbox.save()
+            # The replies are on disk already. Saving the record after each of them would hold up the others.
+            if not awaited or not link or self._once or time.monotonic() - last_saved >= POLL_SECONDS / 2:
+                self._save_record(turn)
+                last_saved = time.monotonic()
             if not awaited:
                 return
             self._tell_who_is_away(awaited)
             self._require_patience(awaited, is_listening=link is not None)
             if not link:
                 time.sleep(POLL_SECONDS)
+
+    def _save_record(self, turn: Turn) -> None:
+        awaited = set(turn.awaited)
+        for node, known in self._outbox.record.nodes.items():
+            known.is_awaited = node in awaited
+        self._outbox.save()
 
     def _needed(self, turn: Turn) -> list[str]:
         """The nodes without which the coordinator cannot go on."""

@@ -100,7 +100,7 @@ def test_tables_that_cannot_be_probed_are_explained(tmp_path, rng):
     frame.drop(columns="site").to_csv(siteless := tmp_path / "x.csv")
     for tables, message in [
         ([first, first], "given twice"),
-        ([first], "2 to 100 sites"),
+        ([first], "2 to 1000 sites"),
         ([first, third], "Only one of them has f1, g"),
         ([second, siteless], "x.csv has no column site.*--participants"),
     ]:

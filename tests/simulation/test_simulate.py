@@ -54,7 +54,9 @@ def test_the_demo_gives_the_same_files_over_flower_and_in_process(tmp_path):
 def test_an_interrupted_run_leaves_nothing(tmp_path, arguments, stop):
     process = start(tmp_path, *arguments)
     await_line(process, "Round 4")
-    assert len(processes_of(tmp_path)) == 9  # this one, serve, its SuperLink, three nodes and three sweepers
+    assert (
+        len(processes_of(tmp_path)) == 10
+    )  # this one, the launcher, serve, its SuperLink, three nodes and three sweepers
     process.send_signal(stop)
     ended = finish(process)
     assert ended.returncode == 128 + stop and "Interrupted" in ended.stderr
@@ -72,12 +74,20 @@ def test_no_process_and_no_row_outlives_a_killed_simulation(tmp_path, arguments)
     assert not list(tmp_path.rglob("results.json"))
 
 
-def test_a_lost_node_is_named(tmp_path, arguments):
+def writes_to(process, log):
+    return any(file.path.endswith(log) for file in process.open_files())
+
+
+@pytest.mark.parametrize(
+    ("log", "message"),
+    [("node-1/node.log", "Lost node S1"), ("launcher.log", "Lost the process that starts the nodes")],
+)
+def test_a_lost_process_is_named(tmp_path, arguments, log, message):
     process = start(tmp_path, *arguments)
     await_line(process, "Round 4")
-    next(child for child in processes_of(tmp_path) if "node-1" in child.cmdline()[-1]).kill()
+    next(child for child in processes_of(tmp_path) if writes_to(child, log)).kill()
     ended = finish(process)
-    assert ended.returncode == 3 and "Lost node S1" in ended.stderr
+    assert ended.returncode == 3 and message in ended.stderr
     assert_nothing_left(tmp_path)
 
 

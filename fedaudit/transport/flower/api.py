@@ -34,7 +34,7 @@ from fedaudit.errors import FederationError
 from fedaudit.protocol.keys import PrivateKey, PublicKey
 from fedaudit.protocol.messages import MOST_BYTES
 from fedaudit.transport.flower.caller import Caller
-from fedaudit.transport.flower.garbage import LARGE, free_bodies
+from fedaudit.transport.flower.garbage import BODIES
 
 MOST_BODY = MOST_BYTES + 1_000_000
 """The most bytes in the body of an HTTP request or response."""
@@ -80,7 +80,7 @@ def _flower_client(kind: type[Client], url: str, http: httpx.Client, *intercepto
     client = object.__new__(kind)
     client._base_url = url
     client._client = http
-    client._interceptors = interceptors
+    client._interceptors = (*interceptors, _WithoutCycle())
     client._retry_invoker = None
     http.event_hooks["response"].append(_refuse_oversized)
     return client
@@ -94,6 +94,15 @@ class _InSegments:
 
     def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
         return self.caller.call(context.request, lambda segment: call_next(replace(context, request=segment)))
+
+
+class _WithoutCycle:
+    """An interceptor that drops a response's spent stream. It points back at the response, and keeps both bodies."""
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        response = call_next(context)
+        response.stream = httpx.ByteStream(response.content)
+        return response
 
 
 def _refuse_oversized(response: httpx.Response) -> None:
@@ -137,8 +146,7 @@ class _ObjectStore:
         )
         if not self.client.PushObject(request).stored:
             raise Undelivered
-        if len(payload.content) > LARGE:
-            free_bodies()
+        BODIES.note(len(payload.content))
 
     def take(self, tree: message_pb2.ObjectTree) -> bytes | None:
         """A message's bytes, or None while its sender is still uploading."""
@@ -157,8 +165,7 @@ class _ObjectStore:
             raise Undelivered from error
         if not isinstance(data, bytes):
             raise Undelivered
-        if len(data) > LARGE:
-            free_bodies()
+        BODIES.note(len(data))
         return data
 
     def has(self, message_id: str) -> bool:

@@ -12,7 +12,7 @@ import httpx
 
 from fedaudit.config.study import Coordinator, Study
 from fedaudit.errors import FederationError
-from fedaudit.processes import children, free_port, scratch_folder
+from fedaudit.processes import KEEP_BUFFERS, children, free_port, scratch_folder
 from fedaudit.protocol.keys import parse_public
 from fedaudit.transport.base import Suspended
 from fedaudit.transport.flower import api
@@ -22,8 +22,6 @@ from fedaudit.transport.flower.heartbeat import beating
 from fedaudit.transport.flower.link import FlowerLink
 
 _START_SECONDS = 180
-_KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_ARENA_MAX": "1"}
-"""Makes glibc keep a message's memory for the next, and in one heap, since each thread's own would fill up in turn."""
 
 
 @contextmanager
@@ -45,7 +43,7 @@ def serving(study: Study, settings: Coordinator) -> Iterator[FlowerLink]:
             f"--ssl-certfile={files.certificate}",
             f"--ssl-keyfile={files.key}",
         ]
-        environment = {"FLWR_HOME": str(home), "FLWR_LOG_LEVEL": "ERROR", **_KEEP_BUFFERS}
+        environment = {"FLWR_HOME": str(home), "FLWR_LOG_LEVEL": "ERROR", **KEEP_BUFFERS}
         superlink = stack.enter_context(children()).start(f"{__package__}.superlink", arguments, log, environment)
         _await_port(superlink, port, log)
         tls = ssl.create_default_context(cafile=files.ca)
@@ -64,7 +62,7 @@ def _await_port(superlink: "subprocess.Popen[bytes]", port: int, log: Path) -> N
     while superlink.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             return
-        time.sleep(0.1)
+        time.sleep(0.05)
     raise FederationError(f"The Flower SuperLink did not start. {_last_line(log)}")
 
 

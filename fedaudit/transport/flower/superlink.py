@@ -1,9 +1,10 @@
 """The stock ``flower-superlink`` command, made to end with the coordinator that starts it, and with three patches."""
 
+import gc
 from typing import Any
 
 from fedaudit.processes import end_with_parent
-from fedaudit.transport.flower.garbage import LARGE, free_bodies
+from fedaudit.transport.flower.garbage import BODIES
 
 _UPLOAD_SECONDS = 7 * 24 * 3600
 
@@ -14,23 +15,17 @@ def _tune_for_large_bodies() -> None:
 
     receive = RequestResponseCycle.receive
     send = RequestResponseCycle.send
-    passed = 0  # bytes of bodies since they were last freed
 
     async def receive_whole(cycle: RequestResponseCycle) -> dict[str, Any]:
-        nonlocal passed
-        if passed > LARGE:
-            passed = 0
-            free_bodies()
         pieces: list[Any] = [await receive(cycle)]
         while pieces[-1].get("more_body"):
             pieces.append(await receive(cycle))
         body = b"".join(piece.get("body", b"") for piece in pieces)
-        passed += len(body)
+        BODIES.note(len(body))
         return pieces[-1] | {"body": body}
 
     async def send_counted(cycle: RequestResponseCycle, event: Any) -> None:
-        nonlocal passed
-        passed += len(event.get("body", b""))
+        BODIES.note(len(event.get("body", b"")))
         await send(cycle, event)
 
     RequestResponseCycle.receive = receive_whole  # type: ignore[assignment]
@@ -46,9 +41,12 @@ def _wait_for_slow_uploads() -> None:
 
 if __name__ == "__main__":
     end_with_parent()
+    gc.disable()  # Importing makes many objects, and no garbage.
     _tune_for_large_bodies()
     _wait_for_slow_uploads()
 
     from flwr.superlink.cli.flower_superlink import flower_superlink
 
+    gc.freeze()
+    gc.enable()
     flower_superlink()
