@@ -1,5 +1,7 @@
 """Where the command starts. It imports almost nothing, so that it handles Ctrl-C from the first moment."""
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -19,6 +21,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as SIGHUP is under nohup
             signal.signal(number, stop)
+    atexit.register(gc.freeze)  # Python's last search for garbage, among all that was imported, takes long.
     try:
         from fedaudit import cli
 

@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -40,9 +41,13 @@ def first_release() -> Iterator[Path]:
     archive = subprocess.run(command, cwd=THIS_CODE, check=True, stdout=subprocess.PIPE).stdout
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
-        # An installed package is compiled already, so compiling is no part of its time.
-        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
         yield Path(folder)
+
+
+@cache
+def _compile(code: Path) -> None:
+    """An installed package is compiled already, so compiling is no part of its time."""
+    subprocess.run([sys.executable, "-m", "compileall", "-q", code / "fedaudit"], check=True)
 
 
 def _start_python(arguments: Sequence[object], code: Path, stdout: int) -> "subprocess.Popen[str]":
@@ -62,6 +67,7 @@ class Timed:
 
 def timed(*arguments: object, code: Path = THIS_CODE) -> Timed:
     """Run Python with these arguments, such as ``"-m", "fedaudit", ...`` or a script, start-up included."""
+    _compile(code)
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     started = time.monotonic()
     run = _start_python(arguments, code, subprocess.PIPE)
@@ -134,6 +140,7 @@ def _role(process: psutil.Process) -> str:
 
 def measure(arguments: Sequence[str], out: Path, code: Path = THIS_CODE) -> Measured:
     """Run ``fedaudit simulate`` with these arguments, and look at its processes twice a second."""
+    _compile(code)
     started = time.monotonic()
     peaks: dict[tuple[str, int], int] = {}
     watched: dict[psutil.Process, str] = {}

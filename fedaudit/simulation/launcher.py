@@ -7,26 +7,31 @@ each fork knows only what its own files tell it, and draws its own secrets.
 import gc
 import importlib
 import json
+import multiprocessing
 import os
 import runpy
 import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from multiprocessing.connection import wait
 from pathlib import Path
 
 from fedaudit.terminal import EVENTS, append_event
 
 _SHARED_MODULES = (
+    "cryptography.hazmat.backends.openssl",
     "fedaudit.cli",
+    "fedaudit.disclosure.summary",
     "fedaudit.inputs.cells",
     "fedaudit.simulation.deployment",
     "fedaudit.simulation.points",
     "fedaudit.site.by_mail",
     "fedaudit.site.durable",
     "fedaudit.transport.flower.client",
+    "httpcore",
 )
-_FOR_REPORTS = ("fedaudit.site.pages",)
+_FOR_REPORTS = ("fedaudit.site.pages", "matplotlib.backends.backend_svg", "matplotlib.style")
 
 
 @dataclass(frozen=True)
@@ -58,17 +63,18 @@ def _launch(path: Path) -> None:
     running = {}
     for fields in given["commands"]:
         command = Command(**fields)
-        pid = os.fork()
-        if pid == 0:
-            _become(command)
-            return
-        running[pid] = command
+        fork = multiprocessing.get_context("fork").Process(target=_become, args=(command,))
+        fork.start()
+        running[fork.sentinel] = fork, command
 
     # The forks get this signal too, and whoever sent it waits for this process to learn that they have ended.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     while running:
-        pid, status = os.wait()
-        append_event(Path(running.pop(pid).events), ended=os.waitstatus_to_exitcode(status))
+        ended = wait(list(running))
+        for sentinel in running.keys() & ended:
+            fork, command = running.pop(sentinel)
+            fork.join()
+            append_event(Path(command.events), ended=fork.exitcode)
 
 
 def _become(command: Command) -> None:

@@ -99,7 +99,7 @@ class Caller:
                 pace = self._upload if len(body) >= _SMALLEST_SEGMENT else self._download
                 pace.note_failure()
                 time.sleep(pause)
-                pause = min(1.2 * pause, 1)
+                pause = min(1.5 * pause, 1)
                 continue
             seconds = time.monotonic() - start
             self._upload.note_success(len(body), seconds)
