@@ -47,6 +47,13 @@ class Moments:
         mean, deviations = centred(rows)
         return cls(origin + mean, deviations)
 
+    @classmethod
+    def of_some(cls, rows: Array, chosen: NDArray[np.bool_], origin: Array) -> "Moments":
+        """The same as ``of(rows[chosen], origin)``, with one copy of the rows in place of two."""
+        deviations = rows[chosen]
+        mean = _centre(deviations)
+        return cls(origin + mean, deviations)
+
     @property
     def total(self) -> Array:
         """Σx in each column."""
@@ -103,10 +110,17 @@ class Moments:
 
 def centred(rows: Array) -> tuple[Array, Array]:
     """The mean, and each row's deviation from it. A constant column's deviations are exactly zero."""
-    deviations = rows - rows[0]
-    shift = deviations.mean(axis=0)
-    deviations -= shift
-    return rows[0] + shift, deviations
+    deviations = np.array(rows, dtype=np.float64)
+    return _centre(deviations), deviations
+
+
+def _centre(rows: Array) -> Array:
+    """Take the mean off the rows, in place, and return it."""
+    first = rows[0].copy()
+    rows -= first
+    shift = rows.sum(axis=0) / len(rows)
+    rows -= shift
+    return first + shift
 
 
 class Mixing:
@@ -124,8 +138,11 @@ class Mixing:
         """The mean of all rows, and the mixed deviations from it."""
         origin, deviations = centred(rows)
         for block, rotation in self._blocks:
-            mean, within = centred(deviations[block])
-            deviations[block] = mean + rotation @ within
+            within = deviations[block]
+            mean = _centre(within)
+            mixed = rotation @ within
+            mixed += mean
+            deviations[block] = mixed
         return origin, deviations
 
 

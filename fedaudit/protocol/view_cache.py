@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from fedaudit.protocol.wire import Array
 
-_LARGE_ROOM = 350_000_000
-"""Bytes for a site's large views and for twice its data, together."""
+_LARGE_ROOM = 450_000_000
+"""Bytes for a site's large views and for three times its data: as it is, mixed, and as a view under way."""
 _SMALL_ROOM = 64_000_000
 """Bytes for its small views. Those are used again and again, so large views never push them out."""
 _LARGEST_SMALL_VIEW = _SMALL_ROOM / 8
@@ -22,8 +22,16 @@ class ViewCache:
     """
 
     def __init__(self, data_bytes: int) -> None:
-        self._large = _LeastRecentlyUsed(max(_LARGE_ROOM - 2 * data_bytes, 0))
+        self._large = _LeastRecentlyUsed(max(_LARGE_ROOM - 3 * data_bytes, 0))
         self._small = _LeastRecentlyUsed(_SMALL_ROOM)
+        self._kept: dict[str, Array] = {}
+
+    def keep(self, key: str, compute: Callable[[], Array]) -> Array:
+        """As ``get``, for an array that is never dropped, because all others are computed from it."""
+        if key not in self._kept:
+            self._kept[key] = compute()
+            self._kept[key].flags.writeable = False
+        return self._kept[key]
 
     def get(self, key: str, size: int, compute: Callable[[], Array]) -> Array:
         """The read-only array under this key, which has about ``size`` bytes. It is computed if it is not kept."""
@@ -39,6 +47,7 @@ class ViewCache:
     def clear(self) -> None:
         self._large.clear()
         self._small.clear()
+        self._kept.clear()
 
 
 class _LeastRecentlyUsed(OrderedDict[str, Array]):

@@ -28,6 +28,7 @@ LARGEST_NUMBER = 1e30
 """A query with a larger number in an array is refused."""
 _BORROWED = 2**16
 """A buffer of this many bytes or more is decoded as a view of its message, which it keeps in memory."""
+_COARSE_TYPES = {1: "|i1", 2: "<i2", 4: "<f4", 8: "<f8"}
 
 
 class Malformed(ValueError):
@@ -91,6 +92,22 @@ def _take_array(value: Any, info: ValidationInfo) -> NDArray[np.float64]:
     return np.asarray(value, dtype=np.float64)
 
 
+def _put_coarse(array: NDArray[Any], info: SerializationInfo) -> tuple[Any, ...]:
+    as_bytes = array.astype(_COARSE_TYPES[array.itemsize], copy=False).ravel().view(np.uint8)
+    return array.shape, _put(as_bytes.data, info)
+
+
+def _take_coarse(value: Any, info: ValidationInfo) -> NDArray[Any]:
+    """On the wire, the number of bytes for each value tells its type."""
+    if info.context is None:
+        array = np.asarray(value)
+        return array if array.dtype.str in _COARSE_TYPES.values() else array.astype(np.float64)
+    shape, place = value
+    buffer = _take(place, info)
+    bytes_each = len(buffer) // max(math.prod(map(int, shape)), 1)
+    return np.frombuffer(buffer, _COARSE_TYPES.get(bytes_each, "<f8")).reshape(shape)
+
+
 def _finite(array: NDArray[np.float64]) -> NDArray[np.float64]:
     if not np.isfinite(array).all():
         raise ValueError("an array is not finite")
@@ -103,6 +120,8 @@ def _with_axes(count: int) -> AfterValidator:
     def check(array: NDArray[np.float64]) -> NDArray[np.float64]:
         if array.ndim != count:
             raise ValueError(f"an array has {array.ndim} axes, and needs {count}")
+        if array.dtype.kind == "i":
+            return array  # of one or two bytes, so neither tiny nor large
         sizes = np.abs(array)
         if not sizes.max(initial=0) <= LARGEST_NUMBER:
             raise ValueError(f"an array is not within ±{LARGEST_NUMBER:g}")
@@ -118,6 +137,11 @@ Vector = Annotated[Array, _with_axes(1)]
 Matrix = Annotated[Array, _with_axes(2)]
 Matrices = Annotated[Array, _with_axes(3)]
 """Queries use these three. An array with one axis more could broadcast over participants, and so address each one."""
+CoarseMatrix = Annotated[NDArray[Any], PlainValidator(_take_coarse), PlainSerializer(_put_coarse), _with_axes(2)]
+"""A ``Matrix`` that keeps its type if that is int8, int16 or float32, and then travels in fewer bytes.
+
+It is for directions, which are only ever multiplied with features. That product is taken in 64-bit floats.
+"""
 Layout = dict[str, tuple[int, ...]]
 """The shape of each field of a model whose fields are all numbers or arrays."""
 

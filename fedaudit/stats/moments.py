@@ -1,5 +1,6 @@
 """First and second moments, from which most analyses are built."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from fedaudit.protocol.affine import Affine, require_shape
 from fedaudit.protocol.registry import Group, Query, Release, Statistic, statistic
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import FittedRows, Step, View
-from fedaudit.protocol.wire import Array, Matrix, Result, Vector
+from fedaudit.protocol.wire import Array, CoarseMatrix, Result, Vector
 
 ROUNDING = 1e-13
 """A standard deviation this small beside the mean is rounding error: the feature is constant."""
@@ -121,7 +122,7 @@ class Linear(Step):
 
     most: int
     """How many components were asked for."""
-    weights: Matrix
+    weights: CoarseMatrix
 
     def width(self, before: int) -> int:
         return self.weights.shape[1]
@@ -140,6 +141,13 @@ class Centred:
     n: int
     trace: float
     """Σ‖x‖² over ``rows``. It bounds every entry of the scatter matrix, and of its product with unit vectors."""
+    longest_column: float = math.inf
+    """No column has a larger Σx² over ``rows``."""
+
+    @property
+    def column_squares(self) -> float:
+        """The best known bound on a column's Σx²."""
+        return min(self.longest_column, self.trace)
 
 
 @once
@@ -187,7 +195,7 @@ async def standardized(federation: Federation, view: View, rows: Selection, with
     """
     n, mean, sd = await mean_and_sd(federation, view, rows)
     factor = 1 / np.where(_kept_columns(sd, without), sd, np.inf)
-    return _scaled(view, Scale(rows=rows, each_column=True, centre=mean, factor=factor), n)
+    return scaled_by(view, Scale(rows=rows, each_column=True, centre=mean, factor=factor), n, sd)
 
 
 async def centred(federation: Federation, view: View, rows: Selection, without: tuple[int, ...] = ()) -> Centred:
@@ -196,7 +204,7 @@ async def centred(federation: Federation, view: View, rows: Selection, without: 
     varies = _kept_columns(sd, without)
     typical_sd = np.sqrt(np.mean(sd[varies] ** 2))
     factor = np.where(varies, 1 / typical_sd, 0)
-    return _scaled(view, Scale(rows=rows, each_column=False, centre=mean, factor=factor), n)
+    return scaled_by(view, Scale(rows=rows, each_column=False, centre=mean, factor=factor), n, sd)
 
 
 def _kept_columns(sd: Array, without: tuple[int, ...]) -> NDArray[np.bool_]:
@@ -207,10 +215,11 @@ def _kept_columns(sd: Array, without: tuple[int, ...]) -> NDArray[np.bool_]:
     return kept
 
 
-def _scaled(view: View, scale: Scale, n: int) -> Centred:
+def scaled_by(view: View, scale: Scale, n: int, sd: Array) -> Centred:
+    """The view after a ``Scale`` that makes the variances average to 1. Before it, the SDs were ``sd``."""
     scaled = view.then(scale)
-    # Either scale makes the columns' variances average to 1, so the trace is known without asking.
-    return Centred(view=scaled, rows=scale.rows, n=n, trace=float(n * scaled.width))
+    longest_column = n * float(np.max(sd * scale.factor)) ** 2
+    return Centred(view=scaled, rows=scale.rows, n=n, trace=float(n * scaled.width), longest_column=longest_column)
 
 
 def plan_scaling(view: View, rows: Selection, *, each_column: bool) -> Planning[View]:
