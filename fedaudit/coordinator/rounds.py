@@ -355,6 +355,7 @@ def _question(request: Request) -> messages.Question:
         separately=request.separately,
         bound=request.bound,
         excused=request.excused,
+        tolerance=request.tolerance,
     )
 
 

@@ -198,6 +198,7 @@ class Federation:
         query: Q,
         *,
         bound: float | None = None,
+        tolerance: float = 0,
         sites: Sequence[str] | None = None,
     ) -> R:
         """A statistic, added up over sites. Masks hide each node's share.
@@ -210,6 +211,9 @@ class Federation:
             On which features and people.
         bound
             A size that no value exceeds at any site. With it, a large result travels at a quarter the size.
+            It is enough that no value of the sum exceeds it times the number of sites.
+        tolerance
+            With a bound, the SD of the error that each value of the sum may have. The larger, the fewer bytes travel.
         sites
             The only sites to ask. By default, all that hold such people.
 
@@ -218,7 +222,8 @@ class Federation:
         Withheld
             If the query is not on the list of releases, or a rule of release forbids it.
         """
-        return await self._request(Request(statistic, query, self._holders(query, sites), bound=bound))
+        holders = self._holders(query, sites)
+        return await self._request(Request(statistic, query, holders, bound=bound, tolerance=tolerance))
 
     async def each(self, statistic: Statistic[Q, R], query: Q, *, sites: Sequence[str] | None = None) -> dict[str, R]:
         """Each site's own value of a statistic, by the site's name. Sites that may not release it are absent.

@@ -48,7 +48,9 @@ class Affine:
             u, v = self.update
             x = x + x @ u @ v
         if self.slopes is not None:
-            x = x + z @ self.slopes
+            with_covariates = z @ self.slopes
+            with_covariates += x
+            x = with_covariates
         return x
 
     def __call__(self, x: Array, z: Array) -> Array:

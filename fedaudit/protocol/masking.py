@@ -67,11 +67,11 @@ class Masks:
         """
         streams = {peer: self._stream(peer) for peer in peers}
         masked = elements.copy()
-        step = _BLOCK // ring.bytes_each
+        step = _BLOCK // ring.mask_bytes
         stream = bytearray(_BLOCK + 16)  # the cipher asks for one AES block to spare
         for start in range(0, len(masked), step):
             block = masked[start : start + step]
-            zeros = _ZEROS[: len(block) * ring.bytes_each]
+            zeros = _ZEROS[: len(block) * ring.mask_bytes]
             # A view of the stream, so it holds the mask of whichever peer was drawn last.
             mask = np.frombuffer(stream, ring.word, block.size).reshape(block.shape)
             for peer, cipher in streams.items():

@@ -73,6 +73,7 @@ class Question(Model):
     separately: bool
     bound: PositiveFloat | None
     excused: tuple[str, ...] = ()
+    tolerance: float = 0
 
 
 class Ask(Planned):

@@ -424,9 +424,11 @@ class Request:
     separately: bool = False
     """Each site's own result, unmasked, instead of their sum."""
     bound: float | None = None
-    """No value at any site is larger than this. Knowing so shrinks a masked value from 32 bytes to 8."""
+    """No value of the sum is larger than this for each site. Knowing so shrinks a masked value from 32 bytes to 8."""
     excused: tuple[str, ...] = ()
     """Sites that add their share although a harmonizer shrinks it. They do not count towards hiding the others'."""
+    tolerance: float = 0
+    """With a bound, the SD of the error that each value of the sum may have. A large one saves more bytes."""
 
     @cached_property
     def key(self) -> Hashable:
@@ -447,5 +449,5 @@ class Request:
         """Two requests with the same digest get the same answer."""
         summed_over = () if self.separately else self.sites
         bound = float(self.bound) if self.bound else self.bound
-        about = repr((self.statistic.name, self.separately, summed_over, bound))
+        about = repr((self.statistic.name, self.separately, summed_over, bound, float(self.tolerance)))
         return hashlib.sha256(about.encode() + encode(self.query)).hexdigest()[:32]

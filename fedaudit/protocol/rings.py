@@ -16,6 +16,14 @@ Elements = NDArray[Any]
 _MOST_COUNT = 2**32
 _FILLED_BITS = 48
 """How many digits of a ring's element one random float is trusted to fill."""
+_BLUR_STEPS = 4
+"""The least noise on a value is uniform over so many steps of its ring, to either side."""
+_BLUR_SD = 2.35
+"""The SD of that noise together with the rounding, in steps."""
+_LARGEST_EXPONENT = 950
+"""Whatever the bound, a step and its inverse stay under 2 to this power, so that they and the span are floats."""
+_BLOCK = 4096
+"""Values that are embedded at a time, so that they stay in the processor's cache."""
 
 
 class Ring(Protocol):
@@ -26,8 +34,11 @@ class Ring(Protocol):
     """
 
     bytes_each: int
+    """What an element takes on the wire."""
+    mask_bytes: int
+    """How many random bytes mask an element."""
     word: str
-    """The type of an element's digits on the wire."""
+    """The type of the words into which those bytes are cut."""
     resolution: float
     """The gap between neighbouring elements."""
     span: float
@@ -40,35 +51,54 @@ class Ring(Protocol):
 
 
 class BoundedRing:
-    """The integers modulo 2⁶⁴, scaled to hold ``terms`` values of at most ``bound``."""
+    """The integers modulo 2⁶⁴ or a lower power of 256, scaled to hold ``terms`` values of at most ``bound``.
 
-    bytes_each = 8
-    word = "<u8"
+    It takes the fewest bytes that keep the SD of a total's error within ``tolerance``, and at most 8.
 
-    def __init__(self, bound: float, terms: int) -> None:
-        # The sum then stays within ±2⁶², which leaves one bit for the sign and one to spare.
-        self._shift = 62 - math.ceil(math.log2(bound) + math.log2(terms))
-        self.resolution = math.ldexp(1, -self._shift)
+    Values are always rounded and blurred as for 2⁶⁴, and a smaller ring only leaves out the highest bytes. So its
+    total tells no more than that of a ring of 8 bytes with a larger bound, which a coordinator may ask for as well.
+    """
+
+    def __init__(self, bound: float, terms: int, tolerance: float = 0) -> None:
+        # The sum stays within a quarter of the ring, which leaves one bit for the sign and one to spare.
+        whole_bits = math.ceil(math.log2(bound) + math.log2(terms)) + 2
+        for size in range(1, 9):
+            exponent = min(max(whole_bits - 8 * size, -_LARGEST_EXPONENT), _LARGEST_EXPONENT)
+            self.resolution = math.ldexp(1, exponent)
+            if _BLUR_SD * math.sqrt(terms) * self.resolution <= tolerance:
+                break
+        self.bytes_each = size
+        self.mask_bytes = 4 if size <= 4 else 8
+        self.word = f"<u{self.mask_bytes}"
         self.span = 2.0**64 * self.resolution
 
     def embed(self, values: Floats) -> Elements:
         with np.errstate(over="ignore"):
-            scaled = np.rint(np.ldexp(values, self._shift))
+            scaled = np.rint(values * (1 / self.resolution))
         if np.abs(scaled).max(initial=0) >= 2.0**63:
             # Any float that is large enough to overflow is a multiple of 2⁶⁴.
             scaled = np.nan_to_num(scaled, posinf=0, neginf=0)
             scaled -= 2.0**64 * np.rint(scaled / 2.0**64)
             scaled[scaled == 2.0**63] = -(2.0**63)
-        return scaled.astype(np.int64).view(np.uint64)
+        return scaled.astype(np.int64).astype(self.word)
 
     def read(self, total: Elements) -> Floats:
-        return np.ldexp(total.view(np.int64).astype(np.float64), -self._shift)
+        # The bytes of a word that are no part of the ring are shifted out. Shifting back copies the sign.
+        unused_bits = 8 * (self.mask_bytes - self.bytes_each)
+        signed = (total << unused_bits).view(f"<i{self.mask_bytes}") >> unused_bits
+        return signed * self.resolution
 
     def to_bytes(self, elements: Elements) -> bytes:
-        return elements.astype("<u8", copy=False).tobytes()
+        """The lowest bytes of all elements, then their second bytes, and so on."""
+        digits = elements.astype(self.word, copy=False).view(np.uint8).reshape(-1, self.mask_bytes)
+        return np.ascontiguousarray(digits.T[: self.bytes_each]).tobytes()
 
     def from_bytes(self, data: bytes) -> Elements:
-        return np.frombuffer(data, "<u8")
+        places = np.frombuffer(data, np.uint8).reshape(self.bytes_each, -1)
+        digits = np.zeros((places.shape[1], self.mask_bytes), np.uint8)
+        for place, of_all_elements in enumerate(places):
+            digits[:, place] = of_all_elements
+        return digits.view(self.word).ravel()
 
 
 class WideRing:
@@ -78,6 +108,7 @@ class WideRing:
     """
 
     bytes_each = 32
+    mask_bytes = 32
     word = "<u4"
     resolution = 2.0**-128
     span = 2.0**128
@@ -85,12 +116,12 @@ class WideRing:
     """What a 1 in each digit stands for."""
 
     def embed(self, values: Floats) -> Elements:
-        rest = np.fmod(np.abs(values), 2.0**128)
-        digits = np.empty((len(values), 8), np.int64)
-        for place in reversed(range(8)):
-            digit, rest = np.divmod(rest, self._WORTH[place])
-            digits[:, place] = np.copysign(digit, values)
-        return digits
+        if np.abs(values).max(initial=0) >= self.span:
+            values = np.fmod(values, self.span)
+        # How many times each digit's worth goes into a value, less what the higher digits hold of that. It is exact.
+        digits = np.trunc((1 / self._WORTH)[:, None] * values)
+        digits[:-1] -= 2.0**32 * digits[1:]
+        return digits.T.astype(np.int64, order="C")
 
     def read(self, total: Elements) -> Floats:
         is_negative = self._carried(total)[:, -1] >> 31
@@ -119,17 +150,22 @@ def embed_blurred(ring: Ring, values: Floats, rng: np.random.Generator) -> Eleme
     A large group's sum is rounded more coarsely than one person's. Without the noise, the last digits of their exact
     total would be that person's alone. And a share that is far too large for the ring would wrap around to zero.
     """
+    starts = range(0, max(len(values), 1), _BLOCK)
+    return np.concatenate([_embed_block(ring, values[start : start + _BLOCK], rng) for start in starts])
+
+
+def _embed_block(ring: Ring, values: Floats, rng: np.random.Generator) -> Elements:
     sizes = np.abs(values)
-    noise = np.minimum(BLUR * sizes, ring.span) + 4 * ring.resolution
+    noise = np.minimum(BLUR * sizes, ring.span) + _BLUR_STEPS * ring.resolution
     is_count = (values == np.rint(values)) & (sizes < _MOST_COUNT)
     noise[is_count] = 0
     elements = ring.embed(values)
-    while (noise > ring.resolution).any():
-        elements = elements + ring.embed(noise * rng.uniform(-1, 1, len(values)))
-        noise = np.ldexp(noise, -_FILLED_BITS)
+    while noise.max(initial=0) > ring.resolution:
+        elements += ring.embed(noise * rng.uniform(-1, 1, len(values)))
+        noise *= 2.0**-_FILLED_BITS
     return elements
 
 
 def ring_for(request: Request) -> Ring:
-    """The ring in which a masked sum is taken: the small one if the request knows a bound."""
-    return BoundedRing(request.bound, len(request.sites)) if request.bound else WideRing()
+    """The ring in which a masked sum is taken: a small one if the request knows a bound."""
+    return BoundedRing(request.bound, len(request.sites), request.tolerance) if request.bound else WideRing()

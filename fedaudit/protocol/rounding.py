@@ -16,16 +16,26 @@ _LIMIT_EXPONENTS = (130, 230)
 
 Honest views stay far under the first, and no statistic overflows under the second.
 """
+_BLOCK = 2**15
+"""About so many values are blurred at a time, so that they stay in the processor's cache."""
 
 
-def blurred(deviations: Array, origin: Array, rng: np.random.Generator) -> Array:
-    """The deviations, with noise in the last digits of ``origin + deviations``. A constant column stays constant."""
-    # One array is changed in place, since a view can fill much of a node's memory.
-    noise = np.abs(deviations)
-    noise += np.abs(origin) * deviations.any(axis=0)
-    noise *= rng.uniform(-BLUR, BLUR, noise.shape)
-    noise += deviations
-    return noise
+def blur(deviations: Array, origin: Array, rng: np.random.Generator) -> None:
+    """Add noise in the last digits of ``origin + deviations`` to the deviations. A constant column stays constant."""
+    size_of_origin = np.abs(origin) * deviations.any(axis=0)
+    rows = max(_BLOCK // max(deviations.shape[1], 1), 1)
+    for start in range(0, len(deviations), rows):
+        block = deviations[start : start + rows]
+        noise = np.abs(block)
+        noise += size_of_origin
+        noise *= _uniform(BLUR, block.size, rng).reshape(block.shape)
+        block += noise
+
+
+def _uniform(limit: float, count: int, rng: np.random.Generator) -> Array:
+    """Draws between ±limit, of 32 random bits each. ``rng.uniform`` takes several times as long."""
+    integers = rng.bit_generator.random_raw(count // 2 + 1).view(np.int32)[:count]
+    return integers * (limit / 2**31)
 
 
 def is_out_of_range(values: Array, rng: np.random.Generator) -> bool:
@@ -34,4 +44,4 @@ def is_out_of_range(values: Array, rng: np.random.Generator) -> bool:
     The limit is drawn anew for each view, so that the outcome says next to nothing about the values' size.
     """
     limit = 2 ** rng.uniform(*_LIMIT_EXPONENTS)
-    return not np.abs(values).max(initial=0) < limit
+    return not (-limit < values.min(initial=0) and values.max(initial=0) < limit)

@@ -25,7 +25,7 @@ from fedaudit.inputs.reserve import reserved
 from fedaudit.protocol.affine import Affine
 from fedaudit.protocol.design import Design, all_columns, design_columns, design_matrix, with_splines
 from fedaudit.protocol.moments import Mixing, Moments
-from fedaudit.protocol.rounding import blurred, is_out_of_range
+from fedaudit.protocol.rounding import blur, is_out_of_range
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.view_cache import ViewCache
 from fedaudit.protocol.views import FittedRows, PublicStep, View
@@ -215,6 +215,8 @@ class SiteData:
         return np.vstack([deviations, mean, np.zeros_like(mean)])
 
     def _mixed(self, view: View) -> Array:
+        if view.parent is None:
+            return self._views.keep(f"mixed {view.key}", lambda: self._compute_mixed(view))
         return self.cached(f"mixed {view.key}", view, self._compute_mixed)
 
     def _compute_mixed(self, view: View) -> Array:
@@ -223,16 +225,16 @@ class SiteData:
         rng = self.secret_generator(f"rounding {view.key}")
         self._out_of_range[view.key] = is_out_of_range(mixed, rng)
         size_of_origin = np.abs(mixed[_MEAN]) + np.abs(mixed[_OFFSET])
-        deviations = blurred(mixed[_DEVIATIONS], size_of_origin, rng)
-        return np.vstack([deviations, mixed[_MEAN], mixed[_OFFSET]])
+        blur(mixed[_DEVIATIONS], size_of_origin, rng)
+        return mixed
 
     def _after_step(self, view: View) -> Array:
         assert view.parent and view.step
         affine = self.affine(view)
         mixed = affine.linear(self._mixed(view.parent), self._mixed_design_of_step(view))
+        if not mixed.flags.writeable:
+            mixed = mixed.copy()  # the map was at most an offset, so this is still the parent's array
         if affine.offset is not None:
-            if not mixed.flags.writeable:
-                mixed = mixed.copy()  # the map was only an offset, so this is still the parent's array
             mixed[_OFFSET] += affine.offset
         return mixed
 
@@ -274,7 +276,7 @@ class SiteData:
 
 
 def _moments_of(mixed: Array, people: NDArray[np.bool_]) -> Moments:
-    return Moments.of(mixed[_DEVIATIONS][people], origin=mixed[_MEAN] + mixed[_OFFSET])
+    return Moments.of_some(mixed[_DEVIATIONS], people, origin=mixed[_MEAN] + mixed[_OFFSET])
 
 
 @lru_cache(2)

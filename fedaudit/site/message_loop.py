@@ -383,9 +383,10 @@ def _read_requests(
         if only_allowed and statistic is not only_allowed:
             raise Withheld(f"only {only_allowed.name} may leave before the scaling", Rule.BEFORE_SCALING)
         query = decode(statistic.query, question.query, views=views)
-        requests.append(
-            Request(statistic, query, question.sites, question.separately, question.bound, question.excused)
+        request = Request(
+            statistic, query, question.sites, question.separately, question.bound, question.excused, question.tolerance
         )
+        requests.append(request)
     return requests
 
 

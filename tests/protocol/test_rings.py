@@ -48,6 +48,40 @@ def test_shares_that_are_too_large_wrap_around_and_leave_the_total_right(ring, l
     assert ring.read(sum(masked_shares(ring, [[large], [0.25], [-large]]))) == [0.25]
 
 
+@given(st.floats(-22, 0), st.integers(2, 6), st.integers(0, 99))
+def test_a_ring_with_a_tolerance_keeps_it_and_wastes_no_byte(exponent, terms, seed):
+    rng = np.random.default_rng(seed)
+    tolerance = 2 ** (2.4 * exponent)
+    ring = BoundedRing(1, terms, tolerance)
+    shares = rng.uniform(-1, 1, (terms, 2000))
+    total = sum(ring.from_bytes(ring.to_bytes(embed_blurred(ring, share, rng))) for share in shares)
+    assert len(ring.to_bytes(total)) == 2000 * ring.bytes_each
+    errors = ring.read(total) - shares.sum(axis=0)
+    assert errors.std() < max(1.1 * tolerance, 2e-15)
+    assert ring.bytes_each == 1 or errors.std() > 0.9 * tolerance / 256
+
+
+@pytest.mark.parametrize("tolerance", [1, 1e-2, 1e-4, 1e-7, 1e-9, 1e-11, 1e-14])
+def test_a_smaller_ring_sends_the_lowest_bytes_of_what_the_largest_would(rng, tolerance):
+    """So it gives a coordinator no new tool, whatever the values' size."""
+    small = BoundedRing(1, 4, tolerance)
+    largest = BoundedRing(256 ** (8 - small.bytes_each), 4)
+    values = np.concatenate([rng.normal(size=500) * 10 ** rng.uniform(-20, 40, 500), np.arange(9.0)])
+    of_small, of_largest = (
+        ring.to_bytes(embed_blurred(ring, values, np.random.default_rng(0))) for ring in (small, largest)
+    )
+    assert len(of_small) < len(of_largest) and of_largest.startswith(of_small)
+
+
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-4, 1e-7, 1e-9])
+def test_masks_fill_a_smaller_ring_and_cancel_in_it(tolerance):
+    ring = BoundedRing(1, 3, tolerance)
+    sent = masked_shares(ring, np.full((3, 40_000), -0.25))
+    assert (ring.read(sum(sent)) == -0.75).all()
+    for of_one_place in np.frombuffer(ring.to_bytes(sent[0]), np.uint8).reshape(ring.bytes_each, -1):
+        assert np.bincount(of_one_place[-10_000:], minlength=256).min() > 5
+
+
 def test_a_wrapped_total_does_not_show_how_it_was_divided():
     ring = BoundedRing(1, 2)
     totals = [ring.read(sum(masked_shares(ring, [[share], [21 - share]])))[0] for share in (0, 0.5, 4, 10.5, 300)]

@@ -112,7 +112,13 @@ class HeldFederation(Federation):
         return {site: await self.at(site, statistic, query) for site in self._holders(query, sites)}
 
     async def sum(
-        self, statistic: Statistic[Q, R], query: Q, *, bound: float | None = None, sites: Sequence[str] | None = None
+        self,
+        statistic: Statistic[Q, R],
+        query: Q,
+        *,
+        bound: float | None = None,
+        tolerance: float = 0,
+        sites: Sequence[str] | None = None,
     ) -> R:
         totals: dict[str, Any] = dict.fromkeys(statistic.result.model_fields, 0.0)
         for site in self._holders(query, sites):

@@ -180,7 +180,7 @@ async def variable_after_site(federation: Federation, data: Centred, variable: s
 def _residuals(data: Centred, view: View, sum_of_squares: float) -> Centred:
     if sum_of_squares <= 1e-12 * data.trace:
         raise Degenerate("nothing varies once the other terms are taken out")
-    return Centred(view, data.rows, data.n, float(sum_of_squares))
+    return Centred(view, data.rows, data.n, float(sum_of_squares), data.longest_column)
 
 
 async def _leverages_with_spectrum(federation: Federation, query: Leverages, residuals: Centred) -> float:

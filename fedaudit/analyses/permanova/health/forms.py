@@ -23,7 +23,7 @@ from fedaudit.federation.jobs import Degenerate, if_possible
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
-from fedaudit.stats.moments import Centred, Scale
+from fedaudit.stats.moments import Centred, Scale, scaled_by
 from fedaudit.stats.permutation import p_value, plan_spectrum, spectrum
 
 T = TypeVar("T")
@@ -85,8 +85,7 @@ async def reweighted_form(
     else:
         factor[kept] = 1 / np.sqrt(np.mean(columns.sd[kept] ** 2))
     step = Reweighted(rows=columns.rows, each_column=form.is_standardized, centre=columns.mean, factor=factor)
-    view = columns.view.then(step)
-    data = Centred(view, columns.rows, columns.n, trace=float(columns.n * view.width))
+    data = scaled_by(columns.view, step, columns.n, columns.sd)
 
     async def tests() -> list[PermanovaOfForm]:
         levels = await _levels(federation, raw)
