@@ -164,7 +164,7 @@ class Study(Settings):
     pairs: tuple[tuple[Label, Label], ...] = Field(
         (),
         description='The pairs of sites for the controlled settings, such as [["North", "East"]]. '
-        "Empty for every pair.",
+        "Empty for all, of up to 40 sites.",
     )
     refit_without_site: bool = added(
         False,
