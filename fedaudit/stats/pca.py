@@ -12,7 +12,7 @@ from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.covariance import Covariance, most_directions
-from fedaudit.stats.krylov import NARROW, SPECTRUM_BLOCK, Krylov, leading_eigenpairs, plan_scatter
+from fedaudit.stats.krylov import NARROW, SPECTRUM_BLOCK, Krylov, leading_eigenpairs, plan_scatter, shortened
 from fedaudit.stats.moments import (
     Centred,
     Linear,
@@ -27,6 +27,10 @@ from fedaudit.stats.moments import (
 
 _RESIDUAL = 1e-4
 """An eigenvalue's error is of the order of the square of this."""
+_TOLERANCE = 2e-5
+"""The error in a product with the scatter matrix, as a share of the smallest wanted eigenvalue."""
+_LEAST_WEIGHT = 1 / 150
+"""Late products matter less and may be coarser, but only by this factor: the further directions rest on them."""
 MOST_ROUNDS = 18
 _SPARE_DIRECTIONS = 12
 """Lanczos follows this many more directions than are wanted, so that the last wanted ones converge sooner."""
@@ -183,7 +187,7 @@ async def _pca(
     reference = np.random.default_rng(0).normal(size=len(vectors))
     vectors = vectors * np.sign(reference @ vectors)
     return Components(
-        scores=data.view.then(Linear(most=wanted, weights=np.ascontiguousarray(vectors[:, :wanted]))),
+        scores=data.view.then(Linear(most=wanted, weights=shortened(vectors[:, :wanted]))),
         n=data.n,
         scatter=values[:wanted],
         trace=data.trace,
@@ -223,11 +227,15 @@ async def _from_scatter(federation: Federation, data: Centred, wanted: int) -> t
 async def _by_lanczos(federation: Federation, data: Centred, wanted: int) -> tuple[Array, Array, Array]:
     """The same from products with A. The directions after the ``wanted`` ones only approximate its eigenvectors."""
     krylov = Krylov(federation, data, block=_block(federation.study, wanted))
+    guesses = await krylov.begin(_TOLERANCE * krylov.mean_eigenvalue)
+    tolerance = _TOLERANCE * min(guesses[:wanted][-1], krylov.mean_eigenvalue)
     for _ in range(MOST_ROUNDS - 1):
-        await krylov.extend()
-        _, _, residuals = krylov.eigen(wanted)
+        await krylov.extend(tolerance)
+        values, _, residuals = krylov.eigen(wanted + _SPARE_DIRECTIONS)
+        residuals = residuals[:wanted]
         if residuals.max() <= _RESIDUAL:
             break
+        tolerance = _next_tolerance(values, residuals)
     else:
         federation.note(
             "pca_approximate",
@@ -238,3 +246,15 @@ async def _by_lanczos(federation: Federation, data: Centred, wanted: int) -> tup
     draws = min(len(federation.sites), _block(federation.study, wanted) // 2)
     values, vectors = krylov.eigen_without_signs(wanted, draws, most_directions(data.view.width, wanted))
     return values, krylov.expand(vectors), krylov.root_times_signs(draws)
+
+
+def _next_tolerance(values: Array, residuals: Array) -> float:
+    """The next block's weight in a wanted vector is about its residual over the gap to the eigenvalues that follow.
+
+    An error in that block's product counts with this weight.
+    """
+    smallest = max(float(values[len(residuals) - 1]), 0)
+    gap = smallest - values[-1]
+    residual = residuals.max() * smallest
+    weight = residual / gap if gap > residual else 1
+    return _TOLERANCE * smallest / max(weight, _LEAST_WEIGHT)

@@ -27,6 +27,8 @@ _LEADING = 20
 """How many eigenvalues give the distribution its shape."""
 _PRODUCTS = 5
 """For wide features, the rounds: three to build a basis, and two to probe outside it."""
+_TOLERANCE = 1e-2
+"""The most error in each of those products, as a share of the mean eigenvalue. It averages out over the entries."""
 
 
 @dataclass(frozen=True)
@@ -143,35 +145,49 @@ async def _exact(federation: Federation, data: Centred) -> tuple[Array, float]:
 async def _estimated(federation: Federation, data: Centred) -> tuple[Array, float]:
     """The leading eigenvalues, and Σλ²: exactly within a small Krylov basis, and from random probes outside it."""
     krylov = Krylov(federation, data, block=SPECTRUM_BLOCK)
+    # In the flattest spectrum, Σλ² exceeds its least possible value by a share of n/p. With few people to very many
+    # columns that is so little that products must be finer, or their error would be more than a hundredth of it.
+    for_a_flat_spectrum = 0.2 * data.n / data.view.width * np.sqrt(data.n / SPECTRUM_BLOCK)
+    tolerance = min(_TOLERANCE, for_a_flat_spectrum) * krylov.mean_eigenvalue
+    await krylov.begin(tolerance)
     for _ in range(2):
         if not krylov.exhausted:
-            await krylov.extend()
+            await krylov.extend(tolerance)
     leading, _, _ = krylov.eigen(_LEADING)
     squares = float(np.square(krylov.projected).sum() + 2 * np.square(krylov.coupling).sum())
-    if not krylov.exhausted:
-        squares += await _squares_outside(krylov, data)
-    return leading, squares
+    if krylov.exhausted:
+        # Either nothing is left outside the basis, or what is left has equal eigenvalues.
+        trace, dimensions = _rest(krylov, data)
+        return leading, squares + trace**2 / dimensions
+    return leading, squares + await _squares_outside(krylov, data, tolerance)
 
 
-async def _squares_outside(krylov: Krylov, data: Centred) -> float:
+def _rest(krylov: Krylov, data: Centred) -> tuple[float, int]:
+    """The sum of the eigenvalues outside the basis, and their number, or 1 if there are none."""
+    dimensions = min(data.n - 1, data.view.width) - len(krylov.projected)
+    return data.trace - float(np.trace(krylov.projected)), max(dimensions, 1)
+
+
+async def _squares_outside(krylov: Krylov, data: Centred, tolerance: float) -> float:
     """An estimate of tr B², where B is the part of the scatter matrix outside the basis.
 
     tr B is known, and tr B² / tr B is the mean of B's eigenvalues weighted by themselves. For random signs p,
     pᵀBᵏp estimates tr Bᵏ, which gives that weighted mean and the weighted variance.
     """
-    probes = krylov.outside(krylov.random_signs())
-    image = krylov.outside(await krylov.times(probes))
+    probes, image = await krylov.probe(tolerance)
+    image = krylov.outside(image)
     first_power = np.vdot(probes, image)
     second_power = np.vdot(image, image)
-    third_power = np.vdot(image, await krylov.times(image))
+    length = np.sqrt(second_power / image.shape[1])
+    sent, second_image = await krylov.times(image / length, tolerance)
+    third_power = length**2 * np.vdot(2 * image / length - sent, second_image)  # without the rounding, to first order
     mean = second_power / first_power
     variance = max(third_power / first_power - mean**2, 0)
 
     # The permutation variance rests on how far Σλ² exceeds its least possible value. In an almost flat spectrum
     # the probes' error in the mean swamps that excess, while their variance measures it directly.
-    trace = data.trace - np.trace(krylov.projected)
-    dimensions = min(data.n - 1, data.view.width) - len(krylov.projected)
-    plain_mean = trace / max(dimensions, 1)
+    trace, dimensions = _rest(krylov, data)
+    plain_mean = trace / dimensions
     mean_from_variance = plain_mean + variance / plain_mean
     is_almost_flat = variance < (0.3 * mean) ** 2
     if is_almost_flat and abs(mean - mean_from_variance) < 0.5 * np.sqrt(variance):
