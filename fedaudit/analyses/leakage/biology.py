@@ -20,7 +20,7 @@ from fedaudit.protocol.affine import Affine, require_shape
 from fedaudit.protocol.design import Design, design_columns
 from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS, Selection
 from fedaudit.protocol.views import FittedRows, Step, View
-from fedaudit.protocol.wire import Array, Matrix
+from fedaudit.protocol.wire import Array, CoarseMatrix
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.scoring import strongest_of
 from fedaudit.stats.covariates import (
@@ -32,6 +32,7 @@ from fedaudit.stats.covariates import (
     plain_products,
     within_site_products,
 )
+from fedaudit.stats.krylov import shortened
 from fedaudit.stats.moments import OfView
 from fedaudit.stats.pca import Components
 
@@ -72,7 +73,7 @@ class Predicted(Step):
 
     variable: str
     within_sites: bool
-    weights: Matrix
+    weights: CoarseMatrix
 
     def width(self, before: int) -> int:
         return self.weights.shape[1]
@@ -240,7 +241,7 @@ def _weights(components: Components, products: Array, allow_wide: bool) -> Array
         of_probes.append(covariance.solve(products, ridge=penalty * covariance.total_variance / covariance.n))
     weights = np.hstack(of_probes)
     lengths = np.linalg.norm(weights, axis=0)
-    return weights / np.where(lengths > 0, lengths, np.inf)
+    return shortened(weights / np.where(lengths > 0, lengths, np.inf))
 
 
 def _trials(test: Products, levels: Sequence[str | None]) -> list[Trial]:

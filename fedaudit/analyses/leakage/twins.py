@@ -26,7 +26,7 @@ from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.classes import Problem, class_covariances, class_moments, plan_classes
 from fedaudit.stats.classifiers.discriminants import quadratic_discriminant
 from fedaudit.stats.classifiers.predictions import allow_confusions, balanced, confusions
-from fedaudit.stats.krylov import leading_eigenpairs
+from fedaudit.stats.krylov import leading_eigenpairs, shortened
 from fedaudit.stats.moments import ROUNDING, Linear, OfView, allow_triangle, mean_and_sd, scatter, symmetric
 from fedaudit.stats.pca import Components
 
@@ -128,13 +128,13 @@ async def _twins(federation: Federation, features: str) -> tuple[View, View]:
     assert components.columns.parent
     _, _, sd = await mean_and_sd(federation, components.columns.parent, TRAINING_ROWS)
     _, to_scores, _ = components.maps()
-    weights = sd[:, None] * to_scores
+    weights = shortened(sd[:, None] * to_scores)
 
     view = federation.view(features)
     training = view.then(OwnScale(rows=TRAINING_ROWS)).then(Linear(most=federation.study.components, weights=weights))
     upper = await federation.sum(scatter, OfView(view=training, rows=TRAINING_ROWS))
     _, leading = leading_eigenpairs(symmetric(upper, training.width), DIMENSIONS)
-    test = view.then(OwnScale(rows=TEST_ROWS)).then(Linear(most=DIMENSIONS, weights=weights @ leading))
+    test = view.then(OwnScale(rows=TEST_ROWS)).then(Linear(most=DIMENSIONS, weights=shortened(weights @ leading)))
     return training.then(Linear(most=DIMENSIONS, weights=leading)), test
 
 

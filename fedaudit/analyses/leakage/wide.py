@@ -45,6 +45,7 @@ from fedaudit.stats.classifiers.classes import Problem, class_covariances, class
 from fedaudit.stats.classifiers.discriminants import linear_discriminant, quadratic_discriminant
 from fedaudit.stats.classifiers.predictions import scored_sites
 from fedaudit.stats.covariates import WithinSite
+from fedaudit.stats.krylov import shortened
 from fedaudit.stats.moments import OfView, allow_sums, sums
 from fedaudit.stats.pca import Components
 
@@ -197,7 +198,7 @@ def _whitening(federation: Federation, components: Components) -> Whitening:
     count = components.scores.width
     covariance = components.covariance if federation.allow_wide else components.covariance.leading(count)
     shrinkage = covariance.shrinkage(_RIDGE * covariance.mean_variance_after(count))
-    return Whitening(directions=covariance.directions[:, count:], shrinkage=shrinkage[count:])
+    return Whitening(directions=shortened(covariance.directions[:, count:]), shrinkage=shrinkage[count:])
 
 
 async def _directions(
@@ -209,7 +210,7 @@ async def _directions(
         means = np.column_stack([totals[site].mean for site in sites])
     else:
         means = _stand_ins(federation, components.covariance.draws, sites)
-    directions = whitening.weights(means, components.covariance.directions[:, : components.scores.width])
+    directions = shortened(whitening.weights(means, components.covariance.directions[:, : components.scores.width]))
     along = Directed(view=components.columns, rows=TEST_ROWS, directions=directions)
     squares = float((await federation.sum(score_squares, along)).values)
     scores = len(sites) * sum(federation.sizes(TEST_ROWS).values())

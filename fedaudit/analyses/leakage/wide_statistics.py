@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fedaudit.protocol.affine import Affine, require_shape
 from fedaudit.protocol.registry import Group, Release, Rows, Scoring, statistic
 from fedaudit.protocol.views import FittedRows, Numbers, Step, View
-from fedaudit.protocol.wire import Array, Malformed, Matrix, Result, Vector
+from fedaudit.protocol.wire import Array, CoarseMatrix, Malformed, Result, Vector
 from fedaudit.stats.classifiers.models import Classifier, LinearScores, QuadraticScores
 from fedaudit.stats.covariance import shrunk
 from fedaudit.stats.moments import Linear, OfView, Values
@@ -52,7 +52,7 @@ def remainder_lengths(rows: Rows, query: OfRemainders) -> LogLengths:
 
 
 class Directed(OfView):
-    directions: Matrix
+    directions: CoarseMatrix
 
 
 @statistic(Release.POOLED, multiplies=True)
@@ -65,7 +65,7 @@ def score_squares(group: Group, query: Directed) -> Values:
 class Whitening(Numbers):
     """Discounts the directions in which the remainder varies most. Without ``allow_wide`` it has none."""
 
-    directions: Matrix
+    directions: CoarseMatrix
     shrinkage: Vector
 
     def weights(self, means: Array, components: Array) -> Array:
@@ -91,7 +91,7 @@ class WideProbe(Numbers):
 class SiteRemainders(Numbers):
     """What the probes know of each site's remainders, in the order of their classes."""
 
-    directions: Matrix
+    directions: CoarseMatrix
     """A column for each site."""
     whitening: Whitening | None
     """If there is one, the directions are stand-ins, and a site puts its own in the place of its column."""
