@@ -101,6 +101,9 @@ class Consortium:
             If the run fails. Where a node is the cause, this is the node's own error. A real coordinator never sees
             that, but whoever simulates holds every site's data.
         """
+        # SciPy has a BLAS of its own, which the limit on threads reaches only if it is loaded already.
+        import scipy.linalg  # noqa: F401
+
         outputs: list[RunOutput] = []
         try:
             # With one thread, sums are rounded as in a simulation with processes.
