@@ -140,11 +140,17 @@ class Plan:
     def forbidding(self, key: Literal["analyses", "features"], names: Collection[str]) -> list[str]:
         """The sites whose policies list the analyses or the feature sets that they allow, and list none of these."""
         sites = []
-        for site in self.members:
+        for site in self._restricting:
             allowed = getattr(self.policy[site], key)
             if allowed is not None and set(allowed).isdisjoint(names):
                 sites.append(site)
         return sites
+
+    @cached_property
+    def _restricting(self) -> list[str]:
+        """The sites whose policies have either of those lists."""
+        policies = {site: self.policy[site] for site in self.members}
+        return [site for site, policy in policies.items() if policy.analyses is not None or policy.features is not None]
 
     @cached_property
     def allow_wide(self) -> bool:

@@ -1,6 +1,7 @@
 """Which people a query is about. Only parts of the split and levels of the target can select them."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -46,14 +47,7 @@ class Selection(Model):
 
     def within(self, study: Study) -> tuple[str, ...]:
         """The parts of the study that are selected. For example, with three folds ``train`` stands for two of them."""
-        parts = parts_of(study)
-        meaning = {TRAIN: parts[:-1], TEST: parts[-1:]} | {part: (part,) for part in parts}
-        if not set(self.parts) <= set(meaning):
-            raise Malformed("the study has no such part")
-        selected: set[str] = set()
-        for name in self.parts:
-            selected.update(meaning[name])
-        return tuple(part for part in parts if part in selected)
+        return _parts_named(self.parts, parts_of(study))
 
     def mask(self, cohort: Cohort, study: Study) -> NDArray[np.bool_]:
         """Whether each person of a cohort is selected."""
@@ -63,6 +57,17 @@ class Selection(Model):
         if self.half:
             chosen &= cohort.probes == (self.half == PROBE)
         return chosen
+
+
+@lru_cache
+def _parts_named(names: tuple[str, ...], parts: tuple[str, ...]) -> tuple[str, ...]:
+    meaning = {TRAIN: parts[:-1], TEST: parts[-1:]} | {part: (part,) for part in parts}
+    if not set(names) <= set(meaning):
+        raise Malformed("the study has no such part")
+    selected: set[str] = set()
+    for name in names:
+        selected.update(meaning[name])
+    return tuple(part for part in parts if part in selected)
 
 
 ALL_ROWS = Selection(parts=(TRAIN, TEST))

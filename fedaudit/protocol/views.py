@@ -221,9 +221,11 @@ class Recipe:
 
     def lineage(self) -> Iterator["Recipe"]:
         """The stages, from the feature set to this view."""
-        if self.parent:
-            yield from self.parent.lineage()
-        yield self
+        return iter((*self._earlier_stages, self))
+
+    @cached_property
+    def _earlier_stages(self) -> tuple["Recipe", ...]:
+        return tuple(self.parent.lineage()) if self.parent else ()
 
     def steps(self) -> list[Step]:
         """The steps, in the order in which they are applied."""
@@ -233,7 +235,7 @@ class Recipe:
         """The stages whose step scales the features differently at each site, as a harmonizer's does."""
         return [stage for stage in self.lineage() if stage.step and stage.step.reweighs]
 
-    @property
+    @cached_property
     def is_harmonized(self) -> bool:
         """Whether there is any such stage."""
         return bool(self.reweighed_stages())

@@ -121,13 +121,16 @@ def _groups_that_keep_covariance(
     ``known`` ones, so those cover nobody.
     """
     keeping = set(already)
+    people_kept = sum(sizes[kept] for kept in keeping)
+    unknown_kept = sum(sizes[kept] for kept in keeping if kept not in known)
     for group in sorted(sizes.keys() - keeping, key=lambda group: (sizes[group], group)):
-        people_kept = sum(sizes[kept] for kept in keeping)
-        unknown_kept = sum(sizes[kept] for kept in keeping if kept not in known)
         needs_cover = 0 < people_kept < needed or 0 < unknown_kept < needed
         if sizes[group] >= needed and not needs_cover:
             break
         keeping.add(group)
+        people_kept += sizes[group]
+        if group not in known:
+            unknown_kept += sizes[group]
     return keeping
 
 

@@ -58,8 +58,10 @@ def require_means_behind_steps(plan: Plan, query: Query) -> None:
     widths = []
     for view in query.views():
         widths += [stage.width for stage in view.lineage() if stage.step and stage.step.needs_site_means]
+    if not widths:
+        return
     for limit in plan.limits.values():
-        if limit.refusal and any(width > limit.width for width in widths):
+        if limit.refusal and max(widths) > limit.width:
             raise limit.refusal.copy()
 
 
