@@ -69,6 +69,8 @@ class Plan:
         self.parts = parts_of(study)
         self.rulings: dict[Hashable, Release | Withheld] = {}
         """The class of each kind of request that has been judged, or why it is withheld."""
+        self.keeping_products: dict[tuple[Selection, tuple[str, ...]], frozenset[str]] = {}
+        """For some rows and covariates, the sites that have been found to release no such products of their own."""
         self._sizes: dict[Selection, dict[str, int]] = {}
 
         self.node_of: dict[str, str] = {}

@@ -82,14 +82,14 @@ class Quota:
 
     def __init__(self, state: Path | None, study: Study, max_runs: int | None) -> None:
         self._state = State(_QuotaFile, file_in(state, QUOTA_FILE))
-        self._study = study
+        self._study_digest = study.digest
         self._max_runs = max_runs
-        self._usage = self._state.content.held.get(study.digest)
+        self._usage = self._state.content.held.get(self._study_digest)
 
     @property
     def runs(self) -> int:
         """How many runs of the study have released statistics."""
-        return self._state.content.runs.get(self._study.digest, 0)
+        return self._state.content.runs.get(self._study_digest, 0)
 
     def spend(self, plan: Plan, identity: str, requests: Sequence[Request], sites: Collection[str]) -> None:
         """Count what a round asks of ``sites`` against the list, and save that. A refused round spends nothing.
@@ -119,11 +119,11 @@ class Quota:
                 "To serve it as a new run, start the node again with --new-run."
             ) from refusal
         if so_far is None:
-            self._state.content.runs[self._study.digest] = self.runs + 1
+            self._state.content.runs[self._study_digest] = self.runs + 1
         self._usage = usage
         self._state.content.unfinished = usage
-        if self._study.digest in self._state.content.held:
-            self._state.content.held[self._study.digest] = usage
+        if self._study_digest in self._state.content.held:
+            self._state.content.held[self._study_digest] = usage
         self._state.save()
 
     def close(self) -> None:

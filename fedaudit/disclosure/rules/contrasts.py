@@ -83,7 +83,7 @@ def _contrast_sizes(table: NDArray[np.int_], column: int, *, by_target: bool) ->
         yield np.minimum(at_level, at_other_levels).sum(axis=_TARGET)
 
 
-def sites_that_keep_products(plan: Plan, request: Request) -> set[str]:
+def sites_that_keep_products(plan: Plan, request: Request) -> frozenset[str]:
     """The sites that do not answer this request by themselves, because of a small contrast.
 
     They are those that have one, and the smallest others until every contrast has ``min_cell`` people among them. The
@@ -91,10 +91,17 @@ def sites_that_keep_products(plan: Plan, request: Request) -> set[str]:
     no such sites.
     """
     if not request.separately:
-        return set()
+        return frozenset()
     rows = request.query.rows
+    covariates = tuple(multiplied_covariates(plan, request))
+    if (rows, covariates) not in plan.keeping_products:
+        plan.keeping_products[rows, covariates] = frozenset(_sites_that_keep(plan, rows, covariates))
+    return plan.keeping_products[rows, covariates]
+
+
+def _sites_that_keep(plan: Plan, rows: Selection, covariates: Iterable[str]) -> set[str]:
     sizes = plan.sizes(rows)
-    groups = [contrast.people for contrast in contrasts(plan, rows, multiplied_covariates(plan, request), sizes)]
+    groups = [contrast.people for contrast in contrasts(plan, rows, covariates, sizes)]
     keeping: set[str] = set()
     for people in groups:
         keeping |= {site for site, n in people.items() if n < plan.min_cell[site]}
