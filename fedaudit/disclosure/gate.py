@@ -388,7 +388,7 @@ class Gate:
                 shares.append(ring.embed(values))
                 continue
             # Each site's values are rounded on their own, so the total is the same however sites are spread over nodes.
-            rng = self._sites[site].secret_generator(f"last digits {request.digest} {chunk.start}")
+            rng = self._sites[site].blurring_generator(f"last digits {request.digest} {chunk.start}")
             shares.append(embed_blurred(ring, values, rng))
         node_share = sum(shares[1:], start=shares[0])
         return self._masks.hide(node_share, ring, self._masking_nodes(request))

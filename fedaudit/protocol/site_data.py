@@ -15,9 +15,11 @@ import hashlib
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.random.bit_generator import ISeedSequence
+from numpy.typing import DTypeLike, NDArray
 
 from fedaudit.config.study import Study
 from fedaudit.inputs.cohort import Cohort
@@ -154,8 +156,14 @@ class SiteData:
 
         They are seeded by all of the site's data, so that a run can be repeated to the bit.
         """
-        seed = hashlib.sha256(purpose.encode() + self._seed).digest()
-        return np.random.default_rng(int.from_bytes(seed))
+        return np.random.default_rng(int.from_bytes(self._secret_for(purpose)))
+
+    def blurring_generator(self, purpose: str) -> np.random.Generator:
+        """As ``secret_generator``, and ten times as quick to make. Every view and every answer needs one."""
+        return np.random.Generator(np.random.PCG64(_HashAsState(self._secret_for(purpose))))
+
+    def _secret_for(self, purpose: str) -> bytes:
+        return hashlib.sha256(purpose.encode() + self._seed).digest()
 
     @cached_property
     def _seed(self) -> bytes:
@@ -222,7 +230,7 @@ class SiteData:
     def _compute_mixed(self, view: View) -> Array:
         """Also notes whether the view is out of range, and blurs its last digits: see ``rounding``."""
         mixed = self._mix(self._features(view)) if view.parent is None else self._after_step(view)
-        rng = self.secret_generator(f"rounding {view.key}")
+        rng = self.blurring_generator(f"rounding {view.key}")
         self._out_of_range[view.key] = is_out_of_range(mixed, rng)
         size_of_origin = np.abs(mixed[_MEAN]) + np.abs(mixed[_OFFSET])
         blur(mixed[_DEVIATIONS], size_of_origin, rng)
@@ -273,6 +281,16 @@ class SiteData:
         rows = harmonizer.fitted_on()
         assert rows
         return self.design(view.step.design())[self.mask(rows)].mean(axis=0)
+
+
+class _HashAsState(ISeedSequence):
+    """A generator's first state. NumPy would hash it again, which takes longer than drawing for a small answer."""
+
+    def __init__(self, digest: bytes) -> None:
+        self._digest = digest
+
+    def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> NDArray[Any]:
+        return np.frombuffer(self._digest, dtype, n_words)
 
 
 def _moments_of(mixed: Array, people: NDArray[np.bool_]) -> Moments:

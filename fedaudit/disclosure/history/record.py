@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -84,7 +85,10 @@ class History:
         self._sites = [cohort.site for cohort in cohorts]
         self._min_cell = min_cell
         self._lost = lost
-        self._this_run = describe_run(study, cohorts)
+
+    @cached_property
+    def _this_run(self) -> RecordedRun:
+        return describe_run(self._study, self._cohorts)
 
     def differences(self, plan: Plan | None = None) -> list[Difference]:
         """Those that the operator has not accepted. Without a plan, they are all that can be known before the run."""
