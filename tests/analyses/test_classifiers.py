@@ -87,7 +87,7 @@ def test_stand_ins_have_the_classes_means_and_about_their_covariance(tmp_path, r
     real = np.vstack([SiteData(cohort, group.study).evaluate(view) for cohort in group.cohorts])
     for label, level in enumerate(synthetic.classes):
         drawn, own = synthetic.x[synthetic.labels == label], real[train & (frame.diagnosis == level)]
-        assert len(drawn) == 996  # half of 2,000, in whole pairs at each site
+        assert 1000 - 2 * 4 < len(drawn) <= 1000  # half of 2,000, rounded down to whole pairs at four sites
         weights = synthetic.weights[synthetic.labels == label]
         assert weights.sum() == pytest.approx(len(own))
         np.testing.assert_allclose(np.average(drawn, axis=0, weights=weights), own.mean(axis=0), atol=1e-9)

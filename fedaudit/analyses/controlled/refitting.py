@@ -112,6 +112,7 @@ async def held_sites(federation: Federation, features: str, harmonization: str) 
         for (site, _), query in queries.items():  # first, so that no site's moments leave in vain
             if refusal := federation.refusal(own_moments, query, site):
                 raise refusal
+        # The answers differ in shape, so each takes a request of its own.
         answers = await gather_by_key({key: federation.at(key[0], own_moments, queries[key]) for key in queries})
     except Withheld as reason:
         federation.omit(f"the exact form of leaving a site out of {features}", reason)

@@ -20,10 +20,13 @@ def ranked_classes(classes: Sequence[str]) -> tuple[str, ...]:
 
 
 def gaussian_kernel(x: Array, y: Array, gamma: float) -> Array:
-    """exp(−γ‖x − y‖²) for each row of ``x`` and each of ``y``. It is worked out in place, since it can be large."""
-    exponents = 2 * gamma * x @ y.T
-    exponents -= gamma * np.square(x).sum(axis=1)[:, None]
-    exponents -= gamma * np.square(y).sum(axis=1)
+    """exp(−γ‖x − y‖²) for each row of ``x`` and each of ``y``.
+
+    The exponent is −γ(‖x‖² − 2xy + ‖y‖²). With two more columns on each side, it takes a single matrix product.
+    """
+    left = np.column_stack([np.square(x).sum(axis=1), -2 * x, np.ones(len(x))])
+    right = np.column_stack([np.ones(len(y)), y, np.square(y).sum(axis=1)])
+    exponents = -gamma * left @ right.T
     return np.exp(exponents, out=exponents)
 
 

@@ -65,8 +65,8 @@ def support_vector_machine(synthetic: StandIns, gamma: float, equal_priors: bool
     """A machine with a Gaussian kernel, in which the stand-ins of one participant share C = ``DRAWS``."""
     from sklearn.svm import SVC
 
-    machine = SVC(kernel="precomputed", class_weight="balanced" if equal_priors else None)
-    # libsvm would work the kernel out one entry at a time.
+    # libsvm would work the kernel out one entry at a time. Once it is known, shrinking only costs time.
+    machine = SVC(kernel="precomputed", shrinking=False, class_weight="balanced" if equal_priors else None)
     machine.fit(gaussian_kernel(synthetic.x, synthetic.x, gamma), synthetic.labels, DRAWS * synthetic.weights)
     # With two classes, scikit-learn turns libsvm's signs round.
     sign = -1 if len(synthetic.classes) == 2 else 1
