@@ -22,8 +22,8 @@ _BLUR_SD = 2.35
 """The SD of that noise together with the rounding, in steps."""
 _LARGEST_EXPONENT = 950
 """Whatever the bound, a step and its inverse stay under 2 to this power, so that they and the span are floats."""
-_BLOCK = 4096
-"""Values that are embedded at a time, so that they stay in the processor's cache."""
+_BLOCK = 8192
+"""Values that are worked on at a time, so that they stay in the processor's cache."""
 
 
 class Ring(Protocol):
@@ -130,7 +130,7 @@ class WideRing:
         return sign * (digits_of_size * self._WORTH).sum(axis=1)
 
     def to_bytes(self, elements: Elements) -> bytes:
-        return self._carried(elements).astype("<u4").tobytes()
+        return self._carried(elements).tobytes()
 
     def from_bytes(self, data: bytes) -> Elements:
         return np.frombuffer(data, "<u4").astype(np.int64).reshape(-1, 8)
@@ -138,10 +138,13 @@ class WideRing:
     @staticmethod
     def _carried(elements: Elements) -> Elements:
         """The same elements, with every digit between 0 and 2³² − 1."""
-        digits = elements.copy()
-        for place in range(7):
-            digits[:, place + 1] += digits[:, place] >> 32
-        return digits & 0xFFFFFFFF
+        digits = np.empty(elements.shape, "<u4")
+        for start in range(0, len(elements), _BLOCK):
+            places = elements[start : start + _BLOCK].T.copy()
+            for place in range(7):
+                places[place + 1] += places[place] >> 32
+            digits[start : start + _BLOCK] = places.T  # which keeps the lowest 32 bits
+        return digits
 
 
 def embed_blurred(ring: Ring, values: Floats, rng: np.random.Generator) -> Elements:
@@ -150,7 +153,9 @@ def embed_blurred(ring: Ring, values: Floats, rng: np.random.Generator) -> Eleme
     A large group's sum is rounded more coarsely than one person's. Without the noise, the last digits of their exact
     total would be that person's alone. And a share that is far too large for the ring would wrap around to zero.
     """
-    starts = range(0, max(len(values), 1), _BLOCK)
+    if len(values) <= _BLOCK:
+        return _embed_block(ring, values, rng)
+    starts = range(0, len(values), _BLOCK)
     return np.concatenate([_embed_block(ring, values[start : start + _BLOCK], rng) for start in starts])
 
 
@@ -161,7 +166,8 @@ def _embed_block(ring: Ring, values: Floats, rng: np.random.Generator) -> Elemen
     noise[is_count] = 0
     elements = ring.embed(values)
     while noise.max(initial=0) > ring.resolution:
-        elements += ring.embed(noise * rng.uniform(-1, 1, len(values)))
+        between_minus_one_and_one = rng.bit_generator.random_raw(len(values)).view(np.int64) * 2.0**-63
+        elements += ring.embed(noise * between_minus_one_and_one)
         noise *= 2.0**-_FILLED_BITS
     return elements
 
