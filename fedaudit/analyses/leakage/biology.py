@@ -130,12 +130,19 @@ async def biology(federation: Federation, features: str, harmonization: str) -> 
 
 
 async def _products(
-    federation: Federation, view: View, rows: Selection, variables: tuple[str, ...], within_sites: bool
+    federation: Federation,
+    view: View,
+    rows: Selection,
+    variables: tuple[str, ...],
+    within_sites: bool,
+    bound: float | None = None,
 ) -> Products:
     """The products around each site's means, or around the consortium's."""
     if within_sites:
-        return await federation.sum(within_site_products, Regression(view=view, rows=rows, covariates=variables))
-    return around_the_mean(await federation.sum(plain_products, OfView(view=view, rows=rows, covariates=variables)))
+        query = Regression(view=view, rows=rows, covariates=variables)
+        return await federation.sum(within_site_products, query, bound=bound)
+    plain_query = OfView(view=view, rows=rows, covariates=variables)
+    return around_the_mean(await federation.sum(plain_products, plain_query, bound=bound))
 
 
 class Trial(NamedTuple):
@@ -171,7 +178,10 @@ async def predictions(
     study = federation.study
     components = await probed_components(federation, features, harmonization)
     asked = (variable,) if within_sites else _variables_across_sites(study)
-    training = await _products(federation, components.columns, TRAINING_ROWS, asked, within_sites)
+    # No sum of products of standardized columns and indicators exceeds the number of people.
+    is_bounded = study.standardize and all(study.levels(name) for name in asked)
+    bound = components.n if is_bounded else None
+    training = await _products(federation, components.columns, TRAINING_ROWS, asked, within_sites, bound)
     is_wanted = [name == variable for name, _ in design_columns(study.variables, asked)]
     weights = _weights(components, training.zx[is_wanted].T, federation.allow_wide)
     return components.columns.then(Predicted(variable=variable, within_sites=within_sites, weights=weights))
