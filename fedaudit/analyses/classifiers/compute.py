@@ -104,7 +104,7 @@ def _plan_scores(scope: Scope, features: str, harmonization: str, split: Split) 
 
 
 async def classifiers(federation: Federation) -> list[TableRow]:
-    """Train four classifiers of the site and of the target, and score them on the sites' test rows.
+    """Train the classifiers of the site and of the target, and score them on the sites' test rows.
 
     They see the leading principal components of each feature set, raw and after each harmonizer. The coordinator
     trains them from released moments, and the sites return only counts of their predictions.
