@@ -77,10 +77,10 @@ class Moments:
         return products
 
     def scatter_norm(self) -> float:
-        """The sum of the squared entries of Σxxᵀ, without forming that matrix where it is the larger one."""
-        root = np.vstack([self._factor, np.sqrt(self.n) * self.mean])
-        inner = root @ root.T if len(root) < root.shape[1] else root.T @ root
-        return float(np.vdot(inner, inner))
+        """The sum of the squared entries of Σxxᵀ."""
+        along_mean = self._factor @ self.mean
+        from_mean = 2 * self.n * along_mean @ along_mean + (self.n * self.mean @ self.mean) ** 2
+        return scatter_norm(self._factor) + float(from_mean)
 
     def beside(self, other: "Moments") -> "Moments":
         """The moments of these columns, followed by other columns of the same people."""
@@ -106,6 +106,12 @@ class Moments:
     def __sub__(self, other: "Moments") -> "Moments":
         """The moments of x − y, for other columns y of the same people."""
         return Moments(self.mean - other.mean, self._factor - other._factor)
+
+
+def scatter_norm(rows: Array) -> float:
+    """The sum of the squared entries of Σxxᵀ over these rows, without forming it where it is the larger matrix."""
+    inner = rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows
+    return float(np.vdot(inner, inner))
 
 
 def centred(rows: Array) -> tuple[Array, Array]:

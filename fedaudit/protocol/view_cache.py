@@ -37,6 +37,7 @@ class ViewCache:
         """The read-only array under this key, which has about ``size`` bytes. It is computed if it is not kept."""
         arrays = self._large if size > _LARGEST_SMALL_VIEW else self._small
         if key not in arrays:
+            arrays.make_room(0)  # an array that exceeds the room by itself must not stay while the next is computed
             array = compute()
             array.flags.writeable = False
             arrays.make_room(size)

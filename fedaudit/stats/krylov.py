@@ -167,10 +167,10 @@ class Krylov:
     async def times(self, directions: Array, tolerance: float) -> tuple[Array, Array]:
         """The directions, of about unit length, as they were rounded, and A times those. It takes one round."""
         multiples, units = _rounded(directions, tolerance / self._norm)
-        sent = multiples * units
-        # The sites multiply by whole numbers, so their products are 1 / units times as large.
-        reach = float(np.max(np.linalg.norm(sent, axis=0) / units))
-        return sent, units * await self._product(multiples, reach, tolerance / units.max())
+        # The sites multiply by the multiples, so their products are 1 / units times as large.
+        reach = float(np.linalg.norm(multiples.astype(np.float64), axis=0).max())
+        product = await self._product(multiples, reach, tolerance / units.max())
+        return multiples * units, product * units
 
     async def probe(self, tolerance: float) -> tuple[Array, Array]:
         """New random signs without their part in the basis, and A times those. It takes one round."""

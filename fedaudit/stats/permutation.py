@@ -49,7 +49,8 @@ class Spectrum:
 @statistic(Release.POOLED)
 def fourth_powers(rows: Rows, query: OfView) -> Values:
     """Σ‖x‖⁴, one number. Discloses how heavy the consortium's tails are."""
-    return Values(values=np.square(np.square(rows.features(query.view)).sum(axis=1)).sum())
+    x = rows.features(query.view)
+    return Values(values=np.square(np.einsum("ij,ij->i", x, x)).sum())
 
 
 class Norms(Result):
