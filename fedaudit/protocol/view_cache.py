@@ -40,8 +40,7 @@ class ViewCache:
             arrays.make_room(0)  # an array that exceeds the room by itself must not stay while the next is computed
             array = compute()
             array.flags.writeable = False
-            arrays.make_room(size)
-            arrays[key] = array
+            arrays.add(key, array, size)
         arrays.move_to_end(key)
         return arrays[key]
 
@@ -55,10 +54,16 @@ class _LeastRecentlyUsed(OrderedDict[str, Array]):
     def __init__(self, room: int) -> None:
         super().__init__()
         self._room = room
+        self._held = 0
 
-    def make_room(self, size: int) -> None:
-        """Drop the oldest arrays until one of this size fits, or none is left."""
-        held = sum(array.nbytes for array in self.values())
-        while self and held + size > self._room:
+    def add(self, key: str, array: Array, size: int) -> None:
+        """Keep an array. First drop the oldest ones until its ``size`` fits, or none is left."""
+        while self and self._held + size > self._room:
             _, oldest = self.popitem(last=False)
-            held -= oldest.nbytes
+            self._held -= oldest.nbytes
+        self[key] = array
+        self._held += array.nbytes
+
+    def clear(self) -> None:
+        super().clear()
+        self._held = 0
