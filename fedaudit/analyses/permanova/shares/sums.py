@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from fedaudit.protocol.affine import require_shape
-from fedaudit.protocol.moments import Moments, centred
+from fedaudit.protocol.moments import centred, scatter_norm
 from fedaudit.protocol.registry import Release, Rows, statistic
 from fedaudit.protocol.views import Numbers, View
 from fedaudit.protocol.wire import Array, Result, Vector
@@ -130,7 +130,8 @@ def clipped(x: Array) -> Array:
     # In sparse features most people can sit on the centre, and a radius of 0 would leave no variance.
     radius = RADIUS * np.median(distances[distances > 0])
     deviations *= (radius / np.maximum(distances, radius))[:, None]
-    return deviations + centre
+    deviations += centre
+    return deviations
 
 
 def large_levels(levels: NDArray[np.intp], smallest_group: int) -> NDArray[np.intp]:
@@ -152,7 +153,9 @@ def influence(x: Array, residuals: Array, leverages: Array | float) -> dict[str,
     chance = np.sum(leverages * w)
     b -= b.mean()
     w -= w.mean()
-    entry_ww = len(x) * np.square(residuals).var(axis=0).sum()
+    # Σ(r² − its column's mean)² over all entries, in parts because wide rows fill a node's memory.
+    mean_squares = np.einsum("ij,ij->j", residuals, residuals) / len(x)
+    entry_ww = sum(_squared_lengths(np.square(rows) - mean_squares).sum() for rows in np.array_split(residuals, 8))
     return {"chance": chance, "bb": b @ b, "bw": b @ w, "ww": w @ w, "www": np.sum(w**3), "entry_ww": entry_ww}
 
 
@@ -169,9 +172,10 @@ def among_sites(x: Array, n: float) -> dict[str, float]:
 def among_clipped_sites(x: Array, n: float) -> dict[str, float]:
     """The fields of ``ClippedSites``, from the same rows."""
     y = clipped(x)
-    mean, residuals = centred(y)
     moved = float(np.linalg.norm((y - x).sum(axis=0)))
-    return among_sites(y, n) | {
+    plain_sums = among_sites(y, n)
+    mean, residuals = centred(y)
+    return plain_sums | {
         "between": len(y) * mean @ mean - moved**2 / n,
         "within": _squared_lengths(residuals).sum(),
         "moved": moved,
@@ -189,8 +193,8 @@ def among_levels_of_a_site(x: Array, levels: NDArray[np.intp]) -> dict[str, floa
     if len(present) > 1:
         for level in present:
             chosen = levels == level
-            mean = deviations[chosen].mean(axis=0)
-            residuals[chosen] -= mean
+            mean = deviations.mean(axis=0, where=chosen[:, None])
+            np.subtract(residuals, mean, out=residuals, where=chosen[:, None])
             leverages[chosen] = leverage(chosen.sum(), len(x))
             between += chosen.sum() * mean @ mean
     df = len(present) - 1
@@ -205,7 +209,7 @@ def _squared_lengths(x: Array) -> Array:
 
 def _trace_of_squared_covariance(residuals: Array) -> float:
     lengths = _squared_lengths(residuals)
-    squares = Moments.of(residuals).scatter_norm()
+    squares = scatter_norm(residuals)
     return unbiased_trace_of_square(len(residuals), lengths.sum(), squares, float(lengths @ lengths))
 
 
