@@ -40,7 +40,8 @@ class ViewCache:
             arrays.make_room(0)  # an array that exceeds the room by itself must not stay while the next is computed
             array = compute()
             array.flags.writeable = False
-            arrays.add(key, array, size)
+            arrays.make_room(size)
+            arrays.add(key, array)
         arrays.move_to_end(key)
         return arrays[key]
 
@@ -56,11 +57,13 @@ class _LeastRecentlyUsed(OrderedDict[str, Array]):
         self._room = room
         self._held = 0
 
-    def add(self, key: str, array: Array, size: int) -> None:
-        """Keep an array. First drop the oldest ones until its ``size`` fits, or none is left."""
+    def make_room(self, size: int) -> None:
+        """Drop the oldest arrays until one of this size fits, or none is left."""
         while self and self._held + size > self._room:
             _, oldest = self.popitem(last=False)
             self._held -= oldest.nbytes
+
+    def add(self, key: str, array: Array) -> None:
         self[key] = array
         self._held += array.nbytes
 
