@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from fedaudit.protocol.wire import Array
 
-_LARGE_ROOM = 450_000_000
+_LARGE_ROOM = 400_000_000
 """Bytes for a site's large views and for three times its data: as it is, mixed, and as a view under way."""
 _SMALL_ROOM = 64_000_000
 """Bytes for its small views. Those are used again and again, so large views never push them out."""
