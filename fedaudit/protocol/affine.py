@@ -55,7 +55,12 @@ class Affine:
 
     def __call__(self, x: Array, z: Array) -> Array:
         y = self.linear(x, z)
-        return y if self.offset is None else y + self.offset
+        if self.offset is None:
+            return y
+        if y is x:
+            return x + self.offset
+        y += self.offset  # in place, since wide rows fill much of a node's memory
+        return y
 
 
 def require_shape(array: Array, *shape: int) -> None:
