@@ -30,6 +30,7 @@ _SHARED_MODULES = (
     "fedaudit.site.durable",
     "fedaudit.transport.flower.client",
     "httpcore",
+    "scipy.special",
 )
 _FOR_REPORTS = ("fedaudit.site.pages", "matplotlib.backends.backend_svg", "matplotlib.style")
 

@@ -1,6 +1,8 @@
-"""The stock ``flower-superlink`` command, made to end with the coordinator that starts it, and with three patches."""
+"""The stock ``flower-superlink`` command, made to end with the coordinator that starts it, and with four patches."""
 
 import gc
+from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any
 
 from fedaudit.processes import end_with_parent
@@ -39,11 +41,22 @@ def _wait_for_slow_uploads() -> None:
     in_memory_corestate.OBJECT_PUSH_SESSION_TTL_SECONDS = _UPLOAD_SECONDS  # type: ignore[attr-defined]
 
 
+def _stay_in_one_thread() -> None:
+    """FastAPI hands each step of a request to another thread. Those of our routes take less time than that."""
+    from anyio import to_thread
+
+    async def run_here(function: Callable[..., Any], *arguments: Any, **_options: Any) -> Any:
+        return copy_context().run(function, *arguments)
+
+    to_thread.run_sync = run_here  # type: ignore[assignment]
+
+
 if __name__ == "__main__":
     end_with_parent()
     gc.disable()  # Importing makes many objects, and no garbage.
     _tune_for_large_bodies()
     _wait_for_slow_uploads()
+    _stay_in_one_thread()
 
     from flwr.superlink.cli.flower_superlink import flower_superlink
 
