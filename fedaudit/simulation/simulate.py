@@ -7,6 +7,7 @@ from fedaudit.processes import removed_if_killed, scratch_folder
 from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_report
 from fedaudit.report.paper.files import MANUSCRIPT, save_manuscript
 from fedaudit.results.schema import Results, read_results
+from fedaudit.simulation.beside import in_a_fork
 from fedaudit.simulation.cautions import add_cautions
 from fedaudit.simulation.consortium import SITES, Consortium, write_consortium_pages
 from fedaudit.simulation.deployment import fill_the_cache, write_deployment
@@ -55,18 +56,29 @@ def simulate(
         terminal.status("Reading the data")
         if in_process:
             workspace = Workspace(out=stage, cache=scratch / "cache")
-            consortium = _in_this_process(pooled, workspace, terminal, report)
+            consortium = _run_in_this_process(pooled, workspace, terminal)
             people = scores_at(consortium.nodes.values()) if report or manuscript else None
+            results = read_results(stage / RESULTS)
+            if report:
+                terminal.status("Drawing the report")
+                with in_a_fork(lambda: _write_sites(consortium, stage, report=True)) as sites_written:
+                    write_report(results, stage, people)
+                    notes = sites_written()
+            else:
+                notes = _write_sites(consortium, stage, report=False)
+            for note in notes:
+                terminal.say(note)
         else:
             deployment = write_deployment(pooled, scratch, stage / SITES, terminal.say)
             fill_the_cache(deployment, terminal)
             account = run_as_processes(deployment, stage, terminal, report=report)
             add_cautions(stage, account.cautions)
             people = collect_scores(deployment.site_files.values())
-        results = read_results(stage / RESULTS)
+            results = read_results(stage / RESULTS)
+            if report:
+                terminal.status("Drawing the report")
+                write_report(results, stage, people)
         if report:
-            terminal.status("Drawing the report")
-            write_report(results, stage, people)
             write_consortium_pages(results, stage)
     if manuscript:
         terminal.status("Writing the figures and tables for a manuscript")
@@ -74,8 +86,8 @@ def simulate(
     return results
 
 
-def _in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal, report: bool) -> Consortium:
-    """Run the study, and write all but the coordinator's report."""
+def _run_in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal) -> Consortium:
+    """Run the study, and write the coordinator's results."""
     partition = partition_by_site(pooled, terminal.say)
     consortium = consortium_of(partition, terminal, workspace)
     terminal.say(str(account_of_run(partition, consortium)))
@@ -84,7 +96,10 @@ def _in_this_process(pooled: Pooled, workspace: Workspace, terminal: Terminal, r
     output = consortium.run(terminal.round)
     terminal.status("Writing the results")
     output.write(workspace.out, report=False)
-    consortium.write_sites(workspace.out, report)
-    for note in consortium.notes_on_harmonized():
-        terminal.say(note)
     return consortium
+
+
+def _write_sites(consortium: Consortium, folder: Path, *, report: bool) -> list[str]:
+    """Write each node's own files. Returns the notes on their harmonized values."""
+    consortium.write_sites(folder, report)
+    return consortium.notes_on_harmonized()

@@ -25,6 +25,8 @@ class FlowerLink:
         """For each copy of a pending message that is on its way, the node, by the copy's id."""
         self._due: set[str] = set()
         """The nodes that are to get a copy as soon as they are online."""
+        self._have_joined: set[str] = set()
+        """By the gateway's word. It comes after the SuperLink's, so a copy that went before it would be sent again."""
         self._online: set[str] = set()
         self._online_until = 0.0
 
@@ -65,11 +67,12 @@ class FlowerLink:
     def _deliver(self) -> None:
         """Send a copy to each node that is due one and is online. Nodes with the same message share one upload."""
         arrivals = self._gateway.new_arrivals()
+        self._have_joined |= arrivals
         self._due |= arrivals & self._pending.keys()
         if arrivals or time.monotonic() > self._online_until:
             self.online()
         addressees = defaultdict(list)
-        for node in sorted(self._due & self._online):
+        for node in sorted(self._due & self._online & self._have_joined):
             addressees[self._pending[node]].append(node)
         for message, nodes in addressees.items():
             with self._gateway.delivering(nodes):
