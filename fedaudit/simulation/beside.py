@@ -18,7 +18,7 @@ def in_a_fork(job: Callable[[], T]) -> Iterator[Callable[[], T]]:
     What the job changes in memory is lost. If it has not ended with the block, it is killed.
     """
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    fork = multiprocessing.get_context("fork").Process(target=_do, args=(job, sender))
+    fork = multiprocessing.get_context("fork").Process(target=_do, args=(job, sender, receiver))
     fork.start()
     sender.close()
 
@@ -40,7 +40,8 @@ def in_a_fork(job: Callable[[], T]) -> Iterator[Callable[[], T]]:
         receiver.close()
 
 
-def _do(job: Callable[[], object], sender: Connection) -> None:
+def _do(job: Callable[[], object], sender: Connection, receiver: Connection) -> None:
+    receiver.close()  # Otherwise sending could wait without end for a parent that has been killed.
     try:
         outcome = job()
     except Exception as error:
