@@ -12,6 +12,7 @@ import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -58,10 +59,15 @@ def in_one_process(sites: int) -> tuple[float, float]:
     return seconds, peak
 
 
+def in_a_new_process(sites: int) -> tuple[float, float]:
+    """So that each size has a peak of memory of its own."""
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
+        return pool.submit(in_one_process, sites).result()
+
+
 def compare_sites(few: int, many: int) -> None:
-    # Each size gets a new process, and with it a peak of its own.
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        (few_seconds, few_peak), (many_seconds, many_peak) = pool.map(in_one_process, [few, many])
+    few_seconds, few_peak = in_a_new_process(few)
+    many_seconds, many_peak = in_a_new_process(many)
     print(f"Ratios: time {many_seconds / few_seconds:.2f}, memory {many_peak / few_peak:.2f}")
 
 
