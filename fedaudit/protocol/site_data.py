@@ -174,6 +174,10 @@ class SiteData:
         size = 8 * view.width * len(self.cohort.ids)
         return self._views.get(key, size, lambda: compute(view))
 
+    def free_memory(self) -> None:
+        """Drop the large views. Any that is needed again is computed again."""
+        self._views.drop_large()
+
     # People's own rows
 
     def _features(self, view: View) -> Array:

@@ -27,7 +27,7 @@ class ViewCache:
         self._kept: dict[str, Array] = {}
 
     def keep(self, key: str, compute: Callable[[], Array]) -> Array:
-        """As ``get``, for an array that is never dropped, because all others are computed from it."""
+        """As ``get``, for an array that never makes room for another, because all others are computed from it."""
         if key not in self._kept:
             self._kept[key] = compute()
             self._kept[key].flags.writeable = False
@@ -44,6 +44,11 @@ class ViewCache:
             arrays.add(key, array)
         arrays.move_to_end(key)
         return arrays[key]
+
+    def drop_large(self) -> None:
+        """Drop the large arrays, also those that ``keep`` holds."""
+        self._large.clear()
+        self._kept = {key: array for key, array in self._kept.items() if array.nbytes <= _LARGEST_SMALL_VIEW}
 
     def clear(self) -> None:
         self._large.clear()

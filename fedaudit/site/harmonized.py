@@ -52,6 +52,7 @@ def harmonize_sites(sites: Sequence[SiteData], view: View, harmonizer: str) -> t
     for data in sites:
         site = data.cohort.site
         is_fitted = data.mask(fit.stages[0].fitted_on() or fit.stages[0].rows)
+        data.free_memory()  # harmonizing wide features takes several copies of them
         x = data.evaluate(raw_view)
         design = data.design(Design(fit.covariates))
         fitted_on[site] = int(is_fitted.sum())
