@@ -38,6 +38,7 @@ _LARGEST_SET = 30
 
 _FEWEST_ROWS = 16
 _MOST_PROBED = 200
+_LARGEST_SQUARABLE = 1e150
 _MOST_COLUMNS = 512
 _NEAR = 10
 _FAR = 30
@@ -129,6 +130,7 @@ def near_copies(values: NDArray[np.float64]) -> tuple[list[tuple[int, int]], int
 
 def _directions(values: NDArray[np.float64]) -> NDArray[np.float32]:
     """Rows of length 1, of the standardized columns that have more than a few values."""
+    values = values[:, np.all(np.abs(values) < _LARGEST_SQUARABLE, axis=0)]
     sample = np.sort(values[:: math.ceil(len(values) / _MOST_PROBED)], axis=0)
     n_values = 1 + np.count_nonzero(np.diff(sample, axis=0), axis=0)
     columns = np.flatnonzero(n_values > len(sample) // _NEAR + 1)

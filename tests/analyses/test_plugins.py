@@ -71,7 +71,7 @@ def test_the_manuals_analysis_runs_on_real_nodes_and_appears_in_the_report(tmp_p
 
     for page in (out / "report.html", out / "sites/S0/consortium/report.html"):
         text = page.read_text()
-        section = text[text.index('<h2 id="redundancy">Redundancy') : text.index('<h2 id="sites">')]
+        section = text[text.index('<div id="redundancy">') : text.index('<div id="sites">')]
         assert "<svg" in section and "Mean covariance within sites" in section and f"<td>{found:.4g}" in section
         assert "The features move together" in text and '<a href="#redundancy">Evidence' in text
         methods = text[text.index('class="methods"') :]

@@ -32,7 +32,9 @@ def test_the_templates_show_every_key(text, kinds):
     shown = set(re.findall(r"^(?:# )?(\w+)(?:\.\w+)* =", text, re.MULTILINE)) | set(
         re.findall(r"[\[.](\w+)(?=[].])", text)
     )
-    assert {key for kind in kinds for key in kind.model_fields} - shown == set()
+    # A user writes target for either kind, and the study files it under this key.
+    derived = {"continuous_target"}
+    assert {key for kind in kinds for key in kind.model_fields} - derived - shown == set()
 
 
 def test_a_new_site_file_adds_three_limits_to_the_default_policy():

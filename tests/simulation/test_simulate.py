@@ -13,8 +13,8 @@ def arguments(tmp_path, rng):
     return ["simulate", *write_pooled(tmp_path, frame, embeddings(rng, frame)), "--out", "out"]
 
 
-def assert_nothing_left(folder):
-    assert_tidy(folder)
+def assert_nothing_left(folder, patience=0):
+    assert_tidy(folder, patience)
     assert not (folder / "out").exists() and not list((folder / "tmp").iterdir())
 
 
