@@ -67,6 +67,7 @@ nav:
       - Tutorial: tutorial.md
       - Glossary: glossary.md
       - Commands: commands.md
+      - formats.md
   - For an investigator:
       - running.md
       - inputs.md
