@@ -16,10 +16,15 @@ Elements = NDArray[Any]
 _MOST_COUNT = 2**32
 _FILLED_BITS = 48
 """How many digits of a ring's element one random float is trusted to fill."""
-_BLUR_STEPS = 4
-"""The least noise on a value is uniform over so many steps of its ring, to either side."""
-_BLUR_SD = 2.35
-"""The SD of that noise together with the rounding, in steps."""
+_DITHER_SD = 2.33
+"""The SD of the Gaussian noise that a value gets before it is rounded, in steps of its ring.
+
+A total then depends on where each share lay between two steps only by terms of about exp(−π² · SD² / 2), or 10⁻¹².
+"""
+_ERROR_SD = math.sqrt(_DITHER_SD**2 + 1 / 12)
+"""That of the noise and the rounding together."""
+_ROOM_FOR_ERRORS = 8
+"""A ring holds a total that is so many SDs off."""
 _LARGEST_EXPONENT = 950
 """Whatever the bound, a step and its inverse stay under 2 to this power, so that they and the span are floats."""
 _BLOCK = 8192
@@ -44,7 +49,10 @@ class Ring(Protocol):
     span: float
     """Values that differ by this much are the same element."""
 
-    def embed(self, values: Floats) -> Elements: ...
+    def embed(self, values: Floats) -> Elements:
+        """The element that is nearest to each value."""
+        ...
+
     def read(self, total: Elements) -> Floats: ...
     def to_bytes(self, elements: Elements) -> bytes: ...
     def from_bytes(self, data: bytes) -> Elements: ...
@@ -60,12 +68,14 @@ class BoundedRing:
     """
 
     def __init__(self, bound: float, terms: int, tolerance: float = 0) -> None:
-        # The sum stays within a quarter of the ring, which leaves one bit for the sign and one to spare.
+        # The sum stays within a quarter of the ring, which leaves one bit for the sign and a quarter for its error.
         whole_bits = math.ceil(math.log2(bound) + math.log2(terms)) + 2
+        error_in_steps = _ERROR_SD * math.sqrt(terms)
         for size in range(1, 9):
             exponent = min(max(whole_bits - 8 * size, -_LARGEST_EXPONENT), _LARGEST_EXPONENT)
             self.resolution = math.ldexp(1, exponent)
-            if _BLUR_SD * math.sqrt(terms) * self.resolution <= tolerance:
+            has_room = _ROOM_FOR_ERRORS * error_in_steps <= 256**size / 4
+            if has_room and error_in_steps * self.resolution <= tolerance:
                 break
         self.bytes_each = size
         self.mask_bytes = 4 if size <= 4 else 8
@@ -119,7 +129,8 @@ class WideRing:
         if np.abs(values).max(initial=0) >= self.span:
             values = np.fmod(values, self.span)
         # How many times each digit's worth goes into a value, less what the higher digits hold of that. It is exact.
-        digits = np.trunc((1 / self._WORTH)[:, None] * values)
+        digits = (1 / self._WORTH)[:, None] * values
+        np.rint(digits, out=digits)
         digits[:-1] -= 2.0**32 * digits[1:]
         return digits.T.astype(np.int64, order="C")
 
@@ -148,10 +159,15 @@ class WideRing:
 
 
 def embed_blurred(ring: Ring, values: Floats, rng: np.random.Generator) -> Elements:
-    """Embed the values, with noise in the digits that rounding has left empty. Counts and zeros stay exact.
+    """Embed the values with two kinds of noise. Counts and zeros stay exact, unless the ring's step is over 1.
 
-    A large group's sum is rounded more coarsely than one person's. Without the noise, the last digits of their exact
-    total would be that person's alone. And a share that is far too large for the ring would wrap around to zero.
+    The *blur* fills the digits that a float leaves empty. A large group's sum is rounded more coarsely than one
+    person's, so the last digits of their exact total would be that person's alone. And a share that is far too large
+    for the ring would wrap around to zero.
+
+    The *dither* hides the rounding to the ring's step, which a coordinator can make as coarse as it likes. If it asked
+    for many multiples of one sum, each share's rounding errors would form a sawtooth whose period gives that share.
+    Noise that is added after the rounding averages out, and leaves the sawtooth.
     """
     if len(values) <= _BLOCK:
         return _embed_block(ring, values, rng)
@@ -161,15 +177,32 @@ def embed_blurred(ring: Ring, values: Floats, rng: np.random.Generator) -> Eleme
 
 def _embed_block(ring: Ring, values: Floats, rng: np.random.Generator) -> Elements:
     sizes = np.abs(values)
-    noise = np.minimum(BLUR * sizes, ring.span) + _BLUR_STEPS * ring.resolution
-    is_count = (values == np.rint(values)) & (sizes < _MOST_COUNT)
-    noise[is_count] = 0
+    blur = np.minimum(BLUR * sizes, ring.span)
+    dither = _lost_in_rounding(values, ring.resolution)
+    dither += _DITHER_SD * ring.resolution * rng.standard_normal(len(values))
+    if ring.resolution <= 1:
+        is_count = (values == np.rint(values)) & (sizes < _MOST_COUNT)
+        blur[is_count] = 0
+        dither[is_count] = 0
+
     elements = ring.embed(values)
-    while noise.max(initial=0) > ring.resolution:
-        between_minus_one_and_one = rng.bit_generator.random_raw(len(values)).view(np.int64) * 2.0**-63
-        elements += ring.embed(noise * between_minus_one_and_one)
-        noise *= 2.0**-_FILLED_BITS
+    while blur.max(initial=0) > 2.0**_FILLED_BITS * ring.resolution:
+        elements += ring.embed(_uniform(blur, rng))
+        blur *= 2.0**-_FILLED_BITS
+    elements += ring.embed(_uniform(blur, rng) + dither)
     return elements
+
+
+def _lost_in_rounding(values: Floats, step: float) -> Floats:
+    """Each value less the nearest multiple of ``step``, which is a power of two."""
+    always_a_multiple = 2.0**53 * step
+    in_steps = values.clip(-always_a_multiple, always_a_multiple) * (1 / step)
+    return (in_steps - np.rint(in_steps)) * step
+
+
+def _uniform(limits: Floats, rng: np.random.Generator) -> Floats:
+    """A draw between ±limit for each limit."""
+    return limits * (rng.bit_generator.random_raw(len(limits)).view(np.int64) * 2.0**-63)
 
 
 def ring_for(request: Request) -> Ring:

@@ -12,7 +12,7 @@ from fedaudit.protocol.views import Recipe
 from fedaudit.report.quality import extremes
 from fedaudit.stats.moments import Linear, sums
 from tests.consortium import consortium, people
-from tests.disclosure.queries import Filler, is_allowed, listed, of_site, refused_by, scaled
+from tests.disclosure.queries import Filler, is_allowed, listed, of_site, pooled, refused_by, scaled
 
 
 @pytest.mark.parametrize(("max_components", "leaves"), [(20, True), (3, False)])
@@ -66,3 +66,19 @@ def test_one_strict_site_is_enough_to_withhold_the_clipped_form(tmp_path, rng, s
     rounds = group.connect()
     request = Filler(rounds.plan).request(listed(rounds.plan, statistic))
     assert refused_by(group, rounds, request) is Rule.CLIPPED_PEOPLE
+
+
+def test_the_noise_in_a_totals_last_digits_shows_how_large_its_shares_are(tmp_path, rng):
+    """Two consortia have the same total. In copies of one column, it differs only by that noise."""
+    frame = people(rng, (60,) * 3)
+    score = rng.normal(size=len(frame))
+    site_effect = frame.site.map({"S0": 1, "S1": -1, "S2": 0})
+
+    def noise(size):
+        copies = np.outer(score + size * site_effect, np.ones(200))
+        rounds = consortium(tmp_path / str(size), frame, copies, analyses=["permanova"]).connect()
+        (answer,) = rounds.ask([pooled(rounds.plan, sums, Recipe.of("x", 200), ALL_ROWS)])
+        assert answer.total == pytest.approx(score.sum())
+        return answer.total.std()
+
+    assert noise(1000) / noise(100) == pytest.approx(10, rel=0.3)

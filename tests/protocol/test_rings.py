@@ -82,6 +82,22 @@ def test_masks_fill_a_smaller_ring_and_cancel_in_it(tolerance):
         assert np.bincount(of_one_place[-10_000:], minlength=256).min() > 5
 
 
+def test_the_noise_of_many_nodes_does_not_wrap_a_total_that_keeps_its_bound(rng):
+    ring = BoundedRing(1, 256, tolerance=200)
+    total = sum(embed_blurred(ring, np.full(1000, 0.999), rng) for _ in range(256))
+    assert ring.read(total).mean() == pytest.approx(0.999 * 256, rel=0.01)
+
+
+@pytest.mark.parametrize("ring", [BoundedRing(2**63, 2), BoundedRing(2**15, 2, 100)])
+@pytest.mark.parametrize("shares", [(3, 3), (5, 1), (6, 0), (4.4, 1.6)])
+def test_a_coarse_total_does_not_show_how_it_was_divided(rng, ring, shares):
+    """Rounded plainly to multiples of 4, these would add up to 8, 4, 8 and 4."""
+    assert ring.resolution == 4
+    totals = ring.read(sum(embed_blurred(ring, np.full(100_000, float(share)), rng) for share in shares))
+    assert totals.mean() == pytest.approx(6, abs=0.2)
+    assert totals.std() == pytest.approx(4 * 2.35 * math.sqrt(2), rel=0.01)
+
+
 def test_a_wrapped_total_does_not_show_how_it_was_divided():
     ring = BoundedRing(1, 2)
     totals = [ring.read(sum(masked_shares(ring, [[share], [21 - share]])))[0] for share in (0, 0.5, 4, 10.5, 300)]
