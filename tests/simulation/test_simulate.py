@@ -88,7 +88,8 @@ def test_a_lost_process_is_named(tmp_path, arguments, log, message):
     next(child for child in processes_of(tmp_path) if writes_to(child, log)).kill()
     ended = finish(process)
     assert ended.returncode == 3 and message in ended.stderr
-    assert_nothing_left(tmp_path)
+    # The forks of a lost launcher are killed too, but nobody is left who could wait for them.
+    assert_nothing_left(tmp_path, patience=5 if log == "launcher.log" else 0)
 
 
 @pytest.mark.parametrize("transport", [[], ["--in-process"]])
