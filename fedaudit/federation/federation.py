@@ -211,9 +211,11 @@ class Federation:
             On which features and people.
         bound
             A size that no value exceeds at any site. With it, a large result travels at a quarter the size.
-            It is enough that no value of the sum exceeds it times the number of sites.
+            It is enough that no value of the sum exceeds it times the number of sites. A larger sum can wrap around
+            and come back **wrong, without an error**, so give only a bound that holds for any data.
         tolerance
             With a bound, the SD of the error that each value of the sum may have. The larger, the fewer bytes travel.
+            It holds for every field of the result, counts included. It gives no privacy.
         sites
             The only sites to ask. By default, all that hold such people.
 

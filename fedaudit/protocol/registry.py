@@ -424,7 +424,7 @@ class Request:
     separately: bool = False
     """Each site's own result, unmasked, instead of their sum."""
     bound: float | None = None
-    """No value of the sum is larger than this for each site. Knowing so shrinks a masked value from 32 bytes to 8."""
+    """No value of the sum exceeds this times the number of sites. It shrinks a masked value from 32 bytes to 8."""
     excused: tuple[str, ...] = ()
     """Sites that add their share although a harmonizer shrinks it. They do not count towards hiding the others'."""
     tolerance: float = 0

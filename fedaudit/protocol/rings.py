@@ -34,7 +34,7 @@ _BLOCK = 8192
 class Ring(Protocol):
     """A way to write real numbers as integers modulo a power of two.
 
-    A value that is too large wraps around, so the total depends on the true sum alone. An error would tell the
+    A value that is too large wraps around, so the total does not show whose it was. An error would tell the
     coordinator whether a site's value is above a bound of its choosing.
     """
 

@@ -9,12 +9,14 @@ from scipy.linalg import block_diag
 from fedaudit.disclosure.refusals import Rule
 from fedaudit.protocol.rings import ring_for
 from fedaudit.protocol.selection import ALL_ROWS, TRAINING_ROWS
+from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import Recipe
+from fedaudit.protocol.wire import flatten
 from fedaudit.stats.covariates import CovariateModel, Residual
 from fedaudit.stats.moments import scatter, sums, symmetric
 from tests.consortium import consortium, embeddings, people
 from tests.disclosure.queries import Filler, listed, pooled, scaled
-from tests.disclosure.runs import keep_one, refused_by
+from tests.disclosure.runs import exchanges, keep_one, refused_by
 
 FRAME = people(np.random.default_rng(0), (60, 66, 72, 78))
 WIDTH = 500
@@ -73,3 +75,19 @@ def test_another_tolerance_spends_the_entry_again(tmp_path, rng):
     first, again = rounds.ask([request, request])
     assert (first.total == again.total).all()
     assert refused_by(group, rounds, replace(request, tolerance=1.1e-3)) is Rule.ENTRY_SPENT
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_an_honest_run_keeps_its_bounds_with_heavy_tails_and_a_dominant_site(tmp_path, rng, standardize):
+    """A sum beyond its bound could wrap around unnoticed."""
+    frame = people(rng, (30,) * 5)
+    x = rng.standard_cauchy(size=(len(frame), 2001)) + 1e3 * rng.standard_cauchy(size=(len(frame), 1))
+    x[frame.site == "S0"] *= 100
+    study = {"analyses": ["permanova", "leakage"], "components": 3, "harmonizers": {}, "standardize": standardize}
+    group = consortium(tmp_path, frame, x, policy={"allow_dominant": True}, **study)
+    sites = [SiteData(cohort, group.study) for cohort in group.cohorts]
+    bounded = [request for request, _ in exchanges(group) if request.bound]
+    assert any(request.tolerance for request in bounded)
+    for request in bounded:
+        total = sum(flatten(request.statistic.at(site, request.query))[1] for site in sites)
+        assert np.abs(total).max() <= request.bound * len(request.sites), request.statistic.name

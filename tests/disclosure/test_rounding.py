@@ -3,16 +3,18 @@
 import numpy as np
 import pytest
 
+from fedaudit.disclosure.refusals import Rule
 from fedaudit.federation.federation import Refusal
 from fedaudit.protocol.replies import Objection
 from fedaudit.protocol.selection import TRAINING_ROWS
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import Recipe
 from fedaudit.protocol.wire import Malformed, decode, encode
-from fedaudit.stats.moments import Linear, OfView, scatter
+from fedaudit.stats.covariates import WithinSite
+from fedaudit.stats.moments import Linear, OfView, scatter, sums
 from tests.consortium import consortium, embeddings, people
-from tests.disclosure.queries import after_combat, pooled, scaled
-from tests.disclosure.runs import disclosures
+from tests.disclosure.queries import after_combat, of_site, pooled, scaled
+from tests.disclosure.runs import disclosures, refused_by
 from tests.disclosure.twins import difference, twins
 
 FRAME = people(np.random.default_rng(0), (60, 66, 72))
@@ -44,6 +46,40 @@ def test_a_huge_number_in_a_query_is_refused(number):
     step = Linear.model_construct(most=20, weights=np.full((6, 2), number))
     with pytest.raises(Malformed):
         decode(Linear, encode(step))
+
+
+@pytest.mark.parametrize("number", [1e31, np.inf, np.nan])
+def test_a_huge_number_is_refused_in_32_bits_too(number):
+    step = Linear.model_construct(most=20, weights=np.full((6, 2), number, np.float32))
+    with pytest.raises(Malformed):
+        decode(Linear, encode(step))
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.int16, np.float32])
+def test_short_weights_act_as_floats_and_are_pinned_apart_from_them(tmp_path, kind):
+    weights = np.tile([[-128, 127]], (6, 1)).astype(kind)
+    group = consortium(tmp_path, FRAME, X)
+    rounds = group.connect()
+    short, as_floats = (
+        of_site(sums, scaled(FULL).then(Linear(most=20, weights=given)), TRAINING_ROWS, "S0")
+        for given in (weights, weights.astype(float))
+    )
+    (answer,) = rounds.ask([short])
+    rows = X[(FRAME.split == "train") & (FRAME.site == "S0")]
+    assert answer["S0"].total == pytest.approx(rows.sum(axis=0) @ weights, rel=1e-12)
+    assert refused_by(group, rounds, as_floats) is Rule.VIEW_CHANGED
+
+
+def test_a_step_that_only_shifts_leaves_the_view_before_it_as_it_was(tmp_path):
+    """Its map hands back the cached array of that view, which offsets and blur must not be added to."""
+    group = consortium(tmp_path, FRAME, X)
+    data = SiteData(group.cohorts[0], group.study)
+    query = OfView(view=FULL, rows=TRAINING_ROWS)
+    moments, rows = scatter.at(data, query).values, data.evaluate(FULL).copy()
+    shifted = FULL.then(WithinSite(rows=TRAINING_ROWS))
+    assert data.moments(shifted, TRAINING_ROWS).mean == pytest.approx(0, abs=1e-12)
+    assert (data.evaluate(shifted) != rows).all()
+    assert (scatter.at(data, query).values == moments).all() and (data.evaluate(FULL) == rows).all()
 
 
 def test_a_tiny_number_in_a_query_counts_as_zero():
