@@ -13,6 +13,7 @@ from fedaudit.config.policy import Budget, Policy
 from fedaudit.disclosure.dp.calibration import run_strength
 from fedaudit.disclosure.dp.noise import strength
 from fedaudit.disclosure.refusals import Rule
+from fedaudit.protocol.registry import EXCEPTIONS
 
 ROOT = Path(__file__).parents[2]
 
@@ -46,6 +47,10 @@ def test_the_policy_table_has_the_new_files_value_in_bold_where_it_is_not_the_de
     if in_new_file != default:
         in_new_file = f"**{in_new_file}**"
     assert [f"`{key}`", in_new_file, default] in [row[:3] for row in rows_under("privacy.md", "Key")]
+
+
+def test_the_page_counts_the_statistics_that_see_rows():
+    assert f"There are {len(EXCEPTIONS)} [declared exceptions]" in (ROOT / "docs/privacy.md").read_text("utf-8")
 
 
 def test_every_code_of_a_refusal_is_explained_once():
