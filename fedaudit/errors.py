@@ -39,7 +39,7 @@ RUN_GOES_ON = 5
 
 
 def error_with_status(exit_code: int, message: str) -> FedauditError:
-    """An error of the kind that ends a command with this exit status, for a failure that was stored."""
+    """An error of the kind that ends a command with this exit status, for a failure of another process."""
     kinds = {kind.exit_code: kind for kind in (InputError, FederationError, PolicyError)}
     return kinds.get(exit_code, FedauditError)(message)
 

@@ -93,7 +93,7 @@ def _show_data(running: "DurableNode", terminal: Terminal) -> None:
 
 
 def _show_remarks(running: "DurableNode", terminal: Terminal) -> None:
-    from fedaudit.site.node import after_the_run
+    from fedaudit.site.failures import after_the_run
     from fedaudit.site.remarks import as_notes
 
     with after_the_run("The run is over."):
@@ -106,7 +106,7 @@ def _show_remarks(running: "DurableNode", terminal: Terminal) -> None:
 def _show_ending(running: "DurableNode", written: str) -> None:
     from fedaudit.disclosure.ledger import LEDGER, read_ledger
     from fedaudit.disclosure.summary import last_run, summarize
-    from fedaudit.site.node import after_the_run
+    from fedaudit.site.failures import after_the_run
 
     out = running.site.out
     with after_the_run("The run is over."):

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedaudit.errors import FedauditError, FederationError, InputError, PolicyError
+from fedaudit.errors import FedauditError, FederationError, error_with_status
 from fedaudit.inputs.account import Account
 from fedaudit.processes import KEEP_BUFFERS, children
 from fedaudit.simulation.deployment import Deployment
 from fedaudit.simulation.launcher import Command, write_commands
-from fedaudit.site.message_loop import Aborted
+from fedaudit.site.failures import Aborted
 from fedaudit.site.remarks import Remark, as_notes
 from fedaudit.terminal import Terminal
 
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 # Many processes share few cores. One thread also makes sums round as in a simulation in one process.
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-_ERROR_BY_EXIT_CODE = {kind.exit_code: kind for kind in (InputError, FederationError, PolicyError)}
 _SECONDS_BETWEEN_LOOKS = 0.1
 
 
@@ -95,10 +94,8 @@ class _Child:
             )
         if reported["kind"] == Aborted.__name__:
             return None
-        kind = _ERROR_BY_EXIT_CODE.get(exit_code, FedauditError)
-        if self._node is None:
-            return kind(reported["error"])
-        return kind(f"At {self._node}: {reported['error']}")
+        where = "" if self._node is None else f"At {self._node}: "
+        return error_with_status(exit_code, where + reported["error"])
 
 
 def run_as_processes(deployment: Deployment, out: Path, terminal: Terminal, *, report: bool = True) -> Account:

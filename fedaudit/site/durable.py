@@ -26,9 +26,9 @@ from fedaudit.protocol import messages
 from fedaudit.protocol.keys import load_key
 from fedaudit.protocol.replies import AnyReply, Failure, Reason, Reply, Slice
 from fedaudit.protocol.wire import Malformed, decode
+from fedaudit.site.failures import aborted
 from fedaudit.site.journal import Damaged, Index, Journal
 from fedaudit.site.loading import load_study
-from fedaudit.site.message_loop import aborted
 from fedaudit.site.node import SiteNode
 from fedaudit.site.outputs import FinishedRun
 from fedaudit.site.standing import STANDING, Stage, Standing, Stop

@@ -10,20 +10,18 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from fedaudit.disclosure.gate import Gate
-from fedaudit.disclosure.handshake import StaleInvitation
-from fedaudit.disclosure.history import ConsentNeeded
 from fedaudit.disclosure.plan import Plan
-from fedaudit.disclosure.quota import AnotherRun
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.embedding.scaling import Scaling
-from fedaudit.errors import FedauditError, FederationError, InputError, PolicyError, out_of_memory
+from fedaudit.errors import FedauditError, FederationError
 from fedaudit.protocol import messages
 from fedaudit.protocol.registry import STATISTICS, Request, Statistic
 from fedaudit.protocol.replies import Reason
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import STEPS, Recipe, View
-from fedaudit.protocol.wire import PROTOCOL, Malformed, OtherProtocol, decode
+from fedaudit.protocol.wire import Malformed, decode
 from fedaudit.protocol.work import Work
+from fedaudit.site.failures import Aborted, aborted, error_for_operator, reason_for_coordinator
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +36,6 @@ _MAY_FOLLOW: dict[type, tuple[type, ...]] = {
     messages.Finish: (),
 }
 """The order of a run's messages. A greeting may come at any time, and starts from the top."""
-
-
-class Aborted(FederationError):
-    """The coordinator ended the run, and this node was only told so."""
 
 
 class OutOfTurn(Malformed):
@@ -149,7 +143,7 @@ class Node:
             log.debug("The run failed at this node.", exc_info=True)
             self.done = True
             self._note_failure(error)
-            reason = _reason_for_coordinator(error)
+            reason = reason_for_coordinator(error)
             # A local failure's text can name participants, and a ledger is shown to others.
             note = None if reason is Reason.LOCAL else str(self.error)
             return self._gate.failure(reason, note)
@@ -390,12 +384,6 @@ def _read_requests(
     return requests
 
 
-def aborted(reason: str) -> Aborted:
-    """The coordinator's text reaches the operator's terminal, so it is cut short and loses its control characters."""
-    printable = "".join(char for char in reason[:4000] if char.isprintable() or char == "\n")
-    return Aborted(f"The coordinator ended the run: {printable}")
-
-
 def _most_bytes_in_pieces(site: SiteData) -> int:
     """Room for several bases of every feature set, harmonizer and fold of the study, at 8 bytes a number."""
     study = site.study
@@ -403,43 +391,3 @@ def _most_bytes_in_pieces(site: SiteData) -> int:
     numbers_in_a_basis = columns * (study.components + 12)
     bases = 8 * (study.folds or 1) * (len(study.harmonizers) + 1)
     return _LEAST_ROOM + 8 * numbers_in_a_basis * bases
-
-
-def _reason_for_coordinator(error: Exception) -> Reason:
-    """All that the coordinator learns of a failure."""
-    match error:
-        case Malformed():
-            return Reason.MESSAGE
-        case ConsentNeeded():
-            return Reason.CONSENT
-        case AnotherRun():
-            return Reason.ANOTHER_RUN
-        case PolicyError():
-            return Reason.POLICY
-        case StaleInvitation():
-            return Reason.STALE
-        case FederationError():
-            return Reason.HANDSHAKE
-    return Reason.LOCAL
-
-
-def error_for_operator(error: Exception) -> FedauditError:
-    """What the site's own operator is told of a failure. It may name participants."""
-    match error:
-        case OtherProtocol():
-            return FederationError(
-                f"The coordinator speaks {error}, and this node speaks {PROTOCOL}. Install the same fedaudit."
-            )
-        case Malformed():
-            return FederationError(f"A message from the coordinator was refused: {error}.")
-        case ConsentNeeded() | AnotherRun():
-            return error
-        case PolicyError():
-            return PolicyError(f"A request from the coordinator was refused: {error}.")
-        case FedauditError():
-            return error
-        case MemoryError():
-            return out_of_memory(error)
-        case OSError():
-            return InputError(f"Cannot use {error.filename or 'a file'}: {error.strerror}.")
-    return FedauditError(f"The run failed at this node. {type(error).__name__}: {error}")

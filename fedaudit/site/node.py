@@ -1,8 +1,7 @@
 """A node, assembled: its data, its mode of privacy, its gate, and the files that it keeps."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,9 +30,10 @@ from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.wire import Malformed
 from fedaudit.protocol.work import Work
 from fedaudit.site.earlier_runs import after_earlier_runs
+from fedaudit.site.failures import after_the_run
 from fedaudit.site.harmonized import LocalFit
 from fedaudit.site.loading import as_served, load_study, read_node_data
-from fedaudit.site.message_loop import Node, Outcome, error_for_operator
+from fedaudit.site.message_loop import Node, Outcome
 from fedaudit.site.outputs import (
     FinishedRun,
     check_outcome,
@@ -310,19 +310,6 @@ class SiteNode:
                 ledger=self.ledger.entries(),
                 budget=self._mode.budget_statement(),
             )
-
-
-@contextmanager
-def after_the_run(failure: str) -> Iterator[None]:
-    """Turn any failure into an ``InputError``, whose exit status a service manager takes as final.
-
-    The coordinator's numbers can make the work after a run fail for some participants' values and not for others'. A
-    node that was restarted for it would dial again, and so tell the coordinator.
-    """
-    try:
-        yield
-    except Exception as error:
-        raise InputError(f"{failure} {error_for_operator(error)}") from error
 
 
 def _require_known_analyses(policy: Policy) -> None:

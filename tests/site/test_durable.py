@@ -17,8 +17,8 @@ from fedaudit.protocol import messages
 from fedaudit.protocol.replies import Failure, Reason, Reply, Slice
 from fedaudit.protocol.wire import decode, encode
 from fedaudit.site import durable, message_loop, outputs
+from fedaudit.site.failures import Aborted
 from fedaudit.site.loading import load_site
-from fedaudit.site.message_loop import Aborted
 from tests.coordinator.visits import GOES_ON, Parties, answer, conclude, pooled_data
 
 PRIVATE = "[dp]\nepsilon = 4\n"
