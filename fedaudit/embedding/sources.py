@@ -15,8 +15,9 @@ from fedaudit.embedding.series import flat_regions
 from fedaudit.errors import listing
 from fedaudit.inputs import bids
 from fedaudit.inputs.patterns import files_account
+from fedaudit.inputs.region_order import RegionOrder
 from fedaudit.inputs.scans import BoldRun
-from fedaudit.inputs.timeseries import RegionOrder, read_series
+from fedaudit.inputs.timeseries import read_series
 from fedaudit.inputs.xcp_d import recorded_denoising
 
 TR_OF_CIFTI = "each file's series axis, or as stated where the axis has none"

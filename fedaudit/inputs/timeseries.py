@@ -1,31 +1,23 @@
 """Region time series as pipelines write them: a row for each frame, a column for each region."""
 
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedaudit.errors import InputError, Problems
+from fedaudit.errors import InputError
 from fedaudit.inputs import bids, orientation
 from fedaudit.inputs.arrays import ARRAYS
 from fedaudit.inputs.limits import format_of
-from fedaudit.inputs.netcc import is_netcc
-from fedaudit.inputs.numbers import DIGIT, Numbers, is_missing, is_value, is_words
-from fedaudit.inputs.rows import Row, read_rows
-from fedaudit.inputs.scans import BoldRun, UnusableScan
+from fedaudit.inputs.numbers import Numbers, is_missing
+from fedaudit.inputs.scans import UnusableScan
 from fedaudit.inputs.series_arrays import read_series_array
-from fedaudit.inputs.tables import folded, label
+from fedaudit.inputs.series_layout import MIN_FRAMES, Layout, are_region_numbers, find_layout, sign_of_regions_as_rows
+from fedaudit.inputs.tables import label
 
-_MIN_FRAMES = 3
 _MIN_STEPS_OF_A_CLOCK = 10
-_REGION_HEADERS = ("region", "regions", "regionname", "roi", "roiname", "parcel", "node", "network")
-_CLOCK_HEADERS = ("time", "times", "timepoint", "frame", "volume", "tr", "index", "unnamed0")
-_NUMBER_WITH_UNIT = re.compile(r"\D*\d[\d\s.,]*[.,]\d+\D*")
 _MAY_BE_TRANSPOSED = (
     " Warning: a file without region names has fewer rows than columns. If its rows are regions, the results mean "
     "nothing: save it with a row for each frame."
@@ -42,60 +34,6 @@ class Series:
     """How the file was read."""
     tr: float | None = None
     """Seconds between frames, if the file tells."""
-
-
-class RegionOrder:
-    """The regions of one file, to which a node's other files are held. They are matched by name if they have names."""
-
-    def __init__(self, series: Series, path: Path) -> None:
-        width = series.values.shape[1]
-        self.names = series.regions or tuple(str(number + 1) for number in range(width))
-        self.account = series.account
-        self._path = path
-        self._frames = len(series.values)
-        self._has_header = bool(series.regions)
-        if len(set(self.names)) < width:
-            raise InputError(f"{path} gives two regions the same name.")
-
-    @classmethod
-    def of_first_readable(cls, runs: Iterable[BoldRun]) -> "RegionOrder":
-        """Take the order from the first of ``runs`` that can be used. If none can, say what is wrong with each."""
-        problems = Problems()
-        for run in runs:
-            with problems.noting():
-                return cls(read_series(run.bold, run.tr), run.bold)
-        raise problems.error()
-
-    def align(self, series: Series, path: Path) -> NDArray[np.float64]:
-        """The values of ``series``, which was read from ``path``, with their columns in this order."""
-        width = series.values.shape[1]
-        if width != len(self.names):
-            if len(series.values) == self._frames and not orientation.names_regions(series.regions):
-                raise InputError(
-                    f"{path} has {width} regions, but {self._path} has {len(self.names)}. Both have {self._frames} "
-                    "rows. If they have a row for each region, save them with a row for each frame."
-                )
-            raise InputError(f"{path} has {width} regions, but {self._path} has {len(self.names)}.")
-        if not series.regions or not self._has_header or series.regions == self.names:
-            return series.values
-        # Case is ignored, unless it is all that tells two regions apart.
-        case_matters = len({name.casefold() for name in self.names}) < width
-        key = str.strip if case_matters else str.casefold
-        places = {key(name): place for place, name in enumerate(series.regions)}
-        for name in self.names:
-            if key(name) not in places:
-                raise InputError(f"{path} lacks the region {name}, which {self._path} has.")
-        return series.values[:, [places[key(name)] for name in self.names]]
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """Where a file's numbers are. The regions are the columns from ``first`` up to ``last``."""
-
-    header: list[str] | None
-    frames: list[Row]
-    first: int
-    last: int
 
 
 def read_series(path: Path, stated_tr: float | None = None) -> Series:
@@ -130,7 +68,7 @@ def _from_cifti(path: Path, stated_tr: float | None) -> Series:
 
 def _make_usable(values: NDArray[np.float64], path: Path, rows_above: int = 0) -> None:
     """Set regions that are missing throughout to 0, and refuse an array that is too short or has other gaps."""
-    if len(values) < _MIN_FRAMES:
+    if len(values) < MIN_FRAMES:
         raise InputError(f"{path} has {len(values)} frames, which is too few for a time series.")
     values[:, np.isnan(values).all(axis=0)] = 0
     unusable = np.argwhere(~np.isfinite(values))
@@ -175,17 +113,17 @@ def _from_arrays(path: Path) -> Series:
 
 def _labels_on_top(values: NDArray[np.float64]) -> tuple[str, ...] | None:
     """The first row of an array, if it numbers the regions. Any number may stand above a column of frame numbers."""
-    if len(values) < _MIN_FRAMES:
+    if len(values) < MIN_FRAMES:
         return None
     corner = 1 if _starts_with_numbering(values[1:]) else 0
     labelled = values[:, corner:]
-    if not _are_region_numbers(labelled[0], labelled[1:]) and not _starts_with_labels(labelled):
+    if not are_region_numbers(labelled[0], labelled[1:]) and not _starts_with_labels(labelled):
         return None
     return tuple(f"{number:.0f}" for number in values[0])
 
 
 def _from_table(path: Path) -> Series:
-    layout = _find_layout(path)
+    layout = find_layout(path)
     values = _read_values(layout, path)
     regions = None
     if layout.header:
@@ -246,58 +184,13 @@ def _numbers_the_rows(values: NDArray[np.float64]) -> bool:
     return len(set(column)) == len(column) and not orientation.is_whole(values[:, 1:])
 
 
-def _find_layout(path: Path) -> _Layout:
-    rows = list(read_rows(path))
-    if rows and is_netcc(rows[0].cells):
-        raise orientation.as_matrix_error(path)
-    if rows and rows[0].cells[0] == "#":  # NumPy's way of marking a header
-        rows[0] = Row.of(rows[0].line, rows[0].cells[1:])
-    if len(rows) < _MIN_FRAMES:
-        raise InputError(f"{path} has {len(rows)} rows, which is too few for a time series.")
-
-    if _is_triangle(rows):
-        raise orientation.as_matrix_error(path)
-
-    # Whatever the file starts with, the rows in its middle are frames.
-    middle = len(rows) // 2
-    typical = rows[middle].cells
-    first = _count_leading_labels(typical, rows[middle + 1].cells)
-    start = next((place for place, row in enumerate(rows) if not _is_title(row, len(typical))), 0)
-    top = rows[start]
-    numbers = _region_numbers(top.cells[first:], [rows[middle], rows[-1]], path)
-    if numbers or is_header(top.cells[first:], typical[first:]):
-        header = top.cells[:first] + (numbers or top.cells[first:])
-        header_width = top.filled
-        frames = rows[start + 1 :]
-        if not header[0].strip() or folded(header[0]) in _CLOCK_HEADERS:
-            first = max(first, 1)  # the row numbers of a data frame, or the frames' times
-    else:
-        header = None
-        header_width = 0
-        frames = rows[start:]
-    if len(frames) < _MIN_FRAMES:
-        raise InputError(f"{path} has {len(frames)} frames, which is too few for a time series.")
-
-    last = max(header_width, *(row.filled for row in frames))
-    while last > first and _is_remark(frames, last - 1):
-        last -= 1
-    if last - first < 2:
-        raise InputError(f"{path} has fewer than two columns of numbers. Each region needs a column.")
-    for row in frames:
-        if row.width < last:
-            raise InputError(f"{path}, line {row.line}: {row.width} cells where other lines have {last}.")
-    if header and header_width < last:
-        raise InputError(f"{path} has {last} columns under a header of {header_width}.")
-    return _Layout(header, frames, first, last)
-
-
-def _read_values(layout: _Layout, path: Path) -> NDArray[np.float64]:
+def _read_values(layout: Layout, path: Path) -> NDArray[np.float64]:
     numbers = Numbers(path)
     values = numbers.read_all(layout.frames, range(layout.first, layout.last))
     numbers.check()
     if orientation.is_matrix(values) or orientation.is_list_of_pairs(values):
         raise orientation.as_matrix_error(path)
-    if sign := _sign_of_regions_as_rows(layout):
+    if sign := sign_of_regions_as_rows(layout):
         raise orientation.as_rows_error(path, sign)
     for region in np.flatnonzero(np.isnan(values).all(axis=0)):
         if all(is_missing(row.cells[layout.first + region]) for row in layout.frames):
@@ -314,104 +207,7 @@ def _read_values(layout: _Layout, path: Path) -> NDArray[np.float64]:
     return values
 
 
-def _count_leading_labels(frame: list[str], following: list[str]) -> int:
-    """The number of text columns in front, where Athena and AFNI put the file's name and the frame's label.
-
-    A region with one damaged cell, or with a unit after its numbers, is no such column. It stays, to be reported.
-    """
-    for place, (cell, below) in enumerate(zip(frame, following, strict=False)):
-        has_units = cell != below and _NUMBER_WITH_UNIT.fullmatch(cell) and _NUMBER_WITH_UNIT.fullmatch(below)
-        if has_units or is_value(cell) or is_value(below):
-            return place
-    return next((place for place, cell in enumerate(frame) if is_value(cell)), len(frame))
-
-
-def _is_triangle(rows: list[Row]) -> bool:
-    """Whether each row has one cell more than the row above it, or each has one less. The first may be a header."""
-    if len(rows) <= _MIN_FRAMES or rows[1].filled == rows[2].filled:
-        return False
-    steps = {below.filled - above.filled for above, below in pairwise(rows[1:])}
-    return steps in ({1}, {-1})
-
-
-def _sign_of_regions_as_rows(layout: _Layout) -> str:
-    """Say how the header or the labels of the rows show that rows are regions. Empty if they do not."""
-    header = layout.header or []
-    if header and folded(header[0]) in _REGION_HEADERS:
-        return f"its first column is headed {header[0]}"
-    names = header[layout.first : layout.last]
-    if orientation.names_frames(names):
-        return f"its columns are headed {names[0]}, {names[1]} and so on"
-    for place in range(layout.first):
-        has_digits = DIGIT.search(layout.frames[0].cell(place))
-        if has_digits and orientation.names_regions(names):
-            continue
-        labels = [row.cell(place) for row in layout.frames]
-        if not is_value(labels[0]) and orientation.labels_regions(labels):
-            return f"its rows are labelled {labels[0]}, {labels[1]} and so on"
-    return ""
-
-
 def _is_clock(column: NDArray[np.float64]) -> bool:
     """Whether a column holds frame numbers or times, under any name. They rise in even steps, which no signal does."""
     steps = np.diff(column)
     return len(steps) >= _MIN_STEPS_OF_A_CLOCK and bool(np.ptp(steps) < 0.02 * steps[0])
-
-
-def _is_remark(frames: list[Row], place: int) -> bool:
-    """Whether a column holds words alone."""
-
-    def cell(row: Row) -> str:
-        return row.cells[place] if place < row.width else ""
-
-    # The first cell settles it for nearly all columns, and then the other rows need not be split.
-    if DIGIT.search(cell(frames[0])):
-        return False
-    return is_words([cell(row) for row in frames])
-
-
-def _is_title(row: Row, width: int) -> bool:
-    """Whether a row is text that does not line up with frames of ``width`` cells. A header may be one cell short."""
-    lines_up = 1 < row.filled <= width <= row.width + 1
-    return not lines_up and not is_value(row.cells[0])
-
-
-def _region_numbers(cells: list[str], frames: list[Row], path: Path) -> list[str] | None:
-    """The cells as a header of region numbers, in whatever format they were saved: 2001.0 and 2.001e+03 become 2001."""
-    corner = [] if not cells or (cells[0].strip() and is_value(cells[0])) else cells[:1]
-    if not all(map(is_value, cells[len(corner) :])):
-        return None
-    numbers = Numbers(path).read([cell for cell in cells[len(corner) :] if cell.strip()])
-    if not orientation.is_whole(numbers):  # as in nearly all frames, and then no others need be read
-        return None
-    if not _are_region_numbers(numbers, np.concatenate([Numbers(path).read(row.cells) for row in frames])):
-        return None
-    whole = (f"{number:.0f}" for number in numbers)
-    return corner + [next(whole) if cell.strip() else cell for cell in cells[len(corner) :]]
-
-
-def _are_region_numbers(numbers: NDArray[np.float64], measured: NDArray[np.float64]) -> bool:
-    """Whether ``numbers`` count up from 0 or 1, or are different whole numbers above ``measured`` fractions."""
-    if len(numbers) < 2 or not orientation.is_whole(numbers) or not 0 <= numbers.min() <= numbers.max() < np.inf:
-        return False
-    if len(set(numbers)) < len(numbers):
-        return False
-    counts_up = len(numbers) > 2 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()
-    return bool(counts_up) or not orientation.is_whole(np.nan_to_num(measured))
-
-
-def is_header(cells: list[str], frame: list[str]) -> bool:
-    """Whether ``cells`` name the columns, given a ``frame`` of measurements from the same file.
-
-    They do if most of them are words, or if they count up from 0 or 1. Other rising whole numbers, such as the labels
-    2001, 2002, 2101, are a header only if the measurements are not whole numbers too.
-    """
-    names = [cell.strip() for cell in cells if cell.strip()]
-    if not all(map(str.isdecimal, names)):
-        return sum(map(is_value, names)) < len(names) / 2
-    numbers = [int(name) for name in names]
-    if numbers != sorted(set(numbers)):
-        return False
-    if numbers and numbers[0] <= 1 and numbers[-1] - numbers[0] == len(numbers) - 1:
-        return True
-    return not all(cell.strip().lstrip("-").isdecimal() for cell in frame)

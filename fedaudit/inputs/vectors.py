@@ -19,9 +19,9 @@ from fedaudit.inputs.numbers import Numbers, is_value
 from fedaudit.inputs.patterns import files_account, find_files
 from fedaudit.inputs.profiles import Profile, Runs, joined
 from fedaudit.inputs.rows import read_rows
+from fedaudit.inputs.series_layout import is_header
 from fedaudit.inputs.square_text import read_square
 from fedaudit.inputs.tables import folded, id_column, label
-from fedaudit.inputs.timeseries import is_header
 from fedaudit.inputs.unmatched import no_file_matches
 
 
