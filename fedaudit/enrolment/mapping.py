@@ -13,11 +13,10 @@ from fedaudit.config.editing import table_at
 from fedaudit.config.site import UNDECIDED, Data
 from fedaudit.config.study import SITE, Variable
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.headers import USUAL_HEADERS
+from fedaudit.inputs.headers import ID, USUAL_HEADERS
 from fedaudit.inputs.levels import level_key, levels_in
 from fedaudit.inputs.tables import Table
 
-_ID = "participant_id"
 _OTHER_IDS = ("Anonymized ID", "record_id", "patient_id", "scan_id")
 _MOST_CODES = 20
 
@@ -107,11 +106,11 @@ def _guess_headers(document: Any, path: Path, site: str | None, names: list[str]
     shared = _data(document, path)
     is_first = site is None or site == next(iter(shared.sites))
     try:
-        table = Table(data.participants, data.columns.get(_ID))
+        table = Table(data.participants, data.columns.get(ID))
         found = {}
     except InputError:
         table = open_table(data.participants)
-        found = {_ID: table.header[table.id_column]}
+        found = {ID: table.header[table.id_column]}
     todo = []
     for name in names:
         if table.column(data.columns.get(name, name)) is not None:
@@ -134,7 +133,7 @@ def _guess_headers(document: Any, path: Path, site: str | None, names: list[str]
 
 def _unknown_codes(data: Data, variables: Mapping[str, Variable]) -> Iterator[tuple[str, str]]:
     """Each cell of a categorical variable that is neither a level nor a code with a meaning."""
-    table = Table(data.participants, data.columns.get(_ID))
+    table = Table(data.participants, data.columns.get(ID))
     rows = [row.cells for _, row in table]
     for name, variable in variables.items():
         if not variable.levels:

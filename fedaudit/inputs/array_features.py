@@ -15,10 +15,9 @@ from fedaudit.inputs.arrays import UNNAMED, Arrays
 from fedaudit.inputs.connectivity import is_connectivity, is_square, pairs_of
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.matrices import Matrix, numbered
-from fedaudit.inputs.numbers import is_missing
 from fedaudit.inputs.profiles import Runs, joined
 from fedaudit.inputs.rows import read_rows
-from fedaudit.inputs.tables import id_column
+from fedaudit.inputs.tables import id_column, require_ids
 
 _WANTED = "one matrix of numbers with a row for each id, or one stack of symmetric matrices"
 
@@ -45,7 +44,8 @@ def read_array_features(source: Path, participants: Sequence[str]) -> Matrix:
     if id_names:
         name = _values_name(arrays, choice, {arrays[name].size for name in id_names}, path)
         ids_name = _ids_name(arrays, id_names, name, path)
-        ids = _checked(roles.texts(arrays[ids_name]), path)
+        ids = roles.texts(arrays[ids_name])
+        require_ids(ids, path)
         origin = f"the array {ids_name}"
     elif beside.exists():
         ids = _ids_beside(beside)
@@ -189,11 +189,6 @@ def _from_keys(keyed: dict[str, dict[str, str]], arrays: Arrays, path: Path) -> 
 def _ids_beside(path: Path) -> tuple[str, ...]:
     cells = [" ".join(row.cells) for row in read_rows(path)]
     has_header = id_column(cells[:1]) is not None
-    return _checked(roles.texts(np.array(cells[1:] if has_header else cells)), path)
-
-
-def _checked(ids: tuple[str, ...], path: Path) -> tuple[str, ...]:
-    for row, participant in enumerate(ids, 1):
-        if is_missing(participant):
-            raise InputError(f"{path}, row {row}: the participant's id is missing.")
+    ids = roles.texts(np.array(cells[1:] if has_header else cells))
+    require_ids(ids, path)
     return ids

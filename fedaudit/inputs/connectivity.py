@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.errors import InputError, listing
-from fedaudit.inputs.numbers import MISSING_CODES
+from fedaudit.inputs.numbers import codes_as_nan
 from fedaudit.inputs.profiles import Profile
 
 FEWEST_REGIONS = 3
@@ -107,7 +107,7 @@ def pairs_of(matrix: NDArray[Any], regions: Sequence[str] | None, source: object
 
 def _halves(matrix: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Each pair's value above the diagonal, and its value below."""
-    values = np.where(np.isin(matrix, MISSING_CODES), np.nan, matrix.astype(np.float64))
+    values = codes_as_nan(matrix.astype(np.float64))
     above = ~np.tri(len(matrix), dtype=bool)
     return values[above], values.T[above]
 

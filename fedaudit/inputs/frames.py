@@ -18,9 +18,9 @@ from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.in_memory import FeaturesInMemory, TableInMemory
 from fedaudit.inputs.limits import check_shape
 from fedaudit.inputs.matrices import Matrix, numbered
-from fedaudit.inputs.numbers import Numbers, is_missing
+from fedaudit.inputs.numbers import Numbers
 from fedaudit.inputs.rows import as_text
-from fedaudit.inputs.tables import id_column, label
+from fedaudit.inputs.tables import id_column, label, require_ids
 
 _PARTICIPANTS = "participants"
 
@@ -148,7 +148,7 @@ def _from_frame(frame: Any, index: Any, ids: list[str], name: str, skipped: Coll
     if not row_ids:
         row_ids = _ids_by_index(frame.index, index, ids, name)
     else:
-        _require_ids(row_ids, name)
+        require_ids(map(label, row_ids), name)
 
     is_numeric = np.array([dtype.kind in "fiu" for dtype in frame.dtypes], bool)
     numeric = frame.iloc[:, is_numeric].to_numpy(np.float64, na_value=np.nan)
@@ -189,18 +189,12 @@ def _ids_by_index(labels: Any, index: Any, ids: list[str], name: str) -> list[st
         if both_ways_agree or not may_be_ids:
             return by_index
     elif not pd.api.types.is_numeric_dtype(labels):
-        _require_ids(_texts(labels), name)
+        require_ids(map(label, _texts(labels)), name)
         return _texts(labels)
     raise InputError(
         f"The index of {name} ({listing(labels[:3])}, …) may hold ids or row numbers. Name it participant_id if "
         "it holds ids. To match rows by position, pass .to_numpy()."
     )
-
-
-def _require_ids(ids: list[str], name: str) -> None:
-    for number, participant in enumerate(ids, 1):
-        if is_missing(label(participant)):
-            raise InputError(f"{name}, row {number}: the participant's id is missing.")
 
 
 def _texts(values: Any) -> list[str]:

@@ -28,6 +28,11 @@ def is_missing(cell: str) -> bool:
     return text in MISSING or bool(_MISSING_CODE.fullmatch(text))
 
 
+def codes_as_nan(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A copy with NaN for each code of a missing value, which a mean or a comparison would take for a number."""
+    return np.where(np.isin(values, MISSING_CODES), np.nan, values)
+
+
 def _as_float(cell: str) -> float:
     return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.limits import check_shape
 from fedaudit.inputs.matrices import Matrix
-from fedaudit.inputs.numbers import MISSING_CODES
+from fedaudit.inputs.numbers import codes_as_nan
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,7 @@ def _mean(runs: Runs, first_source: object, first: Profile) -> NDArray[np.float6
     count = np.zeros(len(first.columns))
     for source, profile in runs:
         order = _order(profile.columns, source, first.columns, first_source)
-        # Averaging would hide the code for a missing value.
-        values = np.where(np.isin(profile.values, MISSING_CODES), np.nan, profile.values)
+        values = codes_as_nan(profile.values)
         is_present = np.ones(len(values), bool) if profile.is_absent is None else ~profile.is_absent
         total += np.where(is_present, values, 0)[order]
         count += is_present[order]

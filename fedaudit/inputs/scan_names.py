@@ -9,7 +9,7 @@ import numpy as np
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.matrices import Matrix, labels_at
-from fedaudit.inputs.numbers import MISSING_CODES
+from fedaudit.inputs.numbers import codes_as_nan
 from fedaudit.inputs.tables import folded
 
 _PARTICIPANT = re.compile(
@@ -58,8 +58,7 @@ def by_participant(matrix: Matrix, ids: Collection[str], source: object) -> Matr
     account = [*matrix.account, "Each row names a scan, and the participant's id is taken from that name."]
     if any(len(rows) > 1 for rows in rows_of.values()):
         account.append("Rows that differ only in their run or phase direction are averaged.")
-    # A mean would hide the code for a missing value.
-    values = np.where(np.isin(matrix.values, MISSING_CODES), np.nan, matrix.values)
+    values = codes_as_nan(matrix.values)
     means = np.array([values[rows].mean(axis=0) for rows in rows_of.values()])
     labels = labels_at(matrix, [rows[0] for rows in rows_of.values()])
     participants = tuple(participant for participant, _ in rows_of)

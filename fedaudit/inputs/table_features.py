@@ -1,7 +1,7 @@
 """Everyone's features in one table: text, a workbook or Parquet."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -14,9 +14,9 @@ from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.layouts import refuse_people_as_columns
 from fedaudit.inputs.limits import format_of
 from fedaudit.inputs.matrices import Matrix, trimmed
-from fedaudit.inputs.numbers import Numbers, is_missing, is_value
+from fedaudit.inputs.numbers import Numbers, is_value
 from fedaudit.inputs.rows import LOOKAHEAD, PARQUET, Row, as_text, read_parquet, read_sheets
-from fedaudit.inputs.tables import FRACTION, NoIdColumnError, Table, id_column, label
+from fedaudit.inputs.tables import FRACTION, NoIdColumnError, Table, id_column, label, require_ids
 
 _CELLS_AT_ONCE = 50_000
 _TITLE_AND_HEADER = 3
@@ -129,7 +129,8 @@ def _from_parquet(path: Path, skipped: Collection[str], wanted: Collection[str],
         refuse_people_as_columns(header, (), wanted, path)
         raise InputError(f"{path} has no column participant_id. Its columns are {listing(header)}. {_NAME_THE_IDS}")
     columns = table.columns
-    ids = _ids(columns.pop(id_place).to_pylist(), path)
+    ids = [label(as_text(value)) for value in columns.pop(id_place).to_pylist()]
+    require_ids(ids, path)
     id_header = header.pop(id_place)
     blocks = [np.empty((len(ids), 0))]
     others = {}
@@ -144,11 +145,3 @@ def _from_parquet(path: Path, skipped: Collection[str], wanted: Collection[str],
 
 def _with_id_header(matrix: Matrix, id_header: str) -> Matrix:
     return matrix._replace(account=(f"The ids are in the column {id_header}.", *matrix.account))
-
-
-def _ids(values: Sequence[object], path: Path) -> tuple[str, ...]:
-    ids = tuple(label(as_text(value)) for value in values)
-    for row, participant in enumerate(ids, 1):
-        if is_missing(participant):
-            raise InputError(f"{path}, row {row}: the participant's id is missing.")
-    return ids

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -68,6 +68,13 @@ def id_column(header: Sequence[str], id_header: str | None = None) -> int | None
     if header and _ANY_PARCELLATION.fullmatch(header[0].strip()):
         return 0
     return None
+
+
+def require_ids(ids: Iterable[str], source: object) -> None:
+    """Refuse a list of ids in which one is missing."""
+    for row, participant in enumerate(ids, 1):
+        if is_missing(participant):
+            raise InputError(f"{source}, row {row}: the participant's id is missing.")
 
 
 class Table:

@@ -7,6 +7,7 @@ from pathlib import Path
 from fedaudit.errors import InputError
 from fedaudit.inputs.array_roles import split_choice
 from fedaudit.inputs.bids import is_dense_atlas
+from fedaudit.inputs.joining import SITE_PLACE
 from fedaudit.inputs.kinds import ANY, Surround, require_one_kind
 from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.patterns import match_files
@@ -27,10 +28,10 @@ def require_one_kind_at_all_sites(pooled: Pooled, people: Mapping[str, Sequence[
                 scans += choose_scans(pooled.imaging.scans, their_ids, dense)
     require_one_kind(scans)
     if pooled.timeseries:
-        require_one_kind(match_files(pooled.timeseries.replace("{site}", ANY), ids))
+        require_one_kind(match_files(pooled.timeseries.replace(SITE_PLACE, ANY), ids))
     for source in pooled.features.values():
         # Without {site}, the files of features are found for everyone at once, and checked then.
-        if isinstance(source, Path) and "{id}" in str(source) and "{site}" in str(source):
+        if isinstance(source, Path) and "{id}" in str(source) and SITE_PLACE in str(source):
             pattern, _ = split_choice(source)
             surround = Surround(choice=str(source).removeprefix(str(pattern)))
-            require_one_kind(match_files(str(pattern).replace("{site}", ANY), ids), surround)
+            require_one_kind(match_files(str(pattern).replace(SITE_PLACE, ANY), ids), surround)
