@@ -109,11 +109,6 @@ def all_rows(path: Path, ids: Sequence[str], not_features: Collection[str], id_h
     return _of_participants(read_matrix(path, skipped, ids, id_header), ids, path)
 
 
-def features_in(matrix: Matrix, ids: Sequence[str], not_features: Collection[str], source: object) -> FeatureSet:
-    """Do what `read_features` does, to a matrix in memory. Messages call it ``source``."""
-    return usable(all_rows_in(matrix, ids, not_features, source), ids, source)
-
-
 def all_rows_in(matrix: Matrix, ids: Sequence[str], not_features: Collection[str], source: object) -> FeatureSet:
     """Do what `all_rows` does, to a matrix in memory."""
     return _of_participants(trimmed(matrix, skipped_columns(not_features)), ids, source)

@@ -288,11 +288,6 @@ class ParticipantsFile:
         return tuple(sentences)
 
 
-def read_participants(data: Data, variables: Mapping[str, Variable], sites: Sequence[str]) -> list[Participant]:
-    """Everyone in the file that ``data`` names. `ParticipantsFile.read` says more."""
-    return ParticipantsFile(data).read(variables, sites).everyone
-
-
 def _check_names(setting: str, names: Iterable[str], known: Sequence[str]) -> None:
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"[data.{setting}] names {listing(unknown)}; the choices are {listing(known, 30)}.")

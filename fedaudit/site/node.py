@@ -241,12 +241,6 @@ class SiteNode:
     def is_on_disk(self) -> bool:
         return self._out is not None
 
-    def harmonized(self) -> dict[tuple[str, str], FeatureSet]:
-        """This node's rows after the finished run, by the names of the feature set and of the harmonizer."""
-        if self.finished is None:
-            return {}
-        return {(fit.features, fit.harmonizer): rows for fit, rows in self.finished.harmonized()}
-
     def remarks(self) -> list[Remark]:
         """What the operator should know of the harmonized values, after the finished run. It never leaves the node."""
         if self.finished is None:
@@ -266,8 +260,8 @@ class SiteNode:
 
     def write_report(self) -> None:
         """Draw the pages and figures of a node on disk. They show its fits, so those are written first."""
-        _, folder = self._finished_on_disk()
-        self._write_pages(folder, self.write_harmonized())
+        finished, folder = self._finished_on_disk()
+        self._write_pages(finished, folder, self.write_harmonized())
 
     def _finished_on_disk(self) -> tuple[FinishedRun, Path]:
         if self._out is None:
@@ -292,16 +286,14 @@ class SiteNode:
         write_results(self.finished, folder)
         self._stored_fits = write_harmonized_files(self.finished, folder)
         if report:
-            self._write_pages(folder, self._stored_fits)
+            self._write_pages(self.finished, folder, self._stored_fits)
 
-    def _write_pages(self, folder: Path, fits: Sequence[LocalFit]) -> None:
+    def _write_pages(self, finished: FinishedRun, folder: Path, fits: Sequence[LocalFit]) -> None:
         from fedaudit.site.pages import write_pages  # Neither a node's start nor a round should wait for this import.
 
-        if self.finished is None:
-            raise ValueError("There is no report before a run has finished.")
         with after_the_run(f"The results are in {folder}, but the report could not be drawn."):
             write_pages(
-                self.finished,
+                finished,
                 folder,
                 node=self._name,
                 fits=fits,

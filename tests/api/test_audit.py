@@ -21,11 +21,11 @@ import fedaudit
 from fedaudit import api
 from fedaudit.coordinator.rounds import Rounds
 from fedaudit.disclosure.ledger import Ledger
-from fedaudit.inputs.feature_tables import features_in
 from fedaudit.inputs.frames import features_table, participants_table
 from tests.analyses.test_plugins import installed  # noqa: F401
 from tests.cli.running import fedaudit as command
 from tests.consortium import column_names, embeddings, people, write_pooled
+from tests.inputs.reading import features_in
 
 FRAME = people(np.random.default_rng(0), (40, 47, 53)).sample(frac=1, random_state=0)
 X = embeddings(np.random.default_rng(1), FRAME, width=5, site=1)
@@ -210,7 +210,7 @@ def test_rows_are_joined_by_id_or_by_the_participants_index(features):
     participants = pd.DataFrame({"participant_id": [1, 2], "site": "A"}, [9, 5])
     _, ids = participants_table(participants)
     table = features_table(features, participants.index, ids, "x")
-    assert features_in(table.matrix, ["1", "2"], (), "x").values.tolist() == [[10], [20]]
+    assert features_in(table.matrix, ["1", "2"]).values.tolist() == [[10], [20]]
 
 
 def test_importing_the_package_or_its_commands_loads_nothing_heavy():

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from fedaudit.errors import InputError
-from fedaudit.inputs.feature_tables import all_rows, features_in, read_features
+from fedaudit.inputs.feature_tables import all_rows, read_features
 from fedaudit.inputs.frames import features_table
+from tests.inputs.reading import features_in
 
 N = 40
 IDS = [f"sub-{number}" for number in range(101, 101 + N)]
@@ -26,7 +27,7 @@ def from_file(name, save):
 
 
 def from_memory(table, folder):
-    return features_in(features_table(table, TABLE.index, IDS, "x").matrix, IDS, (), "x")
+    return features_in(features_table(table, TABLE.index, IDS, "x").matrix, IDS)
 
 
 SOURCES = {

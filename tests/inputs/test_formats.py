@@ -11,8 +11,8 @@ from fedaudit.config.site import Data
 from fedaudit.config.study import Variable
 from fedaudit.errors import InputError
 from fedaudit.inputs.feature_tables import FeatureSet, read_features, write_features
-from fedaudit.inputs.participants import read_participants
 from fedaudit.inputs.timeseries import read_series
+from tests.inputs.reading import read_participants
 
 IDS = ["sub-007", "sub-012", "sub-130"]
 X = np.array([[1.5, -2e-3, 7], [0.1, 4, -1e-9], [123456.789, 0, 0.333]])

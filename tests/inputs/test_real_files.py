@@ -12,9 +12,9 @@ from fedaudit.errors import InputError
 from fedaudit.inputs.feature_tables import read_features
 from fedaudit.inputs.levels import levels_in
 from fedaudit.inputs.numbers import Numbers
-from fedaudit.inputs.participants import read_participants
 from fedaudit.inputs.rows import read_rows
 from fedaudit.inputs.timeseries import read_series
+from tests.inputs.reading import read_participants
 
 VARIABLES = {
     "age": Variable(range=(0, 120)),

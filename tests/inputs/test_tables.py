@@ -7,8 +7,8 @@ from fedaudit.config.site import Data
 from fedaudit.config.study import Variable
 from fedaudit.errors import InputError
 from fedaudit.inputs.feature_tables import FeatureSet, read_features, write_features
-from fedaudit.inputs.participants import read_participants
 from fedaudit.inputs.patterns import find_files
+from tests.inputs.reading import read_participants
 
 VARIABLES = {"age": Variable(range=(0, 120)), "sex": Variable(levels=("F", "M"))}
 PARTICIPANTS = "participant_id,site,age,sex\nsub-01,A,10.5,F\nsub-02,B,31.25,M\n"

@@ -67,7 +67,7 @@ def test_a_node_in_memory_writes_afterwards_what_one_on_disk_wrote(group, tmp_pa
 
     assert files_in(disk) - files_in(later) == {"history.json", "releases.json"}
     assert {"report.html", "consortium/report.html", "fits/x_combat.npz"} <= files_in(later) <= files_in(disk)
-    rows = simulated.nodes["S0"].harmonized()["x", "combat"]
+    ((_, rows),) = simulated.nodes["S0"].finished.harmonized()
     for folder in (disk, later):
         np.testing.assert_allclose(read_features(folder / "harmonized/x_combat.tsv", rows.ids).values, rows.values)
 

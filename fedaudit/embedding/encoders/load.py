@@ -8,10 +8,8 @@ from fedaudit.config.models import LocalModel, Model
 from fedaudit.embedding.encoders.encoder import Array, Encoder
 from fedaudit.embedding.encoders.loaded import LoadedEncoder
 from fedaudit.embedding.encoders.memory import as_memory_error
-from fedaudit.embedding.encoders.plugin import PLUGIN_GROUP, load_plugin
+from fedaudit.embedding.encoders.plugin import load_plugin
 from fedaudit.errors import InputError
-
-__all__ = ["PLUGIN_GROUP", "load_encoder"]
 
 
 def load_encoder(
