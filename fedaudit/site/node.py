@@ -6,10 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from fedaudit.analyses.registry import ANALYSES
-from fedaudit.config.embedding import SERIES
 from fedaudit.config.policy import HolderPolicy, Policy
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
@@ -41,7 +38,7 @@ from fedaudit.site.outputs import (
     write_harmonized_files,
     write_results,
 )
-from fedaudit.site.remarks import Remark, as_notes
+from fedaudit.site.remarks import Remark, as_notes, notes_on_constant_features
 from fedaudit.site.unfinished import Unfinished
 from fedaudit.stats.quartiles import region_histograms
 from fedaudit.terminal import Terminal
@@ -127,7 +124,7 @@ class SiteNode:
         self._out = out
         self._work = work or Work()
         self.account = account_of(cohorts)
-        self._notes_on_data = [*notes, *_notes_on_constant_features(cohorts)]
+        self._notes_on_data = [*notes, *notes_on_constant_features(cohorts)]
 
         # The gate shares the dictionary `sites`, in which embeddings may later take the place of region series.
         self._sites_as_read = {cohort.site: SiteData(cohort, study) for cohort in cohorts}
@@ -311,19 +308,6 @@ def _require_known_analyses(policy: Policy) -> None:
     unknown = [name for name in policy.analyses if name not in choices]
     if unknown:
         raise InputError(f"The policy's analysis {listing(unknown)} is none of {listing(choices, 20)}.")
-
-
-def _notes_on_constant_features(cohorts: Sequence[Cohort]) -> list[str]:
-    notes = []
-    for cohort in cohorts:
-        for name, features in cohort.features.items():
-            if name == SERIES or len(features.ids) < 2:
-                continue
-            is_constant = np.ptp(features.values, axis=0) == 0
-            if is_constant.any():
-                columns = listing(np.array(features.columns)[is_constant], 200)
-                notes.append(f"At {cohort.site}, these features of {name} are constant: {columns}.")
-    return notes
 
 
 def _with_embeddings(cohort: Cohort, study: Study, embedded: dict[str, FeatureSet], scans: "SiteRuns") -> Cohort:

@@ -1,6 +1,7 @@
 """What a site should know of its harmonized values: features that were left alone, and values that cannot occur.
 
-Remarks rest on single values, and are made after the node has left the run. They never go to the coordinator.
+Remarks rest on single values, and are made after the node has left the run. Only constant features can be told of
+beforehand. None of this goes to the coordinator.
 """
 
 from collections import defaultdict
@@ -11,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from fedaudit.config.embedding import SERIES
 from fedaudit.config.policy import Policy
 from fedaudit.errors import listing
 from fedaudit.harmonizers.fits import Fit
+from fedaudit.inputs.cohort import Cohort
 from fedaudit.inputs.logs import is_logged
 from fedaudit.protocol.wire import Array
 
@@ -106,6 +109,20 @@ def constant_among_enough(x: Array) -> NDArray[np.bool_]:
     if len(x) < Policy().min_cell:
         return np.zeros(x.shape[1], bool)
     return constant_columns(x)
+
+
+def notes_on_constant_features(cohorts: Sequence[Cohort]) -> list[str]:
+    """What the operator is told before a run, since a harmonizer will leave such features as they are."""
+    notes = []
+    for cohort in cohorts:
+        for name, features in cohort.features.items():
+            if name == SERIES or len(features.ids) < 2:
+                continue
+            is_constant = constant_columns(features.values)
+            if is_constant.any():
+                columns = listing(np.array(features.columns)[is_constant], 200)
+                notes.append(f"At {cohort.site}, these features of {name} are constant: {columns}.")
+    return notes
 
 
 def _is_never_negative(x: Array, names: Iterable[str]) -> NDArray[np.bool_]:
