@@ -92,3 +92,8 @@ def listing(items: Iterable[object], most: int = 8, between: str = ", ") -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return between.join(names[:most]) + rest
+
+
+def printable(text: str) -> str:
+    """Without the control characters that would steer a terminal, or that XML cannot hold."""
+    return "".join(c if c.isprintable() or c in "\N{NO-BREAK SPACE}\u200c\u200d" else "\ufffd" for c in text)

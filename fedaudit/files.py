@@ -17,6 +17,9 @@ from fedaudit.errors import InputError
 
 M = TypeVar("M", bound=BaseModel)
 
+PAGE = "report.html"
+RESULTS = "results.json"
+"""Their names in any output folder. They stand here so that a node need not import the report to know them."""
 FORMULA_STARTS = ("=", "+", "-", "@")
 """A spreadsheet runs a cell that starts with one of these."""
 _NEEDS_QUOTES = re.compile(r'["\t\r\n]')

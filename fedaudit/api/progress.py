@@ -6,7 +6,7 @@ from types import TracebackType
 
 from rich.console import Console
 
-from fedaudit.results.words import printable
+from fedaudit.errors import printable
 from fedaudit.terminal import Terminal
 
 

@@ -14,10 +14,11 @@ from fedaudit.analyses.projections.points import Scores
 from fedaudit.config.study import SITE
 from fedaudit.coordinator.run import RunOutput
 from fedaudit.errors import InputError, listing
+from fedaudit.files import PAGE, RESULTS
 from fedaudit.inputs.headers import ID
 from fedaudit.inputs.joining import shared_ids
 from fedaudit.inputs.participants import Participant
-from fedaudit.report.outputs import COORDINATORS, PAGE, RESULTS, staged, write_outputs, write_report
+from fedaudit.report.outputs import COORDINATORS, staged, write_outputs, write_report
 from fedaudit.report.pages import notebook_display
 from fedaudit.report.paper.files import save_manuscript
 from fedaudit.report.paper.tables import paper_tables

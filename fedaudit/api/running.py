@@ -21,12 +21,12 @@ from fedaudit.config.site import Imaging
 from fedaudit.config.study import SITE
 from fedaudit.coordinator.run import RunOutput
 from fedaudit.errors import InputError
+from fedaudit.files import RESULTS
 from fedaudit.inputs.advice import DATA_ARGUMENT
 from fedaudit.inputs.frames import features_table, participants_table
 from fedaudit.inputs.headers import ID
 from fedaudit.inputs.participants import ParticipantsFile
 from fedaudit.inputs.repeats import repeated
-from fedaudit.report.outputs import RESULTS
 from fedaudit.report.tables import concluded
 from fedaudit.results.schema import Results, read_results
 from fedaudit.simulation.consortium import Consortium

@@ -23,7 +23,7 @@ def manuscript(
     Example: fedaudit manuscript audit --out paper
     """
     from fedaudit.analyses.loading import load_named_plugins
-    from fedaudit.report.outputs import RESULTS
+    from fedaudit.files import RESULTS
     from fedaudit.report.paper.files import MANUSCRIPT, save_manuscript
     from fedaudit.results.schema import read_results
 

@@ -70,10 +70,11 @@ def when_busy(once: bool) -> Iterator[None]:
 
 def conclude(results: "Results", out: Path, *, report: bool = True) -> None:
     """Print the summary of a run, and where its report is, or its results if no report was drawn."""
+    from fedaudit.files import PAGE, RESULTS
     from fedaudit.report.summary import summary
 
     typer.echo(f"\n{summary(results)}\n")
     if report:
-        typer.echo(f"Report: {out / 'report.html'}")
+        typer.echo(f"Report: {out / PAGE}")
     else:
-        typer.echo(f"Results: {out / 'results.json'}")
+        typer.echo(f"Results: {out / RESULTS}")

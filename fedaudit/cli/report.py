@@ -17,7 +17,8 @@ def report(
     Example: fedaudit report audit/results.json --out rebuilt
     """
     from fedaudit.analyses.loading import load_named_plugins
-    from fedaudit.report.outputs import RESULTS, rebuild
+    from fedaudit.files import RESULTS
+    from fedaudit.report.outputs import rebuild
 
     load_named_plugins(plugin or ())
     path = results / RESULTS if results.is_dir() else results

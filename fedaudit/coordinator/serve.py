@@ -14,7 +14,8 @@ from fedaudit.coordinator.folder import CHECKPOINT, OUTBOX, alone_with
 from fedaudit.coordinator.run import RunOutput, coordinate
 from fedaudit.embedding.scaling import SCALING_FILE
 from fedaudit.errors import FedauditError, InputError, error_with_status, listing
-from fedaudit.report.outputs import COORDINATORS, PAGE, RESULTS, staged, write_report
+from fedaudit.files import PAGE, RESULTS
+from fedaudit.report.outputs import COORDINATORS, staged, write_report
 from fedaudit.report.tables import concluded
 from fedaudit.results.schema import Results, read_results
 from fedaudit.terminal import Terminal

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedaudit.coordinator.folder import CHECKPOINT, OUTBOX, is_served
 from fedaudit.errors import InputError
+from fedaudit.files import RESULTS
 from fedaudit.transport.outbox import NodeRecord, Record, read_record
 
 _NANOSECONDS = 1e9
@@ -20,7 +21,7 @@ def describe_status(out: Path) -> Iterator[str]:
             yield "".join(char if char.isprintable() or char == "\n" else " " for char in line)
     elif is_running:
         yield "The coordinator is running, and has no message out."
-    elif (out / "results.json").is_file():
+    elif (out / RESULTS).is_file():
         yield f"The run is over, and its results are in {out}."
     else:
         raise InputError(f"{out} holds no run. Give the folder that `fedaudit serve` has as --out.")

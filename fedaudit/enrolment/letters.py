@@ -20,13 +20,13 @@ INVITATION_FILE = "invitation.json"
 MOST_BYTES = 1_000_000
 
 
-def _printable(text: str) -> str:
+def _refused_unless_printable(text: str) -> str:
     if not text.isprintable():
         raise ValueError(f"{text[:60]!r} holds a character that cannot be shown")
     return text
 
 
-Name = Annotated[Label, AfterValidator(_printable)]
+Name = Annotated[Label, AfterValidator(_refused_unless_printable)]
 
 
 class Request(Settings):
@@ -67,7 +67,7 @@ class Invitation(Settings):
     def _can_be_shown(cls, study: dict[str, Any]) -> dict[str, Any]:
         # Escape sequences could hide part of the terms from the operator who approves them.
         for text in _texts(study):
-            _printable(text)
+            _refused_unless_printable(text)
         return study
 
     @property

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedaudit.errors import listing
+from fedaudit.errors import listing, printable
 
 _MOST_NAMED = 5
 
@@ -107,7 +107,8 @@ class Account(BaseModel):
         return [*lines, *self._attendance()]
 
     def __str__(self) -> str:
-        return "\n  ".join(["How the inputs were read:", *map(_printable, self.lines())])
+        """Headers and ids are the user's text, and must not steer a terminal."""
+        return "\n  ".join(["How the inputs were read:", *map(printable, self.lines())])
 
     def _attendance(self) -> Iterator[str]:
         # The cautions count by the participants files alone, so their numbers can differ from these.
@@ -123,11 +124,6 @@ class Account(BaseModel):
         everyone = self.n_taking_part + len(self.left_out)
         for lacks, names in by_reason.items():
             yield f"Left out for lack of {listing(lacks)}: {len(names)} of {everyone} ({listing(names, _MOST_NAMED)})."
-
-
-def _printable(line: str) -> str:
-    """Headers and ids are the user's text, and must not steer a terminal."""
-    return "".join(char if char.isprintable() else "\ufffd" for char in line)
 
 
 def _each_once(sentences: Iterable[str]) -> tuple[str, ...]:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from fedaudit.files import RESULTS
 from fedaudit.inputs.account import Caution, merged_cautions
-from fedaudit.report.outputs import RESULTS, write_outputs
+from fedaudit.report.outputs import write_outputs
 from fedaudit.results.notes import Note
 from fedaudit.results.schema import Results, read_results
 

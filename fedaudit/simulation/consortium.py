@@ -20,19 +20,19 @@ from fedaudit.coordinator.run import RunOutput, coordinate
 from fedaudit.disclosure.ledger import LEDGER, MemoryLedger
 from fedaudit.disclosure.releases import latest_version
 from fedaudit.errors import InputError
-from fedaudit.files import file_name
+from fedaudit.files import PAGE, RESULTS, file_name
 from fedaudit.inputs.account import Caution
 from fedaudit.processes import CORES
 from fedaudit.protocol.keys import PrivateKey, new_key, public_line
 from fedaudit.protocol.work import SharedWork
 from fedaudit.report.figures import figures
-from fedaudit.report.outputs import RESULTS, write_text
+from fedaudit.report.outputs import write_text
 from fedaudit.report.pages import consortium_page
 from fedaudit.results.schema import Results, read_results
 from fedaudit.simulation.cautions import with_cautions
 from fedaudit.site.loading import NodeData
 from fedaudit.site.node import SiteNode
-from fedaudit.site.outputs import CONSORTIUM, PAGE, write_harmonized_files
+from fedaudit.site.outputs import CONSORTIUM, write_harmonized_files
 from fedaudit.site.remarks import Remark, as_notes
 from fedaudit.transport.in_process import InProcess
 

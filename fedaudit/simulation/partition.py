@@ -8,13 +8,12 @@ from fedaudit.config.base import validate
 from fedaudit.config.policy import Policy
 from fedaudit.config.site import Data
 from fedaudit.config.study import SITE, Study
-from fedaudit.errors import InputError, Problems, listing
+from fedaudit.errors import InputError, Problems, listing, printable
 from fedaudit.inputs.account import Account
 from fedaudit.inputs.cohort import without_site
 from fedaudit.inputs.joining import BySite, features_by_site, ids_by_site, require_site_in
 from fedaudit.inputs.participants import Participant, ParticipantsFile, People
 from fedaudit.protocol.keys import PrivateKey
-from fedaudit.results.words import printable
 from fedaudit.simulation.consortium import with_new_keys
 from fedaudit.simulation.defaults import completed_study, with_batch_as_site
 from fedaudit.simulation.measures import with_scan_measures

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from fedaudit.embedding.scaling import SCALING_FILE
+from fedaudit.files import RESULTS
 from fedaudit.processes import removed_if_killed, scratch_folder
-from fedaudit.report.outputs import COORDINATORS, RESULTS, staged, write_report
+from fedaudit.report.outputs import COORDINATORS, staged, write_report
 from fedaudit.report.paper.files import MANUSCRIPT, save_manuscript
 from fedaudit.results.schema import Results, read_results
 from fedaudit.simulation.beside import in_a_fork

@@ -12,11 +12,10 @@ from fedaudit.config.study import Study
 from fedaudit.disclosure.dp.promise import promise
 from fedaudit.disclosure.ledger import NOTE, Disclosure, Entry, head_file, read_ledger
 from fedaudit.disclosure.summary import Summary, by_run, subjects, summarize
-from fedaudit.errors import listing
+from fedaudit.errors import listing, printable
 from fedaudit.protocol.registry import Release
 from fedaudit.protocol.wire import size_of
 from fedaudit.report.catalogue import MEANINGS
-from fedaudit.results.words import printable
 
 _WIDTH = 110
 _OVERVIEW = ("Began", "Run", "Study", "People", "Numbers", "Fewest", "What left")

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fedaudit.analyses.projections.compute import Plane
 from fedaudit.config.study import Regions, Study
-from fedaudit.files import replacing
+from fedaudit.files import PAGE, RESULTS, replacing
 from fedaudit.harmonizers.blend import Blend
 from fedaudit.harmonizers.nuisance import Nuisance
 from fedaudit.harmonizers.registry import meant_for_sharing
@@ -32,7 +32,6 @@ from fedaudit.site.other_rows import with_other_rows, write_groups
 
 CONSORTIUM = "consortium"
 """The folder for what every node gets alike. It names no participant."""
-PAGE = "report.html"
 _MOST_BYTES_PER_VALUE = 25
 """In a table, as "-1.2345678901234567e-100" and a tab."""
 
@@ -114,7 +113,7 @@ def write_results(run: FinishedRun, folder: Path) -> None:
     # The pages of an earlier run would pass for this run's, if no new ones were drawn.
     (folder / PAGE).unlink(missing_ok=True)
     (folder / CONSORTIUM / PAGE).unlink(missing_ok=True)
-    with replacing(folder / CONSORTIUM / "results.json") as scratch:
+    with replacing(folder / CONSORTIUM / RESULTS) as scratch:
         scratch.write_text(run.results.model_dump_json(indent=1), encoding="utf-8")
     tables = folder / CONSORTIUM / "tables"
     for earlier_table in tables.glob("*.tsv"):

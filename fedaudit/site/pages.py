@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedaudit.disclosure.ledger import Entry
+from fedaudit.files import PAGE
 from fedaudit.inputs.account import Account
 from fedaudit.report.figures import figures
 from fedaudit.report.outputs import write_figures, write_text
@@ -12,7 +13,7 @@ from fedaudit.report.quality import read_runs
 from fedaudit.report.site import Parameters, SiteDetails, site_page
 from fedaudit.report.site_figures import site_figures
 from fedaudit.site.harmonized import LocalFit
-from fedaudit.site.outputs import CONSORTIUM, PAGE, FinishedRun
+from fedaudit.site.outputs import CONSORTIUM, FinishedRun
 
 
 def write_pages(

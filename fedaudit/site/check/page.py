@@ -33,7 +33,7 @@ from fedaudit.site.check.preview import budget_statements
 from fedaudit.site.check.rehearsal import Rehearsal
 from fedaudit.site.check.upper_bound import answers_to, bits_of_counts, entries_for
 
-PAGE = "approval.html"
+_FILE = "approval.html"
 
 _ROOM_FOR_CHANGES = 620
 """The characters that the sheet has for what differs. The rest stands in the appendix."""
@@ -102,7 +102,7 @@ def write_page(checked: Checked) -> Path:
         listing=listing,
         **(_of_private_study(checked) if study.dp else _of_exact_study(checked)),
     )
-    path = site.out / PAGE
+    path = site.out / _FILE
     try:
         with replacing(path) as scratch:
             scratch.write_text(text, encoding="utf-8")

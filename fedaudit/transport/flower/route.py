@@ -68,7 +68,7 @@ class Route:
             for words, advice in _PROXY_REFUSALS.items():
                 if words in str(error):
                     told = advice.format(address=self.address)
-                    raise FederationError(f"Stopped by {self._proxy_name} ({_printable(error)}). It {told}") from None
+                    raise FederationError(f"Stopped by {self._proxy_name} ({_first_words(error)}). It {told}") from None
             raise
         except httpx.ConnectError as error:
             if rejection := _certificate_error(error):
@@ -80,7 +80,7 @@ class Route:
         if self._proxy and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
             return f"No connection came about with {self._proxy_name} ({error}). Is that the right proxy?"
         return (
-            f"The last try ended with: {_printable(error)}. "
+            f"The last try ended with: {_first_words(error)}. "
             "Is `fedaudit serve` running there, and may this host dial that port?"
         )
 
@@ -102,7 +102,7 @@ def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationEr
     return error
 
 
-def _printable(error: Exception) -> str:
+def _first_words(error: Exception) -> str:
     """The start of an error's first line. A proxy chooses those words, and they reach the operator's terminal."""
     line = str(error).partition("\n")[0][:120]
     return "".join(char for char in line if char.isprintable()).rstrip(".") or type(error).__name__
