@@ -60,15 +60,23 @@ class _RootGroup(TyperGroup):
 
 
 class _Command(TyperCommand):
-    """A command whose arguments keep their help. Typer 0.20 loses it under click 8.5."""
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Give the arguments their help back. Typer 0.20 loses it under click 8.5."""
         super().__init__(*args, **kwargs)
         annotations = get_type_hints(self.callback, include_extras=True)
         for parameter in self.params:
             if isinstance(parameter, TyperArgument):
                 _, declared = get_args(annotations[str(parameter.name)])
                 parameter.help = declared.help
+
+    def parse_args(self, ctx: "click.Context", args: list[str]) -> list[str]:
+        """Refuse a list such as --only that is given twice. Click would drop the first without a word."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            is_a_list = str(option.metavar).endswith(",...")
+            if is_a_list and given.count(option) > 1:
+                raise InputError(f"Give {option.opts[0]} once, with commas between the names.")
+        return super().parse_args(ctx, args)
 
 
 def _build_app() -> typer.Typer:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedaudit.cli.options import Force, InProcess, NoReport, Out, conclude
+from fedaudit.cli.options import Force, InProcess, NoReport, Out, analyses_in, conclude
 from fedaudit.terminal import Terminal
 
 
@@ -37,7 +37,7 @@ def example(
     report = not no_report
     with Terminal() as terminal, scratch_folder() as folder:
         terminal.status("Collecting each participant's first run")
-        pooled = prepare(archive, checkpoints, folder, only.replace(",", " ").casefold().split())
+        pooled = prepare(archive, checkpoints, folder, analyses_in(only))
         results = simulate(pooled, out, terminal, in_process=in_process, force=force, report=report)
     conclude(results, out, report=report)
 

@@ -42,6 +42,11 @@ Device = Annotated[
 ]
 
 
+def analyses_in(only: str | None) -> list[str]:
+    """The names in the value of ``--only``."""
+    return (only or "").replace(",", " ").casefold().split()
+
+
 def command_line(*arguments: object) -> str:
     """A command that can be pasted into a shell, whatever the names in it."""
     words = ["fedaudit"]

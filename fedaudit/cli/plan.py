@@ -2,6 +2,8 @@ from typing import Annotated
 
 import typer
 
+from fedaudit.cli.options import analyses_in
+
 
 def plan(
     sizes: Annotated[list[int], typer.Argument(metavar="SIZES", help="The number of participants at each site.")],
@@ -35,7 +37,7 @@ def plan(
         raise InputError(f"--honest-nodes is {honest_nodes}, but there are only {len(sizes)} sites.")
     terms = {
         "features": [f"set {number}" for number in range(feature_sets)],
-        "analyses": [name.strip() for name in only.split(",")] if only else [],
+        "analyses": analyses_in(only),
         "variables": {"diagnosis": {"levels": ["control", "patient"]}},
         "covariates": [],
         "nodes": {str(number): {"sites": [str(number)], "key": str(number)} for number in range(len(sizes))},

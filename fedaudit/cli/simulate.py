@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedaudit.cli.options import Device, Force, InProcess, NoReport, Out, conclude
+from fedaudit.cli.options import Device, Force, InProcess, NoReport, Out, analyses_in, conclude
 from fedaudit.errors import InputError
 from fedaudit.terminal import Terminal
 
@@ -65,7 +65,7 @@ def simulate(
         timeseries=timeseries,
         features=_feature_tables(features or []),
         study=study,
-        only=only.replace(",", " ").casefold().split(),
+        only=analyses_in(only),
         imaging=imaging_of(site, scans, cache, device),
         mapping=GivenMapping(read_toml(site).get("data", {}), site) if site else GivenMapping(),
         policy=policy_in(site) if site else None,

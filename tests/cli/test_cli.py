@@ -160,3 +160,17 @@ def test_running_out_of_memory_is_not_called_a_bug(tmp_path):
     script = "import numpy, fedaudit.cli as cli; cli.app = lambda **_: numpy.empty(10**17); cli.main()"
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2 and "out of memory" in done.stderr and "bug" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "simulate --participants p.tsv --out audit --only cohort --only permanova",
+        "example --data absent --weights absent --only=cohort --only=permanova",
+        "plan 80 120 --epsilon 2 --only permanova --only classifiers",
+        "export site.toml x --out x.tsv --columns site --columns age",
+    ],
+)
+def test_a_list_that_is_given_twice_is_refused(line):
+    with pytest.raises(errors.InputError, match="once, with commas"):
+        CliRunner().invoke(app, line.split(), catch_exceptions=False)
