@@ -31,8 +31,8 @@ def harmonize(
 
     Example: fedaudit harmonize out/fits/alff_combat.npz --participants new.tsv --features alff.tsv --out clean.tsv
     """
-    from fedaudit.config.base import read_toml, validate
-    from fedaudit.config.site import Data
+    from fedaudit.config.base import validate
+    from fedaudit.config.site import Data, read_mapping
     from fedaudit.site.harmonize import apply_fit
 
     if out.suffix not in (".tsv", ".npz") or out == enrol:
@@ -40,8 +40,7 @@ def harmonize(
     for path in (out, enrol):
         if path and path.exists() and not force:
             raise InputError(f"{path} exists. Choose another name, or give --force.")
-    data_table = dict(read_toml(mapping).get("data", {})) if mapping else {}
-    settings = {key: data_table[key] for key in ("columns", "codes", "sites") if key in data_table}
+    settings = read_mapping(mapping, ("columns", "codes", "sites"))
     data = validate(Data, {**settings, "participants": participants.absolute()}, mapping)
     if site in data.sites:
         data = data.of(site).model_copy(update={"participants": data.participants})

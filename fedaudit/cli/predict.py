@@ -28,8 +28,8 @@ def predict(
 
     Example: fedaudit predict out/fits/classifiers/alff_none.npz --participants new.tsv --features alff.tsv --out p.tsv
     """
-    from fedaudit.config.base import read_toml, validate
-    from fedaudit.config.site import Data
+    from fedaudit.config.base import validate
+    from fedaudit.config.site import Data, read_mapping
     from fedaudit.files import write_table
     from fedaudit.inputs.advice import MAPPING_OPTION
     from fedaudit.site.predict import Newcomers, predictions
@@ -38,8 +38,7 @@ def predict(
         raise InputError(f"--out takes a file of its own that ends in .tsv (got {out}).")
     if out.exists() and not force:
         raise InputError(f"{out} exists. Choose another name, or give --force.")
-    given = read_toml(mapping).get("data", {}) if mapping else {}
-    settings = {key: given[key] for key in ("columns", "codes") if key in given}
+    settings = read_mapping(mapping, ("columns", "codes"))
     data = validate(Data, {**settings, "participants": participants.absolute()}, mapping)
     newcomers = Newcomers(data, MAPPING_OPTION, features)
     columns = predictions(saved, newcomers, classifier=classifier, fits=fit or (), say=typer.echo)

@@ -1,12 +1,13 @@
 """The site file: where a node's data are, and what it lets out."""
 
+from collections.abc import Collection
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from fedaudit.config.address import Address
-from fedaudit.config.base import LocalPath, Settings, load
+from fedaudit.config.base import LocalPath, Settings, load, read_toml
 from fedaudit.config.embedding import LocalEmbedding
 from fedaudit.config.policy import Policy
 from fedaudit.config.scans import Scans
@@ -111,3 +112,11 @@ def read_study(site: Site) -> Study:
     if site.name not in study.nodes:
         raise InputError(f"{site.name!r} is not on the roster of {site.study}: {listing(study.nodes, 50)}.")
     return study
+
+
+def read_mapping(path: Path | None, keys: Collection[str]) -> dict[str, Any]:
+    """These keys of a file's ``[data]``, unchecked. All else is passed over, so that a node's own file will do."""
+    data = read_toml(path).get("data", {}) if path else {}
+    if not isinstance(data, dict):
+        raise InputError(f"In {path}, data must be a table such as [data.columns].")
+    return {key: value for key, value in data.items() if key in keys}

@@ -11,7 +11,7 @@ from fedaudit.analyses.leakage.compute import INVERTED, Identifiability, Leakage
 from fedaudit.analyses.leakage.membership import Membership
 from fedaudit.config.base import read_toml
 from fedaudit.config.harmonizers import NONE
-from fedaudit.config.site import Data
+from fedaudit.config.site import Data, read_mapping
 from fedaudit.config.study import SITE
 from fedaudit.errors import InputError, listing
 from fedaudit.inputs.account import Account
@@ -91,18 +91,10 @@ def _pooled(shared: Shared, terminal: Terminal) -> Pooled:
         raise InputError("A table is given twice. A probe would find each of its rows again in the copy.")
     from_file = read_toml(shared.study) if shared.study else {}
     given = {key: value for key, value in from_file.items() if key in _SETTINGS}
-    mapping = _mapping(shared.mapping)
+    mapping = GivenMapping(read_mapping(shared.mapping, MAPPING_KEYS), shared.mapping, MAPPING_OPTION)
     participants, features = _as_one_table(shared, _variables(given), mapping, terminal)
     settings = {"name": "probe of shared rows", **given, "harmonizers": {}, "covariates": []}
     return Pooled(participants, features={shared.name: features}, only=["leakage"], overrides=settings, mapping=mapping)
-
-
-def _mapping(site_file: Path | None) -> GivenMapping:
-    """The headers and codes of a site file. All else in it is passed over, so that a node's own file will do."""
-    data = read_toml(site_file).get("data", {}) if site_file else {}
-    if isinstance(data, dict):
-        data = {key: value for key, value in data.items() if key in MAPPING_KEYS}
-    return GivenMapping(data, site_file, MAPPING_OPTION)
 
 
 def _require_sites(path: Path, data: Data) -> None:
