@@ -59,6 +59,12 @@ def test_a_check_dials_nothing_writes_only_its_page_and_needs_no_approval(joined
     assert "It is not approved" in said
 
 
+def test_a_header_cannot_steer_the_terminal(joined):
+    pd.read_csv("S0.csv", dtype=str).assign(**{"note\x1bc": "a"}).to_csv("S0.csv", index=False)
+    said = fedaudit("check", SITE)
+    assert "note\ufffdc" in said and "\x1b" not in said
+
+
 def test_a_site_learns_what_it_would_sit_out(joined, rng):
     edit(SITE, "policy", min_cell=41)
     assert "S0 sits out: the part 'train' of its split has 40 participants" in fedaudit("check", SITE)

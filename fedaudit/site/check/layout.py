@@ -2,6 +2,8 @@
 
 import textwrap
 
+from fedaudit.errors import printable
+
 _WIDTH = 110
 
 
@@ -14,9 +16,9 @@ def bullet(text: str) -> str:
 
 
 def _filled(text: str, first_indent: str, indent: str) -> str:
-    """Paths and ids are never broken, so that they can be copied."""
+    """Paths and ids are never broken, so that they can be copied. Headers and ids must not steer the terminal."""
     return textwrap.fill(
-        text,
+        printable(text.replace("\n", " ")),
         _WIDTH,
         initial_indent=first_indent,
         subsequent_indent=indent,
