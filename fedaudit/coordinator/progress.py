@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from fedaudit.config.embedding import SERIES
 from fedaudit.config.study import Study
+from fedaudit.coordinator.rounds import HANDSHAKE_ROUNDS
 from fedaudit.harmonizers.study import method_of
 from fedaudit.stats.krylov import NARROW
 from fedaudit.stats.pca import MOST_ROUNDS
 
-_HANDSHAKE = 2
 _SCALING = 3
 """For the pooled scale of the region series that encoders read."""
 _STANDARDIZING = 2
@@ -29,4 +29,4 @@ def expected_rounds(study: Study, widths: Mapping[str, int]) -> int | None:
     pca = _STANDARDIZING + (MOST_ROUNDS if is_wide else 1)
     fits = [method_of(study, name).rounds(settings, pca) for name, settings in study.harmonizers.items()]
     scaling = _SCALING if SERIES in widths else 0
-    return _HANDSHAKE + scaling + max(fits, default=1) + pca + _AFTER_THE_COMPONENTS + _RESULTS
+    return HANDSHAKE_ROUNDS + scaling + max(fits, default=1) + pca + _AFTER_THE_COMPONENTS + _RESULTS

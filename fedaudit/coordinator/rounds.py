@@ -27,7 +27,7 @@ Progress = Callable[[int, int | None, str], None]
 """Told the number of each round, how many the run is expected to take if that is known yet, and what it is for."""
 _MOST_ATTEMPTS = 12
 """How often one round is tried before the run is suspended."""
-_HANDSHAKE_ROUNDS = 2
+HANDSHAKE_ROUNDS = 2
 
 
 class Rounds:
@@ -173,11 +173,11 @@ class Rounds:
         self._report("handshake")
         signed_hellos = dict(self.channel.broadcast(self._greeting, Signed))
         hellos = agreed_hellos(signed_hellos, self.study, self.run, self._absent)
-        if self.count > _HANDSHAKE_ROUNDS:
+        if self.count > HANDSHAKE_ROUNDS:
             self._require_unchanged(hellos)
         self.hellos = hellos
 
-        self.count = max(self.count, _HANDSHAKE_ROUNDS)
+        self.count = max(self.count, HANDSHAKE_ROUNDS)
         self._report(self._census_purpose)
         censuses = dict(self.channel.broadcast(messages.Introduce(hellos=signed_hellos), Signed))
         self.plan = agreed_plan(censuses, self.study, hellos, self.channel.transcript)
@@ -244,7 +244,7 @@ class Rounds:
         self.channel.bytes_up.update(position.bytes_up)
         self.channel.bytes_down.update(position.bytes_down)
         if position.handshake:
-            self.count = _HANDSHAKE_ROUNDS
+            self.count = HANDSHAKE_ROUNDS
             self.hellos = agreed_hellos(position.handshake.hellos, self.study, self.run, self._absent)
             self.plan = agreed_plan(position.handshake.censuses, self.study, self.hellos, position.handshake.transcript)
 

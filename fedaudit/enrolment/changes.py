@@ -10,9 +10,9 @@ from fedaudit.config.base import load, validate
 from fedaudit.config.site import Site
 from fedaudit.config.study import Study
 from fedaudit.enrolment.approval import approval_code, is_same_code, scaling_of, stated_terms
-from fedaudit.enrolment.letters import Invitation, as_pem, read_letter
+from fedaudit.enrolment.letters import Invitation, read_letter
 from fedaudit.errors import InputError
-from fedaudit.transport.flower.certificates import read_certificates
+from fedaudit.transport.flower.certificates import as_pem, read_certificates
 
 
 def approved_file(site_file: Path) -> Path:

@@ -8,13 +8,13 @@ from fedaudit.config.base import load, validate
 from fedaudit.config.study import Coordinator, Study
 from fedaudit.embedding.scaling import Scaling
 from fedaudit.enrolment.approval import approval_code, stated_terms
-from fedaudit.enrolment.letters import INVITATION_FILE, Invitation, as_pem, read_letter, write_letter
+from fedaudit.enrolment.letters import INVITATION_FILE, Invitation, read_letter, write_letter
 from fedaudit.enrolment.new_study import parse_address
 from fedaudit.enrolment.roster import read_roster
 from fedaudit.errors import InputError, listing
 from fedaudit.harmonizers.registry import check_harmonizers
 from fedaudit.protocol.keys import parse_public
-from fedaudit.transport.flower.certificates import Certificates, hosts_named, read_certificates, verify
+from fedaudit.transport.flower.certificates import Certificates, as_pem, hosts_named, read_certificates, verify
 
 
 def write_invitation(path: Path, dialled: str | None, *, force: bool = False) -> tuple[Study, Invitation, str]:

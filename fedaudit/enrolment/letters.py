@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import AfterValidator, Field, field_validator
 
 from fedaudit.config.address import Address
@@ -15,6 +14,7 @@ from fedaudit.config.study import Label
 from fedaudit.embedding.scaling import Scaling
 from fedaudit.errors import InputError
 from fedaudit.files import replacing
+from fedaudit.transport.flower.certificates import as_pem
 
 INVITATION_FILE = "invitation.json"
 MOST_BYTES = 1_000_000
@@ -86,10 +86,6 @@ def _texts(value: object) -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from _texts(item)
-
-
-def as_pem(certificates: list[x509.Certificate]) -> str:
-    return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in certificates)
 
 
 Letter = TypeVar("Letter", Request, Invitation)

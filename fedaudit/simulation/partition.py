@@ -1,7 +1,7 @@
 """Dividing pooled data among the nodes of a consortium. Nothing is written."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fedaudit.analyses.loading import load_study_plugins
 from fedaudit.config.base import validate
@@ -21,7 +21,7 @@ from fedaudit.simulation.one_kind import require_one_kind_at_all_sites
 from fedaudit.simulation.policy import simulated_policy
 from fedaudit.simulation.pooled import Pooled
 from fedaudit.site.loading import not_features
-from fedaudit.site.people import read_people, require_own_ids
+from fedaudit.site.people import read_people, require_own_ids, with_tr
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,4 @@ def _read_people(study: Study, files: Sequence[ParticipantsFile], data: Data) ->
         raise InputError("Only some of the participants files have a column split. Give it to all, or to none.")
     if not data.tr and not any("tr" in person.values for person in people.everyone):
         return people
-    with_tr = []
-    for person in people.everyone:
-        with_tr.append(replace(person, values={**person.values, "tr": person.values.get("tr") or data.tr}))
-    return replace(people, everyone=with_tr)
+    return with_tr(people, data.tr)

@@ -203,12 +203,16 @@ def _read_one_site(study: Study, file: ParticipantsFile, site: str) -> People:
         site_codes = {found[0]: site} | data.codes.get(SITE, {})
         file = replace(file, data=data.model_copy(update={"codes": data.codes | {SITE: site_codes}}))
 
-    people = _read(study, file, [site])
-    with_tr = []
+    return with_tr(_read(study, file, [site]), data.tr)
+
+
+def with_tr(people: People, stated: float | None) -> People:
+    """Everyone with an entry ``tr``: their own, or else the ``stated`` one."""
+    everyone = []
     for person in people.everyone:
-        tr = person.values.get("tr") or data.tr
-        with_tr.append(replace(person, values={**person.values, "tr": tr}))
-    return replace(people, everyone=with_tr)
+        tr = person.values.get("tr") or stated
+        everyone.append(replace(person, values={**person.values, "tr": tr}))
+    return replace(people, everyone=everyone)
 
 
 def _ids_alone(file: ParticipantsFile) -> People:

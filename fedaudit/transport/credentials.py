@@ -1,6 +1,5 @@
 """The coordinator signs its letters with the key of its TLS certificate, so a site trusts them as it trusts TLS."""
 
-import ipaddress
 from pathlib import Path
 
 from cryptography import x509
@@ -10,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
 from fedaudit.errors import InputError
-from fedaudit.transport.flower.certificates import read_certificates
+from fedaudit.transport.flower.certificates import as_pem, certified_name, read_certificates
 from fedaudit.transport.letters import Unreadable
 
 # What TLS signs never begins like this.
@@ -23,7 +22,7 @@ class Signer:
 
     def __init__(self, certificate: Path, key: Path) -> None:
         chain = read_certificates(certificate)
-        self.certificates = "".join(link.public_bytes(serialization.Encoding.PEM).decode() for link in chain)
+        self.certificates = as_pem(chain)
         try:
             private = serialization.load_pem_private_key(key.read_bytes(), password=None)
         except OSError as error:
@@ -59,7 +58,7 @@ class Trust:
 
     def verify(self, certificates: str, content: bytes, signature: bytes) -> None:
         """Raise ``Unreadable`` unless the content is signed with a certificate that is valid now for the host."""
-        verifier = PolicyBuilder().store(self._roots).build_server_verifier(_name(self._host))
+        verifier = PolicyBuilder().store(self._roots).build_server_verifier(certified_name(self._host))
         try:
             certificate, *intermediates = x509.load_pem_x509_certificates(certificates.encode())
             verifier.verify(certificate, intermediates)
@@ -83,10 +82,3 @@ def _check_signature(certificate: x509.Certificate, content: bytes, signature: b
             raise InvalidSignature
     except InvalidSignature:
         raise Unreadable("is damaged, or is not signed by the coordinator") from None
-
-
-def _name(host: str) -> x509.DNSName | x509.IPAddress:
-    try:
-        return x509.IPAddress(ipaddress.ip_address(host))
-    except ValueError:
-        return x509.DNSName(host)

@@ -50,11 +50,6 @@ def issue(folder: Path, host: str, days: int = 365) -> Certificates:
             builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
         return builder.sign(ca_key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
-    address: x509.GeneralName
-    try:
-        address = x509.IPAddress(ipaddress.ip_address(host))
-    except ValueError:
-        address = x509.DNSName(host)
     only_signs_certificates = x509.KeyUsage(
         key_cert_sign=True,
         digital_signature=False,
@@ -70,10 +65,22 @@ def issue(folder: Path, host: str, days: int = 365) -> Certificates:
     is_a_root = x509.BasicConstraints(ca=True, path_length=0)
     files.ca.write_bytes(signed(ca_name, ca_key, is_a_root, only_signs_certificates))
     name = x509.Name.from_rfc4514_string("CN=fedaudit coordinator")
-    files.certificate.write_bytes(signed(name, key, x509.SubjectAlternativeName([address])))
+    files.certificate.write_bytes(signed(name, key, x509.SubjectAlternativeName([certified_name(host)])))
     form = serialization.PrivateFormat.PKCS8
     write_secret(files.key, key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()))
     return files
+
+
+def certified_name(host: str) -> x509.DNSName | x509.IPAddress:
+    """How a certificate names a host."""
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def as_pem(certificates: list[x509.Certificate]) -> str:
+    return "".join(certificate.public_bytes(serialization.Encoding.PEM).decode() for certificate in certificates)
 
 
 def read_certificates(path: Path) -> list[x509.Certificate]:
