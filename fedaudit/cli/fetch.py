@@ -15,7 +15,7 @@ def fetch(
         Path | None, typer.Option(metavar="DIR", help="Another folder than the user's cache, as for an offline site.")
     ] = None,
 ) -> None:
-    """Download weights or the atlas from their publishers, and show their licences.
+    """Download weights, the atlas or the example's data from their publishers, and show their licences.
 
     Example: fedaudit fetch atlas old_13M
     """

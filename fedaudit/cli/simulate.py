@@ -30,7 +30,7 @@ def simulate(
     only: Annotated[str, typer.Option(metavar="ANALYSIS,...", help="Run these analyses alone.")] = "",
     scans: Annotated[
         str | None,
-        typer.Option(metavar="DIR|PATTERN", help="NIfTI scans: fMRIPrep or XCP-D output, or a glob with {id} in it."),
+        typer.Option(metavar="DIR|PATTERN", help="Scans: fMRIPrep or XCP-D output, or a glob with {id} in it."),
     ] = None,
     site: Annotated[
         Path | None,
@@ -50,7 +50,7 @@ def simulate(
         bool, typer.Option("--manuscript", help="Also write figures as PDF and PNG, and tables as LaTeX and CSV.")
     ] = False,
 ) -> None:
-    """Split a pooled data set by site, and audit it with one process for each.
+    """Split a pooled data set by site, and audit it with one process for each site.
 
     Example: fedaudit simulate --participants participants.tsv --features brainlm=embeddings.tsv --out audit
     """

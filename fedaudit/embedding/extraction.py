@@ -1,6 +1,6 @@
 """From a node's BOLD runs to its feature sets, computing only what the cache lacks.
 
-Every run takes one path, `Extraction`, whether it is a NIfTI scan or a ready time series. A run that cannot be used is
+Every run takes one path, `Extraction`, whether it is a scan or a ready time series. A run that cannot be used is
 marked as skipped in its `Record`, and the others go on. A node with scans or models lists the skipped runs in its
 quality table. A node with neither has no such table, so `series_features` reports them as errors.
 """

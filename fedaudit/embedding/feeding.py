@@ -1,4 +1,4 @@
-"""What an encoder is given of a run: its series at the model's TR, cut to the study's length, or noise in its place."""
+"""What an encoder is given of a run: its series at the model's TR, cut to the study's length."""
 
 from fedaudit.config.embedding import Embedding
 from fedaudit.config.models import Model
@@ -9,10 +9,8 @@ from fedaudit.errors import InputError
 
 def frames_on_offer(settings: Embedding, frames: int, tr: float | None) -> int:
     """The most frames that a run can give to every one of the study's models, each at its own TR."""
-    lengths = [frames]
-    if settings.models:
-        lengths = [_frames_for(model, frames, tr) for model in settings.models.values()]
-    return min(lengths)
+    lengths = [_frames_for(model, frames, tr) for model in settings.models.values()]
+    return min(lengths, default=frames)
 
 
 def _frames_for(model: Model, frames: int, tr: float | None) -> int:

@@ -1,4 +1,4 @@
-"""What is read from one BOLD run, whether its file is a NIfTI scan or a ready time series."""
+"""What is read from one BOLD run, whether its file is a NIfTI scan, a dense CIFTI series or a ready time series."""
 
 from dataclasses import dataclass
 

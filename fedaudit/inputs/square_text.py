@@ -73,7 +73,9 @@ def _read_block(
         return None
     if not starts_with_block(matrix):
         return None
-    labels = row_labels if row_labels and not _count_up(row_labels) else header and header[-width:]
+    labels = header[-width:] if header else None
+    if row_labels and not _count_up(row_labels):
+        labels = row_labels
     return pairs_of_block(matrix, _names(labels[: min(matrix.shape)]) if labels else None, path)
 
 

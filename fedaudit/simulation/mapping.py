@@ -37,10 +37,11 @@ class GivenMapping:
         settings = dict(self.table)
         given = settings.get("sites", {})
         if own_files and isinstance(given, dict):
-            settings["sites"] = sites = dict(given)
+            sites = dict(given)
             for site, path in own_files.items():
                 if isinstance(sites.setdefault(site, {}), dict):
                     sites[site] = {"participants": path.absolute(), **sites[site]}
+            settings["sites"] = sites
         return validate(Data, settings, self.source)
 
     def participants_files(self, participants: Path | TableInMemory) -> tuple[Data, list[ParticipantsFile]]:

@@ -92,7 +92,7 @@ def apply_fit(
     for sentence in (*listed.account, *any_sites.account):
         say(sentence)
     needed = [SITE, *variables]
-    people = complete(listed.everyone, by_site, needed, table, say)
+    people = complete_cases(listed.everyone, by_site, needed, table, say)
     features = rows_of(people, by_site)
     if repeated(features.ids) and out.suffix == ".npz":
         raise InputError("The sites share ids, so the output needs a column site. Give --out a name that ends in .tsv.")
@@ -191,7 +191,7 @@ def _sites(fit: Fit, file: ParticipantsFile, site: str | None) -> list[str]:
     return [spelling.get(level_key(name), name) for name in names]
 
 
-def complete(
+def complete_cases(
     people: Sequence[Participant], features: BySite, needed: Sequence[str], table: object, say: Callable[[str], None]
 ) -> list[Participant]:
     """Those who have features and all the needed variables. The others are named to the operator."""

@@ -53,9 +53,10 @@ def _overview(entries: Sequence[Entry]) -> Iterator[str]:
 
 def _overview_row(entries: Sequence[Entry]) -> tuple[str, ...]:
     summary = summarize(entries)
-    last_content: dict[str, Any] = {entry.message: entry.content for entry in entries}
-    study = last_content["hello"]["terms"]["name"] if "hello" in last_content else ""
-    counts = last_content["census"]["sites"].values() if "census" in last_content else ()
+    hello = _last_content(entries, "hello")
+    census = _last_content(entries, "census")
+    study = hello["terms"]["name"] if hello else ""
+    counts = census["sites"].values() if census else ()
     people = sum(sum(count["sizes"].values()) for count in counts)
     fewest = min((row.fewest for row in summary.released if row.fewest), default=0)
     cells = (
@@ -68,6 +69,11 @@ def _overview_row(entries: Sequence[Entry]) -> tuple[str, ...]:
         _outcome(entries, summary),
     )
     return tuple(map(printable, cells))
+
+
+def _last_content(entries: Sequence[Entry], message: str) -> Any:
+    """What the last message of this kind held, or None if the run has none."""
+    return next((entry.content for entry in reversed(entries) if entry.message == message), None)
 
 
 def _outcome(entries: Sequence[Entry], summary: Summary) -> str:
@@ -102,20 +108,17 @@ def _every_run(entries: Sequence[Entry]) -> Iterator[Iterable[str]]:
 
 def _describe_run(entries: Sequence[Entry]) -> Iterator[str]:
     summary = summarize(entries)
-    last_content: dict[str, Any] = {entry.message: entry.content for entry in entries}
-    study = ""
-    if "hello" in last_content:
-        study = f", study {last_content['hello']['terms']['name']!r}"
+    hello = _last_content(entries, "hello")
+    study = f", study {hello['terms']['name']!r}" if hello else ""
     yield f"Run {entries[0].run[:8]}{study}, from {_when(entries[0])} to {_when(entries[-1])}"
     yield f"  {summary.traffic()}"
-    hello = last_content.get("hello")
     if hello and hello["terms"].get("dp"):
         yield "  " + " ".join(promise(Study.model_validate(hello["terms"]), Policy.model_validate(hello["policy"])))
     handshakes = sum(entry.message == "hello" for entry in entries)
     if handshakes > 1:
         yield f"  It was resumed: there were {handshakes} handshakes."
-    if "census" in last_content:
-        for site, count in last_content["census"]["sites"].items():
+    if census := _last_content(entries, "census"):
+        for site, count in census["sites"].items():
             yield f"  {_describe_head_count(site, count)}"
     for line in _describe_released(summary):
         yield f"  {line}"

@@ -22,7 +22,7 @@ from fedaudit.inputs.levels import level_key, levels_in
 from fedaudit.inputs.logs import is_logged, logged
 from fedaudit.inputs.participants import Participant, ParticipantsFile
 from fedaudit.protocol.wire import Array
-from fedaudit.site.harmonize import as_in_the_study, complete, with_mappings_of
+from fedaudit.site.harmonize import as_in_the_study, complete_cases, with_mappings_of
 from fedaudit.site.loading import not_features
 from fedaudit.stats.classifiers.models import ranked_classes
 from fedaudit.stats.classifiers.saved import SavedClassifiers, digest_of, read_classifiers
@@ -141,7 +141,7 @@ def _read(
     listed = file.read(declared, _site_names(file, fit), groups=ID)
     passed_over = [*not_features(data, saved.about.variables), *listed.headers]
     by_site = features_by_site(newcomers.features, listed.everyone, passed_over, data)
-    people = complete(listed.everyone, by_site, [SITE, *declared], newcomers.features, say)
+    people = complete_cases(listed.everyone, by_site, [SITE, *declared], newcomers.features, say)
     features = rows_of(people, by_site)
     if features.columns_hash != saved.about.columns:
         raise InputError(

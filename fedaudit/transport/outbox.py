@@ -95,7 +95,8 @@ class Outbox:
     def messages(self) -> list[bytes] | None:
         """The present messages, or None if there are none or one is damaged."""
         found = [self._read(name) for name in self.record.messages]
-        return [message for message in found if message is not None] if found and None not in found else None
+        whole = [message for message in found if message is not None]
+        return whole if whole and len(whole) == len(found) else None
 
     def begin(self, nodes: Collection[str], messages: Sequence[bytes], ending: Ending | None = None) -> None:
         """Make these the present messages.

@@ -38,7 +38,8 @@ class Network(ABC):
         return functional.linear(x, self.tensors[f"{name}.weight"], self.tensors.get(f"{name}.bias"))
 
     def norm(self, name: str, x: Tensor) -> Tensor:
-        weight, bias = self.tensors[f"{name}.weight"], self.tensors[f"{name}.bias"]
+        weight = self.tensors[f"{name}.weight"]
+        bias = self.tensors[f"{name}.bias"]
         return functional.layer_norm(x, weight.shape, weight, bias, self.eps)
 
     def mlp(self, first: str, second: str, x: Tensor) -> Tensor:

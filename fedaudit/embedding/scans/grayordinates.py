@@ -65,7 +65,8 @@ def load_dense_atlas(image: Path, coordinates: Path | None) -> DenseAtlas:
     """Read a ``.dlabel.nii`` file with one map, and optionally rows of label, X, Y, Z."""
     try:
         with open_cifti(image, "dlabel") as cifti:
-            maps, brain_models = cifti.rows, cifti.columns
+            maps = cifti.rows
+            brain_models = cifti.columns
             if len(maps) != 1:
                 raise UnusableScan(
                     image, f"it has {len(maps)} maps ({listing(maps.name)}); save one with wb_command -cifti-merge"
