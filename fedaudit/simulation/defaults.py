@@ -251,11 +251,11 @@ def _declare_target(settings: dict[str, Any], columns: _Columns, say: Callable[[
 
 def _feature_sets(pooled: Pooled, columns: _Columns, say: Callable[[str], None]) -> list[str]:
     """All that the inputs give: the models' embeddings, FNC and ALFF, and the tables."""
-    hand_made = []
+    classical = []
     has_tr = columns.has("tr") or any(file.data.tr for file in columns.files)
     if pooled.timeseries and not has_tr and not cifti_kind(Path(pooled.timeseries)):
         say(f"{columns.source} has no column tr, so the time series give no {ALFF}.")
-        hand_made = [FNC]
+        classical = [FNC]
     elif pooled.timeseries or pooled.imaging.scans:
-        hand_made = [FNC, ALFF]
-    return list(dict.fromkeys([*pooled.embedding().models, *hand_made, *pooled.features]))
+        classical = [FNC, ALFF]
+    return list(dict.fromkeys([*pooled.embedding().models, *classical, *pooled.features]))

@@ -23,7 +23,7 @@ from fedaudit.inputs.bids import cifti_kind
 from fedaudit.inputs.ids import canonical
 from fedaudit.inputs.participants import Participant
 from fedaudit.inputs.scans import BoldRun
-from fedaudit.site.loading import DataSettings, Extracted, hand_made_features, scans_of, series_files, tr_origin
+from fedaudit.site.loading import DataSettings, Extracted, classical_features, scans_of, series_files, tr_origin
 from fedaudit.site.people import load_people
 from fedaudit.site.scan_source import load_own_atlas, open_scans, require_input
 from fedaudit.terminal import Terminal
@@ -64,7 +64,7 @@ class SiteRuns:
         self._scans = scans_of(site)
         self._settings = study.embedding
         self._terminal = terminal
-        self._hand_made = hand_made_features(site.data, study)
+        self._classical = classical_features(site.data, study)
         self._check_settings()
 
         if people is None:
@@ -88,7 +88,7 @@ class SiteRuns:
         scaling = None
         if settings.scaling_file:
             scaling = Scaling.read(self._site.study.with_name(settings.scaling_file))
-        extraction = Extraction(self._source, self.records, settings, self._encoders(), self._hand_made)
+        extraction = Extraction(self._source, self.records, settings, self._encoders(), self._classical)
         if scaling:
             extraction.adopt(scaling)
         return extraction
@@ -124,7 +124,7 @@ class SiteRuns:
     def _check_settings(self) -> None:
         site = self._site
         models = self._settings.models
-        if not models and not self._hand_made:
+        if not models and not self._classical:
             raise InputError(f"The study has no [embedding.models], and needs no {FNC} or {ALFF} from scans.")
         if reserved := [name for name in models if name in (FNC, ALFF)]:
             raise InputError(f"{listing(reserved)} is made without a model. Give the study's model another name.")
@@ -140,7 +140,7 @@ class SiteRuns:
             )
         if not (site.scans or site.data.timeseries):
             raise InputError(
-                f"The study needs {listing([*models, *self._hand_made])}. Add [scans] to the site file, "
+                f"The study needs {listing([*models, *self._classical])}. Add [scans] to the site file, "
                 "or timeseries under [data]."
             )
         for name, model in models.items():
@@ -153,7 +153,7 @@ class SiteRuns:
         if self._scans:
             return open_scans(site, self._scans, people, lambda: self._atlas, self._settings.preprocessing, cache)
 
-        files, trs = series_files(study, site.data, people, self._hand_made)
+        files, trs = series_files(study, site.data, people, self._classical)
         series_runs = {}
         for participant, tr in trs.items():
             series_runs[participant] = [BoldRun(path, "", tr=tr or None) for path in files.get(participant, [])]

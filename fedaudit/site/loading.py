@@ -124,7 +124,7 @@ def needs_embedding(site: DataSettings, study: Study) -> bool:
     """Whether the node has scans to read or a model to run, which takes the ``embed`` extra."""
     if study.embedding.models:
         return True
-    return bool(scans_of(site) and hand_made_features(site.data, study))
+    return bool(scans_of(site) and classical_features(site.data, study))
 
 
 def scans_of(site: DataSettings) -> Scans | None:
@@ -135,7 +135,7 @@ def scans_of(site: DataSettings) -> Scans | None:
     return site.scans
 
 
-def hand_made_features(data: Data, study: Study) -> list[str]:
+def classical_features(data: Data, study: Study) -> list[str]:
     """Those of FNC and ALFF that the study needs and no table brings."""
     return [name for name in (FNC, ALFF) if name in study.features and name not in data.features]
 
@@ -241,8 +241,8 @@ def _gather_features(
 
     if from_series:
         with problems.noting():
-            hand_made, notes = _from_series(study, data, people, from_series)
-            features |= hand_made
+            classical, notes = _from_series(study, data, people, from_series)
+            features |= classical
     passed_over = [*not_features(data, list(study.variables)), *listed.headers]
     for name in study.features:
         if name in data.features and name not in features:
