@@ -35,7 +35,7 @@ def blur(deviations: Array, origin: Array, rng: np.random.Generator) -> None:
 def _uniform(limit: float, count: int, rng: np.random.Generator) -> Array:
     """Draws between ±limit, of 32 random bits each. ``rng.uniform`` takes several times as long."""
     integers = rng.bit_generator.random_raw(count // 2 + 1).view(np.int32)[:count]
-    return integers * (limit / 2**31)
+    return np.multiply(integers, limit / 2**31, dtype=np.float64)
 
 
 def is_out_of_range(values: Array, rng: np.random.Generator) -> bool:

@@ -160,7 +160,8 @@ class SiteData:
 
     def blurring_generator(self, purpose: str) -> np.random.Generator:
         """As ``secret_generator``, and ten times as quick to make. Every view and every answer needs one."""
-        return np.random.Generator(np.random.PCG64(_HashAsState(self._secret_for(purpose))))
+        seed: Any = _HashAsState(self._secret_for(purpose))  # some of NumPy's stubs allow only its own SeedSequence
+        return np.random.Generator(np.random.PCG64(seed))
 
     def _secret_for(self, purpose: str) -> bytes:
         return hashlib.sha256(purpose.encode() + self._seed).digest()
