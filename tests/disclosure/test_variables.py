@@ -15,7 +15,7 @@ from fedaudit.protocol.selection import ALL_ROWS, FIT_HALF, PROBE_HALF, TRAINING
 from fedaudit.stats.covariates import CovariateModel, Regression, within_site_products
 from fedaudit.stats.moments import OfView, sums
 from tests.consortium import consortium, embeddings, one, people, table
-from tests.disclosure.queries import reduced, scaled
+from tests.disclosure.queries import Filler, is_allowed, listed, reduced, refused_by, scaled
 
 UNSET = {"allow_wide": False}
 STRICT = {"allow_wide": False, "allow_dominant": False, "max_columns_per_person": 0.05}
@@ -191,3 +191,26 @@ def test_products_leave_for_one_column_of_variables_to_three_people(tmp_path, po
     assert len(zx) == 8
     members = consortium(tmp_path / "many", *with_scores(6), policy=policy, **ONLY)
     assert refusal_of(lambda: products(members, ALL_ROWS))[0] == Rule.MANY_VARIABLES
+
+
+@protected
+def test_variables_count_just_the_same_if_the_study_calls_them_covariates(tmp_path, policy):
+    """The plain products of all rows, less those of the training rows, would be 24 equations for 24 people."""
+    frame, x = with_scores(21)
+    members = consortium(
+        tmp_path, frame, x, policy=policy, covariates=["age", "sex", *frame.filter(like="score")], **ONLY
+    )
+    rounds = members.connect()
+    entry = listed(rounds.plan, "plain_products", rows=ALL_ROWS)
+    assert len(entry.query.covariates) == 24
+    assert refused_by(members, rounds, Filler(rounds.plan).request(entry)) == Rule.MANY_VARIABLES
+
+
+def test_the_terms_of_a_spline_count_as_columns(tmp_path):
+    """The 48 training participants allow 16 columns. Age, sex and a spline with 16 knots are that many."""
+    for knots, passes in ((16, True), (17, False)):
+        harmonizers = {"gam": {"method": "combat", "knots": {"age": np.linspace(22, 58, knots).tolist()}}}
+        members = consortium(tmp_path / str(knots), *with_scores(0), policy=UNSET, harmonizers=harmonizers)
+        plan = members.connect().plan
+        entry = listed(plan, "within_site_products", "x", rows=TRAINING_ROWS, covariates=("age", "sex"))
+        assert is_allowed(plan, Filler(plan).request(entry)) == passes

@@ -10,9 +10,9 @@ Two more limits on columns are elsewhere. ``Plan.widths`` applies ``max_columns_
 
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
-from fedaudit.disclosure.rules.reach import further_variables, multiplied_covariates
+from fedaudit.disclosure.rules.reach import multiplied_covariates, pieces_of
 from fedaudit.errors import listing
-from fedaudit.protocol.design import design_columns
+from fedaudit.protocol.design import Design, all_columns
 from fedaudit.protocol.registry import Query, Request
 from fedaudit.protocol.selection import HALVES, TRAINING_ROWS
 
@@ -63,21 +63,25 @@ def require_training_rows_for_wide_covariance(plan: Plan, request: Request) -> N
 
 
 def require_few_variables(plan: Plan, request: Request) -> None:
-    """Forbid products with further variables, unless the smallest part has three people for each column of variables.
+    """Forbid products with variables, unless each part that they are about has three people for each of their columns.
 
     Each column is one more equation for people's rows. For example, with 24 columns and 24 test participants, whoever
-    knows their variables could solve the products for everyone's features.
+    knows their variables could solve the products of all rows, less those of the training rows, for their features.
     """
+    query = request.query
     variables = multiplied_covariates(plan, request)
-    if plan.is_held or not request.query.views() or not further_variables(plan.study, variables):
+    if plan.is_held or not query.views() or not variables:
         return
-    columns = len(design_columns(plan.study.variables, variables))
-    if _PEOPLE_PER_VARIABLE * columns > plan.smallest_part:
-        text = (
-            f"a part of the split has {plan.smallest_part} people, which is fewer than {_PEOPLE_PER_VARIABLE} for "
-            "each column of the variables"
-        )
-        raise Withheld(text, Rule.MANY_VARIABLES)
+    columns = len(all_columns(plan.study, Design(tuple(variables), query.design().splines)))
+    for rows in query.selections():
+        for piece in pieces_of(plan, rows.where(None)):
+            people = plan.total(piece)
+            if 0 < people < _PEOPLE_PER_VARIABLE * columns:
+                text = (
+                    f"the consortium has {people} {piece.name} participants, which is fewer than "
+                    f"{_PEOPLE_PER_VARIABLE} for each column of the variables"
+                )
+                raise Withheld(text, Rule.MANY_VARIABLES)
 
 
 def require_few_columns_by_level(plan: Plan, request: Request, site: str) -> None:
