@@ -81,13 +81,15 @@ def test_all_of_a_site_is_not_scored_if_its_test_rows_would_leave_a_few_people(r
     assert refused_by(group, rounds, at("S0", rounds.plan, entry)) == Rule.TOO_FEW_SCORED
 
 
+@pytest.mark.parametrize("allow_dominant", [None, False])
 @pytest.mark.parametrize("name", ["site_confusion", "site_auc"])
-def test_a_site_that_allows_no_release_of_its_own_is_not_scored_on_its_training_rows(rng, tmp_path, name):
-    group = group_of(tmp_path, rng, policies={"S0": {"allow_site_releases": False}})
+def test_a_site_that_allows_no_release_of_its_own_is_not_scored_as_an_unseen_site(rng, tmp_path, name, allow_dominant):
+    policy = {"allow_site_releases": False, "allow_dominant": allow_dominant}
+    group = group_of(tmp_path, rng, policies={"S0": policy})
     rounds = group.connect()
     assert refused_by(group, rounds, at("S0", rounds.plan, listed(rounds.plan, name))) == Rule.NO_SITE_RELEASES
-    announced = upper_bound(group.study, Policy(allow_site_releases=False), {"x": 30}, ["S0"])
-    assert name not in {entry.statistic.name for entry in announced if entry.query.rows == ALL_ROWS}
+    announced = upper_bound(group.study, Policy(**policy), {"x": 30}, ["S0"])
+    assert name not in {entry.statistic.name for entry in announced}
 
 
 @pytest.mark.parametrize("name", ["site_confusion", "site_auc"])

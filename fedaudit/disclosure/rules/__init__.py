@@ -152,7 +152,7 @@ def _apply_rules_of_scoring(plan: Plan, request: Request, query: Scoring) -> Non
     """For the outcome of the coordinator's classifiers, which keeps the class that its statistic declares.
 
     The cells do not apply to it, even if it can be attributed to a site. A site's limits on releases of its own apply
-    only to a statistic that is declared ``Release.SITE``, as a site's AUC is, and to counts over all the site's people.
+    only to a statistic that is declared ``Release.SITE``, as a site's AUC is, and to its counts as an unseen site.
     """
     counted_together: list[tuple[str, ...]]
     if request.separately:
@@ -160,7 +160,7 @@ def _apply_rules_of_scoring(plan: Plan, request: Request, query: Scoring) -> Non
     else:
         rows.require_sum_over_all_sites(plan, request)
         counted_together = [request.sites]
-    if is_held_to_site_limits(request.statistic, query):
+    if is_held_to_site_limits(request.statistic):
         site_releases.require_width_within_limits(plan, request)
     counts.require_no_small_count_in_scores(plan, request, query)
     for sites in counted_together:

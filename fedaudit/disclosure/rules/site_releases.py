@@ -9,16 +9,17 @@ from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules.contrasts import sites_that_keep_products
 from fedaudit.disclosure.rules.hiding import hides_in_each_cell
 from fedaudit.disclosure.rules.reach import grains_shown, is_harmonized, too_few_people
-from fedaudit.protocol.registry import OF_ONE_LENGTH, Query, Release, Request, Scoring, Statistic
-from fedaudit.protocol.selection import ALL_ROWS
+from fedaudit.protocol.registry import OF_ONE_LENGTH, Query, Release, Request, Statistic
+
+_OF_AN_UNSEEN_SITE = "site_confusion"
 
 
-def is_held_to_site_limits(statistic: Statistic[Any, Any], query: Query) -> bool:
-    """Whether a site's ``allow_site_releases`` and ``max_components`` decide on its own answer to such a query.
+def is_held_to_site_limits(statistic: Statistic[Any, Any]) -> bool:
+    """Whether a site's ``allow_site_releases`` and ``max_components`` decide on its own answer with this statistic.
 
-    Counts of predictions are exempt, unless they are of all the site's people and so reach its training participants.
+    Counts of predictions are exempt, but for those of an unseen site, which can reach its training participants.
     """
-    return statistic.release is Release.SITE or (isinstance(query, Scoring) and query.rows == ALL_ROWS)
+    return statistic.release is Release.SITE or statistic.name == _OF_AN_UNSEEN_SITE
 
 
 def require_width_within_limits(plan: Plan, request: Request) -> None:
@@ -39,7 +40,7 @@ def require_width_within_limits(plan: Plan, request: Request) -> None:
         width = 0
     elif request.statistic.name in OF_ONE_LENGTH:
         width = 1
-    elif is_held_to_site_limits(request.statistic, request.query):
+    elif is_held_to_site_limits(request.statistic):
         width = max(view.narrowest for view in views)
     else:
         width = UNLIMITED

@@ -61,7 +61,7 @@ def _may_be_asked(entry: Allowed, study: Study, policy: Policy, sites: Sequence[
     """Whether the entry concerns these sites, and their policy allows it."""
     if entry.sites and not set(entry.sites) & set(sites):
         return False
-    if entry.separately and is_held_to_site_limits(entry.statistic, entry.query) and not policy.allow_site_releases:
+    if entry.separately and is_held_to_site_limits(entry.statistic) and not policy.allow_site_releases:
         return False
     features = {view.features for view in entry.query.views()} & set(study.features)
     return policy.features is None or features <= set(policy.features)
