@@ -9,25 +9,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.config.study import Study
-from fedaudit.federation.federation import Federation
 from fedaudit.harmonizers.fits import Fit
 from fedaudit.harmonizers.study import fit_stages
 from fedaudit.inputs.cohort import Cohort
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.inputs.participants import TRAIN
-from fedaudit.protocol.registry import Q, R, Request, Statistic
+from fedaudit.protocol.registry import Q, R, Statistic
 from fedaudit.protocol.selection import TRAINING_ROWS, Selection
 from fedaudit.protocol.site_data import SiteData
 from fedaudit.protocol.views import Recipe
-from fedaudit.protocol.wire import Array, flatten, unflatten
+from fedaudit.protocol.wire import Array
 from fedaudit.results.notes import Note
+from fedaudit.stats.ungated import Ungated
 
 FEATURES = "the features"
 """The name of the one feature set, as notes call it."""
 
 
-class _Ungated(Federation):
-    """Sites whose statistics are computed as soon as they are awaited, with no rule of release and no mask."""
+class _Pooled(Ungated):
+    """The sites of an estimator's input."""
 
     def __init__(self, study: Study, data: Mapping[str, SiteData]) -> None:
         self._begin(study, tuple(data))
@@ -44,23 +44,8 @@ class _Ungated(Federation):
     def sizes(self, rows: Selection) -> dict[str, int]:
         return {site: int(data.mask(rows).sum()) for site, data in self._data.items()}
 
-    def refusal(self, statistic: Statistic[Q, R], query: Q, site: str | None = None) -> None:
-        return None
-
-    def _request(self, request: Request) -> asyncio.Future[Any]:
-        future = asyncio.get_running_loop().create_future()
-        future.set_result(self._answer(request))
-        return future
-
-    def _answer(self, request: Request) -> Any:
-        if request.separately:
-            return {site: request.statistic.at(self._data[site], request.query) for site in request.sites}
-        first, *others = request.sites
-        layout, total = flatten(request.statistic.at(self._data[first], request.query))
-        for site in others:
-            _, values = flatten(request.statistic.at(self._data[site], request.query))
-            total += values
-        return unflatten(request.statistic.result, layout, total)
+    def _compute(self, site: str, statistic: Statistic[Q, R], query: Q) -> R:
+        return statistic.at(self._data[site], query)
 
 
 def fit_pooled_part(
@@ -76,7 +61,7 @@ def fit_pooled_part(
         values = {variable: column[here] for variable, column in variables.items()}
         data[site] = SiteData(_cohort(site, x[here], values), without_reserve)
 
-    federation = _Ungated(study, data)
+    federation = _Pooled(study, data)
     fitting = fit_stages(federation, Recipe.of(FEATURES, x.shape[1]), TRAINING_ROWS, name)
     with ThreadPoolExecutor(1) as thread:  # in Jupyter, this thread's event loop is running already
         view = thread.submit(asyncio.run, fitting).result()

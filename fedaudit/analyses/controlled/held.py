@@ -4,15 +4,13 @@ It turns each site's moments into made-up rows that have exactly those moments. 
 them, and asks no site anything.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.config.study import Study
-from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.releases import Allowed, allow
 from fedaudit.federation.federation import Federation
 from fedaudit.protocol.design import Design, all_columns
@@ -22,6 +20,7 @@ from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import FittedRows, View
 from fedaudit.protocol.wire import Array, Result
 from fedaudit.stats.covariates import Regression
+from fedaudit.stats.ungated import Ungated
 
 
 class OwnMoments(Result):
@@ -71,8 +70,10 @@ def _rows_with(moments: OwnMoments) -> Array:
     return moments.mean + cosines @ moments.axes
 
 
-class HeldFederation(Federation):
+class HeldFederation(Ungated):
     """A consortium of held sites. It answers at once, and no rule applies, since nothing more leaves any site.
+
+    Its notes are not read: the fits of the whole consortium have given theirs already.
 
     Parameters
     ----------
@@ -87,10 +88,8 @@ class HeldFederation(Federation):
     """
 
     def __init__(self, real: Federation, features: str, design: Design, sites: Mapping[str, HeldSite]) -> None:
-        self.study = real.study
-        self.sites = tuple(sites)
+        self._begin(real.study, tuple(sites))
         self._plan = real._plan
-        self._shared = {}
         self._design = design
         self._held = sites
         self._rows = {(site, real.view(features).key): held.features for site, held in sites.items()}
@@ -99,32 +98,8 @@ class HeldFederation(Federation):
         counts = {site: int(held.mask(rows).sum()) for site, held in self._held.items()}
         return {site: n for site, n in counts.items() if n}
 
-    def note(self, code: str, text: str, *, sites: Iterable[str] = (), reason: Withheld | None = None) -> None:
-        """The fits of the whole consortium have given their notes already."""
-
-    def refusal(self, statistic: Statistic[Q, R], query: Q, site: str | None = None) -> Withheld | None:
-        return None
-
-    async def at(self, site: str, statistic: Statistic[Q, R], query: Q) -> R:
+    def _compute(self, site: str, statistic: Statistic[Q, R], query: Q) -> R:
         return statistic.compute(_HeldGroup(self, site, query), query)
-
-    async def each(self, statistic: Statistic[Q, R], query: Q, *, sites: Sequence[str] | None = None) -> dict[str, R]:
-        return {site: await self.at(site, statistic, query) for site in self._holders(query, sites)}
-
-    async def sum(
-        self,
-        statistic: Statistic[Q, R],
-        query: Q,
-        *,
-        bound: float | None = None,
-        tolerance: float = 0,
-        sites: Sequence[str] | None = None,
-    ) -> R:
-        totals: dict[str, Any] = dict.fromkeys(statistic.result.model_fields, 0.0)
-        for site in self._holders(query, sites):
-            for name, value in await self.at(site, statistic, query):
-                totals[name] = totals[name] + value
-        return statistic.result(**totals)
 
     def everyone(self, view: View) -> tuple[Array, NDArray[np.str_]]:
         """The made-up rows of all its sites in a view, and their levels."""
