@@ -13,7 +13,7 @@ from fedaudit.protocol.affine import Affine, require_shape
 from fedaudit.protocol.registry import Group, Query, Release, Statistic, statistic
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import FittedRows, Step, View
-from fedaudit.protocol.wire import Array, CoarseMatrix, Result, Vector
+from fedaudit.protocol.wire import Array, CoarseMatrix, Layout, Result, Vector
 
 ROUNDING = 1e-13
 """A standard deviation this small beside the mean is rounding error: the feature is constant."""
@@ -38,6 +38,11 @@ class Values(Result):
     """The result of a statistic that is one array."""
 
     values: Array
+
+
+def single_numbers(result: type[Result]) -> Layout:
+    """For the list of releases: the shapes of a result whose fields are each one number."""
+    return dict.fromkeys(result.model_fields, ())
 
 
 @statistic(Release.SITE)

@@ -16,10 +16,10 @@ from fedaudit.federation.federation import Federation, once
 from fedaudit.protocol.registry import Group, Release, Rows, statistic
 from fedaudit.protocol.selection import TRAINING_ROWS, Selection
 from fedaudit.protocol.views import View
-from fedaudit.protocol.wire import Array, Layout, Result
+from fedaudit.protocol.wire import Array, Result
 from fedaudit.stats.covariates import WithinSite
 from fedaudit.stats.krylov import NARROW, SPECTRUM_BLOCK, Krylov, plan_scatter
-from fedaudit.stats.moments import Centred, OfView, Values
+from fedaudit.stats.moments import Centred, OfView, Values, single_numbers
 from fedaudit.stats.pca import pooled_scatter
 
 DRAWS = 99_999
@@ -76,7 +76,7 @@ def plan_spectrum(scope: Scope, view: View, rows: Selection) -> Entries:
     """What ``spectrum`` asks for."""
     yield allow(fourth_powers, {"values": ()}, view=view, rows=rows)
     if is_spectrum_borrowed(rows, scope.allow_wide):
-        shapes: Layout = dict.fromkeys(Norms.model_fields, ())
+        shapes = single_numbers(Norms)
         yield allow(scatter_norms, shapes, view=view, rows=rows)
         if view.parent and isinstance(view.step, WithinSite):
             view = view.parent.planned(WithinSite, rows=TRAINING_ROWS)

@@ -1,6 +1,8 @@
-"""The groupings that most analyses compare."""
+"""The groupings and the variables that several analyses look at."""
 
 from fedaudit.config.study import SITE, Study
+
+AGE = "age"
 
 
 def site_and_target(study: Study) -> list[str]:
@@ -8,3 +10,7 @@ def site_and_target(study: Study) -> list[str]:
     if study.target:
         return [SITE, study.target]
     return [SITE]
+
+
+def has_continuous_age(study: Study) -> bool:
+    return AGE in study.variables and not study.levels(AGE)

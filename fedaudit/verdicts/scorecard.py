@@ -2,7 +2,7 @@
 
 from fedaudit.analyses.classifiers.compute import Classification
 from fedaudit.analyses.classifiers.shortcut import Shortcut
-from fedaudit.analyses.decoding.compute import AGE, Decoding
+from fedaudit.analyses.decoding.compute import Decoding
 from fedaudit.analyses.leakage.identification import identification
 from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.regression.compute import TargetRegression
@@ -11,6 +11,7 @@ from fedaudit.config.study import SITE
 from fedaudit.harmonizers.study import harmonizations
 from fedaudit.results.rows import TableRow
 from fedaudit.results.schema import Results, Row
+from fedaudit.stats.terms import AGE
 
 
 class Comparison(TableRow):

@@ -11,13 +11,12 @@ from fedaudit.plots.theme import BLUE, ORANGE
 from fedaudit.plots.ticks import in_percent
 from fedaudit.results.schema import Results
 from fedaudit.results.words import percent, state
+from fedaudit.stats.terms import site_and_target
 
 
 def charts(results: Results) -> Iterator[Chart]:
     """One figure of all accuracies, and one of confusion matrices for each feature set and target."""
-    targets = [SITE]
-    if results.study.target:
-        targets.append(results.study.target)
+    targets = site_and_target(results.study)
     yield from _accuracy_chart(results, targets)
     for features in results.study.features:
         for target in targets:

@@ -13,10 +13,9 @@ from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import side_by_side
 from fedaudit.protocol.registry import Group, Query, Release, Rows, statistic
 from fedaudit.protocol.selection import ALL_ROWS, Selection
-from fedaudit.protocol.wire import Layout
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.gathering import gather_by_key
-from fedaudit.stats.moments import Values
+from fedaudit.stats.moments import Values, single_numbers
 from fedaudit.stats.site_pairs import compared_pairs
 from fedaudit.stats.terms import site_and_target
 
@@ -67,7 +66,7 @@ def variable_moments(group: Group, query: Query) -> Moments:
 
 
 def allow_variable_moments(variable: str, rows: Selection, *, separately: bool = False) -> Allowed:
-    shapes: Layout = dict.fromkeys(Moments.model_fields, ())
+    shapes = single_numbers(Moments)
     return allow(variable_moments, shapes, rows=rows, covariates=(variable,), separately=separately)
 
 

@@ -38,8 +38,7 @@ from fedaudit.stats.moments import (
 )
 from fedaudit.stats.pca import Components
 from fedaudit.stats.ridge import PENALTIES, best_penalty
-
-AGE = "age"
+from fedaudit.stats.terms import AGE, has_continuous_age
 
 
 class Decoded(TableRow):
@@ -130,8 +129,7 @@ class _Task:
 
 def _tasks(study: Study) -> list[_Task]:
     targets = list(study.decoded)
-    is_age_continuous = AGE in study.variables and not study.levels(AGE)
-    if is_age_continuous and AGE not in study.features:
+    if has_continuous_age(study) and AGE not in study.features:
         targets.append(AGE)
     tasks = []
     for features in study.features:

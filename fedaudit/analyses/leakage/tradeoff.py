@@ -12,7 +12,7 @@ import numpy as np
 from fedaudit.analyses.leakage.attributes import Blur, held_out_r2, plan_held_out_r2, training_moments
 from fedaudit.analyses.leakage.space import probed
 from fedaudit.config.harmonizers import NONE
-from fedaudit.config.study import SITE, Study
+from fedaudit.config.study import SITE
 from fedaudit.disclosure.releases import Entries, Scope, allow
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import if_possible, side_by_side
@@ -33,6 +33,7 @@ from fedaudit.stats.classifiers.predictions import (
     site_hits,
 )
 from fedaudit.stats.classifiers.scoring import Metrics
+from fedaudit.stats.terms import AGE, has_continuous_age
 
 _PURPOSE = "trade-off"
 _FEWER_COMPONENTS = (10, 5, 2)
@@ -73,10 +74,6 @@ def _settings(width: int) -> list[Blur]:
     return settings
 
 
-def _has_age(study: Study) -> bool:
-    return "age" in study.variables and not study.levels("age")
-
-
 def plan_tradeoff(scope: Scope, view: View) -> Entries:
     study = scope.study
     points = len(_settings(view.width))
@@ -85,8 +82,8 @@ def plan_tradeoff(scope: Scope, view: View) -> Entries:
     if study.target:
         yield from plan_classes(scope, Problem(view, TRAINING_ROWS, study.target))
         yield allow_confusions(study, view, TEST_ROWS, study.target, _PURPOSE, points)
-    if _has_age(study):
-        yield from plan_held_out_r2(scope, view, "age", _PURPOSE, points)
+    if has_continuous_age(study):
+        yield from plan_held_out_r2(scope, view, AGE, _PURPOSE, points)
 
 
 async def tradeoffs(federation: Federation, features: str) -> list[TradeOff]:
@@ -112,7 +109,7 @@ async def _curve(federation: Federation, features: str, harmonization: str) -> l
         class_moments(federation, of_sites),
         class_covariances(federation, of_sites),
         if_possible(class_moments(federation, of_levels) if of_levels else None),
-        if_possible(training_moments(federation, view, "age") if _has_age(study) else None),
+        if_possible(training_moments(federation, view, AGE) if has_continuous_age(study) else None),
     )
 
     root_mean_square = np.sqrt(np.trace(sites.scatter) / sites.n.sum() / view.width)
@@ -121,7 +118,7 @@ async def _curve(federation: Federation, features: str, harmonization: str) -> l
     site_accuracies, target_scores, age_r2s = await gather(
         _site_accuracies(federation, view, sites, covariances, blurs),
         if_possible(_target_scores(federation, view, levels, blurs) if levels else None),
-        if_possible(held_out_r2(federation, view, "age", _PURPOSE, blurs) if _has_age(study) else None),
+        if_possible(held_out_r2(federation, view, AGE, _PURPOSE, blurs) if has_continuous_age(study) else None),
     )
 
     points = []

@@ -21,9 +21,8 @@ from fedaudit.federation.jobs import Degenerate, side_by_side
 from fedaudit.harmonizers.study import harmonizations, harmonized, plan_harmonized
 from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS, TRAINING_ROWS, Selection
 from fedaudit.protocol.views import View
-from fedaudit.protocol.wire import Layout
 from fedaudit.results.rows import TableRow
-from fedaudit.stats.moments import Centred, OfView, Scale, centred, plan_scaling, sums
+from fedaudit.stats.moments import Centred, OfView, Scale, centred, plan_scaling, single_numbers, sums
 from fedaudit.stats.permutation import is_spectrum_borrowed, p_value, plan_spectrum, spectrum
 
 BORROWED_SPECTRUM = "moment-matched approximation, with a spectrum estimated from the training rows"
@@ -107,7 +106,7 @@ def _plan_test(scope: Scope, view: View, test: _Test, rows: Selection) -> Entrie
     scaled = yield from plan_scaling(view, rows, each_column=False)
     residuals = yield from plan_partition(scope, scaled, rows, test.term, test.adjusted_for)
     if test.has_dispersion:
-        shapes: Layout = dict.fromkeys(Distances.model_fields, ())
+        shapes = single_numbers(Distances)
         yield allow(distances_to_own_mean, shapes, view=scaled, rows=rows)
     if test.has_p_value:
         yield from plan_spectrum(scope, residuals, rows)

@@ -20,9 +20,8 @@ from fedaudit.protocol.design import Design
 from fedaudit.protocol.registry import Release, Rows, statistic
 from fedaudit.protocol.selection import ALL_ROWS, TEST_ROWS, TRAINING_ROWS, Selection
 from fedaudit.protocol.views import Numbers, View
-from fedaudit.protocol.wire import Layout
 from fedaudit.stats import covariates
-from fedaudit.stats.moments import Centred, OfView, plan_scaling
+from fedaudit.stats.moments import Centred, OfView, plan_scaling, single_numbers
 from fedaudit.stats.permutation import spectrum
 
 _LIST_VERSION = 2
@@ -92,7 +91,7 @@ def plan_trend_share(scope: Scope, view: View, rows: Selection) -> Entries:
         return
     target = (scope.study.continuous_target,)
     residuals = view.planned(LessTrend, rows=rows, model=covariates.CovariateModel.planned(Design(target)))
-    shapes: Layout = dict.fromkeys(Influence.model_fields, ())
+    shapes = single_numbers(Influence)
     yield allow(trend_influence, shapes, view=view, residuals=residuals, rows=rows, covariates=target)
 
 

@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 from fedaudit.analyses.projections.compute import Ellipse, Plane
 from fedaudit.analyses.projections.profile_figures import profile_charts
 from fedaudit.config.harmonizers import NONE
-from fedaudit.config.study import SITE
 from fedaudit.plots.charts import Chart
 from fedaudit.plots.legend import Key, LineStyle
 from fedaudit.plots.planes import Labeller, add_ellipse, add_plane
@@ -23,6 +22,7 @@ from fedaudit.plots.theme import COLOURS, PALE, WIDTH
 from fedaudit.protocol.wire import Array
 from fedaudit.results.schema import Results
 from fedaudit.results.words import state
+from fedaudit.stats.terms import site_and_target
 
 _LINE_STYLES: tuple[LineStyle, ...] = ("solid", "dashed", "dotted")
 _LINES = list(product(_LINE_STYLES, COLOURS))
@@ -49,11 +49,8 @@ class Participants:
 
 def charts(results: Results) -> Iterator[Chart]:
     """For each feature set, its projections by site and by the study's target, and how each site stands out."""
-    groupings = [SITE]
-    if results.study.target:
-        groupings.append(results.study.target)
     for features in results.study.features:
-        for by in groupings:
+        for by in site_and_target(results.study):
             ellipses = results.rows(Ellipse, features=features, by=by)
             if ellipses:
                 figure = projection_figure(f"{features} by {by}", ellipses, participants={})

@@ -4,7 +4,6 @@ from asyncio import gather
 
 import numpy as np
 
-from fedaudit.analyses.permanova.health.forms import or_note
 from fedaudit.analyses.regression.left_out import allow_left_out_errors, left_out_r2
 from fedaudit.analyses.regression.scores import Score, within_site_fit
 from fedaudit.disclosure.releases import Entries, Scope
@@ -19,6 +18,7 @@ from fedaudit.protocol.wire import Vector
 from fedaudit.results.rows import TableRow
 from fedaudit.stats import covariates
 from fedaudit.stats.covariates import Products, WithinSite
+from fedaudit.stats.gathering import or_note
 from fedaudit.stats.moments import Around, OfView, allow_squares, squares
 from fedaudit.stats.ridge import PENALTIES, best_penalty
 

@@ -12,7 +12,6 @@ from fedaudit.analyses.permanova.health.forms import (
     Clipping,
     Columns,
     clipped_form,
-    or_note,
     plan_forms,
     raw_form,
     reweighted_form,
@@ -33,6 +32,7 @@ from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.covariates import Regression, WithinSites, allow_within_site_products, within_site_products
+from fedaudit.stats.gathering import or_note
 from fedaudit.stats.moments import Centred, centred, mean_and_sd
 from fedaudit.stats.permutation import p_value, spectrum
 

@@ -3,7 +3,6 @@
 from asyncio import gather
 from collections.abc import Awaitable
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,17 +15,15 @@ from fedaudit.analyses.permanova.shares.intervals import Share, standardized
 from fedaudit.analyses.permanova.trend import Trend, plan_trend_share, trend_of, trend_share
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
-from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.releases import Entries, Scope
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import Degenerate, if_possible
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array
+from fedaudit.stats.gathering import or_note
 from fedaudit.stats.moments import Centred, Scale, scaled_by
 from fedaudit.stats.permutation import p_value, plan_spectrum, spectrum
-
-T = TypeVar("T")
 
 _LARGEST_ERROR = 0.1
 """A clipped share that could be off by more than this is left out."""
@@ -99,17 +96,6 @@ async def reweighted_form(
     # The p-values will need the spectrum, and asking for it now saves a round.
     rows, _ = await gather(tests(), spectrum(federation, data))
     return rows
-
-
-async def or_note(federation: Federation, what: str, job: Awaitable[T] | None) -> T | None:
-    """The job's result, or None and a note if it is withheld or degenerate."""
-    if job is None:
-        return None
-    try:
-        return await job
-    except (Withheld, Degenerate) as reason:
-        federation.omit(what, reason)
-        return None
 
 
 async def _levels(federation: Federation, data: Centred) -> Levels | None:

@@ -14,31 +14,27 @@ from fedaudit.federation.jobs import Degenerate
 from fedaudit.protocol.design import Design
 from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import View
-from fedaudit.protocol.wire import Array, Layout, Result
+from fedaudit.protocol.wire import Array
 from fedaudit.stats.covariates import CovariateModel
-from fedaudit.stats.moments import Centred, OfView, sums
+from fedaudit.stats.moments import Centred, OfView, single_numbers, sums
 from fedaudit.stats.permutation import Spectrum, spectrum
 
 
 def plan_intervals(scope: Scope, view: View, rows: Selection) -> Entries:
     """What ``site_share`` and ``target_share`` ask of a centred view."""
-    yield allow(shares.site_influence, _single_numbers(shares.SiteInfluence), view=view, rows=rows)
+    yield allow(shares.site_influence, single_numbers(shares.SiteInfluence), view=view, rows=rows)
     if target := scope.study.target:
         residuals = view.planned(shares.LessLevelMeans, rows=rows, model=CovariateModel.planned(Design((target,))))
-        shapes = _single_numbers(shares.Influence)
+        shapes = single_numbers(shares.Influence)
         yield allow(shares.level_influence, shapes, view=view, residuals=residuals, rows=rows, covariates=(target,))
 
 
 def plan_clipping(scope: Scope, view: View, rows: Selection) -> Entries:
     """What ``clipped_site_share`` and ``clipped_target_sums`` ask of a centred view."""
-    yield allow(shares.clipped_sites, _single_numbers(shares.ClippedSites), view=view, rows=rows)
+    yield allow(shares.clipped_sites, single_numbers(shares.ClippedSites), view=view, rows=rows)
     if target := scope.study.target:
-        shapes = _single_numbers(shares.ClippedLevels)
+        shapes = single_numbers(shares.ClippedLevels)
         yield allow(shares.clipped_levels, shapes, view=view, rows=rows, covariates=(target,))
-
-
-def _single_numbers(result: type[Result]) -> Layout:
-    return dict.fromkeys(result.model_fields, ())
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from fedaudit.protocol.selection import ALL_ROWS
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.moments import Centred, centred
 from fedaudit.stats.permutation import spectrum
+from fedaudit.stats.terms import site_and_target
 
 
 async def variance(federation: Federation) -> list[TableRow]:
@@ -36,7 +37,7 @@ async def _of(federation: Federation, features: str) -> list[TableRow]:
     view = federation.view(features)
     data = await centred(federation, view, allowed_rows(federation, view, ALL_ROWS))
     # The groups' sums are PERMANOVA's. They give site and a target with levels even where no products may leave.
-    grouped = [term for term in (SITE, study.target) if term]
+    grouped = site_and_target(study)
     models, gram, shares = await gather(
         models_of(federation, data),
         if_possible(spectrum(federation, data)),
