@@ -1,7 +1,5 @@
 """Whether an accuracy for the target rests on the site: the site label's own accuracy, and that within sites."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fedaudit.disclosure.releases import Entries, Scope, allow
@@ -12,7 +10,7 @@ from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Array, Layout, Malformed, Result, Vector
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.predictions import Predicting, cross_table
-from fedaudit.stats.classifiers.scoring import Z
+from fedaudit.stats.classifiers.scoring import Estimate, Z
 from fedaudit.stats.moments import Values
 
 PURPOSE = "shortcut"
@@ -49,12 +47,6 @@ def site_majority(rows: Rows, query: Majority) -> Values:
     return Values(values=cross_table(levels, rows.values(target), np.full(rows.n, commonest)))
 
 
-class _Accuracy(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-
 class Separation(Result):
     """Youden's J of each class against the rest, with Mantel–Haenszel weights. Those of several tables add up."""
 
@@ -82,14 +74,14 @@ class Separation(Result):
             variances=self.variances + other.variances,
         )
 
-    def accuracy(self) -> _Accuracy | None:
+    def accuracy(self) -> Estimate | None:
         """(1 + J) / 2, for which 0.5 is chance with any number of classes. None without two classes."""
         if not self.weight:
             return None
         value = (1 + self.weighted_j / self.weight) / 2
         # Sites are independent. The classes' errors are taken to move together, as those of two classes do.
         margin = float(Z * np.sqrt(self.variances).sum() / self.weight / 2)
-        return _Accuracy(value, value - margin, value + margin)
+        return Estimate(value, value - margin, value + margin)
 
 
 def _variance(k: Array, n: Array) -> Array:

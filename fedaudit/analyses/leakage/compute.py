@@ -41,7 +41,7 @@ from fedaudit.stats.classifiers.predictions import (
     scored_sites,
     site_hits,
 )
-from fedaudit.stats.classifiers.scoring import Metrics, Z, score_interval, strongest_of
+from fedaudit.stats.classifiers.scoring import Metrics, mean_recall, score_interval, strongest_of
 from fedaudit.stats.classifiers.standins import plan_stand_ins
 from fedaudit.stats.classifiers.training import MOMENTS, TRAINED_ON
 
@@ -75,6 +75,12 @@ class Leakage(TableRow):
     """Stand-ins took the place of the other sites' means, so the accuracy is not that of a real classifier."""
     sizes: list[int] = Field(default_factory=list)
     """Each site's test rows."""
+
+    def hits_and_sizes(self) -> tuple[Array, Array]:
+        """For each site that was scored, the people who were traced to it, and its test rows."""
+        sizes = np.array([n for n in self.sizes if n], float)
+        recalls = np.array([recall for recall in self.recalls if recall is not None])
+        return np.rint(recalls * sizes), sizes
 
 
 class Identifiability(Leakage):
@@ -227,11 +233,10 @@ def scored(metrics: Metrics, labels: Sequence[str], **names: str) -> Leakage:
 
 def _row(hits: Array, sizes: Array, labels: Sequence[str], **fields: Any) -> Leakage:
     is_tested = sizes > 0
-    low, high = score_interval(hits[is_tested], sizes[is_tested], Z)
+    low, high = score_interval(hits[is_tested], sizes[is_tested])
     return Leakage(
         **fields,
-        # Sorted, so that not even the rounding depends on the order of the sites.
-        balanced_accuracy=np.sort(hits[is_tested] / sizes[is_tested]).mean(),
+        balanced_accuracy=mean_recall(hits[is_tested] / sizes[is_tested]),
         chance=1 / len(labels),
         balanced_accuracy_low=low,
         balanced_accuracy_high=high,
@@ -243,9 +248,8 @@ def _row(hits: Array, sizes: Array, labels: Sequence[str], **fields: Any) -> Lea
 
 
 def _interval_from_counts(probe: Leakage, z: float) -> tuple[float, float]:
-    sizes = np.array([n for n in probe.sizes if n], float)
-    recalls = np.array([recall for recall in probe.recalls if recall is not None])
-    return score_interval(np.rint(recalls * sizes), sizes, z)
+    hits, sizes = probe.hits_and_sizes()
+    return score_interval(hits, sizes, z)
 
 
 def strongest(

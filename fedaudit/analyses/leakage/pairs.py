@@ -129,7 +129,7 @@ async def _test_of_site(federation: Federation, first: Space, second: Space) -> 
         site_probes(federation, *second),
         if_possible(_ask_disagreements(federation, first, second)),
     )
-    sizes = np.array([n for n in probes[0].sizes if n], float)
+    _, sizes = probes[0].hits_and_sizes()
     hits = _hits(probes)
     other_hits = _hits(other_probes)
     weighted = gaps.most_disagreements(hits, other_hits, sizes)
@@ -158,11 +158,7 @@ async def _ask_disagreements(federation: Federation, first: Space, second: Space
 
 def _hits(probes: Sequence[Leakage]) -> Array:
     """Probes by the sites that were scored."""
-    hits = []
-    for probe in probes:
-        at_sites = zip(probe.recalls, probe.sizes, strict=True)
-        hits.append([round(recall * n) for recall, n in at_sites if recall is not None])
-    return np.array(hits, float)
+    return np.array([probe.hits_and_sizes()[0] for probe in probes])
 
 
 def _upright(probes: Sequence[Leakage]) -> list[int]:

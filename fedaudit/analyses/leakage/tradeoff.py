@@ -32,7 +32,7 @@ from fedaudit.stats.classifiers.predictions import (
     scored_sites,
     site_hits,
 )
-from fedaudit.stats.classifiers.scoring import Metrics
+from fedaudit.stats.classifiers.scoring import Metrics, mean_recall
 from fedaudit.stats.terms import AGE, has_continuous_age
 
 _PURPOSE = "trade-off"
@@ -158,8 +158,7 @@ async def _site_accuracies(
     hits = await federation.each(site_hits, query, sites=scored_sites(federation, TEST_ROWS, sites.names))
     sizes = federation.sizes(TEST_ROWS)
     recalls = [of_site.values / sizes[site] for site, of_site in hits.items()]
-    # Sorted, so that not even the rounding depends on the order of the sites.
-    accuracies = np.sort(recalls, axis=0).mean(axis=0)
+    accuracies = mean_recall(np.array(recalls))
     return accuracies.reshape(len(blurs), 2).max(axis=1)
 
 

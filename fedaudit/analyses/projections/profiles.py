@@ -5,13 +5,13 @@ to be the same at every site, so the ratios are approximate.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from fedaudit.protocol.wire import Array
 from fedaudit.results.rows import TableRow
 from fedaudit.stats.classifiers.classes import Classes
+from fedaudit.stats.classifiers.scoring import Estimate
 from fedaudit.stats.pca import Components
 
 _Z = 1.96
@@ -48,12 +48,6 @@ class SiteProfile(TableRow):
     distance_high: float
     usual_distance: float | None
     """The median over the pairs of other sites. None if there is no such pair."""
-
-
-class _Ratio(NamedTuple):
-    value: float
-    low: float
-    high: float
 
 
 def site_distances(
@@ -135,7 +129,7 @@ def medians_among_others(distances: Array) -> list[float | None]:
 
 def _amplitudes_and_spreads(
     components: Components, sites: Classes, covariances: Array
-) -> tuple[list[_Ratio], list[_Ratio]]:
+) -> tuple[list[Estimate], list[Estimate]]:
     """For Gaussian x with mean m and covariance S, ‖x‖² has the mean ‖m‖² + tr S and the variance 4mᵀSm + 2 tr S².
 
     In the features' units S is BᵀCB, for a site's covariance C of the components and the map B back to the features.
@@ -155,7 +149,7 @@ def _amplitudes_and_spreads(
     return amplitudes, spreads
 
 
-def _ratios(squares: Array, variances: Array) -> list[_Ratio]:
+def _ratios(squares: Array, variances: Array) -> list[Estimate]:
     """For each site, the root of its mean square over the median site's. ``variances`` are those of ``squares``."""
     squares = np.maximum(squares, 1e-12 * squares.max() + 1e-150)  # a site's features may all be constant
     median = np.argsort(squares, kind="stable")[len(squares) // 2]
@@ -165,6 +159,6 @@ def _ratios(squares: Array, variances: Array) -> list[_Ratio]:
     margins = _Z / 2 * np.sqrt(log_variances + log_variances[median])
     margins[median] = 0
     return [
-        _Ratio(ratio, ratio * np.exp(-margin), ratio * np.exp(margin))
+        Estimate(ratio, ratio * np.exp(-margin), ratio * np.exp(margin))
         for ratio, margin in zip(ratios, margins, strict=True)
     ]

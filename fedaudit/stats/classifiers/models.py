@@ -45,16 +45,19 @@ class _Classifier(Numbers):
 
     def margins(self, x: Array, classes: Sequence[str] | None = None) -> Array:
         """A column for each class, by default the ``ranked_classes``, which rises as a row looks more like it."""
-        if self.components > x.shape[1]:
-            raise Malformed("a classifier has more components than its view")
         places = [self.classes.index(name) for name in classes or ranked_classes(self.classes)]
-        return self._against_the_rest(x[:, : self.components])[:, places]
+        return self._against_the_rest(self._seen(x))[:, places]
 
     def _against_the_rest(self, x: Array) -> Array:
         """Each class's log odds, where the scores are logarithms of probabilities up to a common term."""
         scores = self.scores(x)
         rest = [np.logaddexp.reduce(np.delete(scores, place, axis=1), axis=1) for place in range(len(self.classes))]
         return scores - np.transpose(rest)
+
+    def _seen(self, x: Array) -> Array:
+        if self.components > x.shape[1]:
+            raise Malformed("a classifier has more components than its view")
+        return x[:, : self.components]
 
     def with_noise(self, noise: float) -> Self:
         return self.model_copy(update={"noise": noise})
@@ -64,10 +67,7 @@ class _Classifier(Numbers):
 
     def predict(self, x: Array, draws: Array) -> NDArray[np.str_]:
         """The class of each row of ``x``. ``draws`` are standard normal, of the same shape, and make the noise."""
-        if self.components > x.shape[1]:
-            raise Malformed("a classifier has more components than its view")
-        seen = (x + self.noise * draws)[:, : self.components]
-        scores = self.scores(seen)
+        scores = self.scores(self._seen(x + self.noise * draws))
         chosen = scores.argmin(axis=1) if self.is_inverted else scores.argmax(axis=1)
         return np.array(self.classes)[chosen]
 

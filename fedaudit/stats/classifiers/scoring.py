@@ -4,13 +4,25 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from fedaudit.protocol.wire import Array
 
 T = TypeVar("T")
+
+
+class Estimate(NamedTuple):
+    """A value with its interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.low, self.high
 
 
 def simultaneous_z(intervals: int) -> float:
@@ -104,6 +116,14 @@ def _least_mean(right: Array, n: Array, z: float) -> float:
     return round(float(likeliest(np.exp(log_multiplier)).mean()), 10)
 
 
+def mean_recall(recalls: Array) -> Array:
+    """The balanced accuracy, from recalls with the classes along the first axis.
+
+    They are sorted first, so that not even the rounding depends on the order of the classes.
+    """
+    return np.sort(recalls, axis=0).mean(axis=0)
+
+
 @dataclass(frozen=True)
 class Metrics:
     """The scores of a confusion matrix with a row for each true class. Classes without test rows do not count."""
@@ -135,8 +155,7 @@ class Metrics:
 
     @property
     def balanced_accuracy(self) -> float:
-        # Sorted, so that not even the rounding depends on the order of the classes.
-        return float(np.sort(self.recalls).mean())
+        return float(mean_recall(self.recalls))
 
     @property
     def balanced_interval(self) -> tuple[float, float]:

@@ -1,14 +1,14 @@
 """Scoring linear classifiers from noisy counts."""
 
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from fedaudit.protocol.registry import Release, Rows, statistic
 from fedaudit.protocol.wire import Array
-from fedaudit.stats.classifiers.scoring import Z
+from fedaudit.stats.classifiers.scoring import Estimate, Z
 from fedaudit.stats.moments import Values
 from fedaudit.stats.private.groups import Noisy
 from fedaudit.stats.private.space import Bounded, Space
@@ -66,16 +66,6 @@ def private_gains(rows: Rows, query: WeighedClassifier) -> Values:
     chance = 1 / len(query.truth(rows))
     gain = (query.is_right(rows) - chance).sum() / max(chance, 1 - chance)
     return Values(values=gain * _TWO_ACCURACIES * [query.site_weights[rows.site], 1])
-
-
-class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        return self.low, self.high
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ combined. Nothing assumes normal features, or groups of equal size or spread.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 
 import numpy as np
 
 from fedaudit.analyses.permanova.shares.sums import Influence
 from fedaudit.protocol.wire import Array
+from fedaudit.stats.classifiers.scoring import Z
 
 _MISSED = 0.05
-_Z = NormalDist().inv_cdf(1 - _MISSED / 2)
+"""How often an interval may miss. `Z` is the normal quantile that goes with it."""
 _SKEW_ALLOWANCE = 18
 _MOST_SKEWNESS = 0.5
 """Both were chosen in simulations, so that Student's t with 3 degrees of freedom is covered about 9 times in 10."""
@@ -106,7 +106,7 @@ class Share:
 
     def _lower_tail(self, true_effect: float) -> float:
         """The part of the 5 % that is spent on too small estimates. No estimate is too small for an effect of 0."""
-        return _MISSED / 2 * min(1, true_effect / (_Z * self._sd(true_effect)))
+        return _MISSED / 2 * min(1, true_effect / (Z * self._sd(true_effect)))
 
     def _limits_of_effect(self) -> tuple[float, float]:
         """The true effects under which the estimate is neither too large nor too small."""
@@ -130,8 +130,8 @@ class Share:
             return self.rest, self.rest
         relative_sd = self.damping * np.sqrt(squares) / self.rest
         skewness = np.clip(self.influence.www / squares**1.5, 0, _MOST_SKEWNESS)
-        low = self.rest * np.exp(-_Z * relative_sd)
-        high = self.rest * (1 + _Z * (1 + _SKEW_ALLOWANCE * skewness**2) * relative_sd)
+        low = self.rest * np.exp(-Z * relative_sd)
+        high = self.rest * (1 + Z * (1 + _SKEW_ALLOWANCE * skewness**2) * relative_sd)
         return low, high
 
     def _limit_of_share(self, effect_limit: float, rest_limit: float) -> float:
