@@ -119,6 +119,11 @@ class Results(BaseModel):
         return rows
 
 
+def first_row(results: Results, kind: type[Row], **wanted: object) -> Row | None:
+    """The first of `Results.rows`, or None if there is none."""
+    return next(iter(results.rows(kind, **wanted)), None)
+
+
 def read_results(path: Path) -> Results:
     try:
         return Results.model_validate_json(path.read_bytes())

@@ -1,1 +1,1 @@
-"""What follows from all analyses together: verdicts, findings and the scorecard."""
+"""What follows from all analyses together: verdicts, findings, the ranking, choices and the scorecard."""

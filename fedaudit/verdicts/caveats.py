@@ -8,7 +8,7 @@ from fedaudit.analyses.permanova.health.tables import Form, Health, PermanovaOfF
 from fedaudit.analyses.permanova.significance import in_form, is_significant, lies_above, one_way
 from fedaudit.config.study import SITE
 from fedaudit.results.findings import Finding
-from fedaudit.results.schema import Results
+from fedaudit.results.schema import Results, first_row
 from fedaudit.verdicts.details import share_in_words
 
 
@@ -60,7 +60,7 @@ class _Answer(NamedTuple):
 
 
 def health_of(results: Results, features: str) -> Health | None:
-    return next(iter(results.rows(Health, features=features)), None)
+    return first_row(results, Health, features=features)
 
 
 def doubt_about(results: Results, features: str, *, is_all_clear: bool) -> Doubt | None:

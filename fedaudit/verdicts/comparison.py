@@ -38,6 +38,8 @@ class Evidence:
         Where the site's scores come from.
     scores : dict
         For each space whose site was measured, its scores by the name of what is told.
+    all_scores : list of Score
+        The same, as one list.
     metrics : dict
         For the site and each variable, the name of its scores' metric.
     variables : list of str
@@ -61,8 +63,8 @@ class Evidence:
             if row.is_clear and row.is_large:
                 self._leads[row.measure, *row.higher_first] = row
         self._target = results.study.any_target
-        self.with_nuisance = [features for features in results.study.features if _has_nuisance(results, features)]
         features = results.study.features
+        self.with_nuisance = [name for name in features if _has_nuisance(results, name)]
         self._with_share = {name for name in features if _has_share_of_biology(results, name)}
         self._with_told_target = {name for name in features if holding(results, name).is_told}
 
@@ -99,10 +101,10 @@ class Evidence:
 
     def at_stake(self, space: Space) -> list[Score]:
         """Its scores for the variables that the raw features tell. Only in those could a loss show."""
-        raw = self._biology(space.raw)
+        raw = self.biology(space.raw)
         if space.features in self.with_nuisance:
             raw.pop(str(self._target), None)
-        return [score for name, score in self._biology(space).items() if name in raw and raw[name].beats_chance]
+        return [score for name, score in self.biology(space).items() if name in raw and raw[name].beats_chance]
 
     def losses(self, space: Space) -> list[str]:
         """Those of these variables that the raw features clearly tell better, or whose whole interval lies above it."""
@@ -113,7 +115,8 @@ class Evidence:
                 lost.append(score.variable)
         return lost
 
-    def _biology(self, space: Space) -> dict[str, Score]:
+    def biology(self, space: Space) -> dict[str, Score]:
+        """Its scores for all but the site."""
         return {name: score for name, score in self.scores.get(space, {}).items() if name != SITE}
 
     def _counted_as(self, variable: str, space: Space) -> list[Space]:
@@ -122,8 +125,8 @@ class Evidence:
         A harmonizer that was given the variable counts as no better than the raw features. Raw features whose target
         goes with a nuisance count as no better than their best harmonizer, which has removed it.
         """
-        score = self._biology(space).get(variable)
-        if score and score.is_given and variable in self._biology(space.raw):
+        score = self.biology(space).get(variable)
+        if score and score.is_given and variable in self.biology(space.raw):
             return [space, space.raw]
         if variable == self._target and space == space.raw and space.features in self.with_nuisance:
             cleaned = [one for one in self.scores if one != space and one.raw == space and variable in self.scores[one]]
@@ -175,7 +178,7 @@ class Candidate:
 
     @property
     def biology(self) -> dict[str, Score]:
-        return {name: score for name, score in self.evidence.scores[self.space].items() if name != SITE}
+        return self.evidence.biology(self.space)
 
     @property
     def excess(self) -> float:
@@ -191,9 +194,8 @@ class Candidate:
         return self.evidence.lead(SITE, other.space, self.space) is not None
 
 
-def candidates(results: Results, features: str, evidence: Evidence | None = None) -> dict[str, Candidate]:
+def candidates(results: Results, features: str, evidence: Evidence) -> dict[str, Candidate]:
     """The raw features and each harmonizer that the leakage analysis has probed, which alone judges them fairly."""
-    evidence = evidence or Evidence(results)
     if evidence.source is not Source.LEAKAGE:
         return {}
     found = {}

@@ -7,7 +7,7 @@ from fedaudit.analyses.controlled.unseen import UnseenSite
 from fedaudit.analyses.regression.compute import TargetRegression
 from fedaudit.analyses.regression.findings import holds_within_sites
 from fedaudit.config.harmonizers import NONE
-from fedaudit.results.schema import Results
+from fedaudit.results.schema import Results, first_row
 from fedaudit.verdicts.scores import Score, biology_kept
 
 
@@ -79,11 +79,11 @@ def within_sites(results: Results, features: str) -> Shortcut | None:
 
 def at_unseen_sites(results: Results, features: str) -> UnseenSite | None:
     """LDA at all left-out sites together. Its AUC compares people only within a site."""
-    return next(iter(results.rows(UnseenSite, features=features, harmonization=NONE, site=None)), None)
+    return first_row(results, UnseenSite, features=features, harmonization=NONE, site=None)
 
 
 def raw_regression(results: Results, features: str) -> TargetRegression | None:
-    return next(iter(results.rows(TargetRegression, features=features, harmonization=NONE)), None)
+    return first_row(results, TargetRegression, features=features, harmonization=NONE)
 
 
 def target_within_sites(results: Results, features: str) -> Score | None:

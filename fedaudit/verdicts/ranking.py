@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedaudit.analyses.leakage.space import Space
+from fedaudit.analyses.leakage.space import Space, all_spaces
 from fedaudit.config.study import SITE
 from fedaudit.errors import listing
 from fedaudit.results.labels import projection_label
@@ -12,7 +12,7 @@ from fedaudit.results.words import joined, p_text
 from fedaudit.verdicts.comparison import Evidence, Signs
 from fedaudit.verdicts.differences import LEVEL
 from fedaudit.verdicts.order import Order
-from fedaudit.verdicts.scores import Source, all_spaces
+from fedaudit.verdicts.scores import Source
 
 _MOST_NAMED = 3
 _SITE_BY = {
@@ -50,7 +50,7 @@ def ranking(results: Results, order: Order | None = None) -> list[Place]:
     if not order.ranks:
         return []
     basis = rests_on(results, order.evidence)
-    unranked = [space for space in all_spaces(results) if space not in order.ranks]
+    unranked = [space for space in all_spaces(results.study) if space not in order.ranks]
     rows = []
     for space in [*order.ranks, *unranked]:
         scores = order.evidence.counted(space)

@@ -8,9 +8,9 @@ from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.regression.compute import TargetRegression
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
-from fedaudit.harmonizers.study import harmonizations
+from fedaudit.harmonizers.study import spaces
 from fedaudit.results.rows import TableRow
-from fedaudit.results.schema import Results, Row
+from fedaudit.results.schema import Results, first_row
 from fedaudit.stats.terms import AGE
 
 
@@ -44,11 +44,10 @@ class Comparison(TableRow):
 def comparisons(results: Results) -> list[Comparison]:
     """A row for each feature set and harmonizer for which anything was measured."""
     rows = []
-    for features in results.study.features:
-        for harmonization in harmonizations(results.study):
-            row = _compare(results, features, harmonization)
-            if any(isinstance(value, float) for value in row.model_dump().values()):
-                rows.append(row)
+    for features, harmonization in spaces(results.study):
+        row = _compare(results, features, harmonization)
+        if any(isinstance(value, float) for value in row.model_dump().values()):
+            rows.append(row)
     return rows
 
 
@@ -59,10 +58,10 @@ def _compare(results: Results, features: str, harmonization: str) -> Comparison:
     r2 = {row.term: row.adjusted_r2 for row in terms}
     of_site = results.rows(Classification, **space, target=SITE)
     probe = identification(results, features, harmonization)
-    lda = _first(results.rows(Classification, **space, target=target, classifier="lda"))
-    shortcut = _first(results.rows(Shortcut, **space))
-    age = _first(results.rows(Decoding, **space, target=AGE)) if target != AGE else None
-    regression = _first(results.rows(TargetRegression, **space))
+    lda = first_row(results, Classification, **space, target=target, classifier="lda")
+    shortcut = first_row(results, Shortcut, **space)
+    age = first_row(results, Decoding, **space, target=AGE) if target != AGE else None
+    regression = first_row(results, TargetRegression, **space)
     site_only = lda.site_only_balanced if lda else None
 
     def best_for_site(*classifiers: str) -> float | None:
@@ -84,7 +83,3 @@ def _compare(results: Results, features: str, harmonization: str) -> Comparison:
         target_r2=regression.r2 if regression else None,
         target_r_within_sites=regression.r_within_sites if regression else None,
     )
-
-
-def _first(rows: list[Row]) -> Row | None:
-    return rows[0] if rows else None

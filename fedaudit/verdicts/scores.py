@@ -8,12 +8,11 @@ from fedaudit.analyses.classifiers.shortcut import Shortcut
 from fedaudit.analyses.leakage.biology import Biology
 from fedaudit.analyses.leakage.compute import Identifiability
 from fedaudit.analyses.leakage.identification import identification
-from fedaudit.analyses.leakage.space import Space
+from fedaudit.analyses.leakage.space import Space, all_spaces
 from fedaudit.analyses.permanova.significance import with_interval
 from fedaudit.analyses.regression.compute import TargetRegression
 from fedaudit.config.harmonizers import NONE
 from fedaudit.config.study import SITE
-from fedaudit.harmonizers.study import harmonizations
 from fedaudit.results.schema import Results
 from fedaudit.stats.classifiers.scoring import simultaneous_z
 
@@ -57,11 +56,6 @@ class Source(Enum):
     PERMANOVA = "permanova"
 
 
-def all_spaces(results: Results) -> list[Space]:
-    study = results.study
-    return [Space(features, name) for features in study.features for name in harmonizations(study)]
-
-
 def site_source(results: Results) -> Source:
     if results.rows(Identifiability):
         return Source.LEAKAGE
@@ -72,7 +66,7 @@ def scores(results: Results) -> dict[Space, dict[str, Score]]:
     """For each space whose site was measured, its scores by the name of what is told."""
     source = site_source(results)
     found = {}
-    for space in all_spaces(results):
+    for space in all_spaces(results.study):
         if site := _site_found(results, space, source):
             found[space] = {SITE: site, **biology_kept(results, *space)}
     return found

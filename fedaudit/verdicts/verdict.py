@@ -33,8 +33,6 @@ from fedaudit.verdicts.holding import Holding, holding
 from fedaudit.verdicts.order import Order
 from fedaudit.verdicts.ranking import standing
 
-_CLEARLY = 0.05
-"""How far above chance a probe's interval must lie to overrule tests that found nothing."""
 _DISTRUST = "Do not trust a result for {target} from these features unless it holds within sites."
 _POOL = "They can be pooled, with site in the model and in the splits."
 _CHECK_FIRST = "This run could not check whether that is due to {unchecked}. Rule that out before you pool them."
@@ -209,7 +207,7 @@ def _outcome(results: Results, features: str) -> Outcome:
     if not is_significant(site):
         if unequal_spread(results, features):
             return Outcome.SPREAD_ONLY
-        if probe and probe.low > probe.chance + _CLEARLY:
+        if probe and probe.succeeds_clearly:
             return Outcome.IDENTIFIABLE
         return Outcome.NO_SITE_EFFECT
     if target is None:

@@ -107,7 +107,7 @@ def test_an_accuracy_below_chance_counts_as_a_leak(tmp_path, rng):
     results = consortium(tmp_path, frame, x, **LEAKAGE).run()
     found = identification(results, "x", "none")
     assert one(results, "leakage", probe="lda").balanced_accuracy < 0.05
-    assert found.is_inverted and found.low > 0.8
+    assert found.probe.endswith("_inverted") and found.low > 0.8
 
 
 def test_sites_that_differ_only_in_the_length_of_the_remainder_are_told_apart(tmp_path, rng):

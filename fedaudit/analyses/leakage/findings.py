@@ -19,8 +19,6 @@ _EXPOSED = 0.7
 """A membership AUC."""
 _TARGET_EXPOSED = 0.8
 """An AUC for a participant's level of the target."""
-_CLEARLY = 0.05
-"""How far above chance a probe's interval must lie to contradict something that found nothing."""
 
 
 @finding_rule(
@@ -100,7 +98,7 @@ def permanova_and_probes_disagree(results: Results) -> Iterator[Observation]:
         share = f"site explains {percent(site.adjusted_r2)} of the variance ({p_text(site.p_value)})"
         if is_significant(site) and not found.succeeds:
             yield Observation(f"No probe told the site: the best has {found}. Yet {share}.", features, NONE)
-        elif not is_significant(site) and found.low > found.chance + _CLEARLY:
+        elif not is_significant(site) and found.succeeds_clearly:
             yield Observation(f"By PERMANOVA, {share}. Yet {found.probe} tells it with {found}.", features, NONE)
 
 
@@ -116,7 +114,7 @@ def components_miss_the_site(results: Results) -> Iterator[Observation]:
         found = identification(results, features, NONE)
         rows = results.rows(Leakage, features=features, harmonization=NONE)
         narrow = [row.balanced_accuracy for row in rows if row.probe in TRAINED_ON]
-        if not (found and narrow) or found.low <= found.chance + _CLEARLY:
+        if not (found and found.succeeds_clearly and narrow):
             continue
         if max(narrow) - found.chance < (found.low - found.chance) / 3:
             text = (

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedaudit.analyses.classifiers.compute import Classification
-from fedaudit.analyses.leakage.compute import INVERTED, Identifiability
+from fedaudit.analyses.leakage.compute import Identifiability
 from fedaudit.config.study import SITE
 from fedaudit.results.schema import Results
 from fedaudit.results.words import between, percent
 from fedaudit.stats.classifiers.scoring import Z, strongest_of
+
+_CLEARLY = 0.05
+"""How far above chance a probe's interval must lie to succeed clearly."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,6 @@ class Identification:
     """A balanced accuracy. Its 95 % interval allows for having picked the best of several."""
 
     probe: str
-    protocol: str
     accuracy: float
     low: float
     high: float
@@ -27,13 +29,13 @@ class Identification:
     """No site's mean could leave in all columns, so stand-ins took their place."""
 
     @property
-    def is_inverted(self) -> bool:
-        """The probe names the site that it finds least likely."""
-        return self.probe.endswith(INVERTED)
-
-    @property
     def succeeds(self) -> bool:
         return self.low > self.chance
+
+    @property
+    def succeeds_clearly(self) -> bool:
+        """Whether it does so by enough to overrule a test that found nothing."""
+        return self.low > self.chance + _CLEARLY
 
     def __str__(self) -> str:
         label = "estimated; " if self.is_estimate else ""
@@ -47,7 +49,6 @@ def identification(results: Results, features: str, harmonization: str) -> Ident
         row = max(probes, key=lambda row: row.balanced_accuracy_low)
         return Identification(
             probe=row.probe,
-            protocol=row.protocol,
             accuracy=row.balanced_accuracy,
             low=row.balanced_accuracy_low,
             high=row.balanced_accuracy_high,
@@ -73,7 +74,6 @@ def _by_best_classifier(classifiers: Sequence[Classification]) -> Identification
     best, low, high = strongest_of(classifiers, lambda row: row.balanced_accuracy, interval_at)
     return Identification(
         probe=best.classifier,
-        protocol=best.protocol,
         accuracy=best.balanced_accuracy,
         low=low,
         high=high,

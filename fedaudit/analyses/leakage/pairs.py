@@ -22,7 +22,7 @@ from fedaudit.analyses.leakage.pair_statistics import (
     prediction_products,
     views_of,
 )
-from fedaudit.analyses.leakage.space import Space, plan_probed, probed
+from fedaudit.analyses.leakage.space import Space, all_spaces, plan_probed, probed
 from fedaudit.analyses.leakage.wide import WIDE_PROBES, planned_probes, with_probes
 from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.releases import Entries, Scope, allow, releases_of
@@ -66,7 +66,7 @@ class PairedTest(TableRow):
 
 
 def _all_pairs(study: Study) -> list[tuple[Space, Space]]:
-    return list(combinations([Space(*space) for space in spaces(study)], 2))
+    return list(combinations(all_spaces(study), 2))
 
 
 def _is_paired(study: Study, first: Space, second: Space) -> bool:

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from fedaudit.config.harmonizers import NONE
-from fedaudit.config.study import SITE
+from fedaudit.config.study import SITE, Study
 from fedaudit.disclosure.releases import Planning, Scope
 from fedaudit.federation.federation import Federation, once
-from fedaudit.harmonizers.study import harmonized, plan_harmonized
+from fedaudit.harmonizers.study import harmonized, plan_harmonized, spaces
 from fedaudit.protocol.selection import TRAINING_ROWS, disjoint_split
 from fedaudit.protocol.views import View
 from fedaudit.results.words import after
@@ -28,6 +28,10 @@ class Space(NamedTuple):
 
     def __str__(self) -> str:
         return self.features + after(self.harmonization)
+
+
+def all_spaces(study: Study) -> list[Space]:
+    return [Space(*space) for space in spaces(study)]
 
 
 async def probed_components(federation: Federation, features: str, harmonization: str) -> Components:

@@ -7,7 +7,7 @@ from fedaudit.analyses.permanova.compute import Permanova
 from fedaudit.analyses.permanova.dispersion import Dispersion
 from fedaudit.analyses.permanova.health.tables import Form, PermanovaOfForm
 from fedaudit.config.harmonizers import NONE
-from fedaudit.results.schema import Results
+from fedaudit.results.schema import Results, first_row
 
 ALPHA = 0.01
 
@@ -23,7 +23,7 @@ def is_significant(row: Permanova | PermanovaOfForm | Dispersion | CohortTest | 
 
 
 def in_form(results: Results, features: str, form: Form, term: str | None) -> PermanovaOfForm | None:
-    return next(iter(results.rows(PermanovaOfForm, features=features, form=form, term=term)), None)
+    return first_row(results, PermanovaOfForm, features=features, form=form, term=term)
 
 
 def with_interval(results: Results, features: str, term: str | None) -> Permanova | PermanovaOfForm | None:

@@ -12,7 +12,7 @@ from fedaudit.config.study import SITE
 from fedaudit.embedding.series import ALFF, FNC
 from fedaudit.results.labels import projection_label
 from fedaudit.results.schema import Results
-from fedaudit.results.words import decimal, joined, percent
+from fedaudit.results.words import between, joined, percent
 
 CLEAR_RATIO = 1.25
 CLEAR_DIFFERENCE = 0.02
@@ -100,7 +100,7 @@ def _site_shares(alike: list[Shares]) -> str:
     shares = sorted(each.site.adjusted_r2 for each in alike)
     if percent(shares[0]) == percent(shares[-1]):
         return percent(shares[0])
-    return f"{decimal(100 * shares[0], 1)} to {percent(shares[-1])}"
+    return between(shares[0], shares[-1])
 
 
 def _is_clearly_larger(row: Permanova, other: Permanova) -> bool:
