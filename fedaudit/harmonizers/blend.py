@@ -32,6 +32,7 @@ from fedaudit.harmonizers.location_scale import (
     plan_pooled_part,
     pooled_part_details,
     pooled_part_rounds,
+    set_aside,
 )
 from fedaudit.harmonizers.matrices import variances_of
 from fedaudit.harmonizers.method import Method
@@ -87,8 +88,9 @@ class BlendMethod(Method):
         if not most:
             return view.then(stage)
         residuals = view.then(stage.model_copy(update={"keeps_covariates": False}))
-        set_aside = tuple(np.flatnonzero(pooled.sd == 0).tolist())
-        directions, covariance = _orthonormal(await pca(federation, residuals, rows, most, without=set_aside))
+        directions, covariance = _orthonormal(
+            await pca(federation, residuals, rows, most, without=set_aside(pooled.sd))
+        )
         return view.then(stage.model_copy(update={"directions": directions, "covariance": covariance, "most": most}))
 
     def plan(self, scope: Scope, view: View, rows: Selection, name: str) -> Planning[View]:

@@ -16,6 +16,7 @@ from fedaudit.disclosure.releases import Entries, Planning, Scope
 from fedaudit.federation.federation import Federation
 from fedaudit.harmonizers.adjustment import Adjustment, SiteEstimates, are_heavy_enough
 from fedaudit.harmonizers.combat import Combat, CombatMethod
+from fedaudit.harmonizers.location_scale import set_aside
 from fedaudit.harmonizers.matrices import variances_of
 from fedaudit.harmonizers.method import COMMON_OPTIONS
 from fedaudit.harmonizers.registry import HARMONIZERS
@@ -57,8 +58,8 @@ class CovarianceMethod(CombatMethod):
         assert isinstance(view.step, Combat)
         model = view.step.model
         most = self._most_components(federation.study, name, view.width)
-        set_aside = tuple(np.flatnonzero(view.step.sd == 0).tolist())
-        components = await pca(federation, view.then(Residual(rows=rows, model=model)), rows, most, without=set_aside)
+        residuals = view.then(Residual(rows=rows, model=model))
+        components = await pca(federation, residuals, rows, most, without=set_aside(view.step.sd))
         covariance = await self.pooled_covariance(federation, components, rows)
         count = len(covariance)
         centre, to_scores, from_scores = components.maps()

@@ -26,7 +26,7 @@ from fedaudit.disclosure.refusals import Withheld
 from fedaudit.disclosure.releases import Planning, Scope
 from fedaudit.federation.federation import Federation
 from fedaudit.harmonizers.adjustment import Adjustment, SiteEstimates
-from fedaudit.harmonizers.location_scale import fit_pooled_part, plan_pooled_part, pooled_part_details
+from fedaudit.harmonizers.location_scale import fit_pooled_part, plan_pooled_part, pooled_part_details, set_aside
 from fedaudit.harmonizers.method import Method
 from fedaudit.harmonizers.registry import built_in
 from fedaudit.protocol.affine import Affine, require_shape
@@ -99,9 +99,8 @@ class LeaceMethod(Method):
         _require_every_mean(federation, query)
         n = sum(federation.sizes(rows).values())
         most = _most_components(federation.study, name, view.width, n)
-        set_aside = tuple(np.flatnonzero(pooled.sd == 0).tolist())
         totals, components = await gather(
-            federation.each(sums, query), pca(federation, view, rows, most, without=set_aside)
+            federation.each(sums, query), pca(federation, view, rows, most, without=set_aside(pooled.sd))
         )
         if most < np.count_nonzero(pooled.sd):
             federation.note(
@@ -146,8 +145,7 @@ def _require_every_mean(federation: Federation, query: OfView) -> None:
 
 def _erasure(means: Array, components: Components) -> tuple[Array, Array]:
     """`eraser` in the units in which the components were found, and then in those of the features."""
-    assert components.scores.parent
-    scale = components.scores.parent.step
+    scale = components.columns.step
     assert isinstance(scale, Scale)
     factor = scale.factor
     unit = np.divide(1, factor, out=np.zeros_like(factor), where=factor > 0)

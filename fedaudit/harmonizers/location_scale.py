@@ -129,6 +129,11 @@ async def fit_pooled_part(
     return PooledPart(model, sd, within)
 
 
+def set_aside(sd: Array) -> tuple[int, ...]:
+    """The places of the features whose σ is 0, which get no weight in a harmonizer's components."""
+    return tuple(np.flatnonzero(sd == 0).tolist())
+
+
 async def within_site_sums(federation: Federation, view: View, rows: Selection, name: str) -> covariates.WithinSites:
     """The masked sum that a harmonizer's pooled part follows from. It leaves once, however often it is awaited."""
     design = harmonizer_design(federation.study, name)

@@ -12,15 +12,14 @@ from fedaudit.protocol.selection import Selection
 from fedaudit.protocol.views import View
 
 COMMON_OPTIONS = ("mean_only", "fit_on", "knots")
-"""The keys of a study's harmonizer that every method honours."""
+"""The keys of a study's harmonizer that every method with ComBat's model honours, plug-ins included."""
 
 
 class Method(ABC):
     """A way to harmonize, which a study chooses with ``method = "NAME"``.
 
-    A method appends one or more stages (see `Adjustment`) to a view of the
-    features. ``fit`` does so at the coordinator. ``plan`` says beforehand what ``fit`` will ask of the sites, and they
-    refuse anything else.
+    A method appends one or more stages (see `Adjustment`) to a view of the features. ``fit`` does so at the
+    coordinator. ``plan`` says beforehand what ``fit`` will ask of the sites, and they refuse anything else.
 
     Attributes
     ----------
