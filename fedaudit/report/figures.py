@@ -18,8 +18,7 @@ PROJECTIONS = "projections"
 class Figure:
     """A chart that has been drawn."""
 
-    section: str
-    """The group of the chart."""
+    group: str
     subject: str
     """Empty if the group has one figure."""
     svg: str
@@ -30,7 +29,12 @@ class Figure:
 
     @property
     def name(self) -> str:
-        return f"{self.section}_{self.subject}" if self.subject else self.section
+        return name_of(self)
+
+
+def name_of(chart: Chart | Figure) -> str:
+    """That of its files, without an ending."""
+    return f"{chart.group}_{chart.subject}" if chart.subject else chart.group
 
 
 def charts_of(name: str, results: Results, people: Scores | None = None) -> Iterable[Chart]:

@@ -12,6 +12,7 @@ from fedaudit.results.encoders import encoder_sentences
 from fedaudit.results.labels import control_label, guarantee_of_run, projection_label
 from fedaudit.results.schema import Results
 from fedaudit.results.words import joined
+from fedaudit.stats.private.space import MOST_COLUMNS
 
 _SOURCES = {
     **ENCODER_REFERENCES,
@@ -139,8 +140,9 @@ def _analyses(results: Results) -> Iterator[str]:
 
 def _private_analyses(results: Results) -> Iterator[str]:
     yield (
-        "Features were reduced to at most 128 columns by a seeded orthonormal projection. Each participant's deviation "
-        "from a privately estimated centre was clipped at a radius near the median distance."
+        f"Features were reduced to at most {MOST_COLUMNS} columns by a seeded orthonormal projection. Each "
+        "participant's deviation from a privately estimated centre was clipped at a radius near the median "
+        "distance."
     )
     for analysis in analyses_in(results).values():
         if isinstance(analysis, PrivateAnalysis):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from fedaudit.analyses.decoding.maps import has_atlas
+from fedaudit.analyses.decoding.maps import has_atlas, write_maps
 from fedaudit.analyses.projections.points import Scores
 from fedaudit.errors import InputError, listing
 from fedaudit.files import file_name, replacing
@@ -22,12 +22,17 @@ RESULTS = "results.json"
 COORDINATORS = ("tables", "figures", "maps", "fits", PAGE, RESULTS)
 
 
-@contextmanager
-def staged(out: Path, names: tuple[str, ...], force: bool) -> Iterator[Path]:
-    """Yield a scratch folder whose ``names`` move into ``out``, in that order, only if the block succeeds."""
+def require_free(out: Path, names: Iterable[str], force: bool) -> None:
+    """Raise ``InputError`` if ``out`` holds any of these names, unless ``force`` allows replacing them."""
     existing = [name for name in names if (out / name).exists()]
     if existing and not force:
         raise InputError(f"{out} already holds {listing(existing)}. Choose another folder, or give --force.")
+
+
+@contextmanager
+def staged(out: Path, names: tuple[str, ...], force: bool) -> Iterator[Path]:
+    """Yield a scratch folder whose ``names`` move into ``out``, in that order, only if the block succeeds."""
+    require_free(out, names, force)
     created = [folder for folder in (out, *out.parents) if not folder.exists()]
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -63,9 +68,6 @@ def write_report(results: Results, folder: Path, people: Scores | None = None) -
 
     Whoever holds all the rows gives ``people``, and the projections then have a point for each.
     """
-    # Imported here because it imports matplotlib, which a run without a report never needs.
-    from fedaudit.analyses.decoding.maps import write_maps
-
     drawn = figures(results, people)
     write_figures(drawn, folder / "figures")
     maps = write_maps(results, folder / "maps")

@@ -3,9 +3,10 @@
 import base64
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fedaudit.analyses.base import BuiltInAnalysis
+from fedaudit.analyses.decoding.maps import BrainMap
 from fedaudit.analyses.leakage.identification import identification
 from fedaudit.analyses.permanova.significance import with_interval
 from fedaudit.analyses.registry import analyses_in
@@ -24,9 +25,6 @@ from fedaudit.verdicts.order import RULE, Order
 from fedaudit.verdicts.ranking import best_in_words, ranking
 from fedaudit.verdicts.scorecard import comparisons
 from fedaudit.verdicts.verdict import verdicts
-
-if TYPE_CHECKING:
-    from fedaudit.analyses.decoding.maps import BrainMap
 
 _SCORECARD = (
     *("site_adjusted_r2", "site_strongest", "target_adjusted_r2", "target_lda", "target_within_sites"),
@@ -50,7 +48,7 @@ def render(template: str, results: Results, figures: Sequence[Figure], **more: A
     )
 
 
-def consortium_page(results: Results, figures: Sequence[Figure], maps: Sequence["BrainMap"] = ()) -> str:
+def consortium_page(results: Results, figures: Sequence[Figure], maps: Sequence[BrainMap] = ()) -> str:
     """The report that the coordinator and every site get."""
     scorecard = comparisons(results)
     measured = []

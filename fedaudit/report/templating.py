@@ -42,7 +42,7 @@ def common_values(results: Results, figures: Sequence[Figure]) -> dict[str, Any]
         return results.rows(kinds[table], **wanted)
 
     def figures_of(group: str) -> list[Figure]:
-        return [figure for figure in figures if figure.section == group]
+        return [figure for figure in figures if figure.group == group]
 
     return {
         "results": results,

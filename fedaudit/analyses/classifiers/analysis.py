@@ -22,6 +22,7 @@ _FULL_NAMES = {
     "rbf": "a least-squares approximation of an RBF-kernel machine",
     "qda": "quadratic discriminant analysis",
 }
+"""That of rbf is for stored results in which it was not trained on stand-ins."""
 
 
 class ClassifiersAnalysis(PrivateAnalysis):

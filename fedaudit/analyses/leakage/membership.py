@@ -33,8 +33,8 @@ class Membership(TableRow):
     table = "membership"
     features: str
     release: str
-    """``means``; ``scatter``, or ``directions`` for wide features; ``site means``; ``site covariances``; or
-    ``covariances by level``."""
+    """``means``; ``scatter``, or ``directions`` for wide features; ``covariances by level``; ``site means``;
+    ``site means by level``; or ``site covariances``."""
     auc: float
     """Of telling participants from others of the same population."""
     auc_low: float
@@ -46,6 +46,7 @@ class Membership(TableRow):
     """Of telling a participant's level of the target. None if the release is not by level."""
     columns: int | None = None
     method: str = "measured on the participants"
+    """The default is for stored results that lack the column."""
     is_worst: bool = False
     """It has the feature set's highest ``auc`` or its highest ``target_auc``."""
 

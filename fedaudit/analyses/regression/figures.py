@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from fedaudit.analyses.regression.compute import TargetRegression
 from fedaudit.plots.charts import Chart
-from fedaudit.plots.legend import Key
-from fedaudit.plots.rows import SITE_ONLY, Mark, Panel, Row, row_figure
+from fedaudit.plots.rows import INTERVAL, SITE_ONLY, Mark, Panel, Row, row_figure
 from fedaudit.plots.theme import SKY
 from fedaudit.results.schema import Results
 from fedaudit.results.words import decimal, state
@@ -31,7 +30,7 @@ def charts(results: Results) -> Iterator[Chart]:
         _panel_to_one("Correlation within sites", within_sites),
         _panel_to_one("R² at a left-out site", left_out),
     ]
-    keys = [SITE_ONLY, Key("95 % interval", linestyle="solid")]
+    keys = [SITE_ONLY, INTERVAL]
     yield Chart("regression", "", row_figure(f"Predicting {results.study.continuous_target}", panels, keys))
 
 

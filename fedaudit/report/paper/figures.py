@@ -8,9 +8,9 @@ from fedaudit.analyses.decoding.maps import map_charts
 from fedaudit.analyses.projections.points import Scores
 from fedaudit.analyses.registry import analyses_in
 from fedaudit.errors import InputError, listing
-from fedaudit.plots.charts import Chart, style
+from fedaudit.plots.charts import style
 from fedaudit.plots.standalone import standalone
-from fedaudit.report.figures import charts_of
+from fedaudit.report.figures import charts_of, name_of
 from fedaudit.results.labels import stamp
 from fedaudit.results.schema import Results
 
@@ -52,10 +52,6 @@ class Gallery:
     def _draw(self, source: str) -> dict[str, Figure]:
         with style():
             charts = map_charts(self._results) if source == _MAPS else charts_of(source, self._results, self._people)
-            drawn = {_name_of(chart): chart.figure for chart in charts}
+            drawn = {name_of(chart): chart.figure for chart in charts}
         self._names_from[source] = list(drawn)
         return drawn
-
-
-def _name_of(chart: Chart) -> str:
-    return f"{chart.group}_{chart.subject}" if chart.subject else chart.group

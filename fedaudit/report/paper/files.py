@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fedaudit.analyses.projections.points import Scores
-from fedaudit.errors import InputError, listing
+from fedaudit.errors import InputError
 from fedaudit.files import file_name
-from fedaudit.report.outputs import RESULTS, staged, write_text
+from fedaudit.report.outputs import RESULTS, require_free, staged, write_text
 from fedaudit.report.paper.latex import document, to_latex
 from fedaudit.report.paper.tables import paper_tables
 from fedaudit.results.labels import stamp
@@ -40,9 +40,7 @@ def save_manuscript(results: Results, out: Path, people: Scores | None = None, *
 def _move_files(stage: Path, out: Path, force: bool) -> None:
     """One by one, since an author's own files may lie in folders of the same names."""
     names = [path.relative_to(stage) for path in sorted(stage.rglob("*")) if path.is_file()]
-    existing = [str(name) for name in names if (out / name).exists()]
-    if existing and not force:
-        raise InputError(f"{out} already holds {listing(existing)}. Choose another folder, or give --force.")
+    require_free(out, map(str, names), force)
     for name in names:
         (out / name).parent.mkdir(exist_ok=True)
         (stage / name).replace(out / name)

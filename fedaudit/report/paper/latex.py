@@ -101,10 +101,10 @@ def _headers(table: WideTable) -> Iterator[str]:
 
 def _stacked(header: str) -> str:
     """A unit goes under its header, which keeps the column narrow."""
-    name, is_percent, _ = header.partition(" (%)")
-    return (
-        rf"\shortstack[r]{{{escaped(name)}\\(\%)}}" if is_percent and header.endswith(is_percent) else escaped(header)
-    )
+    if not header.endswith(" (%)"):
+        return escaped(header)
+    name = header.removesuffix(" (%)")
+    return rf"\shortstack[r]{{{escaped(name)}\\(\%)}}"
 
 
 def _body(table: WideTable, repeats_names: bool) -> Iterator[str]:
