@@ -49,7 +49,8 @@ def _holds_at_unseen_sites(results: Results, features: str) -> bool | None:
         if unseen.auc_low > 0.5:
             return True
         # A cap on columns can leave so few components that failing in them shows nothing.
-        is_cut_short = unseen.form == "approximate" and (unseen.components or 0) < results.study.components
+        all_components = min(results.study.components, results.provenance.features[features].width)
+        is_cut_short = unseen.form == "approximate" and (unseen.components or 0) < all_components
         return None if is_cut_short else False
     regression = raw_regression(results, features)
     if regression is None or regression.left_out_r2 is None:

@@ -22,6 +22,7 @@ from fedaudit.simulation.pooled import Pooled
 from fedaudit.simulation.simulate import simulate
 from fedaudit.terminal import Terminal
 from fedaudit.verdicts.findings import findings_in
+from fedaudit.verdicts.holding import at_unseen_sites
 from fedaudit.verdicts.verdict import verdicts
 from tests.consortium import consortium, embeddings, people, table
 from tests.report.conftest import changed
@@ -132,6 +133,18 @@ def test_failing_at_unseen_sites_counts_only_with_all_components(audit, componen
     results = changed(audit.results, "shortcut", within_sites=0.9, within_sites_low=0.8, within_sites_high=1)
     results = changed(results, "unseen_sites", auc_low=0.4, form="approximate", components=components)
     assert all(words in verdict.advice for verdict in verdicts(results))
+
+
+def test_features_with_fewer_columns_than_components_can_fail_at_unseen_sites(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = cohort(rng)
+    x = rng.normal(size=(len(frame), 4)) + 3 * rng.normal(size=(4, 4))[pd.factorize(frame.site)[0]]
+    settings = {"components": 8, "analyses": ["permanova", "classifiers", "controlled"], "harmonizers": {}}
+    results = consortium(tmp_path, frame, x, **settings).run()
+    unseen = at_unseen_sites(results, "x")
+    assert (unseen.form, unseen.components) == ("approximate", 4) and unseen.auc_low < 0.5
+    (verdict,) = verdicts(changed(results, "shortcut", within_sites=0.9, within_sites_low=0.8, within_sites_high=1))
+    assert "did not confirm" in verdict.advice
 
 
 def test_features_are_not_called_poolable_where_a_confound_could_not_be_checked(audit):
