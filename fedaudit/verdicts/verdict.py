@@ -156,21 +156,9 @@ def verdicts(results: Results) -> list[Verdict]:
 
 
 def _verdict(results: Results, features: str, findings: list[Finding], order: Order) -> Verdict:
-    target = results.study.any_target or "diagnosis"
     outcome = _outcome(results, features)
-    headline = _WORDING[outcome].headline
-    if outcome is Outcome.SITE_EFFECT and results.study.any_target:
-        headline = "The sites differ. The share of {target} was not measured, and the notes say why."
-    tone, advice = _advice(results, features, outcome, findings)
-    unchecked = joined(unchecked_variables(results, features))
-    if unchecked:
-        advice = advice.replace(_POOL, _CHECK_FIRST)
-    confounds = joined(row.variable for row in confounds_of(results, features, target))
-    if confounds and advice != _BY_HOLDING[Holding.NOT_WITHIN_SITES]:
-        tone = "serious"
-        advice = _CONFOUNDED
-    elif outcome is Outcome.SITE_OUTWEIGHS:
-        headline += _STILL_TOLD.get(holding(results, features), "")
+    tone, headline, advice = _wording(results, features, outcome, findings)
+
     doubt = doubt_about(results, features, is_all_clear=outcome is Outcome.NO_SITE_EFFECT)
     if doubt:
         outcome = Outcome.INCONCLUSIVE
@@ -185,8 +173,8 @@ def _verdict(results: Results, features: str, findings: list[Finding], order: Or
     return Verdict(
         features=features,
         outcome=outcome,
-        headline=headline.format(target=target),
-        advice=advice.format(target=target, confounds=confounds, unchecked=unchecked),
+        headline=headline,
+        advice=advice,
         tone=tone,
         control=control_label(results.study, features),
         caveat=its_caveat,
@@ -194,6 +182,28 @@ def _verdict(results: Results, features: str, findings: list[Finding], order: Or
         details=details(results, features) + ([its_caveat] if its_caveat else []),
         alarms=alarms,
     )
+
+
+def _wording(results: Results, features: str, outcome: Outcome, findings: list[Finding]) -> _Wording:
+    """The outcome in words, with what is known of confounds and of how far the target is told."""
+    target = results.study.any_target or "diagnosis"
+    headline = _WORDING[outcome].headline
+    if outcome is Outcome.SITE_EFFECT and results.study.any_target:
+        headline = "The sites differ. The share of {target} was not measured, and the notes say why."
+
+    tone, advice = _advice(results, features, outcome, findings)
+    unchecked = joined(unchecked_variables(results, features))
+    if unchecked:
+        advice = advice.replace(_POOL, _CHECK_FIRST)
+    confounds = joined(row.variable for row in confounds_of(results, features, target))
+    is_distrusted_anyway = advice == _BY_HOLDING[Holding.NOT_WITHIN_SITES]
+    if confounds and not is_distrusted_anyway:
+        tone = "serious"
+        advice = _CONFOUNDED
+    elif outcome is Outcome.SITE_OUTWEIGHS:
+        headline += _STILL_TOLD.get(holding(results, features), "")
+    advice = advice.format(target=target, confounds=confounds, unchecked=unchecked)
+    return _Wording(tone, headline.format(target=target), advice)
 
 
 def _outcome(results: Results, features: str) -> Outcome:
