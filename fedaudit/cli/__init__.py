@@ -70,12 +70,13 @@ class _Command(TyperCommand):
                 parameter.help = declared.help
 
     def parse_args(self, ctx: "click.Context", args: list[str]) -> list[str]:
-        """Refuse a list such as --only that is given twice. Click would drop the first without a word."""
+        """Warn of a list such as --only that is given twice. Click would drop the first without a word."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
-        for option in given:
+        for option in dict.fromkeys(given):
             is_a_list = str(option.metavar).endswith(",...")
             if is_a_list and given.count(option) > 1:
-                raise InputError(f"Give {option.opts[0]} once, with commas between the names.")
+                text = f"Only the last {option.opts[0]} counts. Give it once, with commas between the names."
+                typer.echo(text, err=True)
         return super().parse_args(ctx, args)
 
 

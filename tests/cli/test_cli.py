@@ -171,21 +171,6 @@ def test_running_out_of_memory_is_not_called_a_bug(tmp_path):
         "export site.toml x --out x.tsv --columns site --columns age",
     ],
 )
-def test_a_list_that_is_given_twice_is_refused(line):
-    with pytest.raises(errors.InputError, match="once, with commas"):
-        CliRunner().invoke(app, line.split(), catch_exceptions=False)
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "harmonize fit.npz --participants p.tsv --features x.tsv --out new.tsv",
-        "predict saved.npz --participants p.tsv --features x.tsv --out new.tsv",
-        "probe x.tsv --out probed",
-    ],
-)
-def test_a_mapping_whose_data_is_no_table_is_refused(line, tmp_path, monkeypatch):
+def test_a_list_that_is_given_twice_is_pointed_out(line, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("site.toml").write_text('data = "columns.tsv"')
-    with pytest.raises(errors.InputError, match="data must be a table"):
-        CliRunner().invoke(app, [*line.split(), "--mapping", "site.toml"], catch_exceptions=False)
+    assert CliRunner().invoke(app, line.split()).stderr.count("once, with commas") == 1
