@@ -86,7 +86,7 @@ def _draw_cells(axes: Axes, cells: Cells, cell_size: float) -> None:
     corners = np.array([(column, row) for row, column in cells]).reshape(-1, 1, 2)
     colours = np.tile(to_rgba(SKY), (len(cells), 1))
     colours[:, 3] = [0.08 + 0.92 * cell.shade for cell in cells.values()]
-    squares = PolyCollection(corners + _UNIT_SQUARE, facecolors=colours, linewidths=0)  # type: ignore[arg-type]
+    squares = PolyCollection(corners + _UNIT_SQUARE, facecolors=colours, linewidths=0)
     if len(cells) > _MOST_CELLS_AS_SHAPES:
         squares.set_gid(CROWD)
     axes.add_collection(squares, autolim=False)

@@ -10,9 +10,9 @@ from matplotlib import rc_context
 from matplotlib.collections import Collection
 from matplotlib.figure import Figure
 
+from fedaudit.errors import printable
 from fedaudit.plots.charts import label_log_axes_plainly, style
 from fedaudit.plots.theme import MUTED, SMALL_FONT_SIZE
-from fedaudit.results.words import printable
 
 PRINT_DPI = 300
 _QUICK_PNG = {"compress_level": 3}

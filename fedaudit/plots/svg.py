@@ -6,8 +6,8 @@ import textwrap
 from urllib.parse import quote, unquote
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
+from fedaudit.errors import printable
 from fedaudit.plots.theme import BROWSER_FONTS, LAYOUT_FONT, MUTED, SMALL_FONT_SIZE
-from fedaudit.results.words import printable
 
 _SVG = "http://www.w3.org/2000/svg"
 _XLINK = "http://www.w3.org/1999/xlink"

@@ -6,9 +6,9 @@ from functools import cache
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.text import Text
 
+from fedaudit.errors import printable
 from fedaudit.plots.svg import tooltip
 from fedaudit.plots.theme import CAPITALS_ALLOWANCE, FONT_SIZE, LAYOUT_FONT
-from fedaudit.results.words import printable
 
 
 def text_width(text: str, size: float = FONT_SIZE, bold: bool = False) -> float:

@@ -11,14 +11,12 @@ from pydantic import ValidationError
 from fedaudit.analyses.decoding.maps import has_atlas, write_maps
 from fedaudit.analyses.projections.points import Scores
 from fedaudit.errors import InputError, listing
-from fedaudit.files import file_name, replacing
+from fedaudit.files import PAGE, RESULTS, file_name, replacing
 from fedaudit.report.figures import Figure, figures
 from fedaudit.report.pages import consortium_page
 from fedaudit.report.tables import concluded, write_tables
 from fedaudit.results.schema import Results, read_results
 
-PAGE = "report.html"
-RESULTS = "results.json"
 COORDINATORS = ("tables", "figures", "maps", "fits", PAGE, RESULTS)
 
 

@@ -3,13 +3,13 @@
 import textwrap
 from collections.abc import Iterator
 
-from fedaudit.errors import listing
+from fedaudit.errors import listing, printable
 from fedaudit.results.design import design_statements, design_warnings
 from fedaudit.results.findings import Finding
 from fedaudit.results.labels import privacy_label
 from fedaudit.results.notes import NOT_COMPUTED
 from fedaudit.results.schema import Results
-from fedaudit.results.words import decimal, percent, printable
+from fedaudit.results.words import decimal, percent
 from fedaudit.verdicts.choices import choices, sharing_warning
 from fedaudit.verdicts.comparison import Evidence
 from fedaudit.verdicts.details import about_the_variance

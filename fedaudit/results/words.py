@@ -60,8 +60,3 @@ def joined(items: Iterable[str]) -> str:
 def terms_of(study: Study) -> str:
     """What the features are set against: "site and diagnosis", or "site" in a study without a target."""
     return f"site and {study.any_target}" if study.any_target else "site"
-
-
-def printable(text: str) -> str:
-    """Without the control characters that would steer a terminal, or that XML cannot hold."""
-    return "".join(c if c.isprintable() or c in "\N{NO-BREAK SPACE}\u200c\u200d" else "\ufffd" for c in text)

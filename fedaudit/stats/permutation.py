@@ -182,7 +182,7 @@ async def _squares_outside(krylov: Krylov, data: Centred, tolerance: float) -> f
     length = np.sqrt(second_power / image.shape[1])
     sent, second_image = await krylov.times(image / length, tolerance)
     third_power = length**2 * np.vdot(2 * image / length - sent, second_image)  # without the rounding, to first order
-    mean = second_power / first_power
+    mean = float(second_power / first_power)
     variance = max(third_power / first_power - mean**2, 0)
 
     # The permutation variance rests on how far Σλ² exceeds its least possible value. In an almost flat spectrum

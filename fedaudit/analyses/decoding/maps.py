@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedaudit.analyses.decoding.compute import Decoded, Decoding
+from fedaudit.errors import printable
 from fedaudit.files import file_name
 from fedaudit.inputs.regions import read_atlas
 from fedaudit.plots.charts import Chart, style, to_svg
 from fedaudit.plots.theme import WIDTH
 from fedaudit.results.labels import stamp
 from fedaudit.results.schema import Results
-from fedaudit.results.words import printable, state
+from fedaudit.results.words import state
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,8 +6,8 @@ from pydantic import ValidationError
 
 from fedaudit.analyses.projections.points import Scores
 from fedaudit.errors import InputError
-from fedaudit.files import file_name
-from fedaudit.report.outputs import RESULTS, require_free, staged, write_text
+from fedaudit.files import RESULTS, file_name
+from fedaudit.report.outputs import require_free, staged, write_text
 from fedaudit.report.paper.latex import document, to_latex
 from fedaudit.report.paper.tables import paper_tables
 from fedaudit.results.labels import stamp

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from fedaudit.errors import printable
 from fedaudit.report.paper.wide import WideTable
-from fedaudit.results.words import printable
 
 _MOST_ROWS_ON_A_PAGE = 45
 _ESCAPES = str.maketrans(

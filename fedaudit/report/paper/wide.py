@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from fedaudit.errors import printable
 from fedaudit.files import FORMULA_STARTS
-from fedaudit.results.words import decimal, printable
+from fedaudit.results.words import decimal
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ from fedaudit.stats.classifiers.models import LinearScores, QuadraticScores
 
 def precision_of(covariance: Array) -> Array:
     """The inverse of a covariance, or of each of a stack, in the directions in which anything varies."""
-    return np.linalg.pinv(regular(covariance), rcond=1e-9, hermitian=True)
+    return np.asarray(np.linalg.pinv(regular(covariance), rcond=1e-9, hermitian=True))
 
 
 def linear_discriminant(classes: Classes, *, equal_priors: bool = False) -> LinearScores:

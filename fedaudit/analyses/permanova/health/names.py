@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedaudit.disclosure.releases import Entries, allow
+from fedaudit.errors import printable
 from fedaudit.federation.federation import Federation
 from fedaudit.federation.jobs import if_possible
 from fedaudit.protocol.registry import Group, Release, statistic
 from fedaudit.protocol.selection import TRAINING_ROWS
 from fedaudit.protocol.views import View
 from fedaudit.protocol.wire import Vector
-from fedaudit.results.words import printable
 from fedaudit.stats.moments import OfView, Values
 
 MOST_NAMES = 24
