@@ -17,8 +17,10 @@ is not in the ledger. To learn what can leave, read in this order:
 The other modules serve these:
 
 - ``handshake.py`` and ``census.py``: what the nodes tell each other before any statistic, head counts included.
+  ``node_handshake.py`` has what one node keeps of that, and with whom it masks.
+- ``caps.py``: the policy's most rounds and bytes.
 - ``plan.py``, ``cells.py`` and ``limits.py``: which groups are large enough, given those counts.
-- ``history.py``: differences from earlier runs, which need the operator's consent.
+- ``history/``: differences from earlier runs, which need the operator's consent.
 - ``dp/budget.py``, ``dp/calibration.py`` and ``dp/noise.py``: the privacy budget, and the noise that it pays for.
 - ``answers.py``: an answer on its way out, and how a large one is cut to fit into messages.
 - ``ledger.py`` and ``summary.py``: the record of what has left, and what it adds up to.

@@ -45,24 +45,18 @@ from fedaudit import __version__
 from fedaudit.config.policy import Policy
 from fedaudit.config.study import Study
 from fedaudit.disclosure.answers import Answer, Chunk, cut_into_chunks, take_chunks
-from fedaudit.disclosure.handshake import (
-    agreed_hellos,
-    agreed_plan,
-    identity_of_run,
-    require_same_study,
-    terms_for_hello,
-)
-from fedaudit.disclosure.ledger import Allowance, BaseLedger, Disclosure, Entry
+from fedaudit.disclosure.caps import Caps
+from fedaudit.disclosure.handshake import terms_for_hello
+from fedaudit.disclosure.ledger import Allowance, BaseLedger, Disclosure
 from fedaudit.disclosure.mode import Mode, Sites
+from fedaudit.disclosure.node_handshake import NodeHandshake
 from fedaudit.disclosure.plan import Plan
-from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules import judge
-from fedaudit.errors import FederationError, listing
+from fedaudit.errors import FederationError
 from fedaudit.inputs.feature_tables import FeatureSet
 from fedaudit.protocol.keys import PrivateKey, sign
 from fedaudit.protocol.masking import Masks
 from fedaudit.protocol.messages import Greeting
-from fedaudit.protocol.partners import circle_of, partners_of
 from fedaudit.protocol.registry import Release, Request
 from fedaudit.protocol.replies import (
     AnyReply,
@@ -112,15 +106,8 @@ class Gate:
         ``work.of(f, x)`` is ``f(x)``. It marks what is the same at every node, which a simulation works out once.
     """
 
-    # The handshake sets these.
-    plan: Plan
-    """Which sites take part and which groups are large enough. Every node derives the same one."""
-    _absent: Sequence[str]
-    _masks: Masks
-    _hellos: dict[str, Hello]
-    _census_transcript: bytes
-    _run_identity: str
-    _circle: tuple[str, ...]
+    _handshake: NodeHandshake
+    """The latest one. Each greeting sets it."""
 
     def __init__(
         self,
@@ -146,41 +133,36 @@ class Gate:
         self._token = token
         self._approved_releases = approved_releases
         self._work = work
+        self._caps = Caps(policy)
 
         # Where the run stands, for the ledger.
         self._run = ""
         self._round = 0
         self._allowance_to_record: Allowance | None = None
-        # What counts against the policy's max_rounds and max_bytes.
-        self._rounds_of_statistics = 0
-        self._bytes_sent = 0
         # Answers that have passed steps 1 to 4, and wait for room in a slice.
         self._waiting: deque[Chunk] = deque()
-        # For the sites of each sum so far, the nodes with which this one masks.
-        self._partners: dict[tuple[str, ...], set[str]] = {}
+
+    @property
+    def plan(self) -> Plan:
+        """Which sites take part and which groups are large enough. Every node derives the same one."""
+        return self._handshake.plan
 
     # The handshake: hello, census, plan. No statistic leaves before it is complete.
 
     def hello(self, greeting: Greeting) -> bytes:
         """Begin a handshake for the run that the greeting names, with new masks."""
-        run = greeting.run
-        if run != self._run:
-            self._enter_run(run)
+        self._begin_handshake(greeting, Masks(self._node))
         self._round += 1
-        self._waiting.clear()  # What is left of an unfinished round never leaves.
-        self._masks = Masks(self._node)
-        self._absent = greeting.absent
-        self._work.of(require_same_study, greeting, self._study)
-        self._check_absent(greeting.absent)
+        self._handshake.check_greeting()
         hello = Hello(
-            run=run,
+            run=greeting.run,
             version=__version__,
             terms=self._work.of(terms_for_hello, self._study),
             features={name: _describe(features) for name, features in self._feature_sets().items()},
             policy=self._policy,
             releases=self._approved_releases,
             token=self._mode.token_for_hello(self._token),
-            masking_key=self._masks.public,
+            masking_key=self._handshake.masks.public,
         )
         content = hello.model_dump(mode="json", exclude={"masking_key"})
         content["terms"] = self._work.of(Study.terms, self._study)  # The ledger has the roster itself.
@@ -193,9 +175,10 @@ class Gate:
         """
         self._round += 1
         self.adopt_hellos(hellos, transcript)
-        if self._hellos[self._node].masking_key != self._masks.public:
+        agreed = self._handshake.hellos
+        if agreed[self._node].masking_key != self._handshake.masks.public:
             raise FederationError("The coordinator returned an earlier hello of this node.")
-        min_cells = [hello.policy.min_cell for hello in self._hellos.values()]
+        min_cells = [hello.policy.min_cell for hello in agreed.values()]
         census = Census(
             transcript=transcript.hex(),
             sites=self._mode.release_head_counts(self._sites, max(self._study.min_cell, *min_cells)),
@@ -204,54 +187,31 @@ class Gate:
         return self._send_signed(census, "census", census.model_dump(mode="json"))
 
     def adopt_hellos(self, hellos: Mapping[str, Signed], transcript: bytes) -> None:
-        """Check every node's signed hello, and take from each its key for the masks."""
-        self._hellos = self._work.of(agreed_hellos, hellos, self._study, self._run, self._absent)
-        self._run_identity = self._work.of(identity_of_run, self._hellos)
-        self._circle = self._work.of(circle_of, self._study)
-        self._masks.agree({node: hello.masking_key for node, hello in self._hellos.items()})
-        self._mode.adopt_hellos(self._hellos)
-        self._census_transcript = transcript
+        """Accept the nodes' signed hellos, or raise."""
+        self._handshake.adopt_hellos(hellos, transcript)
+        self._mode.adopt_hellos(self._node, self._handshake.hellos)
 
     def adopt_plan(self, censuses: Mapping[str, Signed]) -> None:
-        """Work out the plan from every node's signed head counts. The coordinator's own plan is never used."""
-        self.plan = self._work.of(agreed_plan, censuses, self._study, self._hellos, self._census_transcript)
-        self._check_enough_nodes({self.plan.node_of[site] for site in self.plan.members})
+        """Accept the plan that follows from the nodes' signed head counts, or raise."""
+        self._handshake.adopt_censuses(censuses)
         self._allowance_to_record = self._mode.adopt_plan(self.plan, self._sites)
 
-    def _enter_run(self, run: str) -> None:
-        """Go on from where the ledger has this run. Neither a restart nor a new name for the run lifts a cap."""
-        earlier = [entry for entry in self._ledger.entries() if entry.run == run]
-        self._count_against_caps(earlier)
-        self._run = run
-        self._round = max((entry.round for entry in earlier), default=0)
-
-    def _count_against_caps(self, earlier: Sequence[Entry]) -> None:
-        rounds_with_statistics = {(entry.run, entry.round) for entry in earlier if entry.disclosures}
-        self._rounds_of_statistics = max(self._rounds_of_statistics, len(rounds_with_statistics))
-        self._bytes_sent = max(self._bytes_sent, sum(entry.bytes for entry in earlier))
-
-    def _check_absent(self, absent: Sequence[str]) -> None:
-        """Fewer nodes hide a share less well, so a run goes without some only if the policy sets ``min_nodes``."""
-        other_nodes = set(self._study.nodes) - {self._node}
-        if not set(absent) <= other_nodes:
-            raise FederationError("The coordinator calls this node absent, or one that is not on the roster.")
-        if absent and not self._policy.min_nodes:
-            raise Withheld(
-                f"the run would go without {listing(absent)}, and min_nodes is not set", Rule.ROSTER_INCOMPLETE
-            )
-        self._check_enough_nodes(set(self._study.nodes) - set(absent))
-
-    def _check_enough_nodes(self, nodes: Collection[str]) -> None:
-        min_nodes = self._policy.min_nodes
-        if min_nodes and len(nodes) < min_nodes:
-            raise Withheld(f"{len(nodes)} nodes would take part, and min_nodes is {min_nodes}", Rule.MIN_NODES)
+    def _begin_handshake(self, greeting: Greeting, masks: Masks) -> None:
+        """Forget any earlier handshake, and go on from where the ledger has the greeting's run."""
+        if greeting.run != self._run:
+            earlier = [entry for entry in self._ledger.entries() if entry.run == greeting.run]
+            self._caps.recall(earlier)
+            self._run = greeting.run
+            self._round = max((entry.round for entry in earlier), default=0)
+        self._waiting.clear()  # What is left of an unfinished round never leaves.
+        self._handshake = NodeHandshake(self._node, self._study, self._policy, self._work, greeting, masks)
 
     def _column_names(self) -> dict[str, tuple[str, ...]]:
         """The column names of the feature sets that the study decodes. Only the first node by name sends them.
 
         By now the hellos have shown that every node has these same names, so they hold nothing of one site's own.
         """
-        if self._node != min(self._hellos):
+        if self._node != min(self._handshake.hellos):
             return {}
         features = self._feature_sets()
         return {name: tuple(sorted(features[name].columns)) for name in self._study.decoded if name in features}
@@ -265,17 +225,15 @@ class Gate:
     @property
     def masking_secret(self) -> bytes:
         """What a later process needs to draw this handshake's masks. It never leaves the node."""
-        return self._masks.secret
+        return self._handshake.masks.secret
 
     def recall_runs(self, runs: Collection[str]) -> None:
         """Count what has left under these names against ``max_rounds`` and ``max_bytes``, as one process would."""
-        self._count_against_caps([entry for entry in self._ledger.entries() if entry.run in runs])
+        self._caps.recall([entry for entry in self._ledger.entries() if entry.run in runs])
 
     def recall_hello(self, greeting: Greeting, masking_secret: bytes | None) -> None:
         """Stand where ``hello`` left the gate. Without the secret, the masks are new ones that no other node has."""
-        self._enter_run(greeting.run)
-        self._masks = Masks(self._node, masking_secret)
-        self._absent = greeting.absent
+        self._begin_handshake(greeting, Masks(self._node, masking_secret))
 
     def recall_answer(self) -> None:
         """Stand where ``answer`` left the gate. What it spent is in the state folder and the ledger."""
@@ -288,9 +246,7 @@ class Gate:
         self._round += 1
 
         # Step 1: cap.
-        self._rounds_of_statistics += 1
-        if self._rounds_of_statistics > self._policy.max_rounds:
-            raise Withheld(f"max_rounds is {self._policy.max_rounds}", Rule.MAX_ROUNDS)
+        self._caps.count_round()
 
         # Step 2: judge. This raises Withheld for a request that is not allowed.
         releases = [self._work.of(judge, self.plan, request) for request in requests]
@@ -302,9 +258,9 @@ class Gate:
                 answers.append(self._compute(question, request, releases[question], sites))
 
         # Step 4: spend. This raises if the list of releases, or the budget, does not cover the round.
-        self._mode.spend(self.plan, self._run_identity, requests)
+        self._mode.spend(self.plan, self._handshake.run_identity, requests)
 
-        self._masks.begin_round(transcript)
+        self._handshake.masks.begin_round(transcript)
         self._waiting.clear()
         for answer in answers:
             self._waiting.extend(cut_into_chunks(answer, SLICE_BYTES))
@@ -391,16 +347,7 @@ class Gate:
             rng = self._sites[site].blurring_generator(f"last digits {request.digest} {chunk.start}")
             shares.append(embed_blurred(ring, values, rng))
         node_share = sum(shares[1:], start=shares[0])
-        return self._masks.hide(node_share, ring, self._masking_nodes(request))
-
-    def _masking_nodes(self, request: Request) -> set[str]:
-        """The other nodes whose masks cover this node's answer: all in the sum, unless there are over 33."""
-        if request.separately:
-            return set()
-        if request.sites not in self._partners:
-            in_sum = {self.plan.node_of[site] for site in request.sites}
-            self._partners[request.sites] = partners_of(self._node, in_sum, self._circle)
-        return self._partners[request.sites]
+        return self._handshake.masks.hide(node_share, ring, self._handshake.partners(request))
 
     # Replies that hold no data
 
@@ -433,11 +380,10 @@ class Gate:
     def _send(self, reply: AnyReply, kind: str, **details: Any) -> bytes:
         """Record a reply in the ledger, with these ``details``, and return its bytes. If that fails, nothing leaves."""
         data = encode(reply)
-        is_over_the_cap = self._bytes_sent + len(data) > self._policy.max_bytes
-        if is_over_the_cap and not isinstance(reply, Failure):
-            raise Withheld(f"max_bytes is {self._policy.max_bytes:,}", Rule.MAX_BYTES)
+        if not isinstance(reply, Failure):
+            self._caps.require_room_for(data)
         self._ledger.record(self._run, self._round, kind, data, **details)
-        self._bytes_sent += len(data)
+        self._caps.count_bytes(data)
         return data
 
     def _describe_for_ledger(self, answer: Answer) -> Disclosure:
@@ -451,7 +397,7 @@ class Gate:
             rows=request.query.rows.name,
             people={site: self._mode.people_for_ledger(self._sites[site], request) for site in answer.values},
             shapes=answer.layout,
-            masked_with=len(self._masking_nodes(request)),
+            masked_with=len(self._handshake.partners(request)),
             query=self._mode.query_for_ledger(request),
             declined=next(iter(answer.objections.values()), None),
         )

@@ -31,8 +31,8 @@ class Mode(ABC):
         """What the hello has as the node's ``token``, by which others tell that its earlier answers still hold."""
         return token
 
-    def adopt_hellos(self, hellos: Mapping[str, Hello]) -> None:  # noqa: B027
-        """Take note of the nodes in this handshake, once their signatures have been checked."""
+    def adopt_hellos(self, node: str, hellos: Mapping[str, Hello]) -> None:  # noqa: B027
+        """Take note of the nodes in this handshake, once their signatures have been checked. ``node`` is this one."""
 
     @abstractmethod
     def release_head_counts(self, sites: Sites, largest_min_cell: int) -> dict[str, HeadCount]:

@@ -54,7 +54,6 @@ class PrivateMode(Mode):
         self._account = Account(file_in(state, BUDGET_FILE), study, policy, data_hash)
         self._shares_noise = study.dp is not None and study.dp.noise == "shared"
         self._honest_nodes = policy.honest_nodes
-        self._node = next(node for node, member in study.nodes.items() if any_site.cohort.site in member.sites)
         self._sharers = ""
         self.notes = []
 
@@ -65,15 +64,15 @@ class PrivateMode(Mode):
         self._account.save()
         return f"{token}-{self._account.noise_token}"
 
-    def adopt_hellos(self, hellos: Mapping[str, Hello]) -> None:
+    def adopt_hellos(self, node: str, hellos: Mapping[str, Hello]) -> None:
         """Note who shares in the noise: the nodes, the record from which each repeats its shares, and their size."""
         # A node that takes up an earlier process's handshake must still have the record and the trust that it signed.
-        signed = hellos[self._node]
+        signed = hellos[node]
         has_same_record = signed.token.endswith(self._account.noise_token)
         has_same_trust = signed.policy.honest_nodes == self._honest_nodes
         if self._shares_noise and not (has_same_record and has_same_trust):
             raise FederationError("This node's budget or its honest_nodes have changed since the run's handshake.")
-        self._sharers = repr(sorted((node, hello.token, hello.policy.honest_nodes) for node, hello in hellos.items()))
+        self._sharers = repr(sorted((name, hello.token, hello.policy.honest_nodes) for name, hello in hellos.items()))
 
     def release_head_counts(self, sites: Sites, largest_min_cell: int) -> dict[str, HeadCount]:
         """None leave. The coordinator asks for noised counts as it does for any other statistic."""

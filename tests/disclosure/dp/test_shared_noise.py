@@ -185,14 +185,14 @@ def test_a_later_process_does_not_go_on_with_a_handshake_that_is_no_longer_true(
     def later_process(honest_nodes):
         return PrivateMode(group.study, Policy(honest_nodes=honest_nodes), group.nodes["S0"].sites, state, data)
 
-    later_process(4).adopt_hellos(hellos)
+    later_process(4).adopt_hellos("S0", hellos)
     if change == "budget":
         (state / "budget.json").unlink()
     else:
         # Another node can sign a copy of this one's token, with any policy.
         hellos["S1"] = hellos["S0"].model_copy(update={"policy": Policy(honest_nodes=3)})
     with pytest.raises(FederationError, match="changed since"):
-        later_process(4 if change == "budget" else 3).adopt_hellos(hellos)
+        later_process(4 if change == "budget" else 3).adopt_hellos("S0", hellos)
 
 
 def test_a_node_that_signs_another_nodes_masking_key_does_not_unmask_a_third(tmp_path, drawn, monkeypatch):
