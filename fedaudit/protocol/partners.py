@@ -20,8 +20,8 @@ NEIGHBOURS = 32
 def circle_of(study: Study) -> tuple[str, ...]:
     """The nodes that stand in the circle, in its order. All others mask with every node.
 
-    The order is that of a hash of the whole roster, with its keys. So no message of a run can change it, and a node
-    cannot pick a name or a key that puts it beside another without moving everyone.
+    The order is that of a hash of the whole roster, with its keys, so no message of a run can change it. Whoever joins
+    last can try keys until the order suits them. That is why the circle must hold wherever 31 nodes stand.
 
     Two kinds of node stay outside. One that the coordinator's institution runs would be a neighbour that hides
     nothing. And where nodes share their noise, a site's ε rests on any of them that are honest, wherever they stand.

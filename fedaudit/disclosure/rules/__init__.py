@@ -55,7 +55,7 @@ from fedaudit.disclosure.rules.rows import too_few_to_fit
 from fedaudit.disclosure.rules.site_releases import is_held_to_site_limits
 from fedaudit.protocol.registry import Release, Request, Scoring
 
-__all__ = ["is_held_to_site_limits", "judge", "judge_exact", "judge_listed", "judge_private", "too_few_to_fit"]
+__all__ = ["is_held_to_site_limits", "judge", "judge_listed", "judge_private", "too_few_to_fit"]
 
 
 def judge(plan: Plan, request: Request) -> Release:
@@ -80,10 +80,10 @@ def judge(plan: Plan, request: Request) -> Release:
     """
     if plan.study.dp:
         return judge_private(plan, request)
-    return judge_exact(plan, request)
+    return _judge_exact(plan, request)
 
 
-def judge_exact(plan: Plan, request: Request) -> Release:
+def _judge_exact(plan: Plan, request: Request) -> Release:
     """Apply the rules of exact mode. The plan remembers the outcome for each kind of request."""
     kind = _kind_of(request)
     if kind not in plan.rulings:
