@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fedaudit.errors import FedauditError, InputError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Audit", "FedauditError", "Harmonizer", "InputError", "audit", "load", "predict"]
 
 if TYPE_CHECKING:

@@ -85,6 +85,7 @@ class Plugin(LocationScale):
     """The stage of every plug-in. The list of releases fixes its ``method`` and ``mean_only``."""
 
     stored_as: ClassVar[str] = "plugin"
+    format_version: ClassVar[int] = 2
     method: str
     mean_only: bool
 

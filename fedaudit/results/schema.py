@@ -78,7 +78,7 @@ class Provenance(BaseModel):
 class Results(BaseModel):
     """Everything that a run found, with the ``study`` that it ran. `rows` reads its tables."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     rounds: int
     n_participants: int
     study: Study
@@ -90,7 +90,9 @@ class Results(BaseModel):
     provenance: Provenance
 
     @model_validator(mode="after")
-    def _every_note_has_a_code(self) -> Self:
+    def _as_version_2(self) -> Self:
+        """Version 1 has no codes for its notes. What is read from it is written again with today's fields."""
+        self.format_version = 2
         if not self.coded_notes:
             self.coded_notes = [Note(code=UNKNOWN, text=text) for text in self.notes]
         return self
@@ -128,4 +130,16 @@ def read_results(path: Path) -> Results:
     try:
         return Results.model_validate_json(path.read_bytes())
     except (OSError, ValidationError) as error:
+        newer = _newer_version(error) if isinstance(error, ValidationError) else None
+        if newer:
+            raise InputError(f"{path} has format version {newer}. It needs a newer fedaudit.") from None
         raise InputError(f"Cannot read {path} as results of fedaudit: {error}") from None
+
+
+def _newer_version(error: ValidationError) -> int | None:
+    """The version of a file that was refused because a later release wrote it."""
+    for problem in error.errors():
+        version = problem["input"]
+        if problem["loc"] == ("format_version",) and isinstance(version, int) and version > 2:
+            return version
+    return None

@@ -16,7 +16,8 @@ _UNFINISHED = "unfinished.json"
 
 
 class _Token(BaseModel):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
+    """Version 1 also held scores of the site's people, which are no longer needed."""
     data: str = ""
     """A hash of the data for which the token was drawn."""
     token: str = Field(default_factory=lambda: secrets.token_hex(16))
@@ -41,7 +42,7 @@ class Unfinished:
         with suppress(InputError):
             stored = State(_Token, self._path).content
             if stored.data == data:
-                self._token = stored
+                self._token = _Token(data=data, token=stored.token)
 
     @property
     def token(self) -> str:

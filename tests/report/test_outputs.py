@@ -69,7 +69,7 @@ def test_nothing_is_replaced_without_force_and_maps_outlive_their_atlas(audit, t
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda stored: stored.update(format_version=2),
+        lambda stored: stored.update(format_version=3),
         lambda stored: stored["tables"]["permanova"][0].pop("features"),
         lambda stored: stored["tables"]["classifiers"][0].update(accuracy='"><script>'),
         lambda stored: stored["tables"]["classifiers"][0].update(chance=float("nan")),

@@ -37,7 +37,7 @@ def test_the_demo_gives_the_same_files_over_flower_and_in_process(tmp_path):
     assert all((tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes() for name in tables)
     results = json.loads((tmp_path / "a/results.json").read_text())
     last = json.loads((tmp_path / "a/sites/East/ledger.jsonl").read_text().splitlines()[-1])
-    assert (results["format_version"], results["n_participants"], results["rounds"]) == (1, 460, last["round"])
+    assert (results["format_version"], results["n_participants"], results["rounds"]) == (2, 460, last["round"])
     assert sorted(path.name for path in (tmp_path / "a").iterdir()) == [
         "figures",
         "fits",
