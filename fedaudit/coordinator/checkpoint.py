@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from fedaudit import __version__
 from fedaudit.config.study import Study
 from fedaudit.coordinator.folder import LOCK
 from fedaudit.errors import InputError
@@ -29,12 +30,16 @@ _POSITION = "position"
 
 
 class _About(BaseModel):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
+    release: str = "0.1.0"
+    """The release of fedaudit that runs it. Only 0.1.0 wrote version 1, which lacks this field."""
     study: str = ""
     run: str = Field(default_factory=lambda: secrets.token_hex(16), pattern=r"^[0-9a-f]{32}$")
 
 
 class _Traffic(Model):
+    format_version: Literal[2] = 2
+    """That of the round's whole archive."""
     up: dict[str, int]
     down: dict[str, int]
 
@@ -78,14 +83,18 @@ class Checkpoint:
 
     def __init__(self, folder: Path, study: Study) -> None:
         self._folder = folder
-        self._about = _About(study=study.digest)
+        self._about = _About(release=__version__, study=study.digest)
         self.resumes = False
         """Whether the folder holds an unfinished run of this study."""
+        self.other_release: str | None = None
+        """The release that began that run, if it is not this one. Its saved rounds are then of no use."""
         with suppress(InputError):
             found = read_state(_About, folder / "run.json")
             if found.study == study.digest:
-                self._about = found
+                self._about.run = found.run
                 self.resumes = True
+                if found.release != __version__:
+                    self.other_release = found.release
         self.run = self._about.run
 
     def begin(self) -> None:
@@ -93,6 +102,7 @@ class Checkpoint:
         if not self.resumes:
             self.remove()
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self.other_release or not self.resumes:
             write_state(self._about, self._folder / "run.json")
 
     def load(self, key: str, requests: Sequence[Request]) -> SavedRound | None:

@@ -130,6 +130,13 @@ class _Run:
         has_failed = bool(ending and ending.exit_code)
         if ending and not force and (once or not has_failed):
             return  # Its last messages are still to be delivered.
+        if self.study.dp and self.checkpoint.other_release:
+            raise InputError(
+                f"The private run in {self.out / CHECKPOINT} was begun with fedaudit {self.checkpoint.other_release}. "
+                "This release would ask its rounds again, and use up the run's budget before the end. Nothing was "
+                "asked. Finish the run with that release at every party, and upgrade afterwards. Or give the study a "
+                "new name, which starts a new run at full cost."
+            )
         # A run that is resumed has passed this test, and may have written its results since.
         with staged(self.out, _output_names(self.study), force or self.checkpoint.resumes):
             pass
@@ -161,6 +168,8 @@ class _Run:
 
         if self.checkpoint.resumes:
             self.terminal.say(f"Resuming the run in {self.out / CHECKPOINT}.")
+        if self.checkpoint.other_release:
+            self.terminal.say(f"It was begun with fedaudit {self.checkpoint.other_release}, so it starts from round 1.")
         self.checkpoint.begin()
         post.catch_up(present)
         try:
