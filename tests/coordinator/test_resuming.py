@@ -110,10 +110,12 @@ def test_a_repeated_round_has_new_masks(tmp_path):
     assert all(a.data[:8] != b.data[:8] for a, b in zip(first.segments, again.segments, strict=True) if not a.site)
 
 
-def test_a_node_that_is_lost_between_slices(tmp_path, undisturbed, monkeypatch):
+def test_a_node_that_is_lost_between_slices(tmp_path, monkeypatch):
+    # The noise in a share's last digits is drawn slice by slice, so both runs need the same slices.
     monkeypatch.setattr(gate, "SLICE_BYTES", 8000)
-    group = make(tmp_path)
-    assert outcome(run(group, at([12, 31, 60], Lost("S1"))), group) == undisturbed[0]
+    calm = make(tmp_path / "calm")
+    faulty = make(tmp_path / "faulty")
+    assert outcome(run(faulty, at([12, 31, 60], Lost("S1"))), faulty) == outcome(run(calm), calm)
 
 
 def test_a_node_that_restarts_unnoticed(tmp_path, undisturbed):
