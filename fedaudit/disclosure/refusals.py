@@ -49,7 +49,7 @@ class Rule(StrEnum):
     WIDE_COVARIANCE = "wide_covariance"
     """A wide covariance is of other rows than the training rows, without ``allow_wide``."""
     MANY_VARIABLES = "many_variables"
-    """A part of the split has under three people for each column of the variables that multiply the features."""
+    """A group has under three people for each column of the variables that multiply the features."""
     PROJECTED = "projected"
     """The feature set is audited in a projection, and the request needs its own columns."""
     COLUMNS_PER_PERSON = "columns_per_person"

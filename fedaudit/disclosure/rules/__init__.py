@@ -46,7 +46,7 @@ from collections.abc import Hashable
 
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Withheld
-from fedaudit.disclosure.rules import approved, columns, counts, covariances, pooled, rows, site_releases
+from fedaudit.disclosure.rules import approved, columns, counts, covariances, pooled, rows, site_releases, variables
 from fedaudit.disclosure.rules.contrasts import require_large_contrasts
 from fedaudit.disclosure.rules.hiding import hides_every_site
 from fedaudit.disclosure.rules.private import judge_private
@@ -117,7 +117,7 @@ def judge_listed(plan: Plan, request: Request) -> Release:
     rows.require_people_at_each_site(plan, request)
     columns.require_fewer_columns_than_people(plan, query)
     columns.require_training_rows_for_wide_covariance(plan, request)
-    columns.require_few_variables(plan, request)
+    variables.require_few_variables(plan, request)
     rows.require_enough_people_to_fit(plan, request)
     site_releases.require_means_behind_steps(plan, query)
 
@@ -175,6 +175,7 @@ def _apply_rules_of_pooled_sums(plan: Plan, request: Request) -> None:
         pooled.require_pooled_cell(plan, part, grain)
         pooled.require_cell_safe_from_steering(plan, request.query, part, grain)
     pooled.require_contrasts_safe_from_steering(plan, request)
+    variables.require_few_variables_safe_from_steering(plan, request)
     pooled.require_cells_for_fitted_rows(plan, request)
     pooled.require_people_to_centre_at_each_site(plan, request)
     pooled.require_large_parts_where_sites_are_weighed(plan, request)

@@ -5,18 +5,15 @@ level of the target. The more columns there are for each person, the surer they 
 They do not remove it.
 
 Two more limits on columns are elsewhere. ``Plan.widths`` applies ``max_columns_per_person`` to whole feature sets, and
-``site_releases.require_width_within_limits`` applies ``max_components`` to a site's own answers.
+``site_releases.require_width_within_limits`` applies ``max_components`` to a site's own answers. Columns of variables
+are counted in ``variables``.
 """
 
 from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
-from fedaudit.disclosure.rules.reach import multiplied_covariates, pieces_of
 from fedaudit.errors import listing
-from fedaudit.protocol.design import Design, all_columns
 from fedaudit.protocol.registry import Query, Request
 from fedaudit.protocol.selection import HALVES, TRAINING_ROWS
-
-_PEOPLE_PER_VARIABLE = 3
 
 
 def require_fewer_columns_than_people(plan: Plan, query: Query) -> None:
@@ -60,28 +57,6 @@ def require_training_rows_for_wide_covariance(plan: Plan, request: Request) -> N
             f"allow_wide is not set at {listing(sites)}"
         )
         raise Withheld(text, Rule.WIDE_COVARIANCE, sites)
-
-
-def require_few_variables(plan: Plan, request: Request) -> None:
-    """Forbid products with variables, unless each part that they are about has three people for each of their columns.
-
-    Each column is one more equation for people's rows. For example, with 24 columns and 24 test participants, whoever
-    knows their variables could solve the products of all rows, less those of the training rows, for their features.
-    """
-    query = request.query
-    variables = multiplied_covariates(plan, request)
-    if plan.is_held or not query.views() or not variables:
-        return
-    columns = len(all_columns(plan.study, Design(tuple(variables), query.design().splines)))
-    for rows in query.selections():
-        for piece in pieces_of(plan, rows.where(None)):
-            people = plan.total(piece)
-            if 0 < people < _PEOPLE_PER_VARIABLE * columns:
-                text = (
-                    f"the consortium has {people} {piece.name} participants, which is fewer than "
-                    f"{_PEOPLE_PER_VARIABLE} for each column of the variables"
-                )
-                raise Withheld(text, Rule.MANY_VARIABLES)
 
 
 def require_few_columns_by_level(plan: Plan, request: Request, site: str) -> None:

@@ -14,8 +14,8 @@ from fedaudit.disclosure.plan import Plan
 from fedaudit.disclosure.refusals import Rule, Withheld
 from fedaudit.disclosure.rules.contrasts import sites_that_keep_products
 from fedaudit.disclosure.rules.reach import left_beside_sites, pieces_of, staying_at
+from fedaudit.disclosure.rules.variables import columns_of_query
 from fedaudit.inputs.reserve import FEWEST
-from fedaudit.protocol.design import all_columns
 from fedaudit.protocol.registry import Request
 from fedaudit.protocol.selection import Selection
 
@@ -104,7 +104,7 @@ def _people_needed(plan: Plan, request: Request) -> int:
     would give the rows of 12 people to whoever knows their covariates.
     """
     width = max(view.width for view in request.query.views())
-    width += len(all_columns(plan.study, request.query.design()))
+    width += columns_of_query(plan, request)
     needed = PEOPLE_PER_DIMENSION * width
     if plan.column_cap:
         entries = width * (width + 1) / 2

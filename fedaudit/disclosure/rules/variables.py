@@ -1,0 +1,126 @@
+"""Rules on the number of variables that are multiplied with the features.
+
+Each column of variables is one more equation for people's rows. For example, with 24 columns and 24 test participants,
+whoever knows their variables could solve the products of all rows, less those of the training rows, for their features.
+So a group needs three people for each column.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator
+
+from fedaudit.config.study import Study
+from fedaudit.disclosure.plan import Plan
+from fedaudit.disclosure.refusals import Rule, Withheld
+from fedaudit.disclosure.rules.reach import is_harmonized, multiplied_covariates, pieces_of
+from fedaudit.protocol.design import Design, design_columns, harmonizer_design
+from fedaudit.protocol.registry import Request
+from fedaudit.protocol.selection import Selection
+
+_PEOPLE_PER_COLUMN = 3
+_REMEDY = "give the study fewer covariates, other variables, levels or knots"
+
+
+def require_few_variables(plan: Plan, request: Request) -> None:
+    """Forbid products with variables, unless each group that they are about has three people for each column.
+
+    People are counted over the consortium. Those at the coordinator's own node count only if there are no others, since
+    it can subtract their share.
+    """
+    columns = _columns_multiplied(plan, request)
+    for rows in _groups(plan, request):
+        sizes = plan.sizes(rows)
+        unknown = sum(n for site, n in sizes.items() if site not in plan.at_coordinator)
+        people = unknown or sum(sizes.values())
+        if 0 < people < _PEOPLE_PER_COLUMN * columns:
+            raise Withheld(_too_many("the consortium", people, rows, columns), Rule.MANY_VARIABLES)
+
+
+def require_few_variables_safe_from_steering(plan: Plan, request: Request) -> None:
+    """Forbid products of harmonized features with the query's variables, if a strict site has too few people for them.
+
+    Each harmonizer weighs the sites differently. For example, of three sites, the raw products and those after two
+    harmonizers give each site's own.
+    """
+    query = request.query
+    if not (query.covariates and is_harmonized(query)):
+        return
+    columns = columns_of_query(plan, request)
+    for rows in pieces_of(plan, query.rows):
+        for site, people in plan.sizes(rows).items():
+            if site in plan.strict and people < _PEOPLE_PER_COLUMN * columns:
+                raise Withheld(_too_many(site, people, rows, columns), Rule.MANY_VARIABLES, [site])
+
+
+def columns_of_query(plan: Plan, request: Request) -> int:
+    """The columns that count for the query's own variables and splines."""
+    return _columns_counted(plan.study, request.query.covariates, [request.query.design()])
+
+
+def _columns_multiplied(plan: Plan, request: Request) -> int:
+    """The columns that count for all the variables and splines whose products with the features the answer holds."""
+    query = request.query
+    if plan.is_held or not query.views():
+        return 0
+    designs = [query.design()]
+    if request.statistic.multiplies:
+        designs += [step.design() for step in query.steps()]
+    return _columns_counted(plan.study, multiplied_covariates(plan, request), designs)
+
+
+def _columns_counted(study: Study, variables: Collection[str], designs: Iterable[Design]) -> int:
+    """The columns of these variables and of the designs' splines, and of all that come earlier in the study's order.
+
+    So whatever passes is among the first few of that order, and many queries tell no more than the longest one. For
+    example, the spline of a second harmonizer counts together with that of the first, if their knots differ.
+    """
+    counted = _widths_of_variables(study, variables) | _widths_of_splines(study, designs)
+    in_order = _widths_in_order(study)
+    last = max((place for place, term in enumerate(in_order) if term in counted), default=0)
+    counted |= dict(list(in_order.items())[:last])
+    return sum(counted.values())
+
+
+def _widths_in_order(study: Study) -> dict[Hashable, int]:
+    """The covariates, the nuisance, each harmonizer's splines, and then the other variables.
+
+    The target is left out. Many queries have it alone, and it counts only in those that have it.
+    """
+    widths = _widths_of_variables(study, [*study.covariates, *study.nuisance])
+    widths |= _widths_of_splines(study, [harmonizer_design(study, name) for name in study.harmonizers])
+    widths |= _widths_of_variables(study, study.variables)
+    widths.pop(study.any_target, None)
+    return widths
+
+
+def _widths_of_variables(study: Study, names: Iterable[str]) -> dict[Hashable, int]:
+    return {name: len(design_columns(study.variables, [name])) for name in names}
+
+
+def _widths_of_splines(study: Study, designs: Iterable[Design]) -> dict[Hashable, int]:
+    """How many terms each spline adds. A spline is known by its covariate and its knots."""
+    widths: dict[Hashable, int] = {}
+    for design in designs:
+        columns = design_columns(study.variables, design.covariates)
+        for column, knots in design.splines:
+            widths[columns[column], knots] = len(knots) - 2
+    return widths
+
+
+def _groups(plan: Plan, request: Request) -> Iterator[Selection]:
+    """The smallest groups whose products can follow from the answer.
+
+    If the query multiplies its own variables at one level of the target, every level counts. For example, the products
+    of all training rows, less those of the controls, are those of the patients.
+    """
+    query = request.query
+    for rows in query.selections():
+        yield from pieces_of(plan, rows.where(None))
+    if query.covariates and query.rows.level:
+        for level in plan.study.levels(plan.study.target):
+            yield from pieces_of(plan, query.rows.where(level))
+
+
+def _too_many(holder: str, people: int, rows: Selection, columns: int) -> str:
+    return (
+        f"{holder} has {people} participants to count in the group '{rows.name}', which allows at most "
+        f"{people // _PEOPLE_PER_COLUMN} columns of variables, and this takes {columns}; {_REMEDY}"
+    )
