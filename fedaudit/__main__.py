@@ -23,9 +23,12 @@ def main() -> None:
             signal.signal(number, stop)
     atexit.register(gc.freeze)  # Python's last search for garbage, among all that was imported, takes long.
     try:
-        from fedaudit import cli
+        from fedaudit.processes import collecting_seldom
 
-        cli.main(was_interrupted=lambda: bool(received))
+        with collecting_seldom():
+            from fedaudit import cli
+
+            cli.main(was_interrupted=lambda: bool(received))
     except BaseException:
         # A library that is stopped in the middle of its import can raise any error in the place of ours.
         if not received:

@@ -1,5 +1,6 @@
 """Child processes and scratch folders that do not outlive the process that made them, even if that is killed."""
 
+import gc
 import os
 import signal
 import socket
@@ -16,6 +17,8 @@ CORES = min(4, os.cpu_count() or 1)
 """How many threads or processes share a job. More would gain little, and each holds its own share of memory."""
 KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_ARENA_MAX": "1"}
 """Makes glibc keep a message's memory for the next, and in one heap, since each thread's own would fill up in turn."""
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""Python's own number is 700, with which an audit spends a tenth of its time in searches that find almost nothing."""
 _LIFELINE = "FEDAUDIT_LIFELINE"
 _GRACE_SECONDS = 10
 _SWEEPER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
@@ -107,6 +110,17 @@ def scratch_folder() -> Iterator[Path]:
     scratch = tempfile.TemporaryDirectory(prefix="fedaudit-")
     with removed_if_killed(Path(scratch.name)), scratch:
         yield Path(scratch.name)
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Within the block, Python searches less often for objects that only refer to each other."""
+    before = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def free_port() -> int:

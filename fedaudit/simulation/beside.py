@@ -1,7 +1,7 @@
 """A job that another core does meanwhile. It takes a fork, since matplotlib lets only one thread draw at a time."""
 
 import multiprocessing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import TypeVar
@@ -38,6 +38,22 @@ def in_a_fork(job: Callable[[], T]) -> Iterator[Callable[[], T]]:
         fork.kill()
         fork.join()
         receiver.close()
+
+
+def shared_with_forks(items: Sequence[T]) -> Iterator[T]:
+    """An iterator that later forks share with this process. Each item goes to the one that asks for it first."""
+    taken = multiprocessing.get_context("fork").Value("q", 0)
+
+    def remaining() -> Iterator[T]:
+        while True:
+            with taken.get_lock():
+                place = taken.value
+                taken.value += 1
+            if place >= len(items):
+                return
+            yield items[place]
+
+    return remaining()
 
 
 def _do(job: Callable[[], object], sender: Connection, receiver: Connection) -> None:

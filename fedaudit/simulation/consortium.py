@@ -4,7 +4,7 @@ The nodes, gates and masks are those of a real run, and the same bytes pass betw
 no certificate and no port, and nothing is written until ``write_sites`` is called.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,7 +22,7 @@ from fedaudit.disclosure.releases import latest_version
 from fedaudit.errors import InputError
 from fedaudit.files import PAGE, RESULTS, file_name
 from fedaudit.inputs.account import Caution
-from fedaudit.processes import CORES
+from fedaudit.processes import CORES, collecting_seldom
 from fedaudit.protocol.keys import PrivateKey, new_key, public_line
 from fedaudit.protocol.work import SharedWork
 from fedaudit.report.figures import figures
@@ -42,6 +42,25 @@ MOST_NODES_WITH_COPIES = 100
 """The results and the pages grow with the number of sites, so a copy for each site would grow with its square."""
 _VALUES_WORTH_A_THREAD = 500_000
 """At one node. With fewer, most of a node's time goes to Python itself, in which threads only take turns."""
+
+
+@dataclass(frozen=True)
+class NodeRemarks:
+    """What one node has to say of its harmonized values, or why it has none."""
+
+    remarks: list[Remark]
+    failure: str | None = None
+
+
+def notes_from(nodes: Iterable[NodeRemarks]) -> list[str]:
+    """One note for each kind of remark over all these nodes, and then the failures."""
+    remarks: list[Remark] = []
+    failures = []
+    for node in nodes:
+        remarks += node.remarks
+        if node.failure:
+            failures.append(node.failure)
+    return [*as_notes(remarks), *failures]
 
 
 @dataclass
@@ -107,7 +126,7 @@ class Consortium:
         outputs: list[RunOutput] = []
         try:
             # With one thread, sums are rounded as in a simulation with processes.
-            with threadpool_limits(1):
+            with threadpool_limits(1), collecting_seldom():
                 coordinate(self.study, self.transport(), outputs.append, progress)
         finally:
             self._raise_what_stopped_a_node()
@@ -121,15 +140,19 @@ class Consortium:
                 local.write_harmonized()
 
     def write_sites(self, folder: Path, report: bool = True) -> None:
-        """After a run, write what each node would have in its own output folder, under ``folder``/sites.
+        """After a run, write every node's files."""
+        for name in self.nodes:
+            self.write_site(name, folder, report)
+
+    def write_site(self, name: str, folder: Path, report: bool) -> None:
+        """Write what a node would have in its own output folder, under ``folder``/sites.
 
         With more than `MOST_NODES_WITH_COPIES`, that is only its ledger, its fits and its harmonized rows.
         """
-        for name, local in self.nodes.items():
-            if len(self.nodes) <= MOST_NODES_WITH_COPIES:
-                local.write_outputs(site_folder(folder, name), report=report)
-            else:
-                _write_own_files(local, site_folder(folder, name))
+        if len(self.nodes) <= MOST_NODES_WITH_COPIES:
+            self.nodes[name].write_outputs(site_folder(folder, name), report=report)
+        else:
+            _write_own_files(self.nodes[name], site_folder(folder, name))
 
     def notes_for_operators(self) -> list[str]:
         """What each node would tell its operator of its data, such as who dominates a sum. The holder has none."""
@@ -139,14 +162,13 @@ class Consortium:
 
     def notes_on_harmonized(self) -> list[str]:
         """After a run, what the nodes have to say of their harmonized values, in one note for all sites."""
-        remarks: list[Remark] = []
-        failures = []
-        for name, local in self.nodes.items():
-            try:
-                remarks += local.remarks()
-            except InputError as error:  # a plug-in may fail at one site, and the run's results still stand
-                failures.append(f"At {name}: {error}")
-        return [*as_notes(remarks), *failures]
+        return notes_from(map(self.remarks_at, self.nodes))
+
+    def remarks_at(self, name: str) -> NodeRemarks:
+        try:
+            return NodeRemarks(self.nodes[name].remarks())
+        except InputError as error:  # a plug-in may fail at one site, and the run's results still stand
+            return NodeRemarks([], failure=f"At {name}: {error}")
 
     def _raise_what_stopped_a_node(self) -> None:
         for name, local in self.nodes.items():

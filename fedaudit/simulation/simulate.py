@@ -2,15 +2,17 @@
 
 from pathlib import Path
 
+from fedaudit.analyses.projections.points import Scores
 from fedaudit.embedding.scaling import SCALING_FILE
 from fedaudit.files import RESULTS
 from fedaudit.processes import removed_if_killed, scratch_folder
+from fedaudit.report.figures import figures
 from fedaudit.report.outputs import COORDINATORS, staged, write_report
 from fedaudit.report.paper.files import MANUSCRIPT, save_manuscript
 from fedaudit.results.schema import Results, read_results
-from fedaudit.simulation.beside import in_a_fork
+from fedaudit.simulation.beside import in_a_fork, shared_with_forks
 from fedaudit.simulation.cautions import add_cautions
-from fedaudit.simulation.consortium import SITES, Consortium, write_consortium_pages
+from fedaudit.simulation.consortium import SITES, Consortium, NodeRemarks, notes_from, write_consortium_pages
 from fedaudit.simulation.deployment import fill_the_cache, write_deployment
 from fedaudit.simulation.partition import partition_by_site
 from fedaudit.simulation.points import collect_scores, scores_at
@@ -62,12 +64,7 @@ def simulate(
             results = read_results(stage / RESULTS)
             if report:
                 terminal.status("Drawing the report")
-                with in_a_fork(lambda: _write_sites(consortium, stage, report=True)) as sites_written:
-                    write_report(results, stage, people)
-                    notes = sites_written()
-            else:
-                notes = _write_sites(consortium, stage, report=False)
-            for note in notes:
+            for note in _write_on_two_cores(consortium, results, people, stage, report=report):
                 terminal.say(note)
         else:
             deployment = write_deployment(pooled, scratch, stage / SITES, terminal.say)
@@ -100,7 +97,22 @@ def _run_in_this_process(pooled: Pooled, workspace: Workspace, terminal: Termina
     return consortium
 
 
-def _write_sites(consortium: Consortium, folder: Path, *, report: bool) -> list[str]:
-    """Write each node's own files. Returns the notes on their harmonized values."""
-    consortium.write_sites(folder, report)
-    return consortium.notes_on_harmonized()
+def _write_on_two_cores(
+    consortium: Consortium, results: Results, people: Scores | None, folder: Path, *, report: bool
+) -> list[str]:
+    """Write each node's own files, and the report if it is wanted. Returns the notes on the harmonized values."""
+    unwritten = shared_with_forks(list(consortium.nodes))
+
+    def write_sites() -> dict[str, NodeRemarks]:
+        remarks = {}
+        for name in unwritten:
+            consortium.write_site(name, folder, report)
+            remarks[name] = consortium.remarks_at(name)
+        return remarks
+
+    with in_a_fork(write_sites) as written_by_the_fork:
+        if report:
+            write_report(results, folder, people)
+            figures(results)  # The sites' copies of the report have no points. Their figures are kept until needed.
+        remarks = write_sites() | written_by_the_fork()
+    return notes_from(remarks[name] for name in consortium.nodes)
