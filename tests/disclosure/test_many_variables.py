@@ -1,5 +1,7 @@
 """Each column of variables is one more equation for people's features, whichever query it comes in."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,6 +95,19 @@ def test_harmonized_products_are_counted_against_each_strict_site(tmp_path, coun
     requests = [Filler(plan).request(entry) for entry in entries if len(entry.query.covariates) == count + 3]
     allowed = {request.query.view.is_harmonized: is_allowed(plan, request) for request in requests}
     assert allowed == {False: True, True: passes}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "excused"), [((60, 240), ()), ((60, 120, 120), ("S1",))], ids=["two nodes", "one of three is excused"]
+)
+def test_harmonized_products_are_counted_against_a_strict_site_if_the_masks_hide_too_little(tmp_path, sizes, excused):
+    """The 40 training rows of S0 allow 13 columns, and not 20, although it allows answers of full width."""
+    _, members = with_covariates(tmp_path, 17, sizes, STRICT | {"allow_full_width": True}, analyses=["leakage"])
+    rounds = members.connect()
+    entry = listed(rounds.plan, "plain_products", "x > Combat > Scale", rows=TRAINING_ROWS)
+    assert len(entry.query.covariates) == 20
+    request = replace(Filler(rounds.plan).request(entry), excused=excused)
+    assert refused_by(members, rounds, request) == Rule.MANY_VARIABLES
 
 
 @pytest.mark.parametrize("policy", [UNSET, STRICT], ids=["unset", "strict"])

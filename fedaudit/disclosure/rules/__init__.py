@@ -145,6 +145,7 @@ def judge_listed(plan: Plan, request: Request) -> Release:
 
     # Masks do not help where too few nodes share in the sum. It must then be safe as each site's own.
     _apply_rules_of_site_releases(plan, request)
+    variables.require_few_variables_safe_from_steering(plan, request)
     return Release.SITE
 
 
