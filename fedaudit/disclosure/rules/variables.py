@@ -69,8 +69,8 @@ def _columns_multiplied(plan: Plan, request: Request) -> int:
 def _columns_counted(study: Study, variables: Collection[str], designs: Iterable[Design]) -> int:
     """The columns of these variables and of the designs' splines, and of all that come earlier in the study's order.
 
-    So whatever passes is among the first few of that order, and many queries tell no more than the longest one. For
-    example, the spline of a second harmonizer counts together with that of the first, if their knots differ.
+    So whatever passes is the target or among the first few of that order, however many queries there are. For example,
+    the spline of a second harmonizer counts together with that of the first, if their knots differ.
     """
     counted = _widths_of_variables(study, variables) | _widths_of_splines(study, designs)
     in_order = _widths_in_order(study)
