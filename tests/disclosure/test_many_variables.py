@@ -62,15 +62,6 @@ def test_the_target_comes_on_top_of_the_limit(tmp_path):
     assert equations(members, frame, TRAINING_ROWS) == 17
 
 
-def test_a_sites_variances_after_a_harmonizer_are_not_counted_against_that_site(tmp_path):
-    """S0 has 16 training rows, and the model 17 columns. If a rule stops this, rewrite docs/privacy.md."""
-    _, members = with_covariates(tmp_path, 17, (24, 150, 150), UNSET)
-    plan = members.connect().plan
-    entries = [entry for entry in plan.releases.values() if entry.statistic.name == "squares" and entry.separately]
-    entry = next(entry for entry in entries if entry.query.view.is_harmonized and entry.query.rows == TRAINING_ROWS)
-    assert is_allowed(plan, replace(Filler(plan).request(entry), sites=("S0",)))
-
-
 def test_the_splines_of_a_step_count_as_those_of_a_query_do(tmp_path):
     """A covariance after the harmonizer holds the products with each term. The 24 test participants allow 8."""
     harmonizers = {"gam": {"method": "combat", "knots": {"score0": list(np.linspace(0.1, 0.9, 12))}}}

@@ -118,6 +118,7 @@ def judge_listed(plan: Plan, request: Request) -> Release:
     columns.require_fewer_columns_than_people(plan, query)
     columns.require_training_rows_for_wide_covariance(plan, request)
     variables.require_few_variables(plan, request)
+    variables.require_small_models_at_strict_sites(plan, request)
     rows.require_enough_people_to_fit(plan, request)
     site_releases.require_means_behind_steps(plan, query)
 

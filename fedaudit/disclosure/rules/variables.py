@@ -16,6 +16,8 @@ from fedaudit.protocol.registry import Request
 from fedaudit.protocol.selection import Selection
 
 _PEOPLE_PER_COLUMN = 3
+_USUAL_MODEL = 2
+"""A harmonizer may model this many columns, such as age and sex, in any group that is large enough to leave."""
 _REMEDY = "give the study fewer covariates, other variables, levels or knots"
 
 
@@ -50,6 +52,29 @@ def require_few_variables_safe_from_steering(plan: Plan, request: Request) -> No
                 raise Withheld(_too_many(site, people, rows, columns), Rule.MANY_VARIABLES, [site])
 
 
+def require_small_models_at_strict_sites(plan: Plan, request: Request) -> None:
+    """Forbid an answer after a harmonizer whose model has too many columns for a strict site's people.
+
+    A site's scale depends on the variance of x − zβ, and the coordinator chooses β. For example, with 15 columns and 16
+    people it can make zβ zero for all but one person. The site's means and variances after the harmonizer then give
+    that person's features.
+
+    One such site stops the answers of all sites, since the total less the others' would be its own.
+    """
+    columns = _columns_modelled(plan, request)
+    if columns <= _USUAL_MODEL:
+        return
+    groups = list(request.query.fitted_rows())
+    if request.statistic.multiplies:
+        groups.append(request.query.rows)
+    for group in groups:
+        for rows in pieces_of(plan, group):
+            for site, people in plan.sizes(rows).items():
+                if site in plan.strict and people < _PEOPLE_PER_COLUMN * columns:
+                    text = _too_many(site, people, rows, columns, at_least=_USUAL_MODEL)
+                    raise Withheld(text, Rule.MANY_VARIABLES, [site])
+
+
 def columns_of_query(plan: Plan, request: Request) -> int:
     """The columns that count for the query's own variables and splines."""
     return _columns_counted(plan.study, request.query.covariates, [request.query.design()])
@@ -64,6 +89,24 @@ def _columns_multiplied(plan: Plan, request: Request) -> int:
     if request.statistic.multiplies:
         designs += [step.design() for step in query.steps()]
     return _columns_counted(plan.study, multiplied_covariates(plan, request), designs)
+
+
+def _columns_modelled(plan: Plan, request: Request) -> int:
+    """The columns that count for the steps' models, if a site is weighed by them or sends its own variance after them.
+
+    A variable that the sites hold constant adds none after a harmonizer, but a reference site's variance has it.
+    """
+    query = request.query
+    if is_harmonized(query):
+        constant = plan.held_constant
+    elif request.separately and request.statistic.multiplies:
+        constant = ()
+    else:
+        return 0
+    designs = [step.design() for step in query.steps()]
+    modelled = {name for design in designs for name in design.covariates}
+    columns = _columns_counted(plan.study, modelled, designs)
+    return columns - sum(_widths_of_variables(plan.study, modelled.intersection(constant)).values())
 
 
 def _columns_counted(study: Study, variables: Collection[str], designs: Iterable[Design]) -> int:
@@ -119,8 +162,9 @@ def _groups(plan: Plan, request: Request) -> Iterator[Selection]:
             yield from pieces_of(plan, query.rows.where(level))
 
 
-def _too_many(holder: str, people: int, rows: Selection, columns: int) -> str:
+def _too_many(holder: str, people: int, rows: Selection, columns: int, at_least: int = 0) -> str:
+    allowed = max(people // _PEOPLE_PER_COLUMN, at_least)
     return (
         f"{holder} has {people} participants to count in the group '{rows.name}', which allows at most "
-        f"{people // _PEOPLE_PER_COLUMN} columns of variables, and this takes {columns}; {_REMEDY}"
+        f"{allowed} columns of variables, and this takes {columns}; {_REMEDY}"
     )
