@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 from fedaudit.protocol.wire import Array, Malformed
 
+_PIECE = 2**20
+"""Up to so many values are mapped at once."""
+
 
 @dataclass(frozen=True)
 class Affine:
@@ -38,6 +41,17 @@ class Affine:
 
     def linear(self, x: Array, z: Array) -> Array:
         """The map without its offset, for rows of features x and of covariates z."""
+        if self.slopes is None or x.size <= _PIECE:
+            return self._linear(x, z)
+        # A few rows at a time, since each term of wide rows would fill much of a node's memory.
+        y = np.empty((len(x), self.slopes.shape[1]))
+        rows = max(_PIECE // x.shape[1], 1)
+        for start in range(0, len(x), rows):
+            piece = slice(start, start + rows)
+            y[piece] = self._linear(x[piece], z[piece])
+        return y
+
+    def _linear(self, x: Array, z: Array) -> Array:
         if self.scale is not None:
             x = x * self.scale
         if self.kept is not None and not self.kept.all():

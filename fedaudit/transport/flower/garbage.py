@@ -1,6 +1,7 @@
 """HTTP libraries leave each body in a cycle of references, which Python collects by count and not by size."""
 
 import gc
+import sys
 
 _BYTES_WORTH_A_COLLECTION = 16_000_000
 
@@ -10,7 +11,7 @@ class _Bodies:
 
     def __init__(self) -> None:
         self._uncollected_bytes = 0
-        self._has_collected = False
+        self._frozen_modules = 0
 
     def note(self, size: int) -> None:
         """Count one, and free all that are no longer in use once they are large together."""
@@ -19,9 +20,9 @@ class _Bodies:
             return
         self._uncollected_bytes = 0
         gc.collect()
-        if not self._has_collected:
+        if len(sys.modules) > self._frozen_modules:
             gc.freeze()  # so that later collections pass over all that was imported
-            self._has_collected = True
+            self._frozen_modules = len(sys.modules)
 
 
 BODIES = _Bodies()

@@ -186,8 +186,9 @@ def among_clipped_sites(x: Array, n: float) -> dict[str, float]:
 def among_levels_of_a_site(x: Array, levels: NDArray[np.intp]) -> dict[str, float]:
     """The fields of ``ClippedLevels``, from one site's rows and each person's level."""
     _, deviations = centred(x)
+    del x  # wide rows fill a node's memory
     residuals = deviations.copy()
-    leverages = np.zeros(len(x))
+    leverages = np.zeros(len(levels))
     between = 0.0
     present = np.unique(levels)
     if len(present) > 1:
@@ -195,7 +196,7 @@ def among_levels_of_a_site(x: Array, levels: NDArray[np.intp]) -> dict[str, floa
             chosen = levels == level
             mean = deviations.mean(axis=0, where=chosen[:, None])
             np.subtract(residuals, mean, out=residuals, where=chosen[:, None])
-            leverages[chosen] = leverage(chosen.sum(), len(x))
+            leverages[chosen] = leverage(chosen.sum(), len(levels))
             between += chosen.sum() * mean @ mean
     df = len(present) - 1
     chance_variance = 2 * df * _trace_of_squared_covariance(residuals)
