@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fedaudit.disclosure.refusals import Rule, Withheld
@@ -10,6 +11,7 @@ from fedaudit.harmonizers.combat import Combat
 from fedaudit.protocol.selection import TEST_ROWS, TRAINING_ROWS
 from fedaudit.stats.covariates import CovariateModel
 from fedaudit.stats.moments import Around, OfView, squares, sums
+from tests.consortium import consortium, embeddings, people
 from tests.disclosure.queries import Filler, is_allowed, listed, reduced, refused_by
 from tests.disclosure.test_many_variables import STRICT, UNSET, with_covariates
 
@@ -108,3 +110,34 @@ def test_an_audit_goes_on_without_the_harmonizer_and_says_why(tmp_path):
     assert {row["harmonization"] for row in results.tables["permanova"]} == {"none"}
     reasons = [note.text for note in results.coded_notes if note.reason == Rule.MANY_VARIABLES]
     assert any("S0 has" in text and "fewer covariates" in text for text in reasons)
+
+
+def with_six_training_patients(folder, count, **settings):
+    """The plan of a study with ``count`` scores as covariates, where S0 has 114 training controls and 6 patients."""
+    rng = np.random.default_rng(4)
+    frame = people(rng, (180, 240, 240, 240, 240))
+    training = frame.index[(frame.site == "S0") & (frame.split == "train")]
+    frame.loc[training, "diagnosis"] = ["patient"] * 6 + ["control"] * 114
+    scores = pd.DataFrame(rng.uniform(size=(len(frame), count))).add_prefix("score")
+    x = embeddings(rng, frame, 1)
+    return consortium(folder, frame.join(scores), x, policy=STRICT, covariates=list(scores), **settings).connect().plan
+
+
+@pytest.mark.parametrize(("count", "passes"), [(2, True), (3, False)])
+def test_the_variance_of_the_controls_is_counted_against_the_patients_too(tmp_path, count, passes):
+    """The training rows' squares, less the controls', are the patients'."""
+    plan = with_six_training_patients(tmp_path, count)
+    filler = Filler(plan)
+    recipe = "x > Combat > Scale > Linear"
+    assert is_allowed(plan, filler.request(listed(plan, "squares", recipe, rows=TRAINING_ROWS)))
+    of_controls = listed(plan, "squares", recipe, rows=TRAINING_ROWS.where("control"))
+    assert is_allowed(plan, filler.request(of_controls)) == passes
+
+
+@pytest.mark.parametrize(("count", "passes"), [(2, True), (3, False)])
+def test_a_harmonizer_that_is_fitted_on_the_controls_is_counted_against_the_patients_too(tmp_path, count, passes):
+    """Its scale has the controls' products with the model, and the variance after it has everyone's."""
+    harmonizers = {"combat": {"method": "combat", "fit_on": "control"}}
+    plan = with_six_training_patients(tmp_path, count, harmonizers=harmonizers)
+    entry = listed(plan, "squares", "x > Combat", rows=TRAINING_ROWS)
+    assert is_allowed(plan, Filler(plan).request(entry)) == passes

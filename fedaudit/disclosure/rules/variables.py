@@ -68,7 +68,7 @@ def require_small_models_at_strict_sites(plan: Plan, request: Request) -> None:
     if request.statistic.multiplies:
         groups.append(request.query.rows)
     for group in groups:
-        for rows in pieces_of(plan, group):
+        for rows in _pieces_at_every_level(plan, group):
             for site, people in plan.sizes(rows).items():
                 if site in plan.strict and people < _PEOPLE_PER_COLUMN * columns:
                     text = _too_many(site, people, rows, columns, at_least=_USUAL_MODEL)
@@ -158,8 +158,16 @@ def _groups(plan: Plan, request: Request) -> Iterator[Selection]:
     for rows in query.selections():
         yield from pieces_of(plan, rows.where(None))
     if query.covariates and query.rows.level:
-        for level in plan.study.levels(plan.study.target):
-            yield from pieces_of(plan, query.rows.where(level))
+        yield from _pieces_at_every_level(plan, query.rows)
+
+
+def _pieces_at_every_level(plan: Plan, rows: Selection) -> Iterator[Selection]:
+    """The pieces of these rows. If they are of one level of the target, those of the others follow by subtraction."""
+    if rows.level is None:
+        yield from pieces_of(plan, rows)
+        return
+    for level in plan.study.levels(plan.study.target):
+        yield from pieces_of(plan, rows.where(level))
 
 
 def _too_many(holder: str, people: int, rows: Selection, columns: int, at_least: int = 0) -> str:
