@@ -92,13 +92,14 @@ def test_products_of_one_level_are_counted_against_each_level(tmp_path):
         assert is_allowed(plan, Filler(plan).request(entry)) == passes
 
 
-@pytest.mark.parametrize(("count", "passes"), [(3, True), (4, False)])
-def test_harmonized_products_are_counted_against_each_strict_site(tmp_path, count, passes):
-    """Each harmonizer weighs the sites anew. The 20 training rows of S0 allow 3 scores, age, sex and diagnosis."""
-    _, members = with_covariates(tmp_path, count, (30, 90, 90), analyses=["leakage"])
+@pytest.mark.parametrize(("size", "passes"), [(22, True), (21, False)])
+def test_harmonized_products_are_counted_against_each_strict_site(tmp_path, size, passes):
+    """Each harmonizer weighs the sites anew. Two scores, age, sex and diagnosis take 15 training rows at S0."""
+    policy = STRICT | {"min_cell": 2}
+    _, members = with_covariates(tmp_path, 2, (size, 90, 90), policy, analyses=["leakage"], min_cell=2)
     plan = members.connect().plan
     entries = [entry for entry in plan.releases.values() if entry.statistic.name == "plain_products"]
-    requests = [Filler(plan).request(entry) for entry in entries if len(entry.query.covariates) == count + 3]
+    requests = [Filler(plan).request(entry) for entry in entries if len(entry.query.covariates) == 5]
     allowed = {request.query.view.is_harmonized: is_allowed(plan, request) for request in requests}
     assert allowed == {False: True, True: passes}
 
