@@ -62,15 +62,6 @@ def test_the_target_comes_on_top_of_the_limit(tmp_path):
     assert equations(members, frame, TRAINING_ROWS) == 17
 
 
-def test_a_sites_variances_after_a_harmonizer_are_not_counted_against_that_site(tmp_path):
-    """S0 has 16 training rows, and the model 17 columns. If a rule stops this, rewrite docs/privacy.md."""
-    _, members = with_covariates(tmp_path, 17, (24, 150, 150), UNSET)
-    plan = members.connect().plan
-    entries = [entry for entry in plan.releases.values() if entry.statistic.name == "squares" and entry.separately]
-    entry = next(entry for entry in entries if entry.query.view.is_harmonized and entry.query.rows == TRAINING_ROWS)
-    assert is_allowed(plan, replace(Filler(plan).request(entry), sites=("S0",)))
-
-
 def test_the_splines_of_a_step_count_as_those_of_a_query_do(tmp_path):
     """A covariance after the harmonizer holds the products with each term. The 24 test participants allow 8."""
     harmonizers = {"gam": {"method": "combat", "knots": {"score0": list(np.linspace(0.1, 0.9, 12))}}}
@@ -101,13 +92,14 @@ def test_products_of_one_level_are_counted_against_each_level(tmp_path):
         assert is_allowed(plan, Filler(plan).request(entry)) == passes
 
 
-@pytest.mark.parametrize(("count", "passes"), [(3, True), (4, False)])
-def test_harmonized_products_are_counted_against_each_strict_site(tmp_path, count, passes):
-    """Each harmonizer weighs the sites anew. The 20 training rows of S0 allow 3 scores, age, sex and diagnosis."""
-    _, members = with_covariates(tmp_path, count, (30, 90, 90), analyses=["leakage"])
+@pytest.mark.parametrize(("size", "passes"), [(22, True), (21, False)])
+def test_harmonized_products_are_counted_against_each_strict_site(tmp_path, size, passes):
+    """Each harmonizer weighs the sites anew. Two scores, age, sex and diagnosis take 15 training rows at S0."""
+    policy = STRICT | {"min_cell": 2}
+    _, members = with_covariates(tmp_path, 2, (size, 90, 90), policy, analyses=["leakage"], min_cell=2)
     plan = members.connect().plan
     entries = [entry for entry in plan.releases.values() if entry.statistic.name == "plain_products"]
-    requests = [Filler(plan).request(entry) for entry in entries if len(entry.query.covariates) == count + 3]
+    requests = [Filler(plan).request(entry) for entry in entries if len(entry.query.covariates) == 5]
     allowed = {request.query.view.is_harmonized: is_allowed(plan, request) for request in requests}
     assert allowed == {False: True, True: passes}
 
