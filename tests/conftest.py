@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -14,6 +15,15 @@ os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"
 threadpool_limits(1)
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# No test cuts the power, so none needs to wait for the disk.
+os.fsync = lambda descriptor: None
+
+
+def pytest_collection_finish():
+    """Searches for garbage, which nilearn starts for each image, pass over all that the tests have imported."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")

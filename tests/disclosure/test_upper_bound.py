@@ -1,6 +1,7 @@
 """All that leaves a node is within the list that ``fedaudit check`` prints, whatever the other sites are like."""
 
 import re
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -85,18 +86,18 @@ def policy_of(group, node):
     return next(argument for argument in group.openers[node].args if isinstance(argument, Policy))
 
 
-def fits(entry, disclosure, is_own):
-    views = [view.describe() for view in entry.query.views()]
-    asked = entry.statistic.name, views, entry.query.rows.name, entry.separately
-    is_same_query = asked == (disclosure.statistic, disclosure.views, disclosure.rows, is_own)
-    return is_same_query and entry.holds(disclosure.shapes)
-
-
 def beyond(entries, answers):
     """The answers that are left over when each takes a place of its own among the entries that it fits."""
     if not (entries and answers):
         return answers
-    table = np.array([[fits(entry, *answer) for entry in entries] for answer in answers])
+    by_query = defaultdict(list)
+    for column, entry in enumerate(entries):
+        views = [view.describe() for view in entry.query.views()]
+        by_query[entry.statistic.name, *views, entry.query.rows.name, entry.separately].append(column)
+    table = np.zeros((len(answers), len(entries)), bool)
+    for row, (disclosure, is_own) in enumerate(answers):
+        for column in by_query[disclosure.statistic, *disclosure.views, disclosure.rows, is_own]:
+            table[row, column] = entries[column].holds(disclosure.shapes)
     places = csr_array(np.repeat(table, [entry.times for entry in entries], axis=1))
     taken = maximum_bipartite_matching(places, perm_type="column")
     return [answer for answer, place in zip(answers, taken, strict=True) if place < 0]
