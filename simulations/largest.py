@@ -2,8 +2,8 @@
 
     python simulations/largest.py [ANALYSIS,...] [--width COLUMNS] [--nodes COUNT]
 
-The data are synthetic. In full it needs about 16 GB of memory, since one machine holds all nodes, and the first release
-alone takes over 20 minutes.
+The data are synthetic. In full it needs about 17 GB of memory, since one machine holds all nodes, and about
+25 minutes on two cores.
 """
 
 import argparse
