@@ -124,5 +124,12 @@ def collecting_seldom() -> Iterator[None]:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    """A port on loopback for a server that starts soon.
+
+    One connection is made and closed on it. For a minute after that, Linux gives the port to nobody who asks for just
+    any, while a server that names it can have it.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        accepted, _ = listener.accept()
+        accepted.close()
         return listener.getsockname()[1]
