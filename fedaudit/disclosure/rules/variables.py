@@ -45,11 +45,7 @@ def require_few_variables_safe_from_steering(plan: Plan, request: Request) -> No
     query = request.query
     if not (query.covariates and is_harmonized(query)):
         return
-    columns = columns_of_query(plan, request)
-    for rows in pieces_of(plan, query.rows):
-        for site, people in plan.sizes(rows).items():
-            if site in plan.strict and people < _PEOPLE_PER_COLUMN * columns:
-                raise Withheld(_too_many(site, people, rows, columns), Rule.MANY_VARIABLES, [site])
+    _require_people_at_strict_sites(plan, pieces_of(plan, query.rows), columns_of_query(plan, request))
 
 
 def require_small_models_at_strict_sites(plan: Plan, request: Request) -> None:
@@ -68,11 +64,18 @@ def require_small_models_at_strict_sites(plan: Plan, request: Request) -> None:
     if request.statistic.multiplies:
         groups.append(request.query.rows)
     for group in groups:
-        for rows in _pieces_at_every_level(plan, group):
-            for site, people in plan.sizes(rows).items():
-                if site in plan.strict and people < _PEOPLE_PER_COLUMN * columns:
-                    text = _too_many(site, people, rows, columns, at_least=_USUAL_MODEL)
-                    raise Withheld(text, Rule.MANY_VARIABLES, [site])
+        _require_people_at_strict_sites(plan, _pieces_at_every_level(plan, group), columns, at_least=_USUAL_MODEL)
+
+
+def _require_people_at_strict_sites(plan: Plan, pieces: Iterable[Selection], columns: int, at_least: int = 0) -> None:
+    """Raise if a strict site has under three people for each column in one of the pieces.
+
+    ``at_least`` only words the refusal. It is how many columns the caller lets pass in any group.
+    """
+    for rows in pieces:
+        for site, people in plan.sizes(rows).items():
+            if site in plan.strict and people < _PEOPLE_PER_COLUMN * columns:
+                raise Withheld(_too_many(site, people, rows, columns, at_least), Rule.MANY_VARIABLES, [site])
 
 
 def columns_of_query(plan: Plan, request: Request) -> int:
