@@ -8,6 +8,8 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from fedaudit.processes import collecting_seldom
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # The arrays are small, and two workers share the cores.
@@ -19,11 +21,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 os.fsync = lambda descriptor: None
 
 
-def pytest_collection_finish():
+@pytest.fixture(scope="session", autouse=True)
+def quick_searches_for_garbage():
     """Searches for garbage, which nilearn starts for each image, pass over all that the tests have imported."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(100_000)
+    with collecting_seldom():
+        yield
 
 
 @pytest.fixture(scope="session")
